@@ -1,0 +1,91 @@
+// Package batch works out the order in which the scheduler takes an update's instances, and where it cuts that order
+// into batches.
+package batch
+
+import (
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// MaxIDs is the most instances that IDs lists. A scheduler allows a job 4,000 unless its operator says otherwise.
+const MaxIDs = 1 << 17
+
+// IDs lists the instances in the ranges. It refuses to list more than MaxIDs.
+func IDs(ranges []*aurora.Range) ([]int32, error) {
+	var ids []int32
+	for _, r := range ranges {
+		if r == nil {
+			continue
+		}
+		first, last := int64(r.First), int64(r.Last)
+		if int64(len(ids))+last-first >= MaxIDs {
+			return nil, errors.Errorf("instance ranges hold more than %d instances", MaxIDs)
+		}
+		for id := first; id <= last; id++ {
+			ids = append(ids, int32(id))
+		}
+	}
+	return ids, nil
+}
+
+// Order lists the instances of an update as the scheduler takes them: added, then changed, then removed, each part
+// ascending. initial holds the changed and removed ids, and desired the changed and added ones, in any order.
+func Order(initial, desired []int32) []int32 {
+	initial, desired = sortedSet(initial), sortedSet(desired)
+	var added, changed, removed []int32
+	for _, id := range desired {
+		if _, exists := slices.BinarySearch(initial, id); exists {
+			changed = append(changed, id)
+		} else {
+			added = append(added, id)
+		}
+	}
+	for _, id := range initial {
+		if _, stays := slices.BinarySearch(desired, id); !stays {
+			removed = append(removed, id)
+		}
+	}
+	return slices.Concat(added, changed, removed)
+}
+
+func sortedSet(ids []int32) []int32 {
+	return slices.Compact(slices.Sorted(slices.Values(ids)))
+}
+
+// Strategy returns the batch sizes that the settings ask for, and whether the update pauses between batches. A queue
+// has no sizes.
+func Strategy(s *aurora.JobUpdateSettings) (sizes []int32, autoPause bool) {
+	switch {
+	case s == nil:
+	case s.UpdateStrategy == nil:
+		if s.WaitForBatchCompletion {
+			return []int32{s.UpdateGroupSize}, false
+		}
+	case s.UpdateStrategy.BatchStrategy != nil:
+		b := s.UpdateStrategy.BatchStrategy
+		return []int32{b.GroupSize}, b.AutopauseAfterBatch
+	case s.UpdateStrategy.VarBatchStrategy != nil:
+		b := s.UpdateStrategy.VarBatchStrategy
+		return b.GroupSizes, b.AutopauseAfterBatch
+	}
+	return nil, false
+}
+
+// Cut cuts ids into batches of the given sizes, repeating the last size until the ids run out. The batches share
+// memory with ids. There are none without sizes, or with a size below 1, which the scheduler refuses.
+func Cut(ids, sizes []int32) [][]int32 {
+	if len(sizes) == 0 || slices.Min(sizes) < 1 {
+		return nil
+	}
+	var batches [][]int32
+	for len(ids) > 0 {
+		size := sizes[min(len(batches), len(sizes)-1)]
+		n := min(int(size), len(ids))
+		batches = append(batches, ids[:n:n])
+		ids = ids[n:]
+	}
+	return batches
+}

@@ -1,0 +1,293 @@
+package kiruna
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
+)
+
+// Progress is how far an update has come.
+type Progress struct {
+	Key UpdateKey `json:"key"`
+	// Seq is the number of update events so far, which tells two pauses apart. 0 means that nothing was seen, and
+	// that no field but Key means anything.
+	Seq    int                    `json:"seq"`
+	Status aurora.JobUpdateStatus `json:"status"`
+
+	// Batch is the batch in progress or, at an auto-pause, the one just finished. It counts from 1, is 0 before the
+	// first, and stays where it was during a rollback. For a queue, Batch and Batches are both 0.
+	Batch   int `json:"batch"`
+	Batches int `json:"batches"`
+
+	// Updated and Failed count the instances that succeeded and failed on the way forward; a rollback lowers neither.
+	// Total is the number of instances that the update adds, changes or removes.
+	Updated int `json:"updated"`
+	Failed  int `json:"failed"`
+	Total   int `json:"total"`
+	// RolledBack counts the instances that a rollback has restored.
+	RolledBack int `json:"rolled_back"`
+
+	// AutoPaused is true when the scheduler paused the update after a batch, and false when a person paused it.
+	AutoPaused bool `json:"auto_paused"`
+	// User and Message are those of the last update event. The scheduler's own events have no user.
+	User    string `json:"user,omitempty"`
+	Message string `json:"message,omitempty"`
+
+	// Instances holds all Total instances, in the order in which the scheduler takes them.
+	Instances []InstanceProgress `json:"instances,omitempty"`
+	// Problems says why instances are stuck or have failed, in order of instance. It comes from the job's tasks, so
+	// monitors and watchers fill it in and UpdateProgress does not.
+	Problems []Problem `json:"problems,omitempty"`
+}
+
+// InstanceProgress is how far an update has come with one instance.
+type InstanceProgress struct {
+	ID int32 `json:"id"`
+	// Batch counts from 1. It is 0 in a queue.
+	Batch int           `json:"batch"`
+	State InstanceState `json:"state"`
+	// Message is that of the instance's last event, such as "Checking SLA before continuing."
+	Message string `json:"message,omitempty"`
+}
+
+// InstanceState is what an update last did to an instance.
+type InstanceState string
+
+// The states of an instance. One that is added or removed goes through the same states as one that is changed.
+const (
+	InstanceWaiting        InstanceState = "WAITING"
+	InstanceUpdating       InstanceState = "UPDATING"
+	InstanceUpdated        InstanceState = "UPDATED"
+	InstanceFailed         InstanceState = "FAILED"
+	InstanceRollingBack    InstanceState = "ROLLING_BACK"
+	InstanceRolledBack     InstanceState = "ROLLED_BACK"
+	InstanceRollbackFailed InstanceState = "ROLLBACK_FAILED"
+)
+
+// Problem is a reason why an instance is not running: a task of it cannot be placed, or has ended unasked.
+type Problem struct {
+	Instance int32  `json:"instance"`
+	TaskID   string `json:"task_id"`
+	// Status is the task's: PENDING if it cannot be placed, and otherwise the state in which it ended.
+	Status aurora.ScheduleStatus `json:"status"`
+	// Message is the pending reason, or the task's last message.
+	Message string `json:"message"`
+}
+
+// String describes the problem in one line, with the message quoted.
+func (p Problem) String() string {
+	if p.Message == "" {
+		return fmt.Sprintf("instance %d %s", p.Instance, p.Status)
+	}
+	return fmt.Sprintf("instance %d %s: %q", p.Instance, p.Status, p.Message)
+}
+
+// Ended reports whether the update is over, in success or otherwise.
+func (p Progress) Ended() bool {
+	return p.Seq > 0 && !updateIsActive(p.Status)
+}
+
+// String describes the progress in one line, for people. Messages are quoted, so it is safe to print.
+func (p Progress) String() string {
+	if p.Seq == 0 {
+		return "not seen yet"
+	}
+	var b strings.Builder
+	b.WriteString(p.Status.String())
+	switch {
+	case p.AutoPaused:
+		b.WriteString(" (auto-paused)")
+	case p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD:
+	case p.User != "" && p.Message != "":
+		fmt.Fprintf(&b, " (by %q: %q)", p.User, p.Message)
+	case p.User != "":
+		fmt.Fprintf(&b, " (by %q)", p.User)
+	case p.Message != "":
+		fmt.Fprintf(&b, " (%q)", p.Message)
+	}
+	if p.Batches > 0 {
+		fmt.Fprintf(&b, ", batch %d/%d", p.Batch, p.Batches)
+	}
+	fmt.Fprintf(&b, ", %d of %d instances updated", p.Updated, p.Total)
+	if p.Failed > 0 {
+		fmt.Fprintf(&b, ", %d failed", p.Failed)
+	}
+	if p.RolledBack > 0 {
+		fmt.Fprintf(&b, ", %d rolled back", p.RolledBack)
+	}
+	if len(p.Problems) > 0 {
+		b.WriteString("; " + listSome(p.Problems, "; "))
+	}
+	return b.String()
+}
+
+// listSome joins the first few items, and counts the rest.
+func listSome[T any](items []T, sep string) string {
+	const most = 20
+	var parts []string
+	for _, item := range items[:min(len(items), most)] {
+		parts = append(parts, fmt.Sprint(item))
+	}
+	if len(items) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(items)-most))
+	}
+	return strings.Join(parts, sep)
+}
+
+// UpdateError reports that an update ended otherwise than wanted.
+type UpdateError struct {
+	// Progress is the update's final state. Its Problems hold the last messages of the instances that failed.
+	Progress Progress
+}
+
+func (e *UpdateError) Error() string {
+	return fmt.Sprintf("update %s ended as %s", e.Progress.Key, e.Progress)
+}
+
+func updateIsActive(s aurora.JobUpdateStatus) bool {
+	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s)
+}
+
+// UpdateProgress works out an update's progress from its details. It sends nothing, and leaves at zero whatever
+// incomplete details do not tell.
+//
+// The scheduler stores an auto-pause just before the outcome of the batch's last instance. Details read between the
+// two give the right batch, with that instance still InstanceUpdating; monitors read such details again.
+func UpdateProgress(details *aurora.JobUpdateDetails) Progress {
+	var p Progress
+	if details == nil || details.Update == nil {
+		return p
+	}
+	if summary := details.Update.Summary; summary != nil {
+		if summary.Key != nil && summary.Key.Job != nil {
+			p.Key = UpdateKey{Job: *summary.Key.Job, ID: summary.Key.ID}
+		}
+		if summary.State != nil {
+			p.Status = summary.State.Status
+		}
+	}
+	for _, e := range details.UpdateEvents {
+		if e != nil {
+			p.Seq++
+			p.Status, p.User, p.Message = e.Status, e.GetUser(), e.GetMessage()
+		}
+	}
+	p.AutoPaused = p.Status == aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED && p.User == "" && p.Message == "Update auto paused"
+
+	p.Instances, p.Batches = plannedInstances(details.Update.Instructions)
+	p.Total = len(p.Instances)
+	p.count(p.replay(details.InstanceEvents))
+	return p
+}
+
+// plannedInstances lists an update's instances as they are before it starts, and counts its batches.
+func plannedInstances(in *aurora.JobUpdateInstructions) ([]InstanceProgress, int) {
+	if in == nil {
+		return nil, 0
+	}
+	initial, errInitial := batch.IDs(rangesOfGroups(in.InitialState...))
+	desired, errDesired := batch.IDs(rangesOfGroups(in.DesiredState))
+	if errInitial != nil || errDesired != nil {
+		return nil, 0
+	}
+	order := batch.Order(initial, desired)
+	instances := make([]InstanceProgress, len(order))
+	for i, id := range order {
+		instances[i] = InstanceProgress{ID: id, State: InstanceWaiting}
+	}
+	sizes, _ := batch.Strategy(in.Settings)
+	batches, rest := batch.Cut(order, sizes), instances
+	for n, ids := range batches {
+		for i := range ids {
+			rest[i].Batch = n + 1
+		}
+		rest = rest[len(ids):]
+	}
+	return instances, len(batches)
+}
+
+func rangesOfGroups(groups ...*aurora.InstanceTaskConfig) []*aurora.Range {
+	var ranges []*aurora.Range
+	for _, g := range groups {
+		if g != nil {
+			ranges = append(ranges, g.Instances...)
+		}
+	}
+	return ranges
+}
+
+// replay applies the events to p.Instances and p.Batch. For each instance it returns the state that it reached on the
+// way forward, which a rollback hides, or "" if there was none.
+func (p *Progress) replay(events []*aurora.JobInstanceUpdateEvent) []InstanceState {
+	position := make(map[int32]int, len(p.Instances))
+	for i, inst := range p.Instances {
+		position[inst.ID] = i
+	}
+	reached := make([]InstanceState, len(p.Instances))
+	for _, e := range events {
+		if e == nil {
+			continue
+		}
+		i, planned := position[e.InstanceId]
+		state, forward := stateAfterAction(e.Action)
+		if !planned || state == "" {
+			continue
+		}
+		// An SLA check on an instance that is looked at again does not undo its outcome.
+		if state == InstanceUpdating && reached[i] != "" && reached[i] != InstanceUpdating {
+			continue
+		}
+		p.Instances[i].State, p.Instances[i].Message = state, e.GetMessage()
+		if forward {
+			reached[i] = state
+			p.Batch = max(p.Batch, p.Instances[i].Batch)
+		}
+	}
+	return reached
+}
+
+func stateAfterAction(action aurora.JobUpdateAction) (state InstanceState, forward bool) {
+	switch action {
+	case aurora.JobUpdateAction_INSTANCE_UPDATING:
+		return InstanceUpdating, true
+	case aurora.JobUpdateAction_INSTANCE_UPDATED:
+		return InstanceUpdated, true
+	case aurora.JobUpdateAction_INSTANCE_UPDATE_FAILED:
+		return InstanceFailed, true
+	case aurora.JobUpdateAction_INSTANCE_ROLLING_BACK:
+		return InstanceRollingBack, false
+	case aurora.JobUpdateAction_INSTANCE_ROLLED_BACK:
+		return InstanceRolledBack, false
+	case aurora.JobUpdateAction_INSTANCE_ROLLBACK_FAILED:
+		return InstanceRollbackFailed, false
+	}
+	return "", false
+}
+
+// count fills in the totals. An instance that was already right when its turn came has no events, so every instance
+// that the scheduler has left behind without an outcome counts as updated.
+func (p *Progress) count(reached []InstanceState) {
+	succeeded := p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
+	if succeeded {
+		p.Batch = p.Batches
+	}
+	for i := range p.Instances {
+		inst := &p.Instances[i]
+		leftBehind := succeeded || inst.Batch < p.Batch || p.AutoPaused && inst.Batch == p.Batch && reached[i] == ""
+		switch {
+		case reached[i] == InstanceFailed:
+			p.Failed++
+		case reached[i] == InstanceUpdated || leftBehind:
+			p.Updated++
+			if inst.State == InstanceWaiting || inst.State == InstanceUpdating {
+				inst.State = InstanceUpdated
+			}
+		}
+		if inst.State == InstanceRolledBack {
+			p.RolledBack++
+		}
+	}
+}
