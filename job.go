@@ -1,0 +1,212 @@
+package kiruna
+
+import (
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// Job describes a service, a one-off job or a cron job. It needs a role, an environment, a name, CPU, RAM, disk, and
+// something to run: Processes, an Executor or a Docker image. Everything else has a default.
+//
+// Where zero is a useful value but not the default, the field is a pointer: nil takes the default, and new(0) says zero.
+//
+// The same Job compiles to the same task configuration in every release, whatever its Instances and Update.
+// So deploying it again, or scaling it, restarts nothing.
+//
+// The field tags are the keys of a job file; see package jobfile.
+type Job struct {
+	Role        string `json:"role" yaml:"role"`
+	Environment string `json:"environment" yaml:"environment"`
+	Name        string `json:"name" yaml:"name"`
+
+	// Service makes the scheduler replace every task that ends. Only a service can be updated.
+	Service bool `json:"service,omitempty" yaml:"service,omitempty"`
+	// Instances is the number of tasks. Zero means one.
+	Instances int `json:"instances,omitempty" yaml:"instances,omitempty"`
+	// MaxTaskFailures is how many times an instance of a job that is not a service may fail before it is given up.
+	// Both 0 and 1 mean that it is not tried again, and -1 means no limit.
+	MaxTaskFailures int `json:"max_task_failures,omitempty" yaml:"max_task_failures,omitempty"`
+
+	// CPU is in cores, for each task.
+	CPU float64 `json:"cpu" yaml:"cpu"`
+	// RAM and Disk are in MB of 1,048,576 bytes, for each task.
+	RAM  int64 `json:"ram" yaml:"ram" unit:"MB"`
+	Disk int64 `json:"disk" yaml:"disk" unit:"MB"`
+	// GPU and IPAddr are amounts of the scheduler's numGpus and ipAddr resources. Zero asks for none.
+	GPU    int `json:"gpu,omitempty" yaml:"gpu,omitempty"`
+	IPAddr int `json:"ip_addr,omitempty" yaml:"ip_addr,omitempty"`
+	// Ports names ports to allocate, besides those that commands and Announce use.
+	Ports []string `json:"ports,omitempty" yaml:"ports,omitempty"`
+
+	// Tier is one of the cluster's tiers. Empty means its default tier.
+	Tier string `json:"tier,omitempty" yaml:"tier,omitempty"`
+	// Production chooses the tier "preferred" if Tier is empty. The scheduler goes by the tier alone.
+	Production bool `json:"production,omitempty" yaml:"production,omitempty"`
+	// Priority ranks the role's tasks for preemption: a higher one may displace a lower.
+	Priority int `json:"priority,omitempty" yaml:"priority,omitempty"`
+	// Constraints restrict the hosts that tasks run on.
+	Constraints []Constraint `json:"constraints,omitempty" yaml:"constraints,omitempty"`
+	// SLA says how much of the job must stay up during SLA-aware drains and updates.
+	SLA *SLAPolicy `json:"sla,omitempty" yaml:"sla,omitempty"`
+	// Partition says what becomes of a task whose host is cut off. Nil leaves that to the scheduler.
+	Partition *PartitionPolicy `json:"partition,omitempty" yaml:"partition,omitempty"`
+
+	// Processes are run by the Thermos executor, all at once unless Order says otherwise.
+	Processes []Process `json:"processes,omitempty" yaml:"processes,omitempty"`
+	// Order holds lists of process names. In each list, a process starts when the one before it has succeeded.
+	Order [][]string `json:"order,omitempty" yaml:"order,omitempty"`
+	// MaxFailedProcesses is how many failed processes fail the task. The default is 1, and zero means no limit.
+	MaxFailedProcesses *int `json:"max_failed_processes,omitempty" yaml:"max_failed_processes,omitempty"`
+	// MaxConcurrency is how many processes may run at once. Zero means no limit.
+	MaxConcurrency int `json:"max_concurrency,omitempty" yaml:"max_concurrency,omitempty"`
+	// FinalizationWait is the time that final processes get, in whole seconds. The default is 30 s.
+	FinalizationWait *time.Duration `json:"finalization_wait,omitempty" yaml:"finalization_wait,omitempty"`
+	// HealthCheck replaces Thermos's own check, which asks for /health if the task has a port named "health".
+	HealthCheck *HealthCheck `json:"health_check,omitempty" yaml:"health_check,omitempty"`
+	// Lifecycle replaces Thermos's own way of asking a task to stop.
+	Lifecycle *Lifecycle `json:"lifecycle,omitempty" yaml:"lifecycle,omitempty"`
+	// Announce registers each task in ZooKeeper.
+	Announce *Announce `json:"announce,omitempty" yaml:"announce,omitempty"`
+
+	// Executor is an executor other than Thermos.
+	Executor *Executor `json:"executor,omitempty" yaml:"executor,omitempty"`
+	// Docker runs tasks under the Docker containerizer. It excludes Image and Volumes.
+	Docker *Docker `json:"docker,omitempty" yaml:"docker,omitempty"`
+	// Image is the file system of a task under the Mesos containerizer, which is the default one.
+	Image *Image `json:"image,omitempty" yaml:"image,omitempty"`
+	// Volumes are mounted by the Mesos containerizer, in this order.
+	Volumes []Volume `json:"volumes,omitempty" yaml:"volumes,omitempty"`
+	// URIs are fetched into the sandbox before a task starts.
+	URIs []FetchURI `json:"uris,omitempty" yaml:"uris,omitempty"`
+
+	// Cron is a schedule of five fields, in GMT, such as "30 2 * * MON-FRI". A service cannot have one.
+	Cron string `json:"cron,omitempty" yaml:"cron,omitempty"`
+	// CronCollision says what happens when the last run is still going. The default is KILL_EXISTING.
+	CronCollision aurora.CronCollisionPolicy `json:"cron_collision,omitempty" yaml:"cron_collision,omitempty"`
+
+	// Owner is the user recorded on the job. The default is the role, so that it does not matter who deploys;
+	// new("") records none.
+	Owner *string `json:"owner,omitempty" yaml:"owner,omitempty"`
+	// Contact is an email address.
+	Contact string `json:"contact,omitempty" yaml:"contact,omitempty"`
+	// Metadata labels each task. A key may have several values.
+	Metadata []KeyValue `json:"metadata,omitempty" yaml:"metadata,omitempty"`
+	// Links maps names to URL templates, such as "http://%host%:%port:admin%", for the scheduler's pages.
+	Links map[string]string `json:"links,omitempty" yaml:"links,omitempty"`
+
+	// Update says how a service is rolled out.
+	Update Update `json:"update,omitzero" yaml:"update,omitempty"`
+}
+
+// KeyValue is an item of metadata, or a Docker parameter.
+type KeyValue struct {
+	Key   string `json:"key" yaml:"key"`
+	Value string `json:"value" yaml:"value"`
+}
+
+// Constraint places tasks by an attribute of their hosts. It has either Values or a Limit.
+type Constraint struct {
+	// Name is the attribute, such as "host", "rack" or "dedicated".
+	Name string `json:"name" yaml:"name"`
+	// Values admits the hosts that have one of these values or, if Negated, those that have none.
+	Values  []string `json:"values,omitempty" yaml:"values,omitempty"`
+	Negated bool     `json:"negated,omitempty" yaml:"negated,omitempty"`
+	// Limit is how many of the job's tasks may share one value of the attribute.
+	Limit int `json:"limit,omitempty" yaml:"limit,omitempty"`
+}
+
+// SLAPolicy has exactly one of Count, Percentage and Coordinator.
+type SLAPolicy struct {
+	// Count or Percentage of the instances must have been running for Duration, which is in whole seconds.
+	Count      *int          `json:"count,omitempty" yaml:"count,omitempty"`
+	Percentage *float64      `json:"percentage,omitempty" yaml:"percentage,omitempty"`
+	Duration   time.Duration `json:"duration,omitempty" yaml:"duration,omitempty"`
+	// Coordinator is a URL that the scheduler asks before it takes a task down.
+	Coordinator string `json:"coordinator,omitempty" yaml:"coordinator,omitempty"`
+	// StatusKey is the key of the coordinator's answer that holds its verdict. Empty means "drain".
+	StatusKey string `json:"status_key,omitempty" yaml:"status_key,omitempty"`
+}
+
+// PartitionPolicy says whether a task on an unreachable host is replaced, and after how many whole seconds.
+type PartitionPolicy struct {
+	Reschedule bool          `json:"reschedule" yaml:"reschedule"`
+	Delay      time.Duration `json:"delay,omitempty" yaml:"delay,omitempty"`
+}
+
+// Executor is one of the executors that the cluster is configured with.
+type Executor struct {
+	Name string `json:"name" yaml:"name"`
+	// Data is passed on as it is. If the job has Processes it must be empty, and the executor gets the Thermos payload.
+	Data string `json:"data,omitempty" yaml:"data,omitempty"`
+}
+
+// Docker is a container under the Docker containerizer.
+type Docker struct {
+	// Image is a full reference, such as "registry.example.com/shop/till:1.4".
+	Image string `json:"image" yaml:"image"`
+	// Parameters are options of docker run, without their dashes, in order.
+	Parameters []KeyValue `json:"parameters,omitempty" yaml:"parameters,omitempty"`
+}
+
+// Image is an image for the Mesos containerizer: a Docker image if it has a Tag, or an Appc image if it has an AppcID.
+type Image struct {
+	Name   string `json:"name" yaml:"name"`
+	Tag    string `json:"tag,omitempty" yaml:"tag,omitempty"`
+	AppcID string `json:"appc_id,omitempty" yaml:"appc_id,omitempty"`
+}
+
+// Volume mounts a path of the host in a Mesos container.
+type Volume struct {
+	HostPath      string `json:"host_path" yaml:"host_path"`
+	ContainerPath string `json:"container_path" yaml:"container_path"`
+	ReadOnly      bool   `json:"read_only,omitempty" yaml:"read_only,omitempty"`
+}
+
+// FetchURI is a file for the Mesos fetcher.
+type FetchURI struct {
+	URI string `json:"uri" yaml:"uri"`
+	// Extract unpacks an archive, and Cache lets the host keep a copy.
+	Extract bool `json:"extract,omitempty" yaml:"extract,omitempty"`
+	Cache   bool `json:"cache,omitempty" yaml:"cache,omitempty"`
+	// OutputFile is the file's name in the sandbox. Empty takes it from the URI.
+	OutputFile string `json:"output_file,omitempty" yaml:"output_file,omitempty"`
+}
+
+// Key returns the job's role, environment and name.
+func (j Job) Key() aurora.JobKey {
+	return aurora.JobKey{Role: j.Role, Environment: j.Environment, Name: j.Name}
+}
+
+// Config compiles the job for [Client.CreateJob] or [Client.ScheduleCronJob], or returns the error of [Job.Validate].
+// The result is the caller's to change: it shares nothing with j.
+func (j Job) Config() (*aurora.JobConfiguration, error) {
+	task, err := j.compile()
+	if err != nil {
+		return nil, err
+	}
+	return &aurora.JobConfiguration{
+		Key:                 new(j.Key()),
+		Owner:               j.identity(),
+		CronSchedule:        nilIfZero(j.Cron),
+		CronCollisionPolicy: j.CronCollision,
+		TaskConfig:          task,
+		InstanceCount:       j.instanceCount(),
+	}, nil
+}
+
+// UpdateRequest compiles the job for [Client.StartJobUpdate] or [Client.GetJobUpdateDiff], or returns the error of
+// [Job.Validate]. The scheduler starts updates for services only.
+// The result is the caller's to change: it shares nothing with j.
+func (j Job) UpdateRequest() (*aurora.JobUpdateRequest, error) {
+	task, err := j.compile()
+	if err != nil {
+		return nil, err
+	}
+	return &aurora.JobUpdateRequest{
+		TaskConfig:    task,
+		InstanceCount: j.instanceCount(),
+		Settings:      j.Update.settings(),
+		Metadata:      metadataSet(j.Update.Metadata),
+	}, nil
+}
