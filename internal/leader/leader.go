@@ -1,0 +1,174 @@
+// Package leader takes a call to whichever scheduler leads, by a list of addresses, redirects or ZooKeeper.
+package leader
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+)
+
+// maxRedirects bounds a chain of redirects that never repeats an address.
+const maxRedirects = 8
+
+// Finder remembers who leads, and looks again when that fails. It is safe for concurrent use.
+type Finder struct {
+	zooKeeper *ZooKeeper // may be nil
+	addresses []*url.URL
+	allowed   []string
+
+	mu    sync.Mutex
+	known *url.URL // the endpoint that last answered
+	first int      // the index of the address to try first
+}
+
+// NewFinder returns a Finder that asks zooKeeper, which may be nil, and then tries the addresses. If allowed has any
+// patterns, a host that is not among the addresses must match one.
+func NewFinder(zooKeeper *ZooKeeper, addresses []*url.URL, allowed []string) (*Finder, error) {
+	f := &Finder{zooKeeper: zooKeeper, addresses: addresses}
+	for _, pattern := range allowed {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return nil, errors.Wrapf(err, "allowed host %q", pattern)
+		}
+		f.allowed = append(f.allowed, strings.ToLower(pattern))
+	}
+	return f, nil
+}
+
+// Send makes one attempt at an endpoint. It returns nil if the leader answered, and otherwise a *transport.Error.
+type Send func(ctx context.Context, endpoint *url.URL) error
+
+// Do calls send for each scheduler that may lead, and follows their redirects, until one answers or may have run the
+// call. It tries no endpoint twice and never backs off. Any error wraps a *transport.Error.
+func (f *Finder) Do(ctx context.Context, send Send) error {
+	var failures failures
+	candidates, err := f.candidates(ctx)
+	if err != nil {
+		failures = append(failures, &transport.Error{Err: err, Temporary: true})
+	}
+	var tried []string
+	for _, endpoint := range candidates {
+		for hops := 0; endpoint != nil && !slices.Contains(tried, endpoint.String()); hops++ {
+			tried = append(tried, endpoint.String())
+			failure := f.attempt(ctx, endpoint, send)
+			if failure == nil {
+				return nil
+			}
+			if failure.MayHaveArrived || refusesLogin(failure) || ctx.Err() != nil {
+				return failure
+			}
+			next := redirect(endpoint, failure.Location)
+			if next == nil || hops == maxRedirects || slices.Contains(tried, next.String()) {
+				failures = append(failures, failure)
+				break
+			}
+			endpoint = next
+		}
+	}
+	return failures
+}
+
+// candidates lists endpoints, the likeliest first. If ZooKeeper named none, the error says why.
+func (f *Finder) candidates(ctx context.Context) (list []*url.URL, err error) {
+	f.mu.Lock()
+	known, first := f.known, f.first
+	f.mu.Unlock()
+
+	if f.zooKeeper != nil {
+		list, err = f.zooKeeper.leaders(ctx)
+	}
+	if known != nil {
+		list = append(list, known)
+	}
+	return slices.Concat(list, f.addresses[first:], f.addresses[:first]), err
+}
+
+func (f *Finder) attempt(ctx context.Context, endpoint *url.URL, send Send) *transport.Error {
+	if !f.allows(endpoint) {
+		return &transport.Error{Err: errors.Errorf("leader %s is not among the allowed hosts", endpoint.Host)}
+	}
+	if f.zooKeeper != nil {
+		var stop func()
+		ctx, stop = f.zooKeeper.whileLeading(ctx, endpoint)
+		defer stop()
+	}
+	err := send(ctx, endpoint)
+	f.note(endpoint, err == nil)
+	if err == nil {
+		return nil
+	}
+	failure := transport.Error{MayHaveArrived: true}
+	if cause := new(transport.Error); errors.As(err, &cause) {
+		failure = *cause
+	}
+	failure.Err = errors.WithMessage(err, endpoint.Host)
+	return &failure
+}
+
+// note remembers an endpoint that answered. One that failed is tried last from now on.
+func (f *Finder) note(endpoint *url.URL, answered bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if answered {
+		f.known = endpoint
+		return
+	}
+	if f.known != nil && *f.known == *endpoint {
+		f.known = nil
+	}
+	if len(f.addresses) > 0 && *f.addresses[f.first] == *endpoint {
+		f.first = (f.first + 1) % len(f.addresses)
+	}
+}
+
+func (f *Finder) allows(endpoint *url.URL) bool {
+	host := strings.ToLower(endpoint.Hostname())
+	matches := func(pattern string) bool {
+		ok, _ := path.Match(pattern, host) // NewFinder checked the patterns
+		return ok
+	}
+	configured := func(u *url.URL) bool { return strings.EqualFold(u.Hostname(), host) }
+	return len(f.allowed) == 0 || slices.ContainsFunc(f.allowed, matches) || slices.ContainsFunc(f.addresses, configured)
+}
+
+// redirect returns the endpoint that a redirect names, or nil if it names none.
+func redirect(from, location *url.URL) *url.URL {
+	if location == nil || location.Host == "" || (location.Scheme != "http" && location.Scheme != "https") {
+		return nil
+	}
+	to := &url.URL{Scheme: location.Scheme, Host: location.Host, Path: location.Path}
+	if from.Scheme == "https" {
+		to.Scheme = "https" // a follower behind a TLS proxy sees http, and says so
+	}
+	if !strings.HasSuffix(to.Path, apiPath) { // the request was for a page beside the API
+		to.Path = path.Join("/", path.Dir(to.Path), apiPath)
+	}
+	return to
+}
+
+func refusesLogin(failure *transport.Error) bool {
+	return failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden
+}
+
+// failures is why each candidate turned a call away. None of them ran it.
+type failures []*transport.Error
+
+func (fs failures) Error() string {
+	texts := make([]string, len(fs))
+	for i, f := range fs {
+		texts[i] = f.Error()
+	}
+	return strings.Join(texts, "; ")
+}
+
+// Unwrap prefers a temporary failure: one misconfigured scheduler is no reason to give up on the others.
+func (fs failures) Unwrap() error {
+	return fs[max(0, slices.IndexFunc(fs, func(f *transport.Error) bool { return f.Temporary }))]
+}

@@ -1,0 +1,91 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"math"
+
+	"github.com/apache/thrift/lib/go/thrift"
+	"github.com/pkg/errors"
+)
+
+// Protocol is a Thrift encoding, named by its media type.
+type Protocol string
+
+// The encodings that the scheduler speaks.
+const (
+	Binary Protocol = "application/vnd.apache.thrift.binary"
+	JSON   Protocol = "application/vnd.apache.thrift.json"
+)
+
+// sequenceID is the same for every call, since each has an HTTP exchange to itself.
+const sequenceID = 1
+
+func (p Protocol) over(buf *bytes.Buffer) thrift.TProtocol {
+	var protocol thrift.TProtocol
+	if memory := (&thrift.TMemoryBuffer{Buffer: buf}); p == JSON {
+		protocol = thrift.NewTJSONProtocol(memory)
+	} else {
+		protocol = thrift.NewTBinaryProtocolConf(memory, nil)
+	}
+	// Our own limit applies, not the library's.
+	thrift.PropagateTConfiguration(protocol, &thrift.TConfiguration{MaxMessageSize: math.MaxInt32})
+	return protocol
+}
+
+func (p Protocol) encode(method string, args thrift.TStruct) (_ []byte, err error) {
+	defer func() { // the generated writers dereference a nil union
+		if r := recover(); r != nil {
+			err = errors.Errorf("a list holds nil: %v", r)
+		}
+	}()
+	var buf bytes.Buffer
+	err = new(thrift.TStandardClient).Send(context.Background(), p.over(&buf), sequenceID, method, args)
+	return buf.Bytes(), err
+}
+
+func (p Protocol) decode(body []byte, maxReply int64, method string, result thrift.TStruct) error {
+	in := &boundedReader{TProtocol: p.over(bytes.NewBuffer(body)), bodySize: len(body), left: maxReply / bytesPerElement}
+	return new(thrift.TStandardClient).Recv(context.Background(), in, sequenceID, method, result)
+}
+
+// bytesPerElement turns the limit on a reply's size into one on its elements. An empty struct is one byte on the wire
+// and up to a hundred in memory, while real replies spend about 50 bytes on each element.
+const bytesPerElement = 32
+
+var errTooManyElements = errors.New("reply has more elements than its size limit allows")
+
+// boundedReader checks the length of each container, since the generated readers allocate whatever it claims.
+type boundedReader struct {
+	thrift.TProtocol
+	bodySize int
+	left     int64 // elements
+}
+
+func (r *boundedReader) ReadListBegin(ctx context.Context) (thrift.TType, int, error) {
+	elem, size, err := r.TProtocol.ReadListBegin(ctx)
+	return elem, size, r.admit(size, err)
+}
+
+func (r *boundedReader) ReadSetBegin(ctx context.Context) (thrift.TType, int, error) {
+	elem, size, err := r.TProtocol.ReadSetBegin(ctx)
+	return elem, size, r.admit(size, err)
+}
+
+func (r *boundedReader) ReadMapBegin(ctx context.Context) (key, value thrift.TType, size int, err error) {
+	key, value, size, err = r.TProtocol.ReadMapBegin(ctx)
+	return key, value, size, r.admit(size, err)
+}
+
+func (r *boundedReader) admit(size int, err error) error {
+	if err != nil {
+		return err
+	}
+	if size > r.bodySize {
+		return thrift.NewTProtocolExceptionWithType(thrift.SIZE_LIMIT, errors.New("container is longer than the reply"))
+	}
+	if r.left -= int64(size); r.left < 0 {
+		return errTooManyElements
+	}
+	return nil
+}
