@@ -75,6 +75,19 @@ func (f *Finder) Do(ctx context.Context, send Send) error {
 	return failures
 }
 
+// Hosts returns the host names of the configured addresses and of the last known leader, which may be one of them.
+func (f *Finder) Hosts() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var hosts []string
+	for _, u := range append([]*url.URL{f.known}, f.addresses...) {
+		if u != nil {
+			hosts = append(hosts, u.Hostname())
+		}
+	}
+	return hosts
+}
+
 // candidates lists endpoints, the likeliest first. If ZooKeeper named none, the error says why.
 func (f *Finder) candidates(ctx context.Context) (list []*url.URL, err error) {
 	f.mu.Lock()

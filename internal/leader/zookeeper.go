@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
 const (
@@ -78,7 +80,7 @@ func (z *ZooKeeper) Contenders(ctx context.Context) ([]string, error) {
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	if err := z.unreadable(); err != nil {
-		return nil, err
+		return nil, &transport.Error{Err: err, Temporary: true}
 	}
 	return slices.Clone(z.election.contenders), nil
 }

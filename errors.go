@@ -1,0 +1,169 @@
+package kiruna
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+)
+
+// Test for these with [errors.Is]. An error can match more than one: after a write, test for ErrOutcomeUnknown first.
+var (
+	// ErrOutcomeUnknown means that a write may have been applied, or may be yet. Look before you repeat it.
+	ErrOutcomeUnknown error = sentinel("outcome unknown")
+	// ErrUnavailable means that retries ran out, or the context ended, and the call was not applied.
+	ErrUnavailable error = sentinel("scheduler unavailable")
+	// ErrUnauthenticated means that credentials were missing or wrong.
+	ErrUnauthenticated error = sentinel("not authenticated")
+	// ErrForbidden means that the user lacks permission.
+	ErrForbidden error = sentinel("forbidden")
+	// ErrJobUpdating means that an update holds the job. [ResponseError.Update] has its key, if the scheduler gave it.
+	ErrJobUpdating error = sentinel("job is being updated")
+	// ErrNoChange means that [Client.StartJobUpdate] had nothing to do. That does not say that the job is healthy, or
+	// that no update is running.
+	ErrNoChange error = sentinel("the update would change nothing")
+	// ErrNotFound means that there is no such update, job or host.
+	ErrNotFound error = sentinel("not found")
+	// ErrStale means that [Client.ApproveBatch] found the update no longer at the pause that was approved.
+	ErrStale error = sentinel("the update has moved on")
+	// ErrHeld means that the gate of [Client.Deploy] said to hold. The update stays paused.
+	ErrHeld error = sentinel("held at the gate")
+	// ErrClosed means that the client was closed.
+	ErrClosed error = sentinel("client closed")
+)
+
+// sentinel is an error without the stack trace that errors.New would record at start-up.
+type sentinel string
+
+func (s sentinel) Error() string { return string(s) }
+
+// ResponseError is a call that the scheduler refused. It matches [ErrForbidden], [ErrJobUpdating] or [ErrNotFound]
+// where one of them applies.
+type ResponseError struct {
+	Method   string // the RPC, such as "createJob"
+	Code     aurora.ResponseCode
+	Messages []string
+	Update   UpdateKey // the update that holds the job, if the reply names one
+}
+
+func newResponseError(method string, resp *aurora.Response) *ResponseError {
+	e := &ResponseError{Method: method, Code: resp.ResponseCode, Messages: messagesOf(resp)}
+	if resp.Result_ != nil && resp.Result_.StartJobUpdateResult_ != nil {
+		e.Update = UpdateKeyOf(resp.Result_.StartJobUpdateResult_.Key)
+	}
+	return e
+}
+
+// Error gives the method, the code and the messages, with control characters escaped.
+func (e *ResponseError) Error() string { return e.Method + ": " + e.reason() }
+
+func (e *ResponseError) reason() string {
+	text := e.Code.String()
+	for _, message := range e.Messages {
+		if strings.ContainsFunc(message, func(r rune) bool { return !strconv.IsPrint(r) }) {
+			message = strconv.Quote(message)
+		}
+		text += ": " + message
+	}
+	return text
+}
+
+// Is supports [errors.Is].
+func (e *ResponseError) Is(target error) bool {
+	switch target {
+	case ErrForbidden:
+		return e.Code == aurora.ResponseCode_AUTH_FAILED
+	case ErrJobUpdating:
+		return e.Code == aurora.ResponseCode_JOB_UPDATING_ERROR || e.says("An active update already exists")
+	case ErrNotFound:
+		return e.says("Update does not exist", "Invalid update: ", "No cron job found", "Failed to start cron job - No cron job found",
+			"No active task found")
+	}
+	return false
+}
+
+// says reports whether a message starts with one of the prefixes. The scheduler has no codes for these cases.
+func (e *ResponseError) says(prefixes ...string) bool {
+	return slices.ContainsFunc(e.Messages, func(message string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(message, prefix) })
+	})
+}
+
+func (e *ResponseError) mentions(text string) bool {
+	return slices.ContainsFunc(e.Messages, func(message string) bool { return strings.Contains(message, text) })
+}
+
+// gaveUpError ends a call that got no final answer. It does not unwrap, so that nothing in the last failure can speak
+// for the whole call: a refused resend does not mean "not applied", nor a slow attempt that the caller's time is up.
+type gaveUpError struct {
+	method  string
+	verdict error // ErrUnavailable or ErrOutcomeUnknown
+	stopped error // why the context ended, if it has
+	last    error // may be nil
+}
+
+func gaveUp(ctx context.Context, method string, inDoubt bool, last error) error {
+	e := &gaveUpError{method: method, verdict: ErrUnavailable, stopped: ctx.Err(), last: last}
+	if inDoubt {
+		e.verdict = ErrOutcomeUnknown
+	}
+	if errors.Is(context.Cause(ctx), ErrClosed) {
+		e.stopped = ErrClosed
+	}
+	return e
+}
+
+func (e *gaveUpError) Error() string {
+	text := e.method
+	if e.stopped == nil || errors.Is(e.verdict, ErrOutcomeUnknown) {
+		text += ": " + e.verdict.Error()
+	}
+	if e.stopped != nil {
+		text += ": " + e.stopped.Error()
+	}
+	if e.last != nil {
+		text += " (" + strings.TrimPrefix(e.last.Error(), e.method+": ") + ")"
+	}
+	return text
+}
+
+func (e *gaveUpError) Is(target error) bool {
+	switch target {
+	case ErrUnavailable, ErrOutcomeUnknown:
+		return target == e.verdict
+	case context.Canceled, context.DeadlineExceeded, ErrClosed:
+		return target == e.stopped
+	}
+	return errors.Is(e.last, target)
+}
+
+// failureOf returns how an attempt failed. It is the zero value for an answer, and for a call that has given up.
+func failureOf(err error) transport.Error {
+	if failure := new(transport.Error); errors.As(err, &failure) {
+		return *failure
+	}
+	return transport.Error{}
+}
+
+// retryable reports whether another try may do better than the one that returned err.
+func retryable(err error) bool { return failureOf(err).Temporary }
+
+// brokenReply reports whether the scheduler failed while writing its reply.
+func brokenReply(err error) bool { return failureOf(err).Broken }
+
+// loginError returns the sentinel for an HTTP status that refuses a login, or nil.
+func loginError(status int) error {
+	switch status {
+	case http.StatusUnauthorized:
+		return ErrUnauthenticated
+	case http.StatusForbidden:
+		return ErrForbidden
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package kiruna
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// patience is how long to go on looking for a write's effect while the scheduler answers and shows none.
+const patience = 3 * time.Second
+
+// write is a call that must not take effect twice, and the means to tell whether it has.
+type write struct {
+	method string
+
+	// prepare, if set, runs before each try until one may have arrived: to check a condition, or to note how things stand.
+	prepare func(context.Context) error
+	// send makes one try.
+	send func(context.Context) error
+	// look searches for the effect of a try whose reply was lost.
+	look func(context.Context) (finding, error)
+	// idle, if set, is send's error for "there was nothing to do", which then holds for a late first copy too.
+	idle error
+}
+
+// finding is the result of looking for a write's effect.
+type finding int
+
+const (
+	unseen    finding = iota // which proves nothing: the first copy may still be on its way
+	mayResend                // unseen, but a second copy cannot take effect beside the first
+	applied
+)
+
+func appliedIf(found bool) finding {
+	if found {
+		return applied
+	}
+	return unseen
+}
+
+// once makes a write that takes effect at most once.
+func (c *Client) once(ctx context.Context, w write) error {
+	ctx, stop := c.bind(ctx)
+	defer stop()
+	r := c.newRetries(w.method)
+	err := r.run(ctx, func(ctx context.Context) error {
+		if w.prepare != nil {
+			if err := w.prepare(ctx); err != nil {
+				return errors.WithMessagef(err, "%s was not sent", w.method)
+			}
+		}
+		return w.send(ctx)
+	})
+	var lost *gaveUpError
+	if ctx.Err() != nil || !errors.Is(err, ErrOutcomeUnknown) || !errors.As(err, &lost) {
+		return err
+	}
+	c.log.WarnContext(ctx, "reply lost; looking for the write's effect", "method", w.method, "error", lost.last.Error())
+	return w.settle(ctx, r, lost.last)
+}
+
+// settle finds out what became of a write whose reply was lost to the error last.
+func (w write) settle(ctx context.Context, r *retries, last error) error {
+	var (
+		since    time.Time // of the first look that the scheduler answered
+		waited   bool
+		answered bool // a second copy got an answer, but the first may have caused it
+	)
+	for {
+		found, err := w.look(ctx)
+		if since.IsZero() {
+			since = time.Now()
+		}
+		switch {
+		case err != nil:
+			return gaveUp(ctx, w.method, true, errors.WithMessagef(err, "%v; then could not check", last))
+		case found == applied:
+			return nil
+		case answered && found == mayResend && w.idle != nil && errors.Is(last, w.idle):
+			return w.idle
+		case answered, found == unseen && time.Since(since) >= patience:
+			return gaveUp(ctx, w.method, true, last)
+		case found == mayResend && waited:
+			if last = w.send(ctx); last == nil {
+				return nil
+			}
+			if answered = !retryable(last); answered {
+				continue
+			}
+		}
+		if waited = r.wait(ctx, last); !waited {
+			return gaveUp(ctx, w.method, true, last)
+		}
+	}
+}
+
+// onceInTurn is once for a write that is told by its effect on a job, or that depends on the job's state. Such writes
+// to one job take turns, so that none is taken for another.
+func (c *Client) onceInTurn(ctx context.Context, job aurora.JobKey, w write) error {
+	ctx, stop := c.bind(ctx)
+	defer stop()
+	if !c.turns.take(ctx, job) {
+		return gaveUp(ctx, w.method, false, errors.Errorf("another write to %s was still in progress", FormatJobKey(job)))
+	}
+	defer c.turns.leave(job)
+	return c.once(ctx, w)
+}
+
+// jobTurns lets one caller at a time work on each job. The zero value is ready to use.
+type jobTurns struct {
+	mu    sync.Mutex
+	taken map[aurora.JobKey]chan struct{} // closed when the turn ends
+}
+
+// take waits for a turn, and reports false if ctx ends first.
+func (t *jobTurns) take(ctx context.Context, job aurora.JobKey) bool {
+	for {
+		t.mu.Lock()
+		ended, busy := t.taken[job]
+		if !busy {
+			if t.taken == nil {
+				t.taken = make(map[aurora.JobKey]chan struct{})
+			}
+			t.taken[job] = make(chan struct{})
+		}
+		t.mu.Unlock()
+		if !busy {
+			return true
+		}
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (t *jobTurns) leave(job aurora.JobKey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	close(t.taken[job])
+	delete(t.taken, job)
+}
+
+// token marks one write, so that it can be told from any other.
+type token string
+
+func newToken() token { return token(rand.Text()) }
+
+// sign appends the token to the message of an event.
+func (t token) sign(message string) string {
+	return strings.TrimPrefix(message+" [kiruna "+string(t)+"]", " ")
+}
+
+func (t token) signed(message string) bool { return strings.Contains(message, string(t)) }

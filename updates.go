@@ -1,0 +1,185 @@
+package kiruna
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// updateTokenKey is the key, in an update's metadata, of the token by which StartJobUpdate knows its own.
+const updateTokenKey = "kiruna.token"
+
+// StartJobUpdate starts an update, which creates the job if need be, and returns its key. It returns [ErrNoChange] if
+// there is nothing to do, and [ErrJobUpdating] if another update holds the job.
+//
+// It adds a token to the update's metadata, under "kiruna.token". After a lost reply it returns the key of the update
+// that has this token, even one that has ended, and resends only while there is none.
+func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRequest, message string) (UpdateKey, error) {
+	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil {
+		return UpdateKey{}, errors.New("startJobUpdate: the request has no task configuration with a job key")
+	}
+	mark := &aurora.Metadata{Key: updateTokenKey, Value: string(newToken())}
+	marked := *request
+	marked.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
+		return m != nil && m.Key == updateTokenKey // copied from an earlier update
+	}), mark)
+
+	var key UpdateKey
+	err := c.once(ctx, write{
+		method: "startJobUpdate",
+		send: func(ctx context.Context) error {
+			resp, err := c.oneTry().StartJobUpdate(ctx, &marked, message)
+			if err != nil {
+				return err
+			}
+			if resp.Result_ == nil {
+				return ErrNoChange
+			}
+			key = UpdateKeyOf(resp.Result_.StartJobUpdateResult_.Key)
+			return nil
+		},
+		look: func(ctx context.Context) (finding, error) {
+			summaries, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: request.TaskConfig.Job})
+			for _, summary := range summaries {
+				if slices.ContainsFunc(summary.Metadata, mark.Equals) {
+					key = UpdateKeyOf(summary.Key)
+					return applied, nil
+				}
+			}
+			return mayResend, err // while one copy's update is active, the scheduler turns the other away
+		},
+		idle: ErrNoChange,
+	})
+	return key, err
+}
+
+// PauseJobUpdate pauses an update at once: an instance that has been killed but not replaced stays down.
+func (c *Client) PauseJobUpdate(ctx context.Context, key UpdateKey, message string) error {
+	return errorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), message))
+}
+
+// AbortJobUpdate ends an update where it stands.
+func (c *Client) AbortJobUpdate(ctx context.Context, key UpdateKey, message string) error {
+	return errorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), message))
+}
+
+// ResumeJobUpdate resumes a paused update, whichever pause it is at; [Client.ApproveBatch] resumes a given one.
+//
+// It is never resent, since a second copy could release a second batch. It appends a token to the message, and after
+// a lost reply looks for that in the update's events. Without it, it returns [ErrOutcomeUnknown].
+func (c *Client) ResumeJobUpdate(ctx context.Context, key UpdateKey, message string) error {
+	return c.once(ctx, c.updateStep("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, key, message))
+}
+
+// RollbackJobUpdate rolls back an active update. It treats a lost reply as [Client.ResumeJobUpdate] does.
+func (c *Client) RollbackJobUpdate(ctx context.Context, key UpdateKey, message string) error {
+	return c.once(ctx, c.updateStep("rollbackJobUpdate", (*aurora.AuroraAdminClient).RollbackJobUpdate, key, message))
+}
+
+// ApproveBatch releases the next batch of an update, if it is still at the pause that p shows. If it has moved on,
+// even to another pause, ApproveBatch returns [ErrStale] and does nothing. It treats a lost reply as
+// [Client.ResumeJobUpdate] does.
+//
+// The scheduler has no conditional resume, so the check comes one round trip before it. Approvals through one client
+// take turns; those from two clients can both pass within that time.
+func (c *Client) ApproveBatch(ctx context.Context, p Progress) error {
+	if p.Seq == 0 || p.Status != aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED {
+		return errors.Errorf("update %s was not seen paused, so there is no batch to approve", p.Key)
+	}
+	w := c.updateStep("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, p.Key, "Batch approved")
+	w.prepare = func(ctx context.Context) error {
+		details, err := c.GetJobUpdate(ctx, p.Key)
+		if err != nil {
+			return err
+		}
+		if now := UpdateProgress(details); now.Seq != p.Seq || now.Status != p.Status {
+			return errors.Wrapf(ErrStale, "%s is %s at event %d, not at the pause of event %d", p.Key, now.Status, now.Seq, p.Seq)
+		}
+		return nil
+	}
+	return c.onceInTurn(ctx, p.Key.Job, w)
+}
+
+// updateRPC is a generated method that moves an update.
+type updateRPC func(*aurora.AuroraAdminClient, context.Context, *aurora.JobUpdateKey, string) (*aurora.Response, error)
+
+// updateStep is a write that leaves its message in an update event.
+func (c *Client) updateStep(method string, rpc updateRPC, key UpdateKey, message string) write {
+	token := newToken()
+	return write{
+		method: method,
+		send: func(ctx context.Context) error {
+			return errorOf(rpc(c.oneTry(), ctx, key.Thrift(), token.sign(message)))
+		},
+		look: func(ctx context.Context) (finding, error) {
+			details, err := c.GetJobUpdate(ctx, key)
+			if err != nil {
+				return unseen, err
+			}
+			ours := func(e *aurora.JobUpdateEvent) bool { return token.signed(e.GetMessage()) }
+			return appliedIf(slices.ContainsFunc(details.UpdateEvents, ours)), nil
+		},
+	}
+}
+
+// PulseJobUpdate lets a pulse-gated update go on for another spell. The answer is FINISHED if the update has ended,
+// but also if it is unknown or needs no pulses.
+func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobUpdatePulseStatus, error) {
+	resp, err := c.rpc().PulseJobUpdate(ctx, key.Thrift())
+	if err != nil {
+		return 0, err
+	}
+	return resp.Result_.PulseJobUpdateResult_.Status, nil
+}
+
+// GetJobUpdateSummaries returns the updates that match a query, the last modified first. Leave a term nil to skip it:
+// an empty one matches nothing.
+func (c *Client) GetJobUpdateSummaries(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
+	query.UpdateStatuses = sortedSet(query.UpdateStatuses)
+	summaries, err := summariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
+	if err != nil {
+		return nil, err
+	}
+	return checked(summaries, checkSummary)
+}
+
+// GetJobUpdateDetails is [Client.GetJobUpdateSummaries] with each update's instructions and events.
+func (c *Client) GetJobUpdateDetails(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
+	query.UpdateStatuses = sortedSet(query.UpdateStatuses)
+	details, err := detailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
+	if err != nil {
+		return nil, err
+	}
+	return checked(details, checkDetails)
+}
+
+// GetJobUpdate returns the details of one update, or [ErrNotFound].
+func (c *Client) GetJobUpdate(ctx context.Context, key UpdateKey) (*aurora.JobUpdateDetails, error) {
+	list, err := c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Key: key.Thrift()})
+	if err != nil {
+		return nil, err
+	}
+	for _, details := range list {
+		if UpdateKeyOf(details.Update.Summary.Key) == key {
+			return details, nil
+		}
+	}
+	return nil, errors.Wrapf(ErrNotFound, "update %q", key)
+}
+
+// GetJobUpdateDiff returns the instances that a request would add, change, remove and leave. The changed and removed
+// ones come with their old configurations.
+func (c *Client) GetJobUpdateDiff(ctx context.Context, request *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error) {
+	resp, err := c.rpc().GetJobUpdateDiff(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	diff := resp.Result_.GetJobUpdateDiffResult_
+	if _, err := checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), checkConfigGroup); err != nil {
+		return nil, err
+	}
+	return diff, nil
+}
