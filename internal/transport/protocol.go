@@ -46,7 +46,11 @@ func (p Protocol) encode(method string, args thrift.TStruct) (_ []byte, err erro
 
 func (p Protocol) decode(body []byte, maxReply int64, method string, result thrift.TStruct) error {
 	in := &boundedReader{TProtocol: p.over(bytes.NewBuffer(body)), bodySize: len(body), left: maxReply / bytesPerElement}
-	return new(thrift.TStandardClient).Recv(context.Background(), in, sequenceID, method, result)
+	err := new(thrift.TStandardClient).Recv(context.Background(), in, sequenceID, method, result)
+	if in.left < 0 {
+		return errTooManyElements // the generated readers keep only its text
+	}
+	return err
 }
 
 // bytesPerElement turns the limit on a reply's size into one on its elements. An empty struct is one byte on the wire
