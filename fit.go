@@ -1,0 +1,239 @@
+package kiruna
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// Fit says how many more copies of a task there is room for. It takes no account of quota or preemption.
+type Fit struct {
+	Count int `json:"count"`
+	// Hosts has an entry for each offer, in the same order.
+	Hosts []HostFit `json:"hosts"`
+	// Uncounted is how many of the job's tasks run on hosts without an offer, and so could not be counted against a
+	// limit on an attribute such as the rack. Unless it is zero, Count may be too high.
+	Uncounted int `json:"uncounted"`
+}
+
+// HostFit says how many copies of a task fit on one host.
+type HostFit struct {
+	Host  string `json:"host"`
+	Count int    `json:"count"`
+	// Reason tells people why no more fit, as in "not enough RAM".
+	Reason string `json:"reason"`
+}
+
+// FitOptions is what [FitTask] needs to know that offers don't say.
+type FitOptions struct {
+	// Overhead is what the executor adds to a task that has one. The scheduler does not tell, so nil means its default
+	// for Thermos: 0.25 cores and 128 MB of RAM.
+	Overhead *Resources
+	// Revocable says that the task's tier is revocable. It then runs on revocable CPUs, and on ordinary RAM.
+	Revocable bool
+	// Maintenance is from [Client.HostsInMaintenance]. No host in any mode of maintenance counts as room, though the
+	// scheduler will use a SCHEDULED one as a last resort.
+	Maintenance map[string]aurora.MaintenanceMode
+	// Running has the host of each of the job's present tasks, which count against its limit constraints.
+	Running []string
+}
+
+// Fit says how many instances of a job the cluster has room for now, beside those that the job has. It only reads.
+// For overhead, see [FitOptions].
+func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, error) {
+	task, err := job.compile()
+	if err != nil {
+		return Fit{}, err
+	}
+	opts := FitOptions{Overhead: overhead}
+	if opts.Revocable, err = c.inRevocableTier(ctx, task); err != nil {
+		return Fit{}, err
+	}
+	offers, err := c.Offers(ctx)
+	if err != nil {
+		return Fit{}, err
+	}
+	if opts.Maintenance, err = c.HostsInMaintenance(ctx); err != nil {
+		return Fit{}, err
+	}
+	placed, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{task.Job}, Statuses: aurora.SLAVE_ASSIGNED_STATES})
+	if err != nil {
+		return Fit{}, err
+	}
+	for _, t := range placed {
+		opts.Running = append(opts.Running, t.AssignedTask.SlaveHost)
+	}
+	return FitTask(task, offers, opts)
+}
+
+func (c *Client) inRevocableTier(ctx context.Context, task *aurora.TaskConfig) (bool, error) {
+	tiers, err := c.GetTierConfigs(ctx)
+	if err != nil {
+		return false, err
+	}
+	name := valueOr(task.Tier, tiers.DefaultTierName)
+	for _, tier := range tiers.Tiers {
+		if tier.Name == name {
+			return tier.Settings["revocable"] == "true", nil
+		}
+	}
+	return false, errors.Errorf("the cluster has no tier %q", name)
+}
+
+// FitTask says how many copies of a task fit in the offers, by the scheduler's rules on resources, constraints and
+// dedicated hosts. It fills the offers in order. Where limits cut across each other, as racks and power feeds may,
+// another order could fit more or fewer.
+func FitTask(task *aurora.TaskConfig, offers []Offer, opts FitOptions) (Fit, error) {
+	f, err := newFitter(task, opts)
+	if err != nil {
+		return Fit{}, err
+	}
+	fit := Fit{Hosts: make([]HostFit, len(offers)), Uncounted: f.countRunning(offers)}
+	for i, offer := range offers {
+		fit.Hosts[i] = f.room(offer)
+		f.place(offer, fit.Hosts[i].Count)
+		fit.Count += fit.Hosts[i].Count
+	}
+	return fit, nil
+}
+
+// fitter places copies of one task.
+type fitter struct {
+	FitOptions
+	need        Resources
+	constraints []*aurora.Constraint
+	placed      map[hostAttribute]int
+}
+
+type hostAttribute struct{ name, value string }
+
+func newFitter(task *aurora.TaskConfig, opts FitOptions) (*fitter, error) {
+	if task == nil {
+		return nil, errors.New("no task given")
+	}
+	for _, c := range task.Constraints {
+		if c == nil || c.Constraint == nil || c.Constraint.CountSetFieldsTaskConstraint() != 1 {
+			return nil, errors.New("each constraint needs either values or a limit")
+		}
+	}
+	var need Resources
+	for _, r := range task.Resources {
+		if r == nil {
+			return nil, errors.New("the task has a nil resource")
+		}
+		need = need.plus(Resources{CPU: r.GetNumCpus(), RAM: r.GetRamMb(), Disk: r.GetDiskMb(),
+			GPU: int(r.GetNumGpus()), Ports: countTrue(r.NamedPort != nil), IPAddr: int(r.GetIpAddr())})
+	}
+	if need == (Resources{}) || !need.valid() {
+		return nil, errors.Errorf("the task must ask for some resource, and for no negative or absurd amount: %+v", need)
+	}
+	overhead := valueOr(opts.Overhead, Resources{CPU: 0.25, RAM: 128})
+	if !overhead.valid() {
+		return nil, errors.Errorf("the executor's overhead has a negative or absurd amount: %+v", overhead)
+	}
+	if task.ExecutorConfig != nil {
+		need = need.plus(overhead)
+	}
+	return &fitter{opts, need, task.Constraints, make(map[hostAttribute]int)}, nil
+}
+
+// countRunning places the job's present tasks, and returns how many it could not, if that matters.
+func (f *fitter) countRunning(offers []Offer) (uncounted int) {
+	byHost := make(map[string]Offer, len(offers))
+	for _, offer := range offers {
+		byHost[offer.Host] = offer
+	}
+	spansHosts := slices.ContainsFunc(f.constraints, func(c *aurora.Constraint) bool {
+		return c.Constraint.Limit != nil && c.Name != "host"
+	})
+	for _, host := range f.Running {
+		if offer, ok := byHost[host]; ok {
+			f.place(offer, 1)
+		} else if spansHosts {
+			uncounted++
+		}
+	}
+	return uncounted
+}
+
+func (f *fitter) place(offer Offer, copies int) {
+	for name, values := range offer.Attributes {
+		for _, value := range sortedSet(values) {
+			f.placed[hostAttribute{name, value}] += copies
+		}
+	}
+}
+
+// room returns how many more copies an offer takes.
+func (f *fitter) room(offer Offer) HostFit {
+	if reason := f.veto(offer); reason != "" {
+		return HostFit{Host: offer.Host, Reason: reason}
+	}
+	fit := HostFit{Host: offer.Host, Count: math.MaxInt32}
+	free, cpu := offer.Resources, "CPU"
+	if f.Revocable {
+		free.CPU, cpu = offer.Revocable.CPU, "revocable CPU"
+	}
+	// Mesos counts in thousandths. In floating point, 0.3 would hold 0.1 only twice.
+	fit.share(cpu, int64(math.Round(free.CPU*1000)), int64(math.Ceil(f.need.CPU*1000-1e-6)))
+	fit.share("RAM", free.RAM, f.need.RAM)
+	fit.share("disk", free.Disk, f.need.Disk)
+	fit.share("GPUs", int64(free.GPU), int64(f.need.GPU))
+	fit.share("ports", int64(free.Ports), int64(f.need.Ports))
+	fit.share("IP addresses", int64(free.IPAddr), int64(f.need.IPAddr))
+	for _, c := range f.constraints {
+		if limit := c.Constraint.Limit; limit != nil {
+			for _, value := range offer.Attributes[c.Name] {
+				fit.atMost(int64(limit.Limit)-int64(f.placed[hostAttribute{c.Name, value}]), "limit on "+c.Name+" reached")
+			}
+		}
+	}
+	return fit
+}
+
+// veto says why a host may not run the task at all, or returns "".
+func (f *fitter) veto(offer Offer) string {
+	if mode, ok := f.Maintenance[offer.Host]; ok && mode != aurora.MaintenanceMode_NONE {
+		return "in maintenance (" + mode.String() + ")"
+	}
+	_, dedicated := offer.Attributes["dedicated"]
+	if dedicated && !slices.ContainsFunc(f.constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" }) {
+		return "dedicated host"
+	}
+	for _, c := range f.constraints {
+		values, met := offer.Attributes[c.Name] // a limit needs only the attribute
+		if want := c.Constraint.Value; want != nil {
+			met = want.Negated != slices.ContainsFunc(values, func(v string) bool { return slices.Contains(want.Values, v) })
+		}
+		if !met {
+			return "constraint on " + c.Name + " not met"
+		}
+	}
+	return ""
+}
+
+func (h *HostFit) share(resource string, free, need int64) {
+	if need > 0 {
+		h.atMost(free/need, "not enough "+resource)
+	}
+}
+
+func (h *HostFit) atMost(copies int64, reason string) {
+	if copies = max(copies, 0); copies < int64(h.Count) {
+		h.Count, h.Reason = int(copies), reason
+	}
+}
+
+func (r Resources) plus(s Resources) Resources {
+	return Resources{r.CPU + s.CPU, r.RAM + s.RAM, r.Disk + s.Disk, r.GPU + s.GPU, r.Ports + s.Ports, r.IPAddr + s.IPAddr}
+}
+
+// valid is false for a NaN too, and for amounts so large that sums of them could overflow.
+func (r Resources) valid() bool {
+	return r.CPU >= 0 && r.CPU <= math.MaxInt32 && min(r.RAM, r.Disk) >= 0 && max(r.RAM, r.Disk) <= maxMB &&
+		min(r.GPU, r.Ports, r.IPAddr) >= 0
+}

@@ -1,0 +1,134 @@
+package kiruna_test
+
+import (
+	"math"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+func fitJob() kiruna.Job {
+	return kiruna.Job{Role: "shop", Environment: "prod", Name: "till", Service: true, CPU: 0.75, RAM: 128, Disk: 100,
+		Processes: []kiruna.Process{{Name: "serve", Command: "./till"}}}
+}
+
+// fitOffers returns hosts a and b on rack 1 and c on rack 2, each with the CPU for four copies of fitJob.
+func fitOffers() []kiruna.Offer {
+	offer := func(host, rack string) kiruna.Offer {
+		return kiruna.Offer{
+			Host:       host,
+			Resources:  kiruna.Resources{CPU: 4, RAM: 4096, Disk: 1000, GPU: 2, Ports: 7, IPAddr: 1},
+			Attributes: map[string][]string{"host": {host}, "rack": {rack}},
+		}
+	}
+	return []kiruna.Offer{offer("a", "1"), offer("b", "1"), offer("c", "2")}
+}
+
+func TestFitTask(t *testing.T) {
+	type (
+		job    = *kiruna.Job
+		offers = []kiruna.Offer
+		opts   = *kiruna.FitOptions
+	)
+	constrain := func(j job, c ...kiruna.Constraint) { j.Constraints = c }
+	tests := []struct {
+		name      string
+		change    func(job, offers, opts)
+		want      [3]int
+		reason    string // of host a
+		uncounted int
+	}{
+		{"CPU, with Thermos's overhead", func(job, offers, opts) {}, [3]int{4, 4, 4}, "not enough CPU", 0},
+		{"no overhead", func(_ job, _ offers, o opts) { o.Overhead = &kiruna.Resources{} }, [3]int{5, 5, 5}, "not enough CPU", 0},
+		{"no executor", func(j job, _ offers, _ opts) {
+			j.Processes, j.Docker = nil, &kiruna.Docker{Image: "till"}
+		}, [3]int{5, 5, 5}, "not enough CPU", 0},
+		{"tenths of a core", func(j job, hosts offers, o opts) {
+			j.CPU, o.Overhead = 0.1, &kiruna.Resources{CPU: 0.2}
+			hosts[0].Resources.CPU, hosts[1].Resources.CPU, hosts[2].Resources.CPU = 0.9, 0.899, 0.3
+		}, [3]int{3, 2, 1}, "not enough CPU", 0},
+		{"RAM", func(j job, _ offers, _ opts) { j.RAM = 2000 }, [3]int{1, 1, 1}, "not enough RAM", 0},
+		{"disk", func(j job, _ offers, _ opts) { j.Disk = 1001 }, [3]int{}, "not enough disk", 0},
+		{"GPUs", func(j job, _ offers, _ opts) { j.GPU = 1 }, [3]int{2, 2, 2}, "not enough GPUs", 0},
+		{"ports", func(j job, _ offers, _ opts) { j.Ports = []string{"x", "y"} }, [3]int{3, 3, 3}, "not enough ports", 0},
+		{"addresses", func(j job, _ offers, _ opts) { j.IPAddr = 1 }, [3]int{1, 1, 1}, "not enough IP addresses", 0},
+		{"revocable CPUs are not for ordinary tasks", func(_ job, hosts offers, _ opts) {
+			hosts[0].Revocable.CPU = 2
+		}, [3]int{4, 4, 4}, "not enough CPU", 0},
+		{"revocable tier", func(_ job, hosts offers, o opts) {
+			hosts[0].Revocable.CPU, o.Revocable = 2, true
+		}, [3]int{2, 0, 0}, "not enough revocable CPU", 0},
+		{"maintenance", func(_ job, _ offers, o opts) {
+			o.Maintenance = map[string]aurora.MaintenanceMode{"a": aurora.MaintenanceMode_SCHEDULED, "b": aurora.MaintenanceMode_NONE}
+		}, [3]int{0, 4, 4}, "in maintenance (SCHEDULED)", 0},
+		{"another's dedicated host", func(_ job, hosts offers, _ opts) {
+			hosts[0].Attributes["dedicated"] = []string{"shop/db"}
+		}, [3]int{0, 4, 4}, "dedicated host", 0},
+		{"its own dedicated host", func(j job, hosts offers, _ opts) {
+			hosts[0].Attributes["dedicated"], hosts[1].Attributes["dedicated"] = []string{"shop/db"}, []string{"shop/till"}
+			constrain(j, kiruna.Constraint{Name: "dedicated", Values: []string{"shop/till"}})
+		}, [3]int{0, 4, 0}, "constraint on dedicated not met", 0},
+		{"negated, also where the attribute is missing", func(j job, hosts offers, _ opts) {
+			delete(hosts[1].Attributes, "rack")
+			constrain(j, kiruna.Constraint{Name: "rack", Values: []string{"1", "9"}, Negated: true})
+		}, [3]int{0, 4, 4}, "constraint on rack not met", 0},
+		{"a limit needs the attribute", func(j job, _ offers, _ opts) {
+			constrain(j, kiruna.Constraint{Name: "zone", Limit: 1})
+		}, [3]int{}, "constraint on zone not met", 0},
+		{"limits together", func(j job, _ offers, _ opts) {
+			constrain(j, kiruna.Constraint{Name: "host", Limit: 2}, kiruna.Constraint{Name: "rack", Limit: 3})
+		}, [3]int{2, 1, 2}, "limit on host reached", 0},
+		{"running tasks count against limits", func(j job, _ offers, o opts) {
+			o.Running = []string{"b", "b", "b", "c", "full"}
+			constrain(j, kiruna.Constraint{Name: "rack", Limit: 2})
+		}, [3]int{0, 0, 1}, "limit on rack reached", 1},
+		{"a full host does not matter to a limit on hosts", func(j job, _ offers, o opts) {
+			o.Running = []string{"b", "full"}
+			constrain(j, kiruna.Constraint{Name: "host", Limit: 1})
+		}, [3]int{1, 0, 1}, "limit on host reached", 0},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			j, hosts, o := fitJob(), fitOffers(), kiruna.FitOptions{}
+			tt.change(&j, hosts, &o)
+			config, err := j.Config()
+			if err != nil {
+				t.Fatal(err)
+			}
+			fit, err := kiruna.FitTask(config.TaskConfig, hosts, o)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff(tt.want, [3]int{fit.Hosts[0].Count, fit.Hosts[1].Count, fit.Hosts[2].Count}); diff != "" {
+				t.Errorf("copies on each host (-want +got):\n%s", diff)
+			}
+			if fit.Count != tt.want[0]+tt.want[1]+tt.want[2] || fit.Hosts[0].Reason != tt.reason || fit.Uncounted != tt.uncounted {
+				t.Errorf("got %+v, want reason %q and %d uncounted", fit, tt.reason, tt.uncounted)
+			}
+		})
+	}
+}
+
+func TestFitTaskRefusesNonsense(t *testing.T) {
+	cpus := func(n float64) []*aurora.Resource { return []*aurora.Resource{{NumCpus: &n}} }
+	for name, task := range map[string]*aurora.TaskConfig{
+		"nil":              nil,
+		"no resources":     {Resources: cpus(0)},
+		"nil resource":     {Resources: []*aurora.Resource{nil}},
+		"negative":         {Resources: cpus(-1)},
+		"NaN":              {Resources: cpus(math.NaN())},
+		"infinite":         {Resources: cpus(math.Inf(1))},
+		"empty constraint": {Resources: cpus(1), Constraints: []*aurora.Constraint{{Name: "rack"}}},
+	} {
+		if fit, err := kiruna.FitTask(task, fitOffers(), kiruna.FitOptions{}); err == nil {
+			t.Errorf("%s: got %+v, want an error", name, fit)
+		}
+	}
+	opts := kiruna.FitOptions{Overhead: &kiruna.Resources{RAM: -1}}
+	if fit, err := kiruna.FitTask(&aurora.TaskConfig{Resources: cpus(1)}, fitOffers(), opts); err == nil {
+		t.Errorf("negative overhead: got %+v, want an error", fit)
+	}
+}
