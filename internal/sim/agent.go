@@ -1,0 +1,101 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// transientTimeout is how long a task may stay ASSIGNED, or stopping, before it is LOST.
+const transientTimeout = 5 * time.Minute
+
+// drive queues what happens next to a task that is left alone in its present state.
+func (s *Scheduler) drive(t *task) {
+	start := s.settings.Timings.Start
+	switch status := t.Status; {
+	case status == pending:
+		s.pending = append(s.pending, t)
+		s.planPlacement()
+	case status == assigned && t.host != nil && start/3 < transientTimeout:
+		s.moveLater(t, start/3, starting, null)
+	case status == assigned:
+		s.moveLater(t, transientTimeout, lost, "Task timed out")
+	case status == starting && !t.outcome.Hang:
+		s.moveLater(t, start-start/3, running, null)
+	case status == running && ended(t.outcome.Exit):
+		s.moveLater(t, cmp.Or(t.outcome.After, s.settings.Timings.Run), t.outcome.Exit, cmp.Or(t.outcome.Message, null))
+	case status == partitioned && t.config.PartitionPolicy == nil:
+		s.moveLater(t, 0, lost, null)
+	case status == partitioned && t.config.PartitionPolicy.Reschedule:
+		s.moveLater(t, time.Duration(t.config.PartitionPolicy.GetDelaySecs())*time.Second, lost, null)
+	case stopping(status):
+		s.kill(t)
+	case ended(status):
+		s.planTaskPruning(t)
+	}
+}
+
+// moveLater moves a task after a while, unless it has moved by then.
+func (s *Scheduler) moveLater(t *task, d time.Duration, to aurora.ScheduleStatus, message string) {
+	events := len(t.TaskEvents)
+	s.after(d, func() {
+		if len(t.TaskEvents) == events {
+			s.move(t, to, message)
+		}
+	})
+}
+
+func (s *Scheduler) kill(t *task) {
+	if t.TaskEvents[len(t.TaskEvents)-2].Status == partitioned {
+		s.moveLater(t, 0, lost, null) // its agent cannot be told
+		return
+	}
+	d := cmp.Or(t.outcome.Kill, s.settings.Timings.Kill)
+	if d >= transientTimeout {
+		s.moveLater(t, transientTimeout, lost, "Task timed out")
+	}
+	s.after(d, func() { s.move(t, killed, null) })
+}
+
+// outcomeOf decides what a task will do: what the test says, or else what its executor data says.
+func (s *Scheduler) outcomeOf(t *task) Outcome {
+	var o Outcome
+	if s.settings.Outcome != nil {
+		if o = s.settings.Outcome(t.view()); o != (Outcome{}) {
+			return o
+		}
+	}
+	data := orZero(t.config.ExecutorConfig).Data
+	switch {
+	case strings.Contains(data, "CRASH"):
+		o.Exit, o.Message = failed, "Simulated crash"
+	case strings.Contains(data, "FINISH") && !t.config.IsService:
+		o.Exit = finished
+	}
+	if strings.Contains(data, "SLOWKILL") {
+		o.Kill = s.settings.Timings.SlowKill
+	}
+	return o
+}
+
+// Report is an agent's word that a task has changed state. With no leader, it waits for the next.
+func (s *Scheduler) Report(id string, status aurora.ScheduleStatus, message string) error {
+	s.lock()
+	defer s.unlock()
+	t := s.tasks[id]
+	switch {
+	case t == nil:
+		return errors.New("no such task")
+	case t.host == nil || !legal(t.Status, status):
+		return fmt.Errorf("it cannot go from %v to %v", t.Status, status)
+	case s.suspended:
+		s.after(0, func() { s.move(t, status, cmp.Or(message, null)) })
+	default:
+		s.move(t, status, cmp.Or(message, null))
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package sim
+
+import (
+	"encoding/json"
+	"fmt"
+	"html"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+type object = map[string]any
+
+// Page returns one of the scheduler's plain HTTP pages. The content type is empty if there is no
+// such page.
+func (s *Scheduler) Page(path string) (contentType string, body []byte, err error) {
+	s.lock()
+	defer s.unlock()
+	var page any
+	switch path {
+	case "/maintenance":
+		page = s.maintenancePage()
+	case "/offers":
+		page = s.offersPage()
+	case "/quotas":
+		page = s.quotasPage()
+	case "/cron":
+		page = s.cronPage()
+	case "/agents", "/slaves":
+		return "text/html", []byte(s.agentsPage()), nil
+	default:
+		return "", nil, nil
+	}
+	body, err = json.Marshal(page)
+	return "application/json", body, err
+}
+
+func (s *Scheduler) maintenancePage() object {
+	drained, scheduled, busy := []string{}, []string{}, map[string][]string{}
+	for _, h := range s.hosts {
+		switch h.mode {
+		case aurora.MaintenanceMode_DRAINED:
+			drained = append(drained, h.name)
+		case aurora.MaintenanceMode_SCHEDULED:
+			scheduled = append(scheduled, h.name)
+		case aurora.MaintenanceMode_DRAINING:
+			for _, t := range ranked(maps.Keys(h.active)) {
+				busy[h.name] = append(busy[h.name], t.id())
+			}
+		default:
+		}
+	}
+	return object{"DRAINED": drained, "SCHEDULED": scheduled, "DRAINING": busy}
+}
+
+// offersPage lists what each host has free. A host with no CPU or no RAM left makes no offer.
+func (s *Scheduler) offersPage() []object {
+	offers := []object{}
+	for _, h := range s.hosts {
+		if h.free[cpu] < slack || h.free[ram] < slack {
+			continue
+		}
+		var attributes []object
+		for _, name := range slices.Sorted(maps.Keys(h.attributes)) {
+			attributes = append(attributes, object{"name": name, "type": "TEXT", "text": object{"value": strings.Join(h.attributes[name], ",")}})
+		}
+		scalar := func(name string, kind int) object {
+			return object{"name": name, "type": "SCALAR", "scalar": object{"value": h.free[kind]}}
+		}
+		offers = append(offers, object{
+			"id": object{"value": h.name + "-offer"}, "framework_id": object{"value": "aurora"},
+			"agent_id": object{"value": h.agentID()}, "hostname": h.name, "attributes": attributes,
+			"resources": []object{
+				scalar("cpus", cpu), scalar("mem", ram), scalar("disk", disk), scalar("gpus", gpus),
+				{"name": "ports", "type": "RANGES", "ranges": object{"range": h.freePorts()}},
+			},
+		})
+	}
+	return offers
+}
+
+func (h *host) freePorts() []object {
+	ranges := []object{}
+	for i, used := range h.ports {
+		if used {
+			continue
+		}
+		if i == 0 || h.ports[i-1] {
+			ranges = append(ranges, object{"begin": firstPort + i})
+		}
+		ranges[len(ranges)-1]["end"] = firstPort + i
+	}
+	return ranges
+}
+
+func (s *Scheduler) quotasPage() object {
+	page := object{}
+	for role, q := range s.quotas {
+		page[role] = object{"cpu_cores": json.Number(doubleText(q[cpu])), "ram_mb": int64(q[ram]), "disk_mb": int64(q[disk])}
+	}
+	return page
+}
+
+func (s *Scheduler) cronPage() object {
+	scheduled := map[string]string{}
+	for key, j := range s.jobs {
+		if j.cron != nil {
+			scheduled[jobPath(key)] = *j.cron.template.CronSchedule
+		}
+	}
+	return object{"scheduled": scheduled}
+}
+
+func (s *Scheduler) agentsPage() string {
+	rows := make([]string, len(s.hosts))
+	for i, h := range s.hosts {
+		rows[i] = fmt.Sprintf("<tr><td>%s</td><td>%s</td><td>%v</td><td>%s</td></tr>\n",
+			html.EscapeString(h.name), html.EscapeString(h.agentID()), h.mode, html.EscapeString(fmt.Sprint(h.attributes)))
+	}
+	return "<!doctype html>\n<title>Agents</title>\n<table>\n" + strings.Join(rows, "") + "</table>\n"
+}

@@ -1,0 +1,252 @@
+package sim
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+const (
+	dedicated = "dedicated"
+	firstPort = 31000
+)
+
+// Indexes into resources.
+const (
+	cpu = iota
+	ram
+	disk
+	ports
+	gpus
+	revocableCPU
+	resourceKinds
+)
+
+type resources [resourceKinds]float64
+
+var resourceNames = [resourceKinds]string{"CPU", "RAM", "disk", "ports", "GPU", "CPU"}
+
+// slack absorbs the rounding in sums of fractions of a core.
+const slack = 1e-6
+
+// plus returns r + n×other.
+func (r resources) plus(other resources, n int) resources {
+	for i := range r {
+		r[i] += other[i] * float64(n)
+	}
+	return r
+}
+
+func (r resources) atLeast(other resources) resources {
+	for i := range r {
+		r[i] = max(r[i], other[i])
+	}
+	return r
+}
+
+type host struct {
+	name       string
+	attributes map[string][]string
+	free       resources
+	ports      []bool // in use, from firstPort up
+	tasks      map[*task]bool
+	active     map[*task]bool
+	mode       aurora.MaintenanceMode
+	drain      drainRequest
+}
+
+func (s *Scheduler) addHost(spec Host) {
+	h := &host{
+		name:       spec.Name,
+		attributes: map[string][]string{"host": {spec.Name}},
+		free: resources{
+			cpu: spec.CPU, revocableCPU: spec.RevocableCPU, ram: float64(spec.RAM), disk: float64(spec.Disk),
+			ports: float64(spec.Ports), gpus: float64(spec.GPUs),
+		},
+		ports:  make([]bool, spec.Ports),
+		tasks:  map[*task]bool{},
+		active: map[*task]bool{},
+		mode:   aurora.MaintenanceMode_NONE,
+	}
+	for name, values := range spec.Attributes {
+		h.attributes[name] = strings.Split(values, ",")
+	}
+	s.hosts = append(s.hosts, h)
+	s.hostByName[h.name] = h
+}
+
+func (h *host) agentID() string { return h.name + "-id" }
+
+// A veto is why a host will not take a task. Of all hosts' vetoes, the mildest is the task's
+// pending reason.
+type veto struct {
+	severity int
+	reason   string
+}
+
+// The severity of a lack of resources is the number of kinds that are short.
+const (
+	vetoLimit = resourceKinds + 1 + iota
+	vetoConstraint
+	vetoMaintenance
+	vetoDedicated
+)
+
+// planPlacement queues a round of placement, after something that may let a pending task run.
+func (s *Scheduler) planPlacement() {
+	if len(s.pending) > 0 {
+		s.once(&s.placing, s.settings.Timings.Schedule, s.placePending)
+	}
+}
+
+func (s *Scheduler) placePending() {
+	queue := ranked(slices.Values(s.pending))
+	s.pending = nil
+	stuck := map[*config]string{}
+	for _, t := range queue {
+		if t.deleted || t.Status != pending {
+			continue
+		}
+		reason, known := stuck[t.config]
+		if !known {
+			var h *host
+			if h, reason = s.choose(t); h != nil {
+				s.launch(t, h)
+				continue
+			}
+			stuck[t.config] = reason
+		}
+		t.reason = reason
+		s.pending = append(s.pending, t)
+	}
+}
+
+// choose returns the host for a task, or else why there is none.
+func (s *Scheduler) choose(t *task) (*host, string) {
+	peers := t.peersByAttribute()
+	if s.settings.Prefer != nil {
+		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && h.veto(t.config, peers) == (veto{}) {
+			return h, ""
+		}
+	}
+	var best *host
+	var mildest veto
+	for _, h := range s.hosts {
+		if best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
+			continue
+		}
+		if v := h.veto(t.config, peers); v == (veto{}) {
+			best = h
+		} else if mildest == (veto{}) || v.severity < mildest.severity {
+			mildest = v
+		}
+	}
+	return best, mildest.reason
+}
+
+type attribute struct{ name, value string }
+
+// peersByAttribute counts the job's placed tasks, by each attribute that the task limits.
+func (t *task) peersByAttribute() map[attribute]int {
+	peers := map[attribute]int{}
+	for i, c := range t.config.Constraints {
+		sameLimit := func(o *aurora.Constraint) bool { return o.Name == c.Name && orZero(o.Constraint).Limit != nil }
+		if slices.IndexFunc(t.config.Constraints, sameLimit) != i {
+			continue
+		}
+		for h, n := range t.job.hosts {
+			for _, value := range h.attributes[c.Name] {
+				peers[attribute{c.Name, value}] += n
+			}
+		}
+	}
+	return peers
+}
+
+func (h *host) veto(c *config, peers map[attribute]int) veto {
+	if h.attributes[dedicated] != nil && !c.dedicated {
+		return veto{vetoDedicated, "Host is dedicated"}
+	}
+	if h.mode == aurora.MaintenanceMode_DRAINING || h.mode == aurora.MaintenanceMode_DRAINED {
+		return veto{vetoMaintenance, "Host " + strings.ToLower(h.mode.String()) + " for maintenance"}
+	}
+	for _, con := range c.Constraints {
+		if v := orZero(con.Constraint).Value; v != nil && v.Negated == overlap(v.Values, h.attributes[con.Name]) {
+			return veto{vetoConstraint, "Constraint not satisfied: " + text(con.Name)}
+		}
+	}
+	for _, con := range c.Constraints {
+		limit, values := orZero(con.Constraint).Limit, h.attributes[con.Name]
+		switch {
+		case limit == nil:
+		case values == nil:
+			return veto{vetoConstraint, "Constraint not satisfied: " + text(con.Name)}
+		case slices.ContainsFunc(values, func(v string) bool { return peers[attribute{con.Name, v}] >= int(limit.Limit) }):
+			return veto{vetoLimit, "Limit not satisfied: " + con.Name}
+		}
+	}
+	var short []string
+	for kind, need := range c.footprint {
+		if need > h.free[kind]+slack {
+			short = append(short, "Insufficient: "+resourceNames[kind])
+		}
+	}
+	return veto{len(short), strings.Join(short, ",")}
+}
+
+func overlap(a, b []string) bool {
+	return slices.ContainsFunc(a, func(v string) bool { return slices.Contains(b, v) })
+}
+
+func (s *Scheduler) launch(t *task, h *host) {
+	record, assignment := *t.ScheduledTask, *t.AssignedTask
+	assignment.SlaveHost, assignment.SlaveId = h.name, h.agentID()
+	assignment.AssignedPorts = map[string]int32{}
+	for _, r := range t.config.Resources {
+		if r.NamedPort == nil {
+			continue
+		}
+		i := s.rand.IntN(len(h.ports))
+		for h.ports[i] {
+			i = (i + 1) % len(h.ports)
+		}
+		h.ports[i] = true
+		assignment.AssignedPorts[*r.NamedPort] = int32(firstPort + i) //nolint:gosec // a port number
+	}
+	record.AssignedTask = &assignment
+	t.ScheduledTask = &record
+	h.occupy(t)
+	t.outcome = s.outcomeOf(t)
+	s.enter(t, assigned, null)
+}
+
+func (h *host) occupy(t *task) {
+	t.host, h.tasks[t] = h, true
+	if !t.active() {
+		return
+	}
+	h.active[t] = true
+	h.free = h.free.plus(t.config.footprint, -1)
+	for _, port := range t.AssignedTask.AssignedPorts {
+		h.ports[port-firstPort] = true
+	}
+	t.job.hosts[h]++
+}
+
+func (s *Scheduler) vacate(t *task) {
+	h := t.host
+	delete(h.active, t)
+	h.free = h.free.plus(t.config.footprint, 1)
+	for _, port := range t.AssignedTask.AssignedPorts {
+		h.ports[port-firstPort] = false
+	}
+	if t.job.hosts[h]--; t.job.hosts[h] == 0 {
+		delete(t.job.hosts, h)
+	}
+	if h.mode == aurora.MaintenanceMode_DRAINING && len(h.active) == 0 {
+		h.mode = aurora.MaintenanceMode_DRAINED
+	}
+	s.planPlacement()
+}
