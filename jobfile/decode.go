@@ -1,0 +1,225 @@
+package jobfile
+
+import (
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/kiruna-sdk/kiruna"
+)
+
+// maxKeys is far more keys than any struct has. It bounds the time spent on suggesting spellings.
+const maxKeys = 200
+
+// decoder fills a tagged struct from one job's nodes, and remembers where each value came from. The YAML library's own
+// decoding would not do: it truncates fractions, reads 010 as 8, and knows neither sizes nor the nearest key.
+type decoder struct {
+	*file
+	format format
+	// others holds every format, ours first.
+	others []format
+	// given holds every value that the job gives, by its path. The empty path is the job itself.
+	given map[string]entry
+	// origins maps paths in kiruna.Job to paths in another format.
+	origins map[string]string
+	// firstError is how many errors the file had before this job.
+	firstError int
+}
+
+// entry is a value with the line of its key, if it has one.
+type entry struct {
+	key   string
+	line  int
+	value *yaml.Node
+}
+
+// ignored is the type of a key that may appear, whatever its value, but has no effect.
+type ignored struct{}
+
+func newDecoder(f *file, root *yaml.Node) *decoder {
+	return &decoder{
+		file:       f,
+		given:      map[string]entry{"": {line: root.Line, value: root}},
+		origins:    map[string]string{},
+		firstError: len(f.errors),
+	}
+}
+
+// decode fills what target points to from n, which is at path.
+func (d *decoder) decode(n *yaml.Node, target any, path string) {
+	d.value(entry{line: d.line(path), value: n}, reflect.ValueOf(target).Elem(), path, "")
+}
+
+func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
+	e.value = unalias(e.value)
+	if d.hopeless() || isNull(e.value) && d.skipNull(e, v.Type(), path) {
+		return
+	}
+	d.given[path] = e
+	switch target := v.Addr().Interface().(type) {
+	case **yaml.Node:
+		*target = e.value
+		return
+	case *ignored:
+		d.warn(path, "is ignored, as it is in %s", d.format.name)
+		return
+	case *[]kiruna.KeyValue:
+		if e.value.Kind == yaml.MappingNode {
+			*target = d.keyValues(e.value, path)
+			return
+		}
+	}
+	switch v.Kind() {
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		d.value(e, v.Elem(), path, unit)
+	case reflect.Struct:
+		d.fields(e.value, v, path)
+	case reflect.Map:
+		d.textMap(e.value, v, path)
+	case reflect.Slice:
+		d.list(e.value, v, path)
+	default:
+		d.scalar(e.value, v, path, unit)
+	}
+}
+
+// skipNull reports whether there is nothing to read from a null, which mostly stands for an absent value. In a list, or
+// where a number or a switch belongs, it is more likely a template's variable that was not set. A blank after the key
+// of an optional section may have been meant to switch it on.
+func (d *decoder) skipNull(e entry, t reflect.Type, path string) bool {
+	if t == reflect.TypeFor[ignored]() {
+		return false
+	}
+	var meansAbsent bool
+	switch t.Kind() {
+	case reflect.String, reflect.Slice, reflect.Map, reflect.Struct:
+		meansAbsent = true
+	case reflect.Pointer:
+		meansAbsent = e.value.Value != ""
+	default:
+	}
+	if inList := e.key == ""; inList || !meansAbsent {
+		d.errorf(e.line, path, "has no value; give it one, or leave it out")
+	}
+	return true
+}
+
+func (d *decoder) fields(n *yaml.Node, v reflect.Value, path string) {
+	keys := keysOf(v.Type())
+	if n.Kind != yaml.MappingNode {
+		d.fail(path, "must be a mapping, with keys such as %q", keys[0])
+		return
+	}
+	if len(n.Content)/2 > maxKeys {
+		d.fail(path, "has more than %d keys", maxKeys)
+		return
+	}
+	spelt := map[int]string{}
+	for _, e := range d.entries(n, path) {
+		if d.hopeless() {
+			return
+		}
+		i := indexOfKey(keys, e.key)
+		if i < 0 {
+			d.unknownKey(e, keys, path)
+			continue
+		}
+		if first, twice := spelt[i]; twice {
+			d.errorf(e.line, path, "%q and %q are the same key", first, e.key)
+		} else if d.format.australis && e.key != keys[i] {
+			d.warnf(e.line, path, "%q is read as %q, though australis would ignore it", e.key, keys[i])
+		}
+		spelt[i] = e.key
+		d.value(e, v.Field(i), join(path, keys[i]), v.Type().Field(i).Tag.Get("unit"))
+	}
+}
+
+func (d *decoder) list(n *yaml.Node, v reflect.Value, path string) {
+	if n.Kind != yaml.SequenceNode {
+		d.fail(path, "must be a list")
+		return
+	}
+	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
+	for i, item := range n.Content {
+		d.value(entry{line: item.Line, value: item}, v.Index(i), index(path, i), "")
+	}
+}
+
+func (d *decoder) textMap(n *yaml.Node, v reflect.Value, path string) {
+	if n.Kind != yaml.MappingNode {
+		d.fail(path, "must be a mapping of names to text")
+		return
+	}
+	m := map[string]string{}
+	for _, item := range d.keyValues(n, path) {
+		m[item.Key] = item.Value
+	}
+	v.Set(reflect.ValueOf(m))
+}
+
+// keyValues reads a mapping whose keys are the user's own.
+func (d *decoder) keyValues(n *yaml.Node, path string) []kiruna.KeyValue {
+	var items []kiruna.KeyValue
+	for _, e := range d.entries(n, path) {
+		item := kiruna.KeyValue{Key: e.key}
+		d.value(e, reflect.ValueOf(&item.Value).Elem(), join(path, e.key), "")
+		items = append(items, item)
+	}
+	return items
+}
+
+// entries returns a mapping's own entries, and then those that it merges in with "<<" and does not override.
+func (d *decoder) entries(n *yaml.Node, path string) []entry {
+	var entries, merged []entry
+	lines := map[string]int{}
+	for i := 0; i < len(n.Content); i += 2 {
+		key := unalias(n.Content[i])
+		e := entry{key: key.Value, line: n.Content[i].Line, value: n.Content[i+1]}
+		first, twice := lines[e.key]
+		switch {
+		case key.Kind != yaml.ScalarNode:
+			d.errorf(e.line, path, "a key must be text")
+		case twice:
+			d.errorf(e.line, path, "key %.64q is already given on line %d", e.key, first)
+		case key.Tag == "!!merge":
+			merged = d.mergedEntries(unalias(e.value), path)
+		default:
+			entries = append(entries, e)
+		}
+		lines[e.key] = e.line
+	}
+	for _, e := range merged {
+		if _, overridden := lines[e.key]; !overridden {
+			lines[e.key] = e.line
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+func (d *decoder) mergedEntries(n *yaml.Node, path string) []entry {
+	sources := []*yaml.Node{n}
+	if n.Kind == yaml.SequenceNode {
+		sources = n.Content
+	}
+	var entries []entry
+	for _, source := range sources {
+		if source = unalias(source); source.Kind == yaml.MappingNode {
+			entries = append(entries, d.entries(source, path)...)
+		} else {
+			d.errorf(source.Line, path, "<< can merge only mappings")
+		}
+	}
+	return entries
+}
+
+// keysOf returns the keys of a struct, in the order of its fields.
+func keysOf(t reflect.Type) []string {
+	keys := make([]string, t.NumField())
+	for i := range keys {
+		keys[i], _, _ = strings.Cut(t.Field(i).Tag.Get("yaml"), ",")
+	}
+	return keys
+}

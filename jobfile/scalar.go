@@ -1,0 +1,161 @@
+package jobfile
+
+import (
+	"errors"
+	"math"
+	"math/big"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// scalar reads a value from its text, by the type of its field, and never by the type that YAML would guess:
+// the tag 1.10 stays "1.10". The unit is "MB" or "B" for a size, and "s" for a time that is given in seconds.
+func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
+	if n.Kind != yaml.ScalarNode {
+		d.fail(path, "must be a single value; put text that starts with { or [, or holds \": \", in quotes")
+		return
+	}
+	text := strings.TrimSpace(n.Value)
+	var err error
+	switch target := v.Addr().Interface().(type) {
+	case *string:
+		*target = n.Value
+	case *bool:
+		*target, err = parseBool(text)
+	case *int:
+		*target, err = parseInt(text)
+	case *int64:
+		*target, err = parseSize(text, unit)
+	case *float64:
+		*target, err = parseFloat(text)
+	case *time.Duration:
+		*target, err = d.duration(text, path, unit)
+	case *aurora.CronCollisionPolicy:
+		*target, err = parseCollisionPolicy(text)
+	default:
+		err = errors.New("cannot be set from a file")
+	}
+	if err != nil {
+		d.fail(path, "%.64q %v", text, err)
+	}
+}
+
+var (
+	// wholeNumber takes 3.0, which JSON writers produce, but not 3.000, which may mean three thousand.
+	wholeNumber   = regexp.MustCompile(`^([+-]?\d+)(\.00?)?$`)
+	decimalNumber = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$`)
+	octalLooking  = regexp.MustCompile(`^[+-]?0\d`)
+	sizeWithUnit  = regexp.MustCompile(`(?i)^(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20}) ?(b|[kmgt]i?b?)?$`)
+
+	errOctal = errors.New("could be octal or decimal; drop the leading zero")
+	errRange = errors.New("is out of range")
+)
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "y", "on":
+		return true, nil
+	case "false", "no", "n", "off":
+		return false, nil
+	}
+	return false, errors.New("must be true or false")
+}
+
+func parseInt(text string) (int, error) {
+	parts := wholeNumber.FindStringSubmatch(text)
+	switch {
+	case parts == nil:
+		return 0, errors.New("must be a whole number, in plain digits")
+	case octalLooking.MatchString(text):
+		return 0, errOctal
+	}
+	n, err := strconv.Atoi(parts[1])
+	if err != nil {
+		return 0, errRange
+	}
+	return n, nil
+}
+
+func parseFloat(text string) (float64, error) {
+	switch {
+	case !decimalNumber.MatchString(text):
+		return 0, errors.New("must be a number, such as 2 or 0.5")
+	case octalLooking.MatchString(text):
+		return 0, errOctal
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return 0, errRange
+	}
+	return n, nil
+}
+
+// parseSize returns a size as a number of units, which is also what a bare number counts.
+// As everywhere in Aurora, every unit is a power of 1024.
+func parseSize(text, unit string) (int64, error) {
+	parts := sizeWithUnit.FindStringSubmatch(text)
+	switch {
+	case parts == nil || parts[2] == "" && !wholeNumber.MatchString(text):
+		return 0, errors.New("must be a size such as 512MB or 2GiB, or a whole number of " + unit)
+	case octalLooking.MatchString(text):
+		return 0, errOctal
+	}
+	size, _ := new(big.Rat).SetString(parts[1]) // the pattern admits only numbers
+	if parts[2] != "" {
+		size.Mul(size, big.NewRat(bytesIn(parts[2]), bytesIn(unit)))
+	}
+	switch {
+	case !size.IsInt():
+		return 0, errors.New("is not a whole number of " + unit)
+	case !size.Num().IsInt64():
+		return 0, errRange
+	}
+	return size.Num().Int64(), nil
+}
+
+func bytesIn(unit string) int64 {
+	return 1 << (10 * strings.Index("BKMGT", strings.ToUpper(unit[:1])))
+}
+
+func (d *decoder) duration(text, path, unit string) (time.Duration, error) {
+	if unit == "s" {
+		return parseSeconds(text)
+	}
+	duration, err := time.ParseDuration(strings.ToLower(text))
+	if err == nil {
+		return duration, nil
+	}
+	// encoding/json writes a Job's durations in nanoseconds. Nobody types six zeros to mean seconds.
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil && d.isJSON && n%int64(time.Millisecond) == 0 {
+		d.warn(path, "%d has no unit, and is read as nanoseconds: %v", n, time.Duration(n))
+		return time.Duration(n), nil
+	}
+	return 0, errors.New("must be a duration with its unit, such as 500ms, 30s or 1h30m")
+}
+
+func parseSeconds(text string) (time.Duration, error) {
+	seconds, err := parseFloat(text)
+	nanoseconds := math.Round(seconds * float64(time.Second))
+	if math.Abs(nanoseconds) >= math.MaxInt64 {
+		return 0, errRange
+	}
+	return time.Duration(nanoseconds), err
+}
+
+func parseCollisionPolicy(text string) (aurora.CronCollisionPolicy, error) {
+	if text == "" {
+		return aurora.CronCollisionPolicy_KILL_EXISTING, nil
+	}
+	policy, err := aurora.CronCollisionPolicyFromString(strings.ToUpper(text))
+	if err != nil {
+		return 0, errors.New("must be KILL_EXISTING or CANCEL_NEW")
+	}
+	return policy, nil
+}
