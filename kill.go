@@ -3,6 +3,7 @@ package kiruna
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -45,7 +46,8 @@ func (c *Client) kill(ctx context.Context, job aurora.JobKey, ids []int32) (kill
 			now, err := tasks.retake(ctx)
 			return lookForKill(tasks, now, token), err
 		},
-		idle: errNothingToKill,
+		idle:  errNothingToKill,
+		grace: 2 * time.Second, // once we return, the caller may create tasks that a late copy would kill
 	})
 	if errors.Is(err, errNothingToKill) && !errors.Is(err, ErrOutcomeUnknown) {
 		return false, nil

@@ -27,6 +27,8 @@ type write struct {
 	look func(context.Context) (finding, error)
 	// idle, if set, is send's error for "there was nothing to do", which then holds for a late first copy too.
 	idle error
+	// grace is how long a late first copy is given to land before a second is sent.
+	grace time.Duration
 }
 
 // finding is the result of looking for a write's effect.
@@ -87,6 +89,9 @@ func (w write) settle(ctx context.Context, r *retries, last error) error {
 			return w.idle
 		case answered, found == unseen && time.Since(since) >= patience:
 			return gaveUp(ctx, w.method, true, last)
+		case found == mayResend && waited && time.Since(since) < w.grace:
+			sleep(ctx, w.grace-time.Since(since))
+			continue
 		case found == mayResend && waited:
 			if last = w.send(ctx); last == nil {
 				return nil

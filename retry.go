@@ -94,11 +94,15 @@ func (r *retries) wait(ctx context.Context, cause error) bool {
 		return false
 	}
 	r.c.log.WarnContext(ctx, "retrying", "method", r.method, "pause", pause, "error", cause.Error())
+	sleep(ctx, pause)
+	return r.c.budget.spend(ctx)
+}
+
+// sleep waits for d, or until ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
 	select {
-	case <-time.After(pause):
-		return r.c.budget.spend(ctx)
+	case <-time.After(d):
 	case <-ctx.Done():
-		return false
 	}
 }
 

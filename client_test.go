@@ -1,0 +1,253 @@
+package kiruna
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pkg/errors"
+	"go.uber.org/goleak"
+
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+func TestEveryRPCHasAMethod(t *testing.T) {
+	renamed := map[string]string{"KillTasks": "KillInstances", "SlaDrainHosts": "SLADrainHosts", "PruneTasks": "Thrift"}
+	rpcs := reflect.TypeFor[aurora.AuroraAdmin]()
+	if rpcs.NumMethod() != 45 {
+		t.Errorf("the bindings have %d RPCs", rpcs.NumMethod())
+	}
+	for rpc := range rpcs.Methods() {
+		_, direct := reflect.TypeFor[*Client]().MethodByName(rpc.Name)
+		_, other := reflect.TypeFor[*Client]().MethodByName(renamed[rpc.Name])
+		if direct == other {
+			t.Errorf("%s must have exactly one method", rpc.Name)
+		}
+	}
+}
+
+func TestReads(t *testing.T) {
+	for name, opts := range map[string][]Option{"binary": nil, "JSON": {WithJSONProtocol()}} {
+		t.Run(name, func(t *testing.T) { withRig(t, testReads, opts...) })
+	}
+}
+
+func testReads(r *rig) {
+	ctx, c, key := r.ctx, r.c, r.job.Key()
+	r.pausedUpdate()
+	r.job.Name, r.job.CPU, r.job.Instances = "big", 1000, 1
+	r.service()
+	r.job.Name = "nightly"
+	r.cronJob()
+	r.ok(c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources}))
+	r.job.Name, r.job.Service, r.job.Cron, r.job.CPU, r.job.Instances = "till", true, "", 1, 3
+
+	active := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key, &key}, Statuses: slices.Repeat(aurora.ACTIVE_STATES, 2)}
+	for _, check := range []struct {
+		what      string
+		got, want any
+	}{
+		{"tasks", len(valueOf(c.GetTasksStatus(ctx, active))), 3},
+		{"data", valueOf(c.GetTasksWithoutConfigs(ctx, active))[0].AssignedTask.Task.ExecutorConfig.Data, ""},
+		{"reason", valueOf(c.GetPendingReason(ctx, aurora.TaskQuery{Role: new("shop")}))[0].Reason, "Insufficient: CPU"},
+		{"cron jobs", valueOf(c.GetRoleSummary(ctx))[0].CronJobCount, int32(1)},
+		{"a role's jobs", len(valueOf(c.GetJobs(ctx, "shop"))), 3},
+		{"all jobs", len(valueOf(c.GetJobs(ctx, ""))), 3},
+		{"all summaries", len(valueOf(c.GetJobSummary(ctx, ""))), 3},
+		{"another role's", len(valueOf(c.GetJobSummary(ctx, "other"))), 0},
+		{"groups", len(valueOf(c.GetConfigSummary(ctx, key)).Groups), 2},
+		{"tier", valueOf(c.PopulateJobConfig(ctx, r.config())).GetTier(), valueOf(c.GetTierConfigs(ctx)).DefaultTierName},
+		{"quota", len(valueOf(c.GetQuota(ctx, "shop")).Quota.Resources), 3},
+		{"summary", UpdateKeyOf(valueOf(c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}))[0].Key), r.update},
+		{"details", len(valueOf(c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Role: new("shop")}))), 1},
+		{"diff", *valueOf(c.GetJobUpdateDiff(ctx, r.request("v2"))).Update[0].Instances[0], aurora.Range{First: 1, Last: 2}},
+		{"pulse", valueOf(c.PulseJobUpdate(ctx, r.update)), aurora.JobUpdatePulseStatus_FINISHED},
+	} {
+		if check.got != check.want {
+			r.Errorf("%s: got %v, want %v", check.what, check.got, check.want)
+		}
+	}
+}
+
+func TestTasksWithoutAnExecutor(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.job.Name, r.job.Processes, r.job.Docker = "bare", nil, &Docker{Image: "nginx"}
+		r.service()
+		tasks := valueOf(r.c.GetTasksWithoutConfigs(r.ctx, aurora.TaskQuery{}))
+		hasData := func(task *aurora.ScheduledTask) bool {
+			return task.AssignedTask.Task.ExecutorConfig != nil && task.AssignedTask.Task.ExecutorConfig.Data != ""
+		}
+		if len(tasks) != 6 || slices.ContainsFunc(tasks, hasData) {
+			r.Errorf("got %v", tasks)
+		}
+	})
+}
+
+func TestTypedRefusals(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.pausedUpdate()
+		_, err := r.c.StartJobUpdate(r.ctx, r.request("v3"), "")
+		wantMatching(r.T, err, ErrJobUpdating)
+		if refusal := new(ResponseError); !errors.As(err, &refusal) || refusal.Update != r.update {
+			r.Errorf("%v lacks the key %s", err, r.update)
+		}
+		_, err = r.c.KillJob(r.ctx, r.job.Key())
+		wantMatching(r.T, err, ErrJobUpdating)
+
+		unknown := UpdateKey{aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, "c"}
+		_, err = r.c.GetJobUpdate(r.ctx, unknown)
+		for _, err := range []error{
+			err, r.c.PauseJobUpdate(r.ctx, unknown, ""), r.c.ResumeJobUpdate(r.ctx, unknown, ""), r.c.AbortJobUpdate(r.ctx, unknown, ""),
+			r.c.RollbackJobUpdate(r.ctx, unknown, ""), r.c.StartCronJob(r.ctx, unknown.Job),
+			r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &unknown.Job}, 1),
+		} {
+			wantMatching(r.T, err, ErrNotFound)
+		}
+	})
+}
+
+func TestEmptyNeverMeansEverything(t *testing.T) {
+	withRig(t, func(r *rig) {
+		ctx, c, key := r.ctx, r.c, r.job.Key()
+		_, kill := c.KillInstances(ctx, key)
+		_, drain := c.DrainHosts(ctx)
+		_, noPolicy := c.SLADrainHosts(ctx, nil, time.Hour, "agent-01")
+		_, emptyPolicy := c.SLADrainHosts(ctx, new(aurora.SlaPolicy), time.Hour, "agent-01")
+		_, negative := c.SLADrainHosts(ctx, halfPolicy(), -time.Second, "agent-01")
+		_, noRequest := c.StartJobUpdate(ctx, nil, "")
+		_, nilKey := c.GetTasksStatus(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{nil}})
+		for i, err := range []error{
+			kill, drain, noPolicy, emptyPolicy, negative, noRequest, nilKey, c.RestartShards(ctx, key), c.CreateJob(ctx, nil),
+			c.AddInstances(ctx, aurora.InstanceKey{}, 1), c.ForceTaskState(ctx, "t", 99),
+			c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: []*aurora.Resource{nil}}),
+			c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Limit: new(int32(1))}),
+			c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new(" ")}),
+			c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new("shop"), TaskIds: []string{}}),
+		} {
+			if err == nil || len(matching(err)) > 0 {
+				r.Errorf("case %d: got %v", i, err)
+			}
+		}
+		if calls := r.srv.Calls(); len(calls) > 0 {
+			r.Errorf("sent %v", calls)
+		}
+	})
+}
+
+func TestUnknownHosts(t *testing.T) {
+	withRig(t, func(r *rig) {
+		hosts := []string{"agent-02", "nowhere", "agent-01", "agent-02"}
+		modes, err := r.c.StartMaintenance(r.ctx, hosts...)
+		wantMatching(r.T, err, ErrNotFound)
+		want := map[string]aurora.MaintenanceMode{"agent-01": aurora.MaintenanceMode_SCHEDULED, "agent-02": aurora.MaintenanceMode_SCHEDULED}
+		if !maps.Equal(modes, want) || !strings.Contains(err.Error(), `["nowhere"]`) || hosts[1] != "nowhere" {
+			r.Errorf("got %v, %v; the argument is now %v", modes, err, hosts)
+		}
+	})
+}
+
+func TestWriteToHostsThatFailsPartWay(t *testing.T) {
+	withRig(t, func(r *rig) {
+		hosts := []string{"agent-01"}
+		for i := range maxHostsPerCall {
+			hosts = append(hosts, fmt.Sprint("other-", i))
+		}
+		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})
+		modes, err := r.c.DrainHosts(r.ctx, hosts...)
+		if wantMatching(r.T, err, ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
+			r.Errorf("got %v", modes)
+		}
+	})
+}
+
+func TestRecovery(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.ok(r.c.PerformBackup(r.ctx))
+		r.ok(r.c.StageRecovery(r.ctx, valueOf(r.c.ListBackups(r.ctx))[0]))
+		r.ok(r.c.DeleteRecoveryTasks(r.ctx, aurora.TaskQuery{InstanceIds: []int32{0}}))
+		if left := valueOf(r.c.QueryRecovery(r.ctx, aurora.TaskQuery{})); len(left) != 2 {
+			r.Errorf("%d tasks left in the backup, want 2", len(left))
+		}
+	})
+}
+
+func TestThriftReturnsRefusalsAsResponses(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.spoil("startCronJob", auroratest.Transient, 0)
+		resp := valueOf(aurora.NewAuroraAdminClient(r.c.Thrift()).StartCronJob(r.ctx, new(r.job.Key())))
+		if resp.ResponseCode != aurora.ResponseCode_INVALID_REQUEST {
+			r.Errorf("got %v", resp)
+		}
+	})
+}
+
+func TestLeaderAfterFailover(t *testing.T) {
+	withRig(t, func(r *rig) {
+		before := valueOf(r.c.Leader(r.ctx))
+		r.srv.Stop(0)
+		r.srv.Failover(15 * time.Second)
+		start := time.Now()
+		after := valueOf(r.c.Leader(r.ctx))
+		if took := time.Since(start); before != r.srv.URLs[0] || after != r.srv.URLs[1] || took > 16*time.Second {
+			r.Errorf("%s led, then %s after %v", before, after, took)
+		}
+		if hosts := valueOf(r.c.Schedulers(r.ctx)); !slices.ContainsFunc(hosts, func(h string) bool { return strings.Contains(after, h) }) {
+			r.Errorf("the schedulers %v lack %s", hosts, after)
+		}
+	})
+}
+
+func TestCallsDoNotQueue(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Delay: time.Second})
+		start := time.Now()
+		var wg sync.WaitGroup
+		for range 64 {
+			wg.Go(func() { valueOf(r.c.GetRoleSummary(r.ctx)) })
+		}
+		if wg.Wait(); time.Since(start) != time.Second {
+			r.Errorf("64 calls of a second each took %v", time.Since(start))
+		}
+	})
+}
+
+func TestLogins(t *testing.T) {
+	srv := auroratest.Start(t, auroratest.WithLogin("ann", "right"), auroratest.WithUsers(auroratest.User{Name: "bob", Password: "right"}))
+	snapshot := func(user, password string) error {
+		return openClient(t, WithURL(srv.URL), WithBasicAuth(user, password)).Snapshot(t.Context())
+	}
+	wantMatching(t, snapshot("ann", "wrong"), ErrUnauthenticated)
+	wantMatching(t, snapshot("bob", "right"), ErrForbidden)
+	if err := snapshot("ann", "right"); err != nil || srv.Count() != 3 {
+		t.Errorf("got %v, after %d calls in all", err, srv.Count())
+	}
+}
+
+func TestCloseLeavesNothing(t *testing.T) {
+	srv := auroratest.Start(t, auroratest.WithEndpoints(2))
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent()) // an open connection has goroutines at both ends
+
+	c := openClient(t, WithURL(srv.URLs[1]))
+	var busy, done sync.WaitGroup
+	for range 16 {
+		busy.Add(1)
+		done.Go(func() {
+			_, err := c.GetRoleSummary(t.Context())
+			for busy.Done(); err == nil; {
+				_, err = c.GetRoleSummary(t.Context())
+			}
+			wantMatching(t, err, ErrUnavailable, ErrClosed)
+		})
+	}
+	busy.Wait()
+	_ = c.Close()
+	done.Wait()
+}

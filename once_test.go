@@ -1,0 +1,214 @@
+package kiruna
+
+import (
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// In these tests a reply is lost 20 s after its call, and someone else acts in between.
+const lostAfter = 20 * time.Second
+
+func (r *rig) meanwhile(act func()) { time.AfterFunc(lostAfter/2, act) }
+
+func TestLostStartFindsAnUpdateThatHasRolledBack(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.job.Update = Update{Watch: time.Second}
+		r.service()
+		r.spoil("startJobUpdate", auroratest.DropAfter, lostAfter)
+		request := r.request("CRASH")
+		r.update = valueOf(r.c.StartJobUpdate(r.ctx, request, ""))
+		if status := r.progress().Status; status != aurora.JobUpdateStatus_ROLLED_BACK || len(r.updates()) != 1 || len(request.Metadata) > 0 {
+			r.Errorf("update is %s, one of %d; the caller's metadata is %v", status, len(r.updates()), request.Metadata)
+		}
+	})
+}
+
+func TestStartWhoseFirstCopyLandsJustBeforeTheSecond(t *testing.T) {
+	for name, instances := range map[string]int{"answered unchanged": 1, "answered with a conflict": 3} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.job.Instances = instances
+				r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.ApplyLate, Times: 1, Late: time.Second})
+				r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Skip: 1, Delay: 2 * time.Second})
+				key := valueOf(r.c.StartJobUpdate(r.ctx, r.request("v2"), ""))
+				if all := r.updates(); len(all) != 1 || UpdateKeyOf(all[0].Key) != key || r.srv.Count("startJobUpdate") != 2 {
+					r.Errorf("got %s, of %v, after %d calls", key, all, r.srv.Count("startJobUpdate"))
+				}
+			})
+		})
+	}
+}
+
+func TestLostStartDoesNotAdoptAnothersUpdate(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.spoil("startJobUpdate", auroratest.DropBefore, lostAfter)
+		r.meanwhile(func() { valueOf(r.other.StartJobUpdate(r.ctx, r.request("v2"), "")) })
+		key, err := r.c.StartJobUpdate(r.ctx, r.request("v2"), "")
+		if wantMatching(r.T, err, ErrOutcomeUnknown, ErrJobUpdating); key != (UpdateKey{}) {
+			r.Errorf("took %s for its own", key)
+		}
+	})
+}
+
+func TestLostReplyToNothingToDo(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.spoil("killTasks", auroratest.DropAfter, 0)
+		if killed, err := r.c.KillJob(r.ctx, r.job.Key()); killed || err != nil {
+			r.Errorf("killing no job: got %v, %v", killed, err)
+		}
+		r.service()
+		r.spoil("startJobUpdate", auroratest.DropAfter, 0)
+		_, err := r.c.StartJobUpdate(r.ctx, r.request("v1"), "")
+		wantMatching(r.T, err, ErrNoChange)
+	})
+}
+
+func TestLostKillSparesLaterTasks(t *testing.T) {
+	for name, scene := range map[string]func(*rig){
+		"running": (*rig).service,
+		"pending": func(r *rig) { r.job.CPU = 1000; r.service(); r.job.CPU = 1 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				scene(r)
+				r.spoil("killTasks", auroratest.DropAfter, lostAfter)
+				r.meanwhile(func() { r.ok(r.other.CreateJob(r.ctx, r.config())) })
+				killed, err := r.c.KillJob(r.ctx, r.job.Key())
+				r.settle()
+				if running := r.tasksIn(aurora.ScheduleStatus_RUNNING); !killed || err != nil || running != 3 {
+					r.Errorf("got %v, %v, with %d of 3 new tasks left", killed, err, running)
+				}
+			})
+		})
+	}
+}
+
+func TestLostKillIsNotResentOnceTheJobHasGrown(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.spoil("killTasks", auroratest.DropBefore, lostAfter)
+		r.meanwhile(func() { r.ok(r.other.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)) })
+		_, err := r.c.KillJob(r.ctx, r.job.Key())
+		if wantMatching(r.T, err, ErrOutcomeUnknown); r.tasksIn(aurora.ScheduleStatus_RUNNING) != 4 {
+			r.Error("tasks were killed")
+		}
+	})
+}
+
+func TestKillWaitsForALateCopy(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.srv.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.ApplyLate, Times: 1, Late: time.Second})
+		if killed, err := r.c.KillJob(r.ctx, r.job.Key()); !killed || err != nil || r.srv.Count("killTasks") != 1 {
+			r.Errorf("got %v, %v after %d calls", killed, err, r.srv.Count("killTasks"))
+		}
+	})
+}
+
+func TestAnotherEffectIsNotTakenForOurs(t *testing.T) {
+	add := func(r *rig, c *Client, n int) error {
+		return c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, n)
+	}
+	for _, tc := range []struct {
+		method       string
+		scene        func(*rig)
+		ours, theirs func(*rig) error
+	}{
+		{"createJob", func(*rig) {}, func(r *rig) error { return r.c.CreateJob(r.ctx, r.config()) }, func(r *rig) error {
+			config := r.config()
+			config.TaskConfig.ExecutorConfig.Data = "theirs"
+			return r.other.CreateJob(r.ctx, config)
+		}},
+		{"addInstances", (*rig).service, func(r *rig) error { return add(r, r.c, 2) }, func(r *rig) error { return add(r, r.other, 3) }},
+		{"restartShards", (*rig).service, func(r *rig) error { return r.c.RestartShards(r.ctx, r.job.Key(), 0, 1) },
+			func(r *rig) error { return r.other.RestartShards(r.ctx, r.job.Key(), 1) }},
+		{"resumeJobUpdate", (*rig).pausedUpdate, func(r *rig) error { return r.c.ResumeJobUpdate(r.ctx, r.update, "go") },
+			func(r *rig) error { return r.other.ResumeJobUpdate(r.ctx, r.update, "go") }},
+	} {
+		t.Run(tc.method, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				tc.scene(r)
+				r.spoil(tc.method, auroratest.DropBefore, lostAfter)
+				r.meanwhile(func() { r.ok(tc.theirs(r)) })
+				wantMatching(r.T, tc.ours(r), ErrOutcomeUnknown)
+			})
+		})
+	}
+}
+
+// twice makes two calls at once, and returns how many succeeded and the other's error.
+func twice(call func() error) (succeeded int, failure error) {
+	var (
+		wg   sync.WaitGroup
+		errs [2]error
+	)
+	for i := range errs {
+		wg.Go(func() { errs[i] = call() })
+	}
+	wg.Wait()
+	for _, err := range errs {
+		if err == nil {
+			succeeded++
+		} else {
+			failure = err
+		}
+	}
+	return succeeded, failure
+}
+
+func TestOneClientTellsItsOwnWritesApart(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		r.spoil("addInstances", auroratest.DropBefore, time.Second)
+		succeeded, err := twice(func() error { return r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2) })
+		if wantMatching(r.T, err, ErrOutcomeUnknown); succeeded != 1 {
+			r.Errorf("%d calls succeeded, but one was applied", succeeded)
+		}
+	})
+}
+
+func TestApproveBatch(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.pausedUpdate()
+		first := r.progress()
+		r.srv.Inject(auroratest.Fault{Method: "resumeJobUpdate", Delay: time.Second})
+		succeeded, err := twice(func() error { return r.c.ApproveBatch(r.ctx, first) })
+		wantMatching(r.T, err, ErrStale)
+		rolling := r.progress()
+		r.settle()
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, first), ErrStale)
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, rolling))
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, Progress{}))
+		if p := r.progress(); succeeded != 1 || p.Batch != 2 || !p.AutoPaused {
+			r.Errorf("after %d approvals: %v", succeeded, p)
+		}
+	})
+}
+
+func TestApproveBatchChecksAgainBeforeEachTry(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.pausedUpdate()
+		r.spoil("resumeJobUpdate", auroratest.Transient, lostAfter)
+		r.meanwhile(func() { r.ok(r.other.ResumeJobUpdate(r.ctx, r.update, "")) })
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, r.progress()), ErrStale)
+	})
+}
+
+func TestExistingJobIsARefusal(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.service()
+		var refusal *ResponseError
+		if err := r.c.CreateJob(r.ctx, r.config()); !errors.As(err, &refusal) || refusal.Method != "createJob" ||
+			refusal.Code != aurora.ResponseCode_INVALID_REQUEST || !strings.Contains(refusal.Messages[0], "already exists") {
+			r.Errorf("got %v", err)
+		}
+	})
+}
