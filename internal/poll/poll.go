@@ -1,0 +1,110 @@
+// Package poll is the one polling loop, shared between monitors.
+//
+// Each monitor ranges over [Rounds] on its own goroutine. In a round it reads what it needs from one or more feeds,
+// and a [Feed] answers all the monitors that are waiting on it with one fetch. Nothing is cached or pushed: a monitor
+// that is busy or gone is not waiting, so it costs nothing and holds nobody up, and every answer comes from a request
+// that was sent after the monitor asked.
+package poll
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"time"
+)
+
+const (
+	// retryInterval is the longest wait after a failed round, so that a long interval does not prolong a failover.
+	retryInterval = 500 * time.Millisecond
+	// maxSpoiled is how many rounds in a row a monitor loses to writes before writes wait for it.
+	maxSpoiled = 2
+)
+
+// Hub holds what one client's feeds have in common: their lifetime, and the client's writes.
+type Hub struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	writes journal
+
+	mu      sync.Mutex // orders spawn and Close
+	running sync.WaitGroup
+}
+
+// NewHub returns a hub that works until ctx ends or it is closed. An idle hub has no goroutines.
+func NewHub(ctx context.Context) *Hub {
+	h := &Hub{writes: journal{holds: map[*hold]struct{}{}}}
+	h.writes.last.Store(&entry{})
+	h.ctx, h.cancel = context.WithCancel(ctx)
+	return h
+}
+
+// Close ends all fetches and waits for them. Readers are left to their own contexts.
+func (h *Hub) Close() {
+	h.mu.Lock()
+	h.cancel()
+	h.mu.Unlock()
+	h.running.Wait()
+}
+
+// spawn runs f on a goroutine that Close waits for, unless the hub is closed.
+func (h *Hub) spawn(f func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ctx.Err() == nil {
+		h.running.Go(f)
+	}
+}
+
+// Round is one look at the scheduler, which may take several reads. The zero value is due at once.
+type Round struct {
+	due  time.Time
+	sent time.Time
+	mark *entry // the last write before sent
+}
+
+// Sent returns a time just before the round's first request was sent.
+func (r *Round) Sent() time.Time { return r.sent }
+
+// Source is what a monitor watches.
+type Source[V any] struct {
+	// Read reads the present state, starting with a read from a feed.
+	Read func(context.Context, *Round) (V, error)
+	// ChangedBy reports whether a write may have changed that state. It is called from any goroutine.
+	ChangedBy func(Write) bool
+}
+
+// Rounds reads the source at once and then at least every interval, and yields each outcome until ctx ends. It
+// never yields a value that was asked for before the last write that may have changed it.
+func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Source[V]) iter.Seq2[V, error] {
+	return func(yield func(V, error) bool) {
+		var due time.Time
+		for ctx.Err() == nil {
+			value, sent, err := readFresh(ctx, h, due, src)
+			if err != nil && ctx.Err() != nil {
+				return
+			}
+			due = sent.Add(interval)
+			if err != nil {
+				due = time.Now().Add(min(interval, retryInterval))
+			}
+			if !yield(value, err) {
+				return
+			}
+		}
+	}
+}
+
+// readFresh reads until no write has overtaken the answer.
+func readFresh[V any](ctx context.Context, h *Hub, due time.Time, src Source[V]) (V, time.Time, error) {
+	for spoiled := 0; ; spoiled++ {
+		if spoiled == maxSpoiled {
+			defer h.writes.hold(src.ChangedBy)()
+		}
+		round := Round{due: due}
+		value, err := src.Read(ctx, &round)
+		if err != nil || !round.mark.followedBy(src.ChangedBy) {
+			return value, round.sent, err
+		}
+		due = time.Time{}
+	}
+}
