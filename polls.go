@@ -1,10 +1,153 @@
 package kiruna
 
-// polls holds what a client's monitors share.
-type polls struct{}
+import (
+	"context"
+	"slices"
 
-func newPolls(*Client) *polls { return &polls{} }
+	"github.com/pkg/errors"
+	"golang.org/x/sync/errgroup"
 
-func (*polls) close() {}
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+)
 
-func (*polls) wrote(subject) {}
+// pollsAtOnce bounds the requests that one fetch has in flight.
+const pollsAtOnce = 16
+
+// polls holds the feeds that a client's monitors and watchers share.
+type polls struct {
+	hub *poll.Hub
+
+	summaries *poll.Feed[updateFilter, []*aurora.JobUpdateSummary]
+	details   *poll.Feed[UpdateKey, *updateView]         // nil for an unknown update
+	modes     *poll.Feed[string, aurora.MaintenanceMode] // unknownHost for an unknown host
+	reasons   *poll.Feed[string, string]                 // why a task is pending, by task id
+
+	hostTasks    *poll.Feed[string, []*aurora.ScheduledTask] // active ones
+	activeTasks  *jobFeed
+	allTasks     *jobFeed
+	troubled     *jobFeed // tasks that are pending or have crashed
+	troubledWide *jobFeed // and killed ones, which are many and seldom to blame
+}
+
+type jobFeed = poll.Feed[aurora.JobKey, []*aurora.ScheduledTask]
+
+func newPolls(c *Client) *polls {
+	hub := poll.NewHub(c.ctx)
+	troubled := []aurora.ScheduleStatus{
+		aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST, aurora.ScheduleStatus_FINISHED,
+	}
+	return &polls{
+		hub:          hub,
+		summaries:    poll.NewFeed(hub, c.pollSummaries),
+		details:      poll.NewFeed(hub, c.pollDetails),
+		modes:        poll.NewFeed(hub, inChunks(maxHostsPerCall, c.pollModes)),
+		reasons:      poll.NewFeed(hub, inChunks(maxQueryTerms, c.pollReasons)),
+		hostTasks:    poll.NewFeed(hub, tasksByHost(c)),
+		activeTasks:  poll.NewFeed(hub, tasksByJob(c, aurora.ACTIVE_STATES)),
+		allTasks:     poll.NewFeed(hub, tasksByJob(c, nil)),
+		troubled:     poll.NewFeed(hub, tasksByJob(c, troubled)),
+		troubledWide: poll.NewFeed(hub, tasksByJob(c, slices.Concat(troubled, []aurora.ScheduleStatus{aurora.ScheduleStatus_KILLED}))),
+	}
+}
+
+// close waits for the polls in flight.
+func (p *polls) close() { p.hub.Close() }
+
+// wrote keeps monitors from acting on answers that a write has overtaken.
+func (p *polls) wrote(s subject) {
+	p.hub.Wrote(poll.Write{Job: s.job, Hosts: slices.Clone(s.hosts), Task: s.task != "", All: s.all})
+}
+
+// changesUpdatesOf matches the writes that may change a job's updates.
+func changesUpdatesOf(job aurora.JobKey) func(poll.Write) bool {
+	return func(w poll.Write) bool { return w.All || w.Job == job }
+}
+
+// changesTasksOf matches the writes that may change a job's tasks.
+func changesTasksOf(job aurora.JobKey) func(poll.Write) bool {
+	return func(w poll.Write) bool { return w.All || w.Job == job || w.Task || len(w.Hosts) > 0 }
+}
+
+// changesModesOf matches the writes that may change the modes of hosts, which must be sorted.
+func changesModesOf(hosts []string) func(poll.Write) bool {
+	return func(w poll.Write) bool {
+		return w.All || slices.ContainsFunc(w.Hosts, func(host string) bool {
+			_, watched := slices.BinarySearch(hosts, host)
+			return watched
+		})
+	}
+}
+
+// chunkReader reads some keys in one request. A key that it leaves out has the zero value.
+type chunkReader[K comparable, V any] func(context.Context, []K) (map[K]V, error)
+
+// inChunks makes a fetch that reads up to size keys in a request.
+func inChunks[K comparable, V any](size int, read chunkReader[K, V]) poll.Fetch[K, V] {
+	return func(ctx context.Context, keys []K, answer poll.Answer[K, V]) {
+		inParallel(slices.Collect(slices.Chunk(keys, size)), func(chunk []K) { read.isolating(ctx, chunk, answer) })
+	}
+}
+
+// isolating answers the keys. If one of them may be to blame for an error, it halves them until that one is alone.
+func (read chunkReader[K, V]) isolating(ctx context.Context, keys []K, answer poll.Answer[K, V]) {
+	values, err := read(ctx, keys)
+	if len(keys) > 1 && keyMayCause(err) {
+		read.isolating(ctx, keys[:len(keys)/2], answer)
+		read.isolating(ctx, keys[len(keys)/2:], answer)
+		return
+	}
+	for _, key := range keys {
+		answer(key, values[key], err)
+	}
+}
+
+// badItemError is a malformed item in a reply that is otherwise sound.
+type badItemError struct{ error }
+
+func (e badItemError) Unwrap() error { return e.error }
+
+// keyMayCause reports whether err can come from one of the things asked about, and not the request as a whole.
+func keyMayCause(err error) bool {
+	var refusal *ResponseError
+	if errors.As(err, &refusal) {
+		return refusal.Code == aurora.ResponseCode_ERROR || refusal.Code == aurora.ResponseCode_INVALID_REQUEST
+	}
+	return errors.As(err, &badItemError{})
+}
+
+func inParallel[T any](items []T, do func(T)) {
+	var g errgroup.Group
+	g.SetLimit(pollsAtOnce)
+	for _, item := range items {
+		g.Go(func() error {
+			do(item)
+			return nil
+		})
+	}
+	_ = g.Wait() // no function fails
+}
+
+// unknownHost is the mode of a host that the scheduler left out of its reply. No real mode is zero.
+const unknownHost aurora.MaintenanceMode = 0
+
+func (c *Client) pollModes(ctx context.Context, hosts []string) (map[string]aurora.MaintenanceMode, error) {
+	statuses, err := hostStatusesOf(c.oneTry().MaintenanceStatus(ctx, &aurora.Hosts{HostNames: hosts}))
+	modes := make(map[string]aurora.MaintenanceMode, len(statuses))
+	for _, s := range statuses {
+		modes[s.Host] = s.Mode
+	}
+	return modes, err
+}
+
+func (c *Client) pollReasons(ctx context.Context, taskIDs []string) (map[string]string, error) {
+	resp, err := c.oneTry().GetPendingReason(ctx, &aurora.TaskQuery{TaskIds: taskIDs})
+	if err != nil {
+		return nil, err
+	}
+	reasons := map[string]string{}
+	for _, p := range resp.Result_.GetPendingReasonResult_.Reasons {
+		reasons[p.TaskId] = p.Reason
+	}
+	return reasons, nil
+}

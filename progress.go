@@ -188,12 +188,10 @@ func plannedInstances(in *aurora.JobUpdateInstructions) ([]InstanceProgress, int
 	if in == nil {
 		return nil, 0
 	}
-	initial, errInitial := batch.IDs(rangesOfGroups(in.InitialState...))
-	desired, errDesired := batch.IDs(rangesOfGroups(in.DesiredState))
-	if errInitial != nil || errDesired != nil {
+	order, err := instanceOrder(in)
+	if err != nil {
 		return nil, 0
 	}
-	order := batch.Order(initial, desired)
 	instances := make([]InstanceProgress, len(order))
 	for i, id := range order {
 		instances[i] = InstanceProgress{ID: id, State: InstanceWaiting}
@@ -207,6 +205,19 @@ func plannedInstances(in *aurora.JobUpdateInstructions) ([]InstanceProgress, int
 		rest = rest[len(ids):]
 	}
 	return instances, len(batches)
+}
+
+// instanceOrder lists an update's instances in the order in which the scheduler takes them.
+func instanceOrder(in *aurora.JobUpdateInstructions) ([]int32, error) {
+	initial, err := batch.IDs(rangesOfGroups(in.InitialState...))
+	if err != nil {
+		return nil, err
+	}
+	desired, err := batch.IDs(rangesOfGroups(in.DesiredState))
+	if err != nil {
+		return nil, err
+	}
+	return batch.Order(initial, desired), nil
 }
 
 func rangesOfGroups(groups ...*aurora.InstanceTaskConfig) []*aurora.Range {

@@ -1,0 +1,148 @@
+package kiruna
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+)
+
+// updateFollower is what differs between the update monitors and the update watcher.
+type updateFollower struct {
+	// diagnose reports whether this round's view needs its problems looked up.
+	diagnose func(*updateView, *poll.Round) bool
+	// done takes each round's view, and reports whether to stop before the update has ended.
+	done func(*updateView, []Problem) bool
+}
+
+// followUpdate follows an update until it ends or f is done, and returns the last progress.
+func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, opts []MonitorOption, f updateFollower) (Progress, error) {
+	if err := checkWatchedUpdate(key); err != nil {
+		return Progress{Key: key}, err
+	}
+	m, err := c.newMonitor(ctx, opts)
+	if err != nil {
+		return Progress{Key: key}, err
+	}
+	look := m.lookBeforeDeadline(key.Job)
+	defer m.stop()
+
+	reader := &updateReader{polls: c.polls, key: key, diagnose: f.diagnose}
+	last, vanished := &updateView{progress: Progress{Key: key}}, false
+	err = follow(m, poll.Source[*updateView]{Read: reader.read, ChangedBy: changesUpdatesOf(key.Job)}, func(v *updateView) bool {
+		if vanished = v == nil; vanished || v.progress.Seq == 0 { // an update is stored just before its first event
+			return vanished
+		}
+		last = v
+		look.wanted.Store(v.hasWork())
+		return f.done(v, v.problems(reader.diagnosis)) || v.progress.Ended()
+	}, nil)
+
+	p := ownCopy(last.progress)
+	p.Problems = last.problems(reader.diagnosis)
+	if d := look.diagnosis.Load(); d != nil && err != nil {
+		p.Problems = last.problems(d)
+	}
+	if vanished {
+		return p, errors.Wrapf(ErrNotFound, "update %s", key)
+	}
+	return p, m.explain(err, fmt.Sprintf("update %s %s", key, goal), func() string { return "it is " + p.String() })
+}
+
+// updateReader reads one update round after round, and fetches its details only when its summary has moved.
+type updateReader struct {
+	polls    *polls
+	key      UpdateKey
+	diagnose func(*updateView, *poll.Round) bool
+
+	view      *updateView
+	diagnosis *diagnosis
+}
+
+// read returns nil for an unknown update.
+func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView, error) {
+	moved, err := r.moved(ctx, round)
+	if err != nil {
+		return nil, err
+	}
+	if moved {
+		view, err := r.readDetails(ctx, round)
+		if view == nil {
+			return nil, err
+		}
+		r.view = view
+	}
+	if r.diagnose(r.view, round) {
+		if d := r.polls.diagnose(ctx, r.key.Job, r.view.hasFailures()); d != nil {
+			r.diagnosis = d
+		}
+	}
+	return r.view, nil
+}
+
+func (r *updateReader) moved(ctx context.Context, round *poll.Round) (bool, error) {
+	if r.view == nil {
+		return true, nil
+	}
+	active, err := r.polls.summaries.Get(ctx, round, activeUpdates(r.key.Job, r.key.ID))
+	if err != nil {
+		return false, err
+	}
+	return len(active) == 0 || *active[0].State != *r.view.summary.State || r.view.racy || r.view.progress.Seq == 0, nil
+}
+
+// readDetails reads again if it catches the scheduler between an auto-pause and the outcome of the batch's last
+// instance, which may be a failure. It does not insist, since scheduler 0.22.0 stores that outcome only on resume.
+func (r *updateReader) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
+	for wait := 20 * time.Millisecond; ; wait *= 4 {
+		view, err := r.polls.details.Get(ctx, round, r.key)
+		if view == nil || !view.progress.AutoPaused || !view.hasInstanceIn(InstanceUpdating) || wait > time.Second {
+			return view, err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return view, nil
+		}
+	}
+}
+
+func (v *updateView) hasInstanceIn(states ...InstanceState) bool {
+	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return slices.Contains(states, i.State) })
+}
+
+// hasWork reports whether any instance could have a problem.
+func (v *updateView) hasWork() bool {
+	return v.hasFailures() || v.hasInstanceIn(InstanceUpdating, InstanceRollingBack)
+}
+
+func (v *updateView) hasFailures() bool {
+	return v.progress.Failed > 0 || v.hasInstanceIn(InstanceRollbackFailed) ||
+		v.progress.Status == aurora.JobUpdateStatus_FAILED || v.progress.Status == aurora.JobUpdateStatus_ROLLED_BACK
+}
+
+// problems picks out what the update is to blame for: crashes during it, of instances that it has taken on and not
+// seen succeed, and the pending tasks of those that it is still working on.
+func (v *updateView) problems(d *diagnosis) []Problem {
+	if d == nil || len(d.tasks) == 0 || v.summary == nil {
+		return nil
+	}
+	states := make(map[int32]InstanceState, len(v.progress.Instances))
+	for _, i := range v.progress.Instances {
+		states[i.ID] = i.State
+	}
+	return d.problems(func(t *aurora.ScheduledTask) bool {
+		state := states[t.AssignedTask.InstanceId]
+		if t.Status == aurora.ScheduleStatus_PENDING {
+			return state == InstanceUpdating || state == InstanceRollingBack
+		}
+		began, ended := taskSpan(t)
+		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
+		return during && state != "" && state != InstanceWaiting && state != InstanceUpdated
+	})
+}

@@ -1,0 +1,250 @@
+package kiruna
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+)
+
+// fewUpdateQueries is how many narrow queries are cheaper than a broad one that brings history or task configs.
+const fewUpdateQueries = 4
+
+// updateStatusSet has a bit for each status.
+type updateStatusSet uint64
+
+func updateStatusSetOf(statuses ...aurora.JobUpdateStatus) updateStatusSet {
+	var set updateStatusSet
+	for _, s := range statuses {
+		set |= 1 << uint64(s)
+	}
+	return set
+}
+
+func (set updateStatusSet) list() []aurora.JobUpdateStatus {
+	var statuses []aurora.JobUpdateStatus
+	for s := aurora.JobUpdateStatus(0); set>>s != 0; s++ {
+		if set>>s&1 != 0 {
+			statuses = append(statuses, s)
+		}
+	}
+	return statuses
+}
+
+// updateFilter is a JobUpdateQuery that can be compared, merged with others, and applied to a reply. A field that
+// is zero does not filter.
+type updateFilter struct {
+	role, user    string
+	job           aurora.JobKey
+	id            string // only with job
+	statuses      updateStatusSet
+	offset, limit int32
+}
+
+// activeUpdates matches a job's active updates, or only the one with the id if that is not empty.
+func activeUpdates(job aurora.JobKey, id string) updateFilter {
+	return updateFilter{job: job, id: id, statuses: updateStatusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)}
+}
+
+func (f updateFilter) query() *aurora.JobUpdateQuery {
+	q := &aurora.JobUpdateQuery{UpdateStatuses: f.statuses.list(), Offset: f.offset, Limit: f.limit}
+	if f.role != "" {
+		q.Role = &f.role
+	}
+	if f.user != "" {
+		q.User = &f.user
+	}
+	if f.id != "" {
+		q.Key = &aurora.JobUpdateKey{Job: &f.job, ID: f.id}
+	} else if f.job != (aurora.JobKey{}) {
+		q.JobKey = &f.job
+	}
+	return q
+}
+
+// apply returns what the scheduler would, given all the updates that might match in its order.
+func (f updateFilter) apply(summaries []*aurora.JobUpdateSummary) []*aurora.JobUpdateSummary {
+	var matches []*aurora.JobUpdateSummary
+	for _, s := range summaries {
+		if unsetOr(f.role, s.Key.Job.Role) && unsetOr(f.user, s.User) && unsetOr(f.job, *s.Key.Job) && unsetOr(f.id, s.Key.ID) &&
+			(f.statuses == 0 || f.statuses&updateStatusSetOf(s.State.Status) != 0) {
+			matches = append(matches, s)
+		}
+	}
+	matches = matches[min(int(f.offset), len(matches)):]
+	if f.limit > 0 {
+		matches = matches[:min(int(f.limit), len(matches))]
+	}
+	return matches
+}
+
+func unsetOr[T comparable](term, value T) bool {
+	var unset T
+	return term == unset || term == value
+}
+
+// coveringFilter returns the narrowest filter that matches all that the given ones can.
+func coveringFilter(filters []updateFilter) updateFilter {
+	var all updateFilter
+	for i, f := range filters {
+		if f.role == "" {
+			f.role = f.job.Role
+		}
+		if i == 0 {
+			all = updateFilter{role: f.role, user: f.user, job: f.job, statuses: f.statuses}
+		}
+		if f.role != all.role {
+			all.role = ""
+		}
+		if f.user != all.user {
+			all.user = ""
+		}
+		if f.job != all.job {
+			all.job = aurora.JobKey{}
+		}
+		if f.statuses == 0 || all.statuses == 0 {
+			all.statuses = 0
+		} else {
+			all.statuses |= f.statuses
+		}
+	}
+	return all
+}
+
+// pollSummaries answers all filters for active updates with one request. Those that reach into history are kept out
+// of it, and share a request only when they are many.
+func (c *Client) pollSummaries(ctx context.Context, filters []updateFilter, answer poll.Answer[updateFilter, []*aurora.JobUpdateSummary]) {
+	var active, historic []updateFilter
+	activeStatuses := updateStatusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)
+	for _, f := range filters {
+		if f.statuses != 0 && f.statuses&^activeStatuses == 0 {
+			active = append(active, f)
+		} else {
+			historic = append(historic, f)
+		}
+	}
+	requests := [][]updateFilter{active, historic}
+	if len(historic) <= fewUpdateQueries {
+		requests = slices.AppendSeq(requests[:1], slices.Chunk(historic, 1))
+	}
+	inParallel(requests, func(filters []updateFilter) {
+		if len(filters) > 0 {
+			chunkReader[updateFilter, []*aurora.JobUpdateSummary](c.readSummaries).isolating(ctx, filters, answer)
+		}
+	})
+}
+
+func (c *Client) readSummaries(ctx context.Context, filters []updateFilter) (map[updateFilter][]*aurora.JobUpdateSummary, error) {
+	asked := filters[0]
+	if len(filters) > 1 {
+		asked = coveringFilter(filters)
+	}
+	summaries, err := summariesOf(c.oneTry().GetJobUpdateSummaries(ctx, asked.query()))
+	if err != nil {
+		return nil, err
+	}
+	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
+	for _, s := range summaries {
+		job := UpdateKeyOf(s.Key).Job
+		byJob[job] = append(byJob[job], s)
+	}
+	if _, err := checked(byJob[aurora.JobKey{}], checkSummary); err != nil { // without a key, it could be anyone's
+		return nil, badItemError{err}
+	}
+	byJob[aurora.JobKey{}] = summaries // in a filter, the zero key means any job
+
+	matches := make(map[updateFilter][]*aurora.JobUpdateSummary, len(filters))
+	for _, f := range filters {
+		if _, err := checked(byJob[f.job], checkSummary); err != nil {
+			return nil, badItemError{err}
+		}
+		rest := f
+		rest.offset -= asked.offset // the scheduler has skipped those
+		matches[f] = rest.apply(byJob[f.job])
+	}
+	return matches, nil
+}
+
+// updateView is what monitors keep of an update's details.
+type updateView struct {
+	summary   *aurora.JobUpdateSummary
+	progress  Progress
+	autoPause bool // the update pauses between batches
+	// racy means that the details were read in the instant of their last event. Another event in that millisecond
+	// would not show in the summary.
+	racy bool
+}
+
+func viewOfUpdate(details *aurora.JobUpdateDetails, sent time.Time) (*updateView, error) {
+	if err := checkDetails(details); err != nil {
+		return nil, err
+	}
+	in := details.Update.Instructions
+	if _, err := instanceOrder(in); err != nil {
+		return nil, errors.Wrap(err, "update details")
+	}
+	v := &updateView{summary: details.Update.Summary, progress: UpdateProgress(details)}
+	_, v.autoPause = batch.Strategy(in.Settings)
+	v.racy = sent.Sub(time.UnixMilli(v.summary.State.LastModifiedTimestampMs)).Abs() < 2*time.Millisecond
+	return v, nil
+}
+
+// pollDetails reads updates' details. A query cannot list several keys, but monitors ask about updates that have just
+// moved, which the scheduler sorts first, or else about active ones. So many keys are first sought in those two
+// places, and only what is still missing is read by key.
+func (c *Client) pollDetails(ctx context.Context, keys []UpdateKey, answer poll.Answer[UpdateKey, *updateView]) {
+	if len(keys) > fewUpdateQueries {
+		keys = c.sweepDetails(ctx, keys, updateFilter{limit: int32(2 * len(keys))}, answer)
+	}
+	if len(keys) > pollsAtOnce {
+		keys = c.sweepDetails(ctx, keys, activeUpdates(aurora.JobKey{}, ""), answer)
+	}
+	inParallel(keys, func(key UpdateKey) {
+		sent := time.Now()
+		found, err := c.readDetails(ctx, updateFilter{job: key.Job, id: key.ID})
+		var view *updateView
+		if err == nil && len(found) > 0 {
+			view, err = viewOfUpdate(found[0], sent)
+		}
+		answer(key, view, err)
+	})
+}
+
+// sweepDetails answers the keys that one broad query finds, and returns the others.
+func (c *Client) sweepDetails(ctx context.Context, keys []UpdateKey, broad updateFilter, answer poll.Answer[UpdateKey, *updateView]) []UpdateKey {
+	role := keys[0].Job.Role
+	if !slices.ContainsFunc(keys, func(k UpdateKey) bool { return k.Job.Role != role }) {
+		broad.role = role
+	}
+	sent := time.Now()
+	all, err := c.readDetails(ctx, broad)
+	if err != nil && !keyMayCause(err) && !brokenReply(err) {
+		for _, key := range keys {
+			answer(key, nil, err)
+		}
+		return nil
+	}
+	found := make(map[UpdateKey]*aurora.JobUpdateDetails, len(all))
+	for _, details := range all {
+		if checkDetails(details) == nil {
+			found[UpdateKeyOf(details.Update.Summary.Key)] = details
+		}
+	}
+	return slices.DeleteFunc(keys, func(key UpdateKey) bool {
+		details, ok := found[key]
+		if ok {
+			view, err := viewOfUpdate(details, sent)
+			answer(key, view, err)
+		}
+		return ok
+	})
+}
+
+func (c *Client) readDetails(ctx context.Context, f updateFilter) ([]*aurora.JobUpdateDetails, error) {
+	return detailsOf(c.oneTry().GetJobUpdateDetails(ctx, nil, f.query()))
+}
