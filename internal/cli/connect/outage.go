@@ -1,0 +1,77 @@
+package connect
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+)
+
+const (
+	outageGrace  = 500 * time.Millisecond // a failure that the next try mends is not worth a note
+	outageRepeat = 30 * time.Second
+)
+
+// ReportOutages returns options under which a client says, through notef, why it is kept waiting.
+func ReportOutages(notef func(format string, args ...any)) []kiruna.Option {
+	o := &outage{notef: notef}
+	return []kiruna.Option{kiruna.WithAttemptHook(o.attempted), kiruna.WithLogger(slog.New(o))}
+}
+
+// outage hears of failed requests as a hook. As a log handler it also hears of tries that found no leader to send to.
+type outage struct {
+	notef func(format string, args ...any)
+
+	mu       sync.Mutex
+	nextNote time.Time // zero while the scheduler answers
+	noted    bool
+}
+
+func (o *outage) attempted(ctx context.Context, attempt kiruna.Attempt) {
+	switch attempt.Outcome {
+	case kiruna.OutcomeOK, kiruna.OutcomeRefused:
+		o.answered()
+	case kiruna.OutcomeUnavailable, kiruna.OutcomeUnknown:
+		if ctx.Err() == nil {
+			o.failed(attempt.Err.Error(), attempt.Duration)
+		}
+	}
+}
+
+func (o *outage) answered() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.noted {
+		o.notef("The scheduler answers again.")
+	}
+	o.nextNote, o.noted = time.Time{}, false
+}
+
+func (o *outage) failed(why string, took time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	now := time.Now()
+	if o.nextNote.IsZero() {
+		o.nextNote = now.Add(outageGrace - took)
+	}
+	if !now.Before(o.nextNote) {
+		o.notef("Waiting for the scheduler: %s", why)
+		o.nextNote, o.noted = now.Add(outageRepeat), true
+	}
+}
+
+func (o *outage) Handle(_ context.Context, record slog.Record) error {
+	record.Attrs(func(attr slog.Attr) bool {
+		if attr.Key == "error" {
+			o.failed(attr.Value.String(), 0)
+		}
+		return true
+	})
+	return nil
+}
+
+func (o *outage) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+func (o *outage) WithAttrs([]slog.Attr) slog.Handler               { return o }
+func (o *outage) WithGroup(string) slog.Handler                    { return o }

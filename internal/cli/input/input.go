@@ -1,0 +1,84 @@
+// Package input reads the small files that the command is given: passwords and lists of hosts.
+package input
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Await returns the result of read, or the context's cause if that ends first. A read from a terminal or a pipe cannot
+// be called off, so it is then left to end with the process.
+func Await[T any](ctx context.Context, read func() (T, error)) (T, error) {
+	var (
+		value T
+		done  = make(chan error, 1)
+	)
+	go func() {
+		var err error
+		value, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return *new(T), context.Cause(ctx)
+	}
+}
+
+// Open opens a file, or standard input for "-", and returns what to call it in messages.
+func Open(path string) (r io.ReadCloser, name string, err error) {
+	if path == "-" {
+		return io.NopCloser(os.Stdin), "standard input", nil
+	}
+	r, err = os.Open(path)
+	return r, path, err
+}
+
+// readText returns a file of at most limit KiB as UTF-8, with no byte order mark and "\n" at the ends of lines.
+func readText(path string, limit int) (text, name string, err error) {
+	r, name, err := Open(path)
+	if err != nil {
+		return "", name, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), int64(limit<<10+1)))
+	switch text = string(data); {
+	case err != nil:
+		return "", name, err
+	case len(text) > limit<<10:
+		return "", name, fmt.Errorf("%s is larger than the limit of %d KiB", name, limit)
+	case !utf8.ValidString(text) || strings.Contains(text, "\x00"):
+		return "", name, fmt.Errorf("%s is not UTF-8 text", name)
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), name, nil
+}
+
+// Password returns the one line of a file that is not blank. Space within that line is part of the password.
+func Password(path string) (string, error) {
+	text, name, err := readText(path, 64)
+	if pathErr := new(os.PathError); errors.As(err, &pathErr) {
+		err = pathErr.Err // the path may be a password, given by mistake
+	}
+	if err != nil {
+		return "", fmt.Errorf("password file: %w", err)
+	}
+	var lines []string
+	for line := range strings.SplitSeq(text, "\n") {
+		if strings.TrimSpace(line) != "" {
+			lines = append(lines, line)
+		}
+	}
+	if len(lines) != 1 {
+		return "", fmt.Errorf("password file: %s must hold one line, not %d", name, len(lines))
+	}
+	return lines[0], nil
+}
