@@ -28,6 +28,7 @@ func claimingTasks(length uint32, padding int) []byte {
 	return slices.Insert(body, list+4, make([]byte, padding)...)
 }
 
+//nolint:bodyclose // the client closes them
 func TestBadReplies(t *testing.T) {
 	tasks := func(resp *aurora.Response) []byte { return encodeReply("getTasksStatus", resp) }
 	good := tasks(taskResponse(scriptedTask(aurora.ScheduleStatus_RUNNING)))
@@ -97,6 +98,7 @@ func TestGzipBomb(t *testing.T) {
 	}
 }
 
+//nolint:bodyclose // the client closes them
 func TestWriteWithBadReplyIsInDoubt(t *testing.T) {
 	mode := func(m aurora.MaintenanceMode) *aurora.Response {
 		return responseWith(aurora.Result_{DrainHostsResult_: &aurora.DrainHostsResult_{Statuses: []*aurora.HostStatus{{Host: "h", Mode: m}}}})

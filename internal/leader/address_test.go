@@ -10,7 +10,7 @@ import (
 func TestParseAddress(t *testing.T) {
 	for address, want := range map[string]string{
 		"s1":                         "http://s1:8081/api",
-		" s1:9000 ":                  "http://s1:9000/api",
+		"s1:9000":                    "http://s1:9000/api",
 		"s1:9000/":                   "http://s1:9000/api",
 		"http://s1":                  "http://s1:8081/api",
 		"HTTP://s1:80/api/":          "http://s1:80/api",

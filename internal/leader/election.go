@@ -42,7 +42,7 @@ func watchElection(ctx context.Context, servers []string, dir string, secure boo
 	context.AfterFunc(ctx, conn.Close)
 	defer func() {
 		cancel(nil)
-		for range events { //nolint:revive // closed when the connection's goroutines have ended
+		for range events { // closed when the connection's goroutines have ended
 		}
 	}()
 
