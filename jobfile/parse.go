@@ -86,7 +86,7 @@ func (f *file) checkTree(n *yaml.Node, depth int, room *int) bool {
 	*room -= nodeSize + len(n.Value)
 	switch {
 	case *room < 0:
-		f.errorf(0, "", "with its aliases expanded, the file is larger than the limit of %d MiB", maxExpandedSize>>20)
+		f.errorf(0, "", "the file holds too much: with any aliases expanded, its values pass the limit of %d MiB", maxExpandedSize>>20)
 		return false
 	case depth > maxDepth:
 		f.errorf(n.Line, "", "values or aliases are nested more than %d deep", maxDepth)
