@@ -128,20 +128,6 @@ func TestMarshalledJobsReadBack(t *testing.T) {
 	}
 }
 
-func TestSizes(t *testing.T) {
-	for text, want := range map[string]int64{
-		"512": 512, `"512"`: 512, "512MB": 512, "512 mb": 512, "512Mi": 512, "2GiB": 2048, "2GB": 2048, "0.5G": 512,
-		"1TB": 1 << 20, "2048KB": 2, "1048576B": 1,
-	} {
-		if jobs, _ := read(t, strings.Replace(native, "64", text, 1)); jobs[0].RAM != want {
-			t.Errorf("%s is %d MB, want %d", text, jobs[0].RAM, want)
-		}
-	}
-	for _, text := range []string{"1.5", "1.024", "100KB", "0512", "-1", "1e3", "1,024", "5 parsecs", "99999999999999999999TB", "0"} {
-		t.Run(text, func(t *testing.T) { wantErrors(t, strings.Replace(native, "64", text, 1), "f:5: ram: ") })
-	}
-}
-
 func TestAWatchOfZeroIsNoWatch(t *testing.T) {
 	jobs, _ := read(t, native+"update: {watch: 0s}")
 	equal(t, jobs[0].Update, kiruna.Update{NoWatch: true})
@@ -168,6 +154,7 @@ func TestNativeRefusals(t *testing.T) {
 		"bare in JSON":        {`{"update": {"watch": 30000}}`, `f:1: update.watch: "30000" must be a duration with its unit`},
 		"not a switch":        {native + "service: maybe", `f:8: service: "maybe" must be true or false`},
 		"NaN":                 {strings.Replace(native, "cpu: 1", "cpu: .nan", 1), `f:4: cpu: ".nan" must be a number`},
+		"part of a MB":        {strings.Replace(native, "64", "100KB", 1), `f:5: ram: "100KB" is not a whole number of MB`},
 		"not a list":          {native + "ports: http", "f:8: ports: must be a list"},
 		"not a mapping":       {native + "docker: alpine", `f:8: docker: must be a mapping, with keys such as "image"`},
 		"not a text":          {native + "contact: {a: b}", "f:8: contact: must be a single value"},

@@ -3,7 +3,6 @@ package jobfile
 import (
 	"errors"
 	"math"
-	"math/big"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/size"
 )
 
 // scalar reads a value from its text, by the type of its field, and never by the type that YAML would guess:
@@ -32,7 +32,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 	case *int:
 		*target, err = parseInt(text)
 	case *int64:
-		*target, err = parseSize(text, unit)
+		*target, err = size.Parse(text, unit)
 	case *float64:
 		*target, err = parseFloat(text)
 	case *time.Duration:
@@ -52,7 +52,6 @@ var (
 	wholeNumber   = regexp.MustCompile(`^([+-]?\d+)(\.00?)?$`)
 	decimalNumber = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$`)
 	octalLooking  = regexp.MustCompile(`^[+-]?0\d`)
-	sizeWithUnit  = regexp.MustCompile(`(?i)^(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20}) ?(b|[kmgt]i?b?)?$`)
 
 	errOctal = errors.New("could be octal or decimal; drop the leading zero")
 	errRange = errors.New("is out of range")
@@ -95,33 +94,6 @@ func parseFloat(text string) (float64, error) {
 		return 0, errRange
 	}
 	return n, nil
-}
-
-// parseSize returns a size as a number of units, which is also what a bare number counts.
-// As everywhere in Aurora, every unit is a power of 1024.
-func parseSize(text, unit string) (int64, error) {
-	parts := sizeWithUnit.FindStringSubmatch(text)
-	switch {
-	case parts == nil || parts[2] == "" && !wholeNumber.MatchString(text):
-		return 0, errors.New("must be a size such as 512MB or 2GiB, or a whole number of " + unit)
-	case octalLooking.MatchString(text):
-		return 0, errOctal
-	}
-	size, _ := new(big.Rat).SetString(parts[1]) // the pattern admits only numbers
-	if parts[2] != "" {
-		size.Mul(size, big.NewRat(bytesIn(parts[2]), bytesIn(unit)))
-	}
-	switch {
-	case !size.IsInt():
-		return 0, errors.New("is not a whole number of " + unit)
-	case !size.Num().IsInt64():
-		return 0, errRange
-	}
-	return size.Num().Int64(), nil
-}
-
-func bytesIn(unit string) int64 {
-	return 1 << (10 * strings.Index("BKMGT", strings.ToUpper(unit[:1])))
 }
 
 func (d *decoder) duration(text, path, unit string) (time.Duration, error) {
