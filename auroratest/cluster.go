@@ -63,6 +63,7 @@ func modelHosts(hosts []Host) ([]sim.Host, error) {
 // Timings says how long things take. A zero field keeps its default; for no wait, give a nanosecond.
 type Timings struct {
 	// Schedule is how long the scheduler takes to place a task, start a cron run or act on a pulse: 10 ms.
+	// An update hears of a change to a task within twice that.
 	Schedule time.Duration
 	// Start is from ASSIGNED to RUNNING: 150 ms.
 	Start time.Duration

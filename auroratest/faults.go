@@ -62,13 +62,15 @@ type Fault struct {
 // Inject adds a fault, and returns a function that removes it. The delays of all faults that match a
 // call add up; of the other kinds, the first injected is used and the rest wait their turn.
 //
-// Inject panics on a method or kind that does not exist, since that fault would never be met.
+// Inject panics on a method, kind or status that does not exist.
 func (s *Server) Inject(f Fault) (remove func()) {
 	switch {
 	case f.Method != "" && sim.NewArgs(f.Method) == nil:
 		panic(fmt.Sprintf("auroratest: no RPC is named %q", f.Method))
 	case f.Kind < Slow || f.Kind > ApplyLate:
 		panic(fmt.Sprintf("auroratest: no kind of fault is numbered %d", f.Kind))
+	case f.Status != 0 && (f.Status < 200 || f.Status > 599):
+		panic(fmt.Sprintf("auroratest: %d is not the status of an HTTP reply", f.Status))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
 
@@ -18,7 +19,19 @@ import (
 const (
 	plainText = "text/plain;charset=utf-8"
 
-	homePage     = "<!doctype html>\n<html lang='en'>\n<head><title>Aurora</title></head>\n<body></body>\n</html>\n"
+	// homePage reads as the real one does, which lists many pages that the fake has not.
+	homePage = `<!doctype html>
+<html lang='en'>
+<head><title>Aurora Administration</title></head>
+<body>
+    <h3>Enduser Interface</h3> /mname /scheduler /updates
+    <h3>Cluster Overview</h3> /agents /cron /maintenance /offers /pendingtasks /quotas /state /tiers /utilization
+    <h3>Scheduler API</h3> /apiclient/api.html
+    <h3>Scheduler Internals</h3> /contention /leaderhealth /logconfig /services /structdump /threads
+    <h3>Statistics</h3> /graphview /vars
+</body>
+</html>
+`
 	noLeaderPage = `<!doctype html>
 <html lang='en'>
 <head><title>Aurora</title></head>
@@ -29,10 +42,10 @@ const (
 </body>
 </html>
 `
-	isLeader      = "This is the leading scheduler."
-	isFollower    = "Another instance is the leading scheduler."
-	isLeaderless  = "There is no leading scheduler or the leader is unknown."
-	leaderHealthy = "\n\nThis endpoint can indicate to a load balancer which among a group of schedulers is leading.\n\n" +
+	isLeader     = "This is the leading scheduler."
+	isFollower   = "Another instance is the leading scheduler."
+	isLeaderless = "There is no leading scheduler or the leader is unknown."
+	healthLegend = "\n\nThis endpoint can indicate to a load balancer which among a group of schedulers is leading.\n\n" +
 		"The response codes are:\n200: " + isLeader + "\n503: " + isFollower + "\n502: " + isLeaderless
 )
 
@@ -83,7 +96,9 @@ func replyProtocol(r *http.Request) protocol {
 	return jsonProtocol
 }
 
-func serverError() *reply { return newReply(http.StatusInternalServerError, "", "") }
+func serverError() *reply {
+	return newReply(http.StatusInternalServerError, "", "").with("Cache-Control", "must-revalidate,no-cache,no-store")
+}
 
 // serve answers one request to an endpoint, whose present run is life.
 func (s *Server) serve(life context.Context, e *endpoint, r *http.Request, body []byte) *reply {
@@ -95,6 +110,10 @@ func (s *Server) serve(life context.Context, e *endpoint, r *http.Request, body 
 	}
 	if rep == nil || life.Err() != nil {
 		return nil
+	}
+	if _, _, basic := r.BasicAuth(); basic && s.options.loginsOn() && r.URL.Path == "/api" {
+		yesterday := time.Now().UTC().AddDate(0, 0, -1).Format("Mon, 02-Jan-2006 15:04:05 GMT")
+		rep.with("Set-Cookie", "rememberMe=deleteMe; Path=/; Max-Age=0; Expires="+yesterday)
 	}
 	if rep.status == http.StatusOK {
 		rep.with("Vary", "Accept-Encoding, User-Agent")
@@ -143,7 +162,8 @@ func (s *Server) servePage(e *endpoint, r *http.Request) *reply {
 	case "/leaderhealth":
 		return s.leaderHealth(e)
 	case "/":
-		return newReply(http.StatusOK, "text/html", homePage)
+		return newReply(http.StatusOK, "text/html", homePage).with("Cache-Control", "max-age=3600").
+			with("Accept-Ranges", "bytes").with("Last-Modified", time.Unix(0, 0).UTC().Format(http.TimeFormat))
 	}
 	contentType, page, err := s.model.Page(r.URL.Path)
 	switch {
@@ -163,5 +183,5 @@ func (s *Server) leaderHealth(e *endpoint) *reply {
 	case NoLeader:
 		status, state = http.StatusBadGateway, isLeaderless
 	}
-	return newReply(status, plainText, "Current status: "+state+leaderHealthy)
+	return newReply(status, plainText, "Current status: "+state+healthLegend)
 }

@@ -153,8 +153,8 @@ func (s *Server) Tasks() []Task {
 }
 
 // ReportTask makes a task's agent report a new status, with a message unless that is empty. FAILED
-// is a crash; FINISHED, LOST and PARTITIONED are of use too, and RUNNING ends a hang. It fails if the task is unknown,
-// is on no host, or cannot go to that status.
+// is a crash; FINISHED, LOST and PARTITIONED are of use too, and RUNNING ends a hang. It fails if the
+// task is unknown, is on no host, or cannot go to that status.
 func (s *Server) ReportTask(id string, status aurora.ScheduleStatus, message string) error {
 	if err := s.model.Report(id, status, message); err != nil {
 		return fmt.Errorf("auroratest: task %s: %w", id, err)

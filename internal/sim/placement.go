@@ -213,7 +213,7 @@ func (s *Scheduler) launch(t *task, h *host) {
 			i = (i + 1) % len(h.ports)
 		}
 		h.ports[i] = true
-		assignment.AssignedPorts[*r.NamedPort] = int32(firstPort + i) //nolint:gosec // a port number
+		assignment.AssignedPorts[*r.NamedPort] = int32(firstPort + i)
 	}
 	record.AssignedTask = &assignment
 	t.ScheduledTask = &record

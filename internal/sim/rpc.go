@@ -115,17 +115,21 @@ func (r *Request) NeedsLogin() bool { return methods[r.Method].access != anyone 
 
 // Authorize returns the refusal for a user who may not make the call, or nil.
 func (r *Request) Authorize(user string, isAdmin bool, roles []string) *aurora.Response {
+	var refusal *aurora.Response
 	switch who, key := methods[r.Method].access, r.jobKey(); {
 	case who == jobOwner && !validKey(key):
-		return invalid("Missing or invalid job key from request.")
+		refusal = invalid("Missing or invalid job key from request.")
 	case who == jobOwner && !isAdmin && !slices.Contains(roles, key.Role):
-		return respond(aurora.ResponseCode_AUTH_FAILED, fmt.Sprintf(
+		refusal = respond(aurora.ResponseCode_AUTH_FAILED, fmt.Sprintf(
 			"Subject %s is not permitted to JobScopedRpcPermission{rpc=%s, permittedJob=%s}.", user, r.Method, jobKeyText(key)))
 	case who == admin && !isAdmin:
-		return respond(aurora.ResponseCode_AUTH_FAILED, fmt.Sprintf(
+		refusal = respond(aurora.ResponseCode_AUTH_FAILED, fmt.Sprintf(
 			"Subject %s lacks permission UnscopedRpcPermission{domain=thrift.AuroraAdmin, rpc=%s}", user, r.Method))
+	default:
+		return nil
 	}
-	return nil
+	refusal.ServerInfo = nil // the real one adds it further in
+	return refusal
 }
 
 // jobKey returns the job that a write is aimed at, if it names one.

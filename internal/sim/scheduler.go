@@ -67,7 +67,7 @@ func New(settings Settings) *Scheduler {
 	s := &Scheduler{
 		settings:   settings,
 		started:    time.Now(),
-		rand:       rand.New(rand.NewPCG(settings.Seed, 0)), //nolint:gosec // runs must repeat
+		rand:       rand.New(rand.NewPCG(settings.Seed, 0)),
 		suspended:  true,
 		hostByName: map[string]*host{},
 		jobs:       map[aurora.JobKey]*job{},

@@ -44,7 +44,7 @@ func (j *job) describe(role string, tasks []*task) *aurora.JobConfiguration {
 	})
 	return &aurora.JobConfiguration{
 		Key: &j.key, Owner: latest.config.Owner, TaskConfig: latest.config.TaskConfig, CronCollisionPolicy: nullEnum,
-		InstanceCount: int32(len(tasks)), //nolint:gosec // far below the limit
+		InstanceCount: int32(len(tasks)),
 	}
 }
 

@@ -13,10 +13,11 @@ import (
 type pass struct {
 	*update
 	*direction
-	target  layout          // an instance that is not in it is to be removed
-	idle    []int32         // not yet reached, in order
-	working map[int32]int32 // in progress, with how often each one's task has ended
-	losses  int32           // instances that have failed
+	target   layout          // an instance that is not in it is to be removed
+	idle     []int32         // not yet reached, in order
+	working  map[int32]int32 // in progress, with how often each one's task has ended
+	lastNews time.Time       // when the latest change to a task will have reached it
+	losses   int32           // instances that have failed
 }
 
 // A verdict is what an instance in progress needs next.
@@ -49,14 +50,18 @@ func (s *Scheduler) startPass(u *update) {
 	s.evaluate(p, nil)
 }
 
-// tellUpdater passes a task's change on to its job's update, unless it is out of date by then.
+// tellUpdater passes a task's change on to its job's update, unless it is out of date by then. News
+// arrives in order but late, so it races with the placing of a crashed task's replacement.
 func (s *Scheduler) tellUpdater(t *task) {
 	u, record, id := t.job.activeUpdate(), t.ScheduledTask, t.instance()
 	if u == nil || u.pass == nil || u.diff.before[id] == nil && u.diff.after[id] == nil {
 		return
 	}
 	p, deleted := u.pass, t.deleted
-	s.after(0, func() {
+	lag := time.Duration(s.rand.Int64N(2 * int64(s.settings.Timings.Schedule)))
+	lag = max(lag, p.lastNews.Sub(s.now))
+	p.lastNews = s.now.Add(lag)
+	s.after(lag, func() {
 		switch {
 		case u.pass != p || t.Status != record.Status || t.deleted != deleted:
 		case deleted:

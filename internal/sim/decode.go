@@ -55,21 +55,6 @@ func Decode(ctx context.Context, in thrift.TProtocol) (*Request, error) {
 	return req, err
 }
 
-// Encode writes the reply to req: its refusal if it has one, and otherwise resp.
-func Encode(ctx context.Context, out thrift.TProtocol, req *Request, resp *aurora.Response) error {
-	// Every RPC has a result struct of the same shape, so one of them serves for all.
-	kind, body := thrift.REPLY, thrift.TStruct(&aurora.AuroraAdminSnapshotResult{Success: resp})
-	if req.Refusal != nil {
-		kind, body = thrift.EXCEPTION, req.Refusal
-	}
-	return errors.Join(
-		out.WriteMessageBegin(ctx, req.Method, kind, req.seq),
-		body.Write(ctx, &nullOmitter{TProtocol: out}),
-		out.WriteMessageEnd(ctx),
-		out.Flush(ctx),
-	)
-}
-
 func readStruct(ctx context.Context, in thrift.TProtocol, v reflect.Value) error {
 	fillAbsent(v)
 	if _, err := in.ReadStructBegin(ctx); err != nil {
@@ -270,51 +255,4 @@ func fillAbsent(v reflect.Value) {
 			}
 		}
 	}
-}
-
-// nullOmitter holds back the header of a string or enum field until it has seen the value.
-type nullOmitter struct {
-	thrift.TProtocol
-	name    string // of the field held back
-	id      int16
-	omitted bool
-}
-
-func (p *nullOmitter) WriteFieldBegin(ctx context.Context, name string, wire thrift.TType, id int16) error {
-	if wire == thrift.STRING || wire == thrift.I32 {
-		p.name, p.id = name, id
-		return nil
-	}
-	return p.TProtocol.WriteFieldBegin(ctx, name, wire, id)
-}
-
-func (p *nullOmitter) release(ctx context.Context, wire thrift.TType, absent bool) error {
-	name := p.name
-	p.name, p.omitted = "", absent && name != ""
-	if name == "" || absent {
-		return nil
-	}
-	return p.TProtocol.WriteFieldBegin(ctx, name, wire, p.id)
-}
-
-func (p *nullOmitter) WriteString(ctx context.Context, s string) error {
-	if err := p.release(ctx, thrift.STRING, s == null); err != nil || p.omitted {
-		return err
-	}
-	return p.TProtocol.WriteString(ctx, s)
-}
-
-func (p *nullOmitter) WriteI32(ctx context.Context, n int32) error {
-	if err := p.release(ctx, thrift.I32, n == nullEnum); err != nil || p.omitted {
-		return err
-	}
-	return p.TProtocol.WriteI32(ctx, n)
-}
-
-func (p *nullOmitter) WriteFieldEnd(ctx context.Context) error {
-	if p.omitted {
-		p.omitted = false
-		return nil
-	}
-	return p.TProtocol.WriteFieldEnd(ctx)
 }
