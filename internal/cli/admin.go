@@ -14,7 +14,6 @@ import (
 // doneJSON is the result of a command that makes one write.
 type doneJSON struct {
 	Action string `json:"action"`
-	Job    string `json:"job,omitempty"`
 	Update string `json:"update,omitempty"`
 }
 

@@ -23,6 +23,7 @@ var (
 	kindError       = kind{"error", 1}
 	kindNotFound    = kind{"not_found", 1}
 	kindInterrupted = kind{"interrupted", 1}
+	kindDeclined    = kind{"declined", 1}
 	kindUsage       = kind{"usage", 2}
 	kindFailed      = kind{"failed", 3}
 	kindTimeout     = kind{"timeout", 4}
@@ -115,6 +116,14 @@ func advise(err error, advice ...string) error {
 	return advisedError{err, append(adviceOf(err), advice...)}
 }
 
+// adviseIfStopped adds advice to an error only if the command's context has ended.
+func adviseIfStopped(ctx context.Context, err error, advice ...string) error {
+	if ctx.Err() == nil {
+		return err
+	}
+	return advise(err, advice...)
+}
+
 func adviceOf(err error) []string {
 	var advised advisedError
 	errors.As(err, &advised)
@@ -122,11 +131,12 @@ func adviceOf(err error) []string {
 }
 
 type errorJSON struct {
-	Type     string   `json:"type"`
-	Kind     string   `json:"kind"`
-	ExitCode int      `json:"exit_code"`
-	Error    string   `json:"error"`
-	Advice   []string `json:"advice,omitempty"`
+	Type     string        `json:"type"`
+	Kind     string        `json:"kind"`
+	ExitCode int           `json:"exit_code"`
+	Error    string        `json:"error"`
+	Advice   []string      `json:"advice,omitempty"`
+	Problems []problemJSON `json:"problems,omitempty"`
 }
 
 // report prints how the command failed, if it did, and returns the exit code.
@@ -141,11 +151,17 @@ func (a *app) report(err error) int {
 	case errors.Is(err, kiruna.ErrUnauthenticated):
 		advice = append(advice, "Log in with --user and AURORA_PASSWORD, or with --kerberos.")
 	}
-	a.out.Notef("kiruna: %v", err)
+	problems := problemsOf(err)
+	for _, problem := range problems {
+		a.out.Notef("%s", problem)
+	}
+	if len(problems) == 0 {
+		a.out.Notef("kiruna: %v", err)
+	}
 	for _, line := range advice {
 		a.out.Notef("%s", line)
 	}
-	a.out.Emit(errorJSON{"error", kind.name, kind.code, err.Error(), advice})
+	a.out.Emit(errorJSON{"error", kind.name, kind.code, err.Error(), advice, problemsJSON(problems)})
 	return kind.code
 }
 

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	return group("job", "Deploy, inspect, scale, restart and kill jobs",
+		a.validateCommand(), a.fitCommand(), a.createCommand(),
+		a.jobListCommand(), a.jobStatusCommand(), a.killCommand(), a.jobWaitCommand())
+}
+
+// keyCommand returns a command whose one argument is a job's key.
+func (a *app) keyCommand(name, short string, run func(context.Context, aurora.JobKey) error) *cobra.Command {
+	cmd := a.command(name+" JOB", short, 1, 1, func(ctx context.Context, args []string) error {
+		key, err := a.connectToJob(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return run(ctx, key)
+	})
+	cmd.ValidArgsFunction = a.completeJobs
+	return cmd
+}
+
+// doneEvent ends the stream of a command that changes or waits for a job.
+type doneEvent struct {
+	Type string `json:"type"`
+	Job  string `json:"job"`
+	// Result is a word such as "created", "killed" or "unchanged".
+	Result string `json:"result"`
+	Update string `json:"update,omitempty"`
+}
+
+// done says that a job is as the command was asked to make it.
+func (a *app) done(job aurora.JobKey, result, format string, args ...any) {
+	a.out.EndProgress()
+	a.out.Emit(doneEvent{Type: "done", Job: kiruna.FormatJobKey(job), Result: result})
+	a.out.Colorf(console.Green, format, args...)
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var detach bool
+	cmd := a.fileCommand("create", "Create a job all at once, and wait for its tasks to start", []string{typeService, typeOneOff},
+		func(ctx context.Context, jobs []kiruna.Job) error {
+			return inTurn(jobs, func(job kiruna.Job) error { return a.create(ctx, job, detach) })
+		})
+	cmd.Flags().BoolVar(&detach, "detach", false, "do not wait")
+	return cmd
+}
+
+func (a *app) create(ctx context.Context, job kiruna.Job, detach bool) error {
+	config, err := job.Config()
+	if err != nil {
+		return usageError(err)
+	}
+	if err := a.client.CreateJob(ctx, config); err != nil {
+		return err
+	}
+	count := int(config.InstanceCount)
+	if !detach {
+		if err := a.awaitStart(ctx, job, count); err != nil {
+			return advise(err, keyOf(job)+" was created. To see its tasks:", a.suggest("job", "status", keyOf(job), "--all"))
+		}
+	}
+	a.done(job.Key(), "created", "Created %s with %s.", keyOf(job), plural(count, "instance"))
+	return nil
+}
+
+// awaitStart waits until each of a new job's instances is running or, unless it is a service, has finished.
+func (a *app) awaitStart(ctx context.Context, job kiruna.Job, count int) error {
+	active, err := a.followTasks(ctx, job.Key(), "to start", allRunning)
+	if err != nil || len(active) >= count {
+		return err
+	}
+	ended := slices.DeleteFunc(firstInstances(count), func(id int32) bool { return slices.Contains(instancesOf(active), id) })
+	return a.checkFinished(ctx, job.Key(), ended)
+}
+
+func firstInstances(count int) []int32 {
+	ids := make([]int32, count)
+	for i := range ids {
+		ids[i] = int32(i)
+	}
+	return ids
+}
+
+type killFlags struct {
+	instances   instanceList
+	yes, detach bool
+}
+
+func (a *app) killCommand() *cobra.Command {
+	var f killFlags
+	cmd := a.keyCommand("kill", "Kill a job, or some of its instances", func(ctx context.Context, key aurora.JobKey) error {
+		return a.kill(ctx, key, f)
+	})
+	cmd.Flags().Var(&f.instances, "instances", "only these instances, such as 0,2-4")
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "do not wait for the tasks to end")
+	return cmd
+}
+
+func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
+	if err := a.mustBeAbleToConfirm(f.yes, "a kill"); err != nil {
+		return err
+	}
+	name := kiruna.FormatJobKey(key)
+	tasks, err := a.knownTasks(ctx, key, f.instances)
+	if err != nil {
+		return err
+	}
+	doomed := slices.DeleteFunc(tasks, hasEnded)
+	if len(doomed) == 0 {
+		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
+		return nil
+	}
+	what := fmt.Sprintf("%s of %s", nameInstances(instancesOf(doomed)), name)
+	if err := a.confirm(ctx, f.yes, "Kill "+what+"?"); err != nil {
+		return err
+	}
+	if f.instances == nil {
+		_, err = a.client.KillJob(ctx, key)
+	} else {
+		_, err = a.client.KillInstances(ctx, key, f.instances...)
+	}
+	if err != nil {
+		return err
+	}
+	if f.detach {
+		a.done(key, "started", "Killing %s.", what)
+		return nil
+	}
+	// Any other status is that of a task created since.
+	dying := func(task *aurora.ScheduledTask) bool {
+		return task.Status == aurora.ScheduleStatus_KILLING && slices.Contains(instancesOf(doomed), task.AssignedTask.InstanceId)
+	}
+	if _, err := a.followTasks(ctx, key, "to be killed", func(tasks []*aurora.ScheduledTask) bool { return !slices.ContainsFunc(tasks, dying) }); err != nil {
+		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
+	}
+	a.done(key, "killed", "Killed %s.", what)
+	return nil
+}

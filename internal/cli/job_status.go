@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+type jobJSON struct {
+	Job      string    `json:"job"`
+	Type     string    `json:"type"`
+	Tier     string    `json:"tier"`
+	Active   int32     `json:"active"`
+	Pending  int32     `json:"pending"`
+	Finished int32     `json:"finished"`
+	Failed   int32     `json:"failed"`
+	Cron     string    `json:"cron,omitempty"`
+	NextRun  time.Time `json:"next_run,omitzero"`
+}
+
+func describeJob(summary *aurora.JobSummary) jobJSON {
+	config, stats := summary.Job, summary.Stats
+	job := jobJSON{
+		Job:  kiruna.FormatJobKey(*config.Key),
+		Type: typeOf(config.TaskConfig.IsService, config.GetCronSchedule()),
+		Tier: config.TaskConfig.GetTier(), Cron: config.GetCronSchedule(),
+		Active: stats.ActiveTaskCount, Pending: stats.PendingTaskCount, Finished: stats.FinishedTaskCount, Failed: stats.FailedTaskCount,
+	}
+	if summary.NextCronRunMs != nil {
+		job.NextRun = schedulerTime(*summary.NextCronRunMs)
+	}
+	return job
+}
+
+func (a *app) jobListCommand() *cobra.Command {
+	var all bool
+	cmd := a.command("list [ROLE[/ENV]]", "List jobs", 0, 1, func(ctx context.Context, args []string) error {
+		scope, err := a.connectToScope(ctx, args)
+		if err != nil {
+			return err
+		}
+		return a.listJobs(ctx, scope, all)
+	})
+	cmd.Flags().BoolVar(&all, "all", false, "include jobs whose tasks have all ended")
+	cmd.ValidArgsFunction = a.completeRoles
+	return cmd
+}
+
+func (a *app) listJobs(ctx context.Context, scope aurora.JobKey, all bool) error {
+	summaries, err := a.client.GetJobSummary(ctx, scope.Role)
+	if err != nil {
+		return err
+	}
+	jobs := []jobJSON{}
+	for _, summary := range summaries {
+		if job := describeJob(summary); inScope(*summary.Job.Key, scope) && (all || job.Active+job.Pending > 0 || job.Cron != "") {
+			jobs = append(jobs, job)
+		}
+	}
+	slices.SortFunc(jobs, func(j, k jobJSON) int { return cmp.Compare(j.Job, k.Job) })
+
+	var rows [][]string
+	for _, job := range jobs {
+		rows = append(rows, []string{job.Job, job.Type, job.Tier, fmt.Sprint(job.Active), fmt.Sprint(job.Pending), fmt.Sprint(job.Failed), job.Cron})
+	}
+	a.printList(jobs, "No jobs.", []string{"JOB", "TYPE", "TIER", "ACTIVE", "PENDING", "FAILED", "CRON"}, rows)
+	return nil
+}
+
+// printList prints a list as JSON or as a table, and says so if it is empty.
+func (a *app) printList(list any, none string, header []string, rows [][]string) {
+	a.out.Emit(list)
+	a.out.Table(header, rows)
+	if len(rows) == 0 && !a.out.JSON {
+		a.out.Notef("%s", none)
+	}
+}
+
+type jobStatusJSON struct {
+	Job     string      `json:"job"`
+	Active  int         `json:"active"`
+	Running int         `json:"running"`
+	Cron    string      `json:"cron,omitempty"`
+	Update  *updateJSON `json:"update,omitempty"` // the latest
+	Tasks   []taskJSON  `json:"tasks"`
+}
+
+func (a *app) jobStatusCommand() *cobra.Command {
+	var all bool
+	cmd := a.keyCommand("status", "Show a job's tasks, and why any of them wait", func(ctx context.Context, key aurora.JobKey) error {
+		status, err := a.jobStatus(ctx, key, all)
+		if err == nil {
+			a.printJobStatus(status)
+		}
+		return err
+	})
+	cmd.Flags().BoolVar(&all, "all", false, "include tasks that have ended")
+	return cmd
+}
+
+func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool) (status jobStatusJSON, err error) {
+	status.Job = kiruna.FormatJobKey(key)
+	tasks, err := a.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
+	if err != nil {
+		return status, err
+	}
+	if !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool { return !hasEnded(task) && task.AssignedTask.Task.IsService }) {
+		if status.Cron, err = a.cronSchedule(ctx, key); err != nil {
+			return status, err
+		}
+	}
+	if status.Update, err = a.latestUpdate(ctx, key); err != nil {
+		return status, err
+	}
+	if len(tasks) == 0 && status.Cron == "" && status.Update == nil {
+		return status, notFoundf("there is no job %s", status.Job)
+	}
+	var reasons map[string]string
+	if slices.ContainsFunc(tasks, isPending) {
+		if reasons, err = a.pendingReasons(ctx, key); err != nil {
+			return status, err
+		}
+	}
+
+	active := slices.DeleteFunc(slices.Clone(tasks), hasEnded)
+	if status.Active = len(active); !all && len(active) > 0 {
+		tasks = active
+	}
+	status.Tasks = describeTasks(tasks)
+	for i, task := range status.Tasks {
+		status.Tasks[i].Message = cmp.Or(reasons[task.TaskID], task.Message)
+		if task.Status == aurora.ScheduleStatus_RUNNING {
+			status.Running++
+		}
+	}
+	return status, nil
+}
+
+func (a *app) printJobStatus(status jobStatusJSON) {
+	a.out.Emit(status)
+	a.out.Printf("%s: %d active, %d running", status.Job, status.Active, status.Running)
+	if status.Cron != "" {
+		a.out.Printf("Cron schedule: %s", status.Cron)
+	}
+	if update := status.Update; update != nil {
+		a.out.Printf("Latest update: %s (%s ago)", update.Status, age(update.Modified))
+	}
+	var rows [][]string
+	for _, task := range status.Tasks {
+		rows = append(rows, []string{fmt.Sprint(task.Instance), task.Status.String(), age(task.Since), task.Host, task.Message})
+	}
+	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE"}, rows)
+}

@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+func (a *app) updateCommand() *cobra.Command {
+	cmd := group("update", "Follow and steer updates",
+		a.updateListCommand(),
+		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck", activeOrLatest, a.updateStatus),
+		a.updateKeyCommand("wait", "Follow an update to its end, through any pauses", activeOrLatest, a.updateWait),
+		a.steerCommand("pause", "Pause an update at once", "Paused", (*kiruna.Client).PauseJobUpdate),
+		a.steerCommand("resume", "Resume a paused update", "Resumed", (*kiruna.Client).ResumeJobUpdate),
+		a.steerCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
+		a.steerCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
+		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeOnly, a.pulse))
+	cmd.Long = `Follow and steer updates. An update's key is role/env/name/id. A job's key means
+its active update or, for status and wait, its latest if none is active.`
+	return cmd
+}
+
+// updateChoice says which update a job's key stands for.
+type updateChoice bool
+
+const (
+	activeOnly     updateChoice = true
+	activeOrLatest updateChoice = false
+)
+
+// updateKeyCommand returns a command whose one argument is the key of an update, or of its job.
+func (a *app) updateKeyCommand(name, short string, choice updateChoice, run func(context.Context, kiruna.UpdateKey) error) *cobra.Command {
+	cmd := a.command(name+" JOB|UPDATE", short, 1, 1, func(ctx context.Context, args []string) error {
+		key, err := a.connectToUpdate(ctx, args[0])
+		if err == nil && key.ID == "" {
+			key, err = a.updateOf(ctx, key.Job, choice)
+		}
+		if err != nil {
+			return err
+		}
+		return run(ctx, key)
+	})
+	cmd.ValidArgsFunction = a.completeJobs
+	return cmd
+}
+
+func (a *app) updateOf(ctx context.Context, job aurora.JobKey, choice updateChoice) (kiruna.UpdateKey, error) {
+	update, err := a.latestUpdate(ctx, job)
+	switch {
+	case err != nil:
+		return kiruna.UpdateKey{}, err
+	case update == nil:
+		return kiruna.UpdateKey{}, notFoundf("%s has no updates", kiruna.FormatJobKey(job))
+	case choice == activeOnly && !update.active():
+		return kiruna.UpdateKey{}, notFoundf("%s has no active update; its latest is %s", kiruna.FormatJobKey(job), update.Status)
+	}
+	return update.Key, nil
+}
+
+// latestUpdate returns a job's active update, or else its latest, or nil.
+func (a *app) latestUpdate(ctx context.Context, job aurora.JobKey) (*updateJSON, error) {
+	summaries, err := a.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
+	if len(summaries) == 0 {
+		return nil, err
+	}
+	for _, summary := range summaries {
+		if update := describeUpdate(summary); update.active() {
+			return &update, nil
+		}
+	}
+	return new(describeUpdate(summaries[0])), nil
+}
+
+type updateJSON struct {
+	Key      kiruna.UpdateKey       `json:"key"`
+	Status   aurora.JobUpdateStatus `json:"status"`
+	User     string                 `json:"user"`
+	Created  time.Time              `json:"created"`
+	Modified time.Time              `json:"modified"`
+}
+
+func describeUpdate(summary *aurora.JobUpdateSummary) updateJSON {
+	state := summary.State
+	return updateJSON{
+		kiruna.UpdateKeyOf(summary.Key), state.Status, summary.User,
+		schedulerTime(state.CreatedTimestampMs), schedulerTime(state.LastModifiedTimestampMs),
+	}
+}
+
+func (u updateJSON) active() bool { return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, u.Status) }
+
+func (a *app) updateListCommand() *cobra.Command {
+	var (
+		active bool
+		limit  int
+	)
+	cmd := a.command("list [ROLE[/ENV[/NAME]]]", "List updates, the last changed first", 0, 1, func(ctx context.Context, args []string) error {
+		scope, err := a.connectToScope(ctx, args)
+		if err != nil {
+			return err
+		}
+		return a.listUpdates(ctx, scope, active, limit)
+	})
+	cmd.Flags().BoolVar(&active, "active", false, "only those that have not ended")
+	cmd.Flags().IntVar(&limit, "limit", 0, "at most this many")
+	cmd.ValidArgsFunction = a.completeJobs
+	setRules(cmd, positive("limit"))
+	return cmd
+}
+
+func (a *app) listUpdates(ctx context.Context, scope aurora.JobKey, active bool, limit int) error {
+	var query aurora.JobUpdateQuery
+	if scope.Name != "" {
+		query.JobKey = &scope
+	} else if scope.Role != "" {
+		query.Role = &scope.Role
+	}
+	if active {
+		query.UpdateStatuses = aurora.ACTIVE_JOB_UPDATE_STATES
+	}
+	summaries, err := a.client.GetJobUpdateSummaries(ctx, query)
+	if err != nil {
+		return err
+	}
+	updates := []updateJSON{}
+	var rows [][]string
+	for _, summary := range summaries {
+		if u := describeUpdate(summary); inScope(u.Key.Job, scope) && (limit == 0 || len(updates) < limit) {
+			updates = append(updates, u)
+			rows = append(rows, []string{u.Key.String(), u.Status.String(), age(u.Modified)})
+		}
+	}
+	a.printList(updates, "No updates.", []string{"UPDATE", "STATUS", "AGE"}, rows)
+	return nil
+}
+
+func (a *app) updateStatus(ctx context.Context, key kiruna.UpdateKey) error {
+	// Unlike the update's details, a watch says why it is stuck.
+	for p, err := range a.client.WatchJobUpdate(ctx, key) {
+		if err != nil {
+			return err
+		}
+		a.printUpdateStatus(p)
+		break
+	}
+	return nil
+}
+
+func (a *app) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
+	view := &updateView{app: a}
+	for p, err := range a.client.WatchJobUpdate(ctx, key) {
+		if err != nil {
+			return adviseIfStopped(ctx, err, "Only the wait has ended: the update is as it was. To follow it again:",
+				a.suggest("update", "wait", key.String()))
+		}
+		view.show(p)
+	}
+	if view.last.Status != aurora.JobUpdateStatus_ROLLED_FORWARD {
+		return &kiruna.UpdateError{Progress: view.last}
+	}
+	a.updateDone(view.last, "deployed")
+	return nil
+}
+
+// steerCommand returns a command that makes one call on an active update.
+func (a *app) steerCommand(name, short, done string, steer func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error) *cobra.Command {
+	var message string
+	cmd := a.updateKeyCommand(name, short, activeOnly, func(ctx context.Context, key kiruna.UpdateKey) error {
+		if err := steer(a.client, ctx, key, message); err != nil {
+			return err
+		}
+		a.out.Emit(doneJSON{Action: name, Update: key.String()})
+		a.out.Printf("%s update %s", done, key)
+		return nil
+	})
+	cmd.Flags().StringVarP(&message, "message", "m", "", "`text` to record with the event")
+	return cmd
+}
+
+func (a *app) pulse(ctx context.Context, key kiruna.UpdateKey) error {
+	status, err := a.client.PulseJobUpdate(ctx, key)
+	if err != nil {
+		return err
+	}
+	if status != aurora.JobUpdatePulseStatus_OK {
+		return fmt.Errorf("update %s took no pulse: it has ended, needs none, or does not exist", key)
+	}
+	a.out.Emit(doneJSON{Action: "pulse", Update: key.String()})
+	a.out.Printf("Pulsed update %s", key)
+	return nil
+}
