@@ -88,7 +88,8 @@ func (s scene) details(key *aurora.JobUpdateKey) *aurora.JobUpdateDetails {
 
 func (s scene) status(key *aurora.JobUpdateKey) aurora.JobUpdateStatus {
 	s.t.Helper()
-	return s.details(key).Update.Summary.State.Status
+	found := s.ok(s.Admin().GetJobUpdateSummaries(ctx, &aurora.JobUpdateQuery{Key: key})).GetJobUpdateSummariesResult_
+	return found.UpdateSummaries[0].State.Status
 }
 
 // states describes every task as "instance STATUS".
@@ -123,4 +124,39 @@ func equal[T any](t testing.TB, what string, got, want T) {
 	if diff := gocmp.Diff(want, got); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
+}
+
+func hosts(names ...string) *aurora.Hosts { return &aurora.Hosts{HostNames: names} }
+
+func cronJob(schedule string) *aurora.JobConfiguration {
+	config := service("FINISH")
+	config.IsService, config.Job = false, &aurora.JobKey{Role: "www", Environment: "prod", Name: "report"}
+	j := job(config, 1)
+	j.CronSchedule = &schedule
+	return j
+}
+
+// production returns a service that counts against quota, and that SLAs protect.
+func production(data string) *aurora.TaskConfig {
+	config := service(data)
+	config.Tier = new("preferred")
+	return config
+}
+
+func (s scene) grantQuota() {
+	s.t.Helper()
+	quota := []*aurora.Resource{{NumCpus: new(100.0)}, {RamMb: new(int64(10000))}, {DiskMb: new(int64(10000))}}
+	s.ok(s.Admin().SetQuota(ctx, "www", &aurora.ResourceAggregate{Resources: quota}))
+}
+
+// said returns a response's code and messages.
+func said(resp *aurora.Response, err error) string {
+	if err != nil {
+		return "no response"
+	}
+	text := resp.ResponseCode.String()
+	for _, d := range resp.Details {
+		text += ": " + d.Message
+	}
+	return text
 }

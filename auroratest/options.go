@@ -39,6 +39,9 @@ func newOptions(opts []Option) (options, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
+	if o.model.Coordinator == nil {
+		return o, errors.New("the coordinator client is nil")
+	}
 	var hostsErr, timingsErr error
 	o.model.Hosts, hostsErr = modelHosts(o.hosts)
 	o.model.Timings, timingsErr = o.timings.model()

@@ -59,7 +59,7 @@ func recordings(t *testing.T) fs.FS {
 	return packedRecordings(t)
 }
 
-func packedRecordings(t *testing.T) fs.FS {
+func packedRecordings(t testing.TB) fs.FS {
 	t.Helper()
 	archive, err := zip.OpenReader(compactCopy)
 	if err != nil {
@@ -89,7 +89,7 @@ func loadRecordings(t *testing.T) []recording {
 }
 
 // readLines reads a JSON Lines file. One that does not exist has no lines.
-func readLines[T any](t *testing.T, dir fs.FS, name string) []T {
+func readLines[T any](t testing.TB, dir fs.FS, name string) []T {
 	t.Helper()
 	data, err := fs.ReadFile(dir, name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
