@@ -1,11 +1,8 @@
 package kerberos_test
 
 import (
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -120,33 +117,25 @@ func (k *kdc) kinit(user string, flags ...string) {
 	k.run("", "kinit", append(flags, "-k", "-t", k.userKeys, user)...)
 }
 
-// accept checks a request's token as a scheduler would, and describes it as "user to service".
-func (k *kdc) accept(req *http.Request) (string, error) {
-	encoded, ok := strings.CutPrefix(req.Header.Get("Authorization"), "Negotiate ")
-	if !ok {
-		return "", errors.New("no token")
-	}
-	raw, err := base64.StdEncoding.DecodeString(encoded)
-	if err != nil {
-		return "", err
-	}
+// accept checks a token as a scheduler would.
+func (k *kdc) accept(token []byte) (user, service string, err error) {
 	var outer spnego.SPNEGOToken
 	var inner spnego.KRB5Token
-	if err := outer.Unmarshal(raw); err != nil {
-		return "", err
+	if err := outer.Unmarshal(token); err != nil {
+		return "", "", err
 	}
 	if err := inner.Unmarshal(outer.NegTokenInit.MechTokenBytes); err != nil {
-		return "", err
+		return "", "", err
 	}
 	keys, err := keytab.Load(k.serviceKeys)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	if _, err := inner.APReq.Verify(keys, time.Second, types.HostAddress{}, nil); err != nil {
-		return "", err
+		return "", "", err
 	}
 	ticket := inner.APReq.Ticket
-	return ticket.DecryptedEncPart.CName.PrincipalNameString() + " to " + ticket.SName.PrincipalNameString(), nil
+	return ticket.DecryptedEncPart.CName.PrincipalNameString(), ticket.SName.PrincipalNameString(), nil
 }
 
 func writeFile(t *testing.T, content string) string {

@@ -2,6 +2,7 @@ package kerberos_test
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -52,10 +53,17 @@ func (k *kdc) check(login *kerberos.Login, host, want string) string {
 	req := request(k.t.Context(), host)
 	if err := login.Authorize(req); err != nil {
 		k.t.Errorf("Authorize for %s: %v", host, err)
-	} else if got, err := k.accept(req); got != want {
-		k.t.Errorf("the token for %s admits %q (%v), want %q", host, got, err, want)
+		return ""
 	}
-	return req.Header.Get("Authorization")
+	header := req.Header.Get("Authorization")
+	token, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(header, "Negotiate "))
+	if err != nil {
+		k.t.Error(err)
+	}
+	if user, service, err := k.accept(token); user+" to "+service != want {
+		k.t.Errorf("the token for %s admits %s to %s (%v), want %s", host, user, service, err, want)
+	}
+	return header
 }
 
 func wantError(t *testing.T, err error, text string) {
