@@ -304,10 +304,10 @@ func TestMonitorsOutlastAFailover(t *testing.T) {
 	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, finish func()) {
 		finish()
 		s.Stop(s.Leader())
-		s.Failover(10 * time.Minute)
+		s.Failover(3 * time.Minute)
 		took := s.stopwatch()
 		s.must(wait(s.ctx, s.c, kiruna.Interval(time.Hour)))
-		took(10*time.Minute, 10*time.Minute+time.Second)
+		took(3*time.Minute, 3*time.Minute+time.Second)
 	}, auroratest.WithEndpoints(3))
 }
 
