@@ -1,0 +1,191 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// writesAtOnce bounds the requests that a round has in flight.
+const writesAtOnce = 16
+
+// patience is how long a decision stays good: a write must start that soon after the snapshot, and gets that long. Left
+// to itself the client would retry through a failover, and move a task on the strength of a read from before it.
+// A scheduler that was slow to give the snapshot gets longer.
+func (m moment) patience() time.Duration {
+	return min(time.Second+2*m.received.Sub(m.sent), 10*time.Second)
+}
+
+// write is one request of a round.
+type write struct {
+	// send runs beside the other writes' and may not touch the tracker.
+	send func(context.Context) error
+	// record takes the outcome of a write that was started, and returns what is now being waited for.
+	record func(error) []Blocker
+}
+
+// act makes a round's writes. One that fails becomes a blocker, and the next round decides afresh.
+func (d *drainer) act(ctx context.Context, at moment, v view, next actions) ([]Blocker, error) {
+	var writes, repeats []write
+	if len(next.forceHosts) > 0 {
+		writes = append(writes, d.forceHosts(v, next.forceHosts))
+	}
+	if len(next.seal) > 0 {
+		writes = append(writes, d.seal(next.seal))
+	}
+	if len(next.handOver) > 0 {
+		writes = append(writes, d.handOver(next.handOver))
+	}
+	for _, t := range slices.Concat(next.force, next.move) {
+		if t.told {
+			repeats = append(repeats, d.move(t, v.overdue)) // last, lest requests that keep failing crowd out the rest
+		} else {
+			writes = append(writes, d.move(t, v.overdue))
+		}
+	}
+	writes = append(writes, repeats...)
+
+	started, errs := make([]bool, len(writes)), make([]error, len(writes))
+	var g errgroup.Group
+	g.SetLimit(writesAtOnce)
+	for i, w := range writes {
+		g.Go(func() error {
+			if started[i] = ctx.Err() == nil && time.Since(at.received) < at.patience(); started[i] {
+				ctx, cancel := context.WithTimeout(ctx, at.patience())
+				defer cancel()
+				errs[i] = w.send(ctx)
+			}
+			return nil
+		})
+	}
+	_ = g.Wait() // the errors are in errs
+
+	var blockers []Blocker
+	for i, w := range writes {
+		if started[i] {
+			blockers = append(blockers, w.record(errs[i])...)
+		}
+	}
+	if i := slices.IndexFunc(errs, fatal); i >= 0 {
+		return blockers, errs[i]
+	}
+	return blockers, nil
+}
+
+// mayHaveArrived reports whether a write that returned err has, or may yet have, an effect.
+func mayHaveArrived(err error) bool { return err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) }
+
+func (d *drainer) move(t *task, forced bool) write {
+	return write{
+		send: func(ctx context.Context) error {
+			return d.client.ForceTaskState(ctx, t.ID, aurora.ScheduleStatus_DRAINING)
+		},
+		record: func(err error) []Blocker {
+			d.noteTold(t, forced, err)
+			if err != nil {
+				return []Blocker{{Host: t.Host, Job: t.Job, Reason: ReasonRequest, Detail: fmt.Sprintf("moving instance %d: %v", t.Instance, err)}}
+			}
+			return []Blocker{{Host: t.Host, Job: t.Job, Reason: ReasonStopping, Detail: fmt.Sprintf("instance %d was %s, and has been told to move", t.Instance, t.Status)}}
+		},
+	}
+}
+
+// noteTold records a request to move a task. Unless it surely failed, the task is charged to the budget until it ends.
+func (d *drainer) noteTold(t *task, forced bool, err error) {
+	if !mayHaveArrived(err) {
+		return
+	}
+	d.told[t.ID] = true
+	tr := d.trailOf[t.ID]
+	tr.forced = tr.forced || forced
+	if err == nil {
+		d.noteMoved(tr)
+	}
+}
+
+func (d *drainer) forceHosts(v view, hosts []string) write {
+	var modes map[string]aurora.MaintenanceMode
+	return write{
+		send: func(ctx context.Context) (err error) {
+			modes, err = d.client.DrainHosts(ctx, hosts...)
+			return err
+		},
+		record: func(err error) []Blocker {
+			for _, h := range v.hosts {
+				for _, t := range h.tasks {
+					if _, forced := slices.BinarySearch(hosts, h.name); forced && !t.leaving() {
+						d.noteTold(t, true, err)
+					}
+				}
+			}
+			return d.noteClosed(hosts, modes, err)
+		},
+	}
+}
+
+// seal closes empty hosts. drainHosts evicts whatever it finds, so they are read once more just before: a task that is
+// placed even later has had no time to serve, and recall finds it.
+func (d *drainer) seal(hosts []string) write {
+	var modes map[string]aurora.MaintenanceMode
+	return write{
+		send: func(ctx context.Context) (err error) {
+			if hosts, err = d.stillOnly(ctx, hosts, func(*task) bool { return false }); err == nil && len(hosts) > 0 {
+				modes, err = d.client.DrainHosts(ctx, hosts...)
+			}
+			return err
+		},
+		record: func(err error) []Blocker { return d.noteClosed(hosts, modes, err) },
+	}
+}
+
+func (d *drainer) handOver(hosts []string) write {
+	var modes map[string]aurora.MaintenanceMode
+	return write{
+		send: func(ctx context.Context) (err error) {
+			decided := func(t *task) bool { return d.trailOf[t.ID] != nil } // only read while writes are in flight
+			if hosts, err = d.stillOnly(ctx, hosts, decided); err == nil && len(hosts) > 0 {
+				modes, err = slaDrain(ctx, d.client, hosts, d.opts)
+			}
+			return err
+		},
+		record: func(err error) []Blocker {
+			for _, name := range hosts {
+				if mayHaveArrived(err) {
+					d.hosts[name].handedOver = time.Now()
+				}
+			}
+			return d.noteClosed(hosts, modes, err)
+		},
+	}
+}
+
+// stillOnly returns the hosts that, by a new read, have no active tasks but expected ones. With an error it returns all.
+func (d *drainer) stillOnly(ctx context.Context, hosts []string, expected func(*task) bool) ([]string, error) {
+	tasks, err := readTasks(ctx, d.client, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.ACTIVE_STATES})
+	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool {
+		return slices.ContainsFunc(tasks, func(t *task) bool { return t.Host == name && !expected(t) })
+	}), err
+}
+
+// noteClosed records a request that has the scheduler drain hosts.
+func (d *drainer) noteClosed(hosts []string, modes map[string]aurora.MaintenanceMode, err error) []Blocker {
+	var blockers []Blocker
+	for _, name := range hosts {
+		h := d.hosts[name]
+		h.closing = h.closing || mayHaveArrived(err)
+		if mode, ok := modes[name]; ok {
+			d.noteMode(h, mode)
+		}
+		if err != nil {
+			blockers = append(blockers, Blocker{Host: name, Reason: ReasonRequest, Detail: err.Error()})
+		}
+	}
+	return blockers
+}

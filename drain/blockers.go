@@ -1,0 +1,117 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// routineWait is how long a wait that is part of every move may last before it is reported as a blocker.
+const routineWait = 30 * time.Second
+
+// blockerKey is what makes two blockers the same one.
+type blockerKey struct {
+	host   string
+	job    aurora.JobKey
+	reason Reason
+}
+
+func (b Blocker) key() blockerKey { return blockerKey{b.Host, b.Job, b.Reason} }
+
+// distinct keeps the first blocker for each host, job and reason.
+func distinct(blockers []Blocker) []Blocker {
+	seen := make(map[blockerKey]bool, len(blockers))
+	return slices.DeleteFunc(blockers, func(b Blocker) bool {
+		again := seen[b.key()]
+		seen[b.key()] = true
+		return again
+	})
+}
+
+// notices are the present blockers, and what has been said of each.
+type notices map[blockerKey]notice
+
+type notice struct {
+	since         time.Time
+	said          bool
+	pendingReason string
+}
+
+// notify emits the blockers that are news.
+func (d *drainer) notify(blockers []Blocker) {
+	now, next := time.Now(), make(notices, len(blockers))
+	for _, b := range blockers {
+		n, ok := d.notices[b.key()]
+		if !ok {
+			n.since = now
+		}
+		routine := b.Reason == ReasonStopping || b.Reason == ReasonReplacement || b.Reason == ReasonUnattended
+		due := !n.said && (!routine || now.Sub(n.since) >= routineWait)
+		if due || b.PendingReason != "" && b.PendingReason != n.pendingReason {
+			n.said, n.pendingReason = true, b.PendingReason
+			d.emit(Event{Kind: EventBlocked, Host: b.Host, Blocker: b})
+		}
+		next[b.key()] = n
+	}
+	d.notices = next
+}
+
+// addPendingReasons asks the scheduler why the jobs that wait for health have PENDING tasks. The drain does not depend
+// on the answer: without one, the reasons are those of the blockers before.
+func addPendingReasons(ctx context.Context, c *kiruna.Client, patience time.Duration, v view, blockers, before []Blocker) {
+	waitsForHealth := func(b Blocker) bool {
+		return b.Reason == ReasonBudget || b.Reason == ReasonReplacement || b.Reason == ReasonSLA || b.Reason == ReasonUpdating
+	}
+	var query aurora.TaskQuery
+	asked := map[aurora.JobKey]bool{}
+	for _, b := range blockers {
+		if job := v.jobs[b.Job]; job != nil && waitsForHealth(b) && !asked[b.Job] && slices.ContainsFunc(job.tasks, isPending) {
+			asked[b.Job], query.JobKeys = true, append(query.JobKeys, &b.Job)
+		}
+	}
+	if len(asked) == 0 {
+		return
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	answers, err := c.GetPendingReason(ctx, query)
+	ofTask, ofJob := map[string]string{}, map[aurora.JobKey]string{}
+	for _, a := range answers {
+		ofTask[a.TaskId] = a.Reason
+	}
+	for key := range asked {
+		if i := slices.IndexFunc(v.jobs[key].tasks, func(t *task) bool { return ofTask[t.ID] != "" }); i >= 0 {
+			ofJob[key] = ofTask[v.jobs[key].tasks[i].ID]
+		}
+	}
+	for _, b := range before {
+		if err != nil && asked[b.Job] && b.PendingReason != "" {
+			ofJob[b.Job] = b.PendingReason
+		}
+	}
+	for i, b := range blockers {
+		if waitsForHealth(b) {
+			blockers[i].PendingReason = ofJob[b.Job]
+		}
+	}
+}
+
+func isPending(t *task) bool { return t.Status == aurora.ScheduleStatus_PENDING }
+
+// unattended returns a blocker for each thing that a Run would do now.
+func unattended(next actions) []Blocker {
+	const doubt = ", but nobody has done so: is a drain running?"
+	var blockers []Blocker
+	for _, t := range next.move {
+		blockers = append(blockers, Blocker{Host: t.Host, Job: t.Job, Reason: ReasonUnattended, Detail: fmt.Sprintf("instance %d could be moved%s", t.Instance, doubt)})
+	}
+	for _, name := range slices.Concat(next.seal, next.handOver) {
+		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "it could be sealed" + doubt})
+	}
+	return blockers
+}

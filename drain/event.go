@@ -1,0 +1,140 @@
+package drain
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// Event is something that happened in a drain. Its Kind says which of Task, Replacement and Blocker are set.
+type Event struct {
+	Time time.Time `json:"time"` // when it was noticed, by this machine's clock
+	Kind EventKind `json:"kind"`
+	// Host is the host being drained. It is empty only when the whole drain is blocked.
+	Host        string  `json:"host,omitempty"`
+	Task        Task    `json:"task,omitzero"`
+	Replacement Task    `json:"replacement,omitzero"`
+	Blocker     Blocker `json:"blocker,omitzero"`
+}
+
+// EventKind tells events apart. Later releases may add kinds.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventTaskMarked    EventKind = "task_marked"    // Task was marked for migration
+	EventForced        EventKind = "forced"         // Task was forced off at the deadline
+	EventStatusChanged EventKind = "status_changed" // Task, from the host or a replacement, has a new Status
+	EventReplaced      EventKind = "replaced"       // Task was replaced by Replacement
+	EventMigrated      EventKind = "migrated"       // Task's Replacement is healthy on another host
+	EventBlocked       EventKind = "blocked"        // Blocker is new, or has a new PendingReason
+
+	EventHostMarked     EventKind = "host_marked"      // the host went from NONE to SCHEDULED
+	EventHostHandedOver EventKind = "host_handed_over" // the scheduler's SLA drain has the tasks that remain
+	EventHostDrained    EventKind = "host_drained"     // see HostDrained
+	EventHostCleared    EventKind = "host_cleared"     // see HostCleared
+	EventHostCancelled  EventKind = "host_cancelled"   // see HostCancelled
+)
+
+// String describes the event in one line, without its time.
+func (e Event) String() string {
+	if e.Kind == EventBlocked {
+		return e.Blocker.String()
+	}
+	return printable(e.Host + ": " + e.what())
+}
+
+func (e Event) what() string {
+	switch e.Kind {
+	case EventTaskMarked:
+		return e.Task.name() + " marked for migration"
+	case EventForced:
+		return e.Task.name() + " forced off at the deadline"
+	case EventStatusChanged:
+		if e.Task.Host != "" && e.Task.Host != e.Host {
+			return fmt.Sprintf("%s is %s on %s", e.Task.name(), e.Task.Status, e.Task.Host)
+		}
+		return fmt.Sprintf("%s is %s", e.Task.name(), e.Task.Status)
+	case EventReplaced:
+		return e.Task.name() + " replaced by " + e.Replacement.ID
+	case EventMigrated:
+		return e.Task.name() + " migrated to " + e.Replacement.Host
+	case EventHostMarked:
+		return "marked for maintenance"
+	case EventHostHandedOver:
+		return "handed over to the scheduler's SLA drain"
+	case EventHostDrained:
+		return "drained"
+	case EventHostCleared:
+		return "only system jobs remain; it stays SCHEDULED and can still take tasks"
+	case EventHostCancelled:
+		return "cancelled: " + notInMaintenance
+	}
+	return string(e.Kind)
+}
+
+// Task is a task as it was when it was reported.
+type Task struct {
+	ID       string                `json:"id"`
+	Job      aurora.JobKey         `json:"job"`
+	Instance int32                 `json:"instance"`
+	Host     string                `json:"host,omitempty"` // empty until it is placed
+	Status   aurora.ScheduleStatus `json:"status"`
+}
+
+func (t Task) name() string { return fmt.Sprintf("%s/%d", kiruna.FormatJobKey(t.Job), t.Instance) }
+
+// Blocker is one reason why the drain of a host is not done.
+type Blocker struct {
+	Host   string        `json:"host,omitempty"` // empty if it concerns every host
+	Job    aurora.JobKey `json:"job,omitzero"`   // zero if it concerns no one job
+	Reason Reason        `json:"reason"`
+	// Detail is for people, and its wording may change.
+	Detail string `json:"detail"`
+	// PendingReason is the scheduler's word on why it cannot place a task of the job, such as "Insufficient: CPU".
+	PendingReason string `json:"pending_reason,omitempty"`
+}
+
+// Reason tells blockers apart. Later releases may add reasons.
+type Reason string
+
+// The reasons for waiting.
+const (
+	ReasonBudget      Reason = "budget"      // too few of the job's instances are healthy
+	ReasonUpdating    Reason = "updating"    // the job has an active update
+	ReasonFinishing   Reason = "finishing"   // the task is not a service, and is left to finish
+	ReasonSystem      Reason = "system"      // a system job waits for the host's other tasks
+	ReasonSLA         Reason = "sla"         // the task is left to the scheduler's SLA drain
+	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, so the job is not moved
+	ReasonStopping    Reason = "stopping"    // the task is on its way out
+	ReasonReplacement Reason = "replacement" // the task has ended, and its replacement is not yet healthy
+	ReasonRequest     Reason = "request"     // a request failed, or its outcome is unknown
+	ReasonUnattended  Reason = "unattended"  // Monitor sees something to do, and nobody doing it
+)
+
+// String describes the blocker in one line.
+func (b Blocker) String() string {
+	text := b.Detail
+	if b.Job != (aurora.JobKey{}) {
+		text = kiruna.FormatJobKey(b.Job) + ": " + text
+	}
+	if b.Host != "" {
+		text = b.Host + ": " + text
+	}
+	if b.PendingReason != "" {
+		text += " (pending: " + b.PendingReason + ")"
+	}
+	return printable(text)
+}
+
+// printable quotes text that could otherwise control a terminal. Parts of it come from the scheduler.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}

@@ -1,0 +1,105 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+const (
+	// never stands for no deadline, which slaDrainHosts cannot express: its zero means at once.
+	never = 100 * 365 * 24 * time.Hour
+	// slaPercentage is what the official admin tool keeps running of a job that has no policy of its own.
+	slaPercentage = 95
+)
+
+// Detach hands hosts over to the scheduler's SLA drain, and returns their modes without waiting. [Monitor] can follow.
+//
+// The budget does not apply. The scheduler moves most tasks at once, and protects only jobs with a coordinator and
+// large production jobs: by their own policy, or else by keeping 95 % RUNNING for MinHealthy. It forces at the
+// Deadline; if that has passed, Detach forces at once. It cannot spare system jobs, so IgnoreSystem is an error.
+//
+// Hosts that are already DRAINING keep their deadline, unless this one has passed. If one of the hosts is unknown,
+// nothing changes and the error matches [kiruna.ErrNotFound].
+func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (map[string]aurora.MaintenanceMode, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	if opts.IgnoreSystem {
+		return nil, errors.New("the scheduler's SLA drain cannot ignore system jobs")
+	}
+	if opts.overdue(time.Now()) {
+		undrained := func(mode aurora.MaintenanceMode) bool { return mode != aurora.MaintenanceMode_DRAINED }
+		return change(ctx, c, hosts, undrained, c.DrainHosts)
+	}
+	open := func(mode aurora.MaintenanceMode) bool { return !sealed(mode) }
+	return change(ctx, c, hosts, open, func(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
+		return slaDrain(ctx, c, hosts, opts)
+	})
+}
+
+// CancelOptions says how to cancel a drain.
+type CancelOptions struct {
+	// KeepMarked only stops the scheduler's own drain: a DRAINING host becomes SCHEDULED, and others stay as they are.
+	// A [Run] cannot notice that on a host that it has not sealed, so end its context too.
+	KeepMarked bool
+}
+
+// Cancel returns hosts to service, drained or not, and returns their modes. A [Run] on them, in any process, reports
+// them as [HostCancelled]. Tasks that were told to move still end, and nothing moves back.
+//
+// If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
+func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions) (map[string]aurora.MaintenanceMode, error) {
+	if opts.KeepMarked {
+		draining := func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }
+		return change(ctx, c, hosts, draining, c.StartMaintenance)
+	}
+	return change(ctx, c, hosts, func(aurora.MaintenanceMode) bool { return true }, c.EndMaintenance)
+}
+
+// hostCall is a call of the client on hosts.
+type hostCall func(context.Context, ...string) (map[string]aurora.MaintenanceMode, error)
+
+// change makes a call on the hosts whose modes need it, if all are known, and returns the modes of all.
+func change(ctx context.Context, c *kiruna.Client, hosts []string, needs func(aurora.MaintenanceMode) bool, call hostCall) (map[string]aurora.MaintenanceMode, error) {
+	modes, err := readModes(ctx, c, hosts)
+	if err != nil {
+		return nil, err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !needs(modes[name]) })
+	if len(chosen) == 0 {
+		return modes, nil
+	}
+	changed, err := call(ctx, chosen...)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(modes, changed)
+	return modes, nil
+}
+
+// readModes returns the modes of hosts, or an error if any is unknown.
+func readModes(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
+	if len(hosts) == 0 {
+		return nil, errors.New("no hosts given")
+	}
+	return c.MaintenanceStatus(ctx, hosts...)
+}
+
+func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (map[string]aurora.MaintenanceMode, error) {
+	forceAfter := never
+	if !opts.Deadline.IsZero() {
+		forceAfter = min(max(time.Until(opts.Deadline), 0), never)
+	}
+	policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{
+		Percentage:   slaPercentage,
+		DurationSecs: int64(math.Ceil(opts.budget(aurora.JobKey{}).MinHealthy.Seconds())),
+	}}
+	return c.SLADrainHosts(ctx, policy, forceAfter, hosts...)
+}

@@ -1,0 +1,222 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// Run drains hosts. It returns nil once every host is [HostDrained] or [HostCleared], and the replacements of their
+// tasks are healthy. It outlasts failovers, and waits for as long as ctx lets it.
+//
+// If the scheduler does not know one of the hosts, Run changes nothing and its error matches [kiruna.ErrNotFound].
+// Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
+// [ErrCancelled] if someone else ended the maintenance of a host; the others are drained all the same.
+//
+// When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, and Run can be called again.
+func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
+	k, err := begin(ctx, c, hosts, opts)
+	if err != nil {
+		return Result{}, err
+	}
+	d := &drainer{tracker: k, client: c}
+	if err := d.mark(ctx); err != nil {
+		return d.finish(err)
+	}
+	return d.finish(d.loop(ctx))
+}
+
+// Monitor follows a drain that runs elsewhere, or in the scheduler, and writes nothing. Its events, result and errors
+// are those of [Run]. A host that is not in maintenance is [HostCancelled].
+//
+// It cannot know the other drain's options, and judges health and blockers by its own. It ignores Deadline, and reports
+// a forced task as marked.
+func Monitor(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
+	opts.Deadline = time.Time{}
+	k, err := begin(ctx, c, hosts, opts)
+	if err != nil {
+		return Result{}, err
+	}
+	d := &drainer{tracker: k, client: c, readOnly: true}
+	return d.finish(d.loop(ctx))
+}
+
+// begin checks the arguments, and reads what an earlier run has left.
+func begin(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*tracker, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	modes, err := readModes(ctx, c, hosts)
+	if err != nil {
+		return nil, err
+	}
+	k := newTracker(modes, opts)
+	if err := k.recall(ctx, c, k.names, true); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// drainer is the loop around the tracker and the step.
+type drainer struct {
+	*tracker
+	client   *kiruna.Client
+	readOnly bool
+
+	blockers []Blocker // of the last round
+	notices  notices
+	readErr  error // why the last round failed, if it did
+}
+
+// mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
+func (d *drainer) mark(ctx context.Context) error {
+	fresh := slices.DeleteFunc(slices.Clone(d.names), d.marked)
+	if len(fresh) == 0 {
+		return nil
+	}
+	if _, err := d.client.StartMaintenance(ctx, fresh...); err != nil {
+		return err
+	}
+	for _, name := range fresh {
+		d.hosts[name].Mode = aurora.MaintenanceMode_SCHEDULED
+		d.emit(Event{Kind: EventHostMarked, Host: name})
+	}
+	d.deliver()
+	return nil
+}
+
+func (d *drainer) loop(ctx context.Context) error {
+	for ctx.Err() == nil {
+		if done, err := d.watch(ctx); done || err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// watch plays rounds until the drain is done, another job turns up, the deadline arrives or ctx ends.
+func (d *drainer) watch(ctx context.Context) (done bool, err error) {
+	if !d.opts.Deadline.IsZero() && !d.opts.overdue(time.Now()) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, d.opts.Deadline)
+		defer cancel()
+	}
+	scope := d.scope()
+	for snapshot, err := range d.client.Watch(ctx, scope) {
+		if err == nil {
+			if err = d.round(ctx, snapshot); err == nil {
+				d.readErr = nil
+				done, err = d.done()
+				if d.deliver(); done || len(d.jobs) > len(scope.Jobs) {
+					return done, err
+				}
+				continue
+			}
+		}
+		switch {
+		case ctx.Err() != nil:
+			return false, nil
+		case fatal(err) || !errors.Is(err, kiruna.ErrUnavailable):
+			return false, err
+		}
+		d.readErr = err
+		d.notify(append(slices.Clip(d.blockers), Blocker{Reason: ReasonRequest, Detail: "cannot read from the scheduler: " + err.Error()}))
+		d.deliver()
+	}
+	return false, nil
+}
+
+// round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot age a decision.
+func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
+	r := newReading(snapshot, time.Now())
+	if err := d.complete(ctx, r); err != nil {
+		return err
+	}
+	v := d.observe(r)
+	v.overdue = d.opts.overdue(r.sent)
+	next := step(v, d.opts)
+
+	var (
+		pending []Blocker
+		err     error
+	)
+	if d.readOnly {
+		pending = unattended(next)
+	} else {
+		pending, err = d.act(ctx, r.moment, v, next)
+	}
+	blockers := distinct(slices.Concat(pending, next.blockers, d.awaited()))
+	addPendingReasons(ctx, d.client, r.patience(), v, blockers, d.blockers)
+	d.blockers = blockers
+	d.notify(blockers)
+	return err
+}
+
+// complete adds to a reading what the snapshot leaves out: how tasks ended, and who left a host as it was sealed.
+func (d *drainer) complete(ctx context.Context, r *reading) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*r.patience()) // then say that we are blocked, and take a new snapshot
+	defer cancel()
+	if ids := d.vanished(r); len(ids) > 0 {
+		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
+		if err != nil {
+			return err
+		}
+		for _, t := range tasks {
+			r.add(t, true)
+		}
+	}
+	return d.recall(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
+		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
+	}), false)
+}
+
+// handOverPatience is how long a slaDrainHosts of unknown outcome gets to show its effect.
+const handOverPatience = time.Minute
+
+// done reports whether anything is left to wait for. Without a deadline, nothing will come of a host whose
+// slaDrainHosts was lost, so that ends the run with an error once the other hosts are done.
+func (d *drainer) done() (bool, error) {
+	var err error
+	lost := map[string]bool{}
+	for name, h := range d.hosts {
+		if h.State != HostUnfinished {
+			continue
+		}
+		if sealed(h.Mode) || h.handedOver.IsZero() || time.Since(h.handedOver) < handOverPatience || !d.opts.Deadline.IsZero() {
+			return false, nil
+		}
+		lost[name], err = true, fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
+	}
+	if slices.ContainsFunc(d.trails, func(tr *trail) bool { return tr.ended || !lost[tr.task.Host] }) {
+		return false, nil
+	}
+	return true, err
+}
+
+func (d *drainer) deliver() {
+	for _, e := range d.events {
+		if e.Time = time.Now(); d.opts.OnEvent != nil {
+			d.opts.OnEvent(e)
+		}
+	}
+	d.events = nil
+}
+
+func (d *drainer) finish(cause error) (Result, error) {
+	d.deliver()
+	if cause != nil && d.readErr != nil {
+		cause = fmt.Errorf("%w (the last read failed: %s)", cause, d.readErr.Error())
+	}
+	result := d.result(d.blockers)
+	return result, result.explain(cause)
+}
+
+// fatal reports whether an error will meet every later request too.
+func fatal(err error) bool {
+	return errors.Is(err, kiruna.ErrUnauthenticated) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, kiruna.ErrClosed)
+}

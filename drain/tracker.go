@@ -1,0 +1,202 @@
+package drain
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// tracker turns a series of snapshots into views and events. It sends no requests.
+//
+// What it remembers makes it more careful than one snapshot could, never less, so a new tracker is safe to start with.
+type tracker struct {
+	opts  Options
+	names []string // of the hosts, sorted
+	hosts map[string]*host
+	jobs  map[aurora.JobKey]*job // every job that has had a task on the hosts
+
+	trails   []*trail
+	trailOf  map[string]*trail // by task id; nil for a task that needs no trail any more
+	reported map[string]int    // how many of a followed task's events have been reported
+	told     map[string]bool   // by task id
+
+	events []Event // not yet delivered
+}
+
+// host is what is remembered of a host from round to round.
+type host struct {
+	HostResult
+	closing    bool      // a request that has the scheduler drain it may have arrived
+	handedOver time.Time // when slaDrainHosts was sent, unless it is known not to have arrived
+}
+
+func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker {
+	k := &tracker{
+		opts: opts, names: slices.Sorted(maps.Keys(modes)), hosts: map[string]*host{}, jobs: map[aurora.JobKey]*job{},
+		trailOf: map[string]*trail{}, reported: map[string]int{}, told: map[string]bool{},
+	}
+	for name, mode := range modes {
+		k.hosts[name] = &host{HostResult: HostResult{Host: name, State: HostUnfinished, Mode: mode}}
+	}
+	return k
+}
+
+func (k *tracker) emit(e Event) { k.events = append(k.events, e) }
+
+// scope returns what the next snapshots must cover. It only grows.
+func (k *tracker) scope() kiruna.Scope {
+	return kiruna.Scope{Hosts: k.names, Jobs: slices.SortedFunc(maps.Keys(k.jobs), compareJobs)}
+}
+
+// watchJob adds a job to the scope, if it is new.
+func (k *tracker) watchJob(key aurora.JobKey) *job {
+	if k.jobs[key] == nil {
+		k.jobs[key] = &job{instances: map[int32]time.Time{}}
+	}
+	return k.jobs[key]
+}
+
+// draining reports whether a host is one of ours, and still in maintenance.
+func (k *tracker) draining(name string) bool {
+	h := k.hosts[name]
+	return h != nil && h.State != HostCancelled
+}
+
+// reading is a round's reads put together.
+type reading struct {
+	kiruna.Snapshot
+	moment
+	tasks map[string]*task // the active ones, and followed ones that have just ended
+}
+
+// newReading merges a snapshot's tasks. Those of the jobs were read last, so they win.
+func newReading(s kiruna.Snapshot, received time.Time) *reading {
+	r := &reading{Snapshot: s, moment: moment{sent: s.Time, received: received}, tasks: map[string]*task{}}
+	for _, job := range s.Jobs {
+		for _, t := range job.Tasks {
+			r.add(t, false)
+		}
+	}
+	for _, h := range s.Hosts {
+		for _, t := range h.Tasks {
+			_, readAgain := s.Jobs[*t.AssignedTask.Task.Job]
+			r.add(t, readAgain)
+		}
+	}
+	for _, t := range r.tasks {
+		r.newest = max(r.newest, t.changed())
+	}
+	return r
+}
+
+func (r *reading) add(scheduled *aurora.ScheduledTask, unsure bool) {
+	if id := scheduled.AssignedTask.TaskId; r.tasks[id] == nil {
+		r.tasks[id] = newTask(scheduled)
+		r.tasks[id].unsure = unsure
+	}
+}
+
+// observe takes a round's reading, queues the events that it shows, and returns the view to act on.
+func (k *tracker) observe(r *reading) view {
+	k.observeModes(r)
+	onHost, ofJob := map[string][]*task{}, map[aurora.JobKey][]*task{}
+	for _, t := range slices.SortedFunc(maps.Values(r.tasks), byName) {
+		if t.ended() {
+			continue
+		}
+		h := k.hosts[t.Host]
+		t.told = k.told[t.ID]
+		t.doomed = t.told || h != nil && (h.closing || h.Mode == aurora.MaintenanceMode_DRAINING)
+		onHost[t.Host], ofJob[t.Job] = append(onHost[t.Host], t), append(ofJob[t.Job], t)
+	}
+
+	v := view{jobs: make(map[aurora.JobKey]*jobView, len(r.Jobs))}
+	for key, snapshot := range r.Jobs {
+		v.jobs[key] = k.jobs[key].observe(ofJob[key], r.moment, k.opts.budget(key).MinHealthy)
+		v.jobs[key].updating = snapshot.Update != nil
+	}
+	k.trails = slices.DeleteFunc(k.trails, func(tr *trail) bool { return k.advance(tr, r, v.jobs[tr.task.Job]) })
+	for _, name := range k.names {
+		h := k.hosts[name]
+		k.observeHost(h, onHost[name])
+		if h.State != HostCancelled {
+			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.handedOver.IsZero()})
+		}
+	}
+	return v
+}
+
+// observeModes notices the hosts that someone else has reopened. They stay cancelled whatever becomes of them.
+func (k *tracker) observeModes(r *reading) {
+	for _, name := range k.names {
+		h, mode := k.hosts[name], r.Hosts[name].Mode
+		reopened := !sealed(mode) && (sealed(h.Mode) || mode != aurora.MaintenanceMode_SCHEDULED)
+		if reopened && h.State != HostCancelled {
+			h.State = HostCancelled
+			k.emit(Event{Kind: EventHostCancelled, Host: name})
+		}
+		k.noteMode(h, mode)
+	}
+}
+
+// noteMode records a host's mode, from a poll or from the reply to a write.
+func (k *tracker) noteMode(h *host, mode aurora.MaintenanceMode) {
+	if !h.handedOver.IsZero() && !sealed(h.Mode) && mode == aurora.MaintenanceMode_DRAINING && h.Forced == 0 {
+		k.emit(Event{Kind: EventHostHandedOver, Host: h.Host})
+	}
+	h.Mode, h.closing = mode, h.closing && !sealed(mode)
+}
+
+// sealed reports whether a host in this mode gets no new tasks.
+func sealed(mode aurora.MaintenanceMode) bool {
+	return mode == aurora.MaintenanceMode_DRAINING || mode == aurora.MaintenanceMode_DRAINED
+}
+
+func (k *tracker) observeHost(h *host, tasks []*task) {
+	h.Remaining = nil
+	for _, t := range tasks {
+		h.Remaining = append(h.Remaining, t.Task)
+	}
+	if h.State == HostCancelled {
+		return
+	}
+	ignored := 0
+	for _, t := range tasks {
+		if k.opts.spares(t.Job, h.Mode) {
+			ignored++
+		} else if k.trailOf[t.ID] == nil {
+			k.follow(t)
+		}
+	}
+
+	was := h.State
+	h.State = HostUnfinished
+	switch {
+	case len(tasks) == 0 && h.Mode == aurora.MaintenanceMode_DRAINED:
+		if h.State = HostDrained; was != HostDrained {
+			k.emit(Event{Kind: EventHostDrained, Host: h.Host})
+		}
+	case len(tasks) > 0 && ignored == len(tasks):
+		if h.State = HostCleared; was != HostCleared {
+			k.emit(Event{Kind: EventHostCleared, Host: h.Host})
+		}
+	}
+}
+
+// result returns how things stand, with the blockers shared out among the hosts.
+func (k *tracker) result(blockers []Blocker) Result {
+	ofHost := map[string][]Blocker{}
+	for _, b := range blockers {
+		ofHost[b.Host] = append(ofHost[b.Host], b)
+	}
+	var r Result
+	for _, name := range k.names {
+		h := k.hosts[name].HostResult
+		h.Blockers = ofHost[name]
+		r.Hosts = append(r.Hosts, h)
+	}
+	return r
+}
