@@ -25,21 +25,24 @@ import (
 
 // A real run leaves things to chance, such as which of two tasks crashes first, and later replies
 // depend on them. So a recording passes if the fake reproduces it with one of this many seeds.
-const replaySeeds = 64
+const replaySeeds = 96
 
 // TestReplay plays conversations with a real scheduler against the fake.
 func TestReplay(t *testing.T) {
 	for _, r := range loadRecordings(t) {
 		t.Run(r.name, func(t *testing.T) {
 			furthest, reason := -1, error(nil)
+			fleeting := map[int]bool{}
 			for seed := range uint64(replaySeeds) {
 				var reached int
 				var err error
-				synctest.Test(t, func(t *testing.T) { reached, err = replay(t, r, seed) })
+				synctest.Test(t, func(t *testing.T) { reached, err = replay(t, r, seed, fleeting) })
 				if err == nil {
 					t.Logf("reproduced with seed %d", seed)
 					return
 				}
+				// Perhaps the answer waited for had come and gone. Try it both ways.
+				fleeting[reached] = !fleeting[reached]
 				if reached > furthest {
 					furthest, reason = reached, err
 				}
@@ -54,14 +57,16 @@ type player struct {
 	srv     *auroratest.Server
 	servers []string          // the recorded address of each endpoint
 	ids     map[string]string // from the recording's ids to the fake's
-	pace    float64           // how much of the recorded wait to let pass before polling
 }
 
-// replay returns how many steps matched, and why the next did not.
-func replay(t *testing.T, r recording, seed uint64) (int, error) {
-	p := &player{ids: map[string]string{}, servers: r.servers(), pace: 1 - float64(seed%4)/3}
+// replay returns how many steps matched, and why the next did not. The seed also sets how fast the
+// scheduler and its client are. Reads at the fleeting steps are repeated from the first moment.
+func replay(t *testing.T, r recording, seed uint64, fleeting map[int]bool) (int, error) {
+	p := &player{ids: map[string]string{}, servers: r.servers()}
+	pace := []float64{1, 0.7, 0.3, 0}[seed%4] // how much of a recorded wait passes before the first read
+	timings := auroratest.Timings{Schedule: []time.Duration{10, 30, 80}[seed%3] * time.Millisecond}
 	coordinator := &coordinator{unasked: slices.Clone(r.callbacks)}
-	p.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithSeed(seed), auroratest.WithCallLimit(0),
+	p.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithSeed(seed), auroratest.WithTimings(timings),
 		auroratest.WithLogin("aurora", "secret"), auroratest.WithUsers(auroratest.User{Name: "nobody", Password: "secret2"}),
 		auroratest.WithEndpoints(len(p.servers)), auroratest.WithAdvertisedAddrs(p.servers...),
 		auroratest.WithPlacement(r.placement()), auroratest.WithCoordinatorClient(&http.Client{Transport: coordinator}))
@@ -71,7 +76,14 @@ func replay(t *testing.T, r recording, seed uint64) (int, error) {
 		if s.Poll && !s.Settled {
 			continue
 		}
-		if err := p.play(s, time.Duration(s.AtMs-last)*time.Millisecond); err != nil {
+		gap := time.Duration(s.AtMs-last) * time.Millisecond
+		wait := gap
+		if s.Settled && fleeting[i] {
+			wait = 0
+		} else if s.Settled {
+			wait = time.Duration(float64(gap) * pace)
+		}
+		if err := p.play(s, wait, time.Now().Add(gap+5*time.Second)); err != nil {
 			return i, errors.Join(fmt.Errorf("step %d, %q: %w", i+1, s.Step, err), coordinator.mismatch())
 		}
 		last = s.AtMs
@@ -79,17 +91,13 @@ func replay(t *testing.T, r recording, seed uint64) (int, error) {
 	return len(r.steps), errors.Join(coordinator.mismatch(), coordinator.missed())
 }
 
-// play sends a step that came gap after the last one, and compares the reply.
-func (p *player) play(s step, gap time.Duration) error {
+// play waits, sends a step and compares the reply. It repeats a settled read until the deadline.
+func (p *player) play(s step, wait time.Duration, deadline time.Time) error {
 	if s.Server != "" {
 		p.arrangeLeader(s)
 	}
 	want := s.describe()
-	deadline := time.Now().Add(gap + 5*time.Second)
-	if s.Settled {
-		gap = time.Duration(float64(gap) * p.pace)
-	}
-	time.Sleep(gap)
+	time.Sleep(wait)
 	for {
 		synctest.Wait()
 		got := p.send(s)

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"syscall"
 )
@@ -119,11 +118,12 @@ func (t memoryTransport) dial(r *http.Request) (*endpoint, context.Context) {
 	s := t.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := slices.Index(s.URLs, r.URL.Scheme+"://"+r.URL.Host)
-	if i < 0 {
-		return nil, nil
+	for _, e := range s.endpoints {
+		if r.URL.Scheme == "http" && r.URL.Host == e.addr {
+			return e, e.life
+		}
 	}
-	return s.endpoints[i], s.endpoints[i].life
+	return nil, nil
 }
 
 func readBody(r *http.Request) ([]byte, error) {

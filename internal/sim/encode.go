@@ -11,19 +11,56 @@ import (
 
 // Encode writes the reply to req: its refusal if it has one, and otherwise resp.
 func Encode(ctx context.Context, out thrift.TProtocol, req *Request, resp *aurora.Response) error {
-	// Every RPC has a result struct of the same shape, so one of them serves for all.
-	kind, body := thrift.REPLY, thrift.TStruct(&aurora.AuroraAdminSnapshotResult{Success: resp})
-	if req.Refusal != nil {
-		kind, body = thrift.EXCEPTION, req.Refusal
-	} else if r := orZero(resp.Result_).GetJobUpdateDetailsResult_; r != nil && r.DetailsList == nil {
-		out = &listOmitter{TProtocol: out, name: "detailsList"}
+	out = &nullOmitter{TProtocol: out}
+	kind, body := thrift.EXCEPTION, thrift.TStruct(req.Refusal)
+	if req.Refusal == nil {
+		out, resp = adapt(out, *resp)
+		// Every RPC has a result struct of the same shape, so one of them serves for all.
+		kind, body = thrift.REPLY, &aurora.AuroraAdminSnapshotResult{Success: resp}
 	}
 	return errors.Join(
 		out.WriteMessageBegin(ctx, req.Method, kind, req.seq),
-		body.Write(ctx, &nullOmitter{TProtocol: out}),
+		body.Write(ctx, out),
 		out.WriteMessageEnd(ctx),
 		out.Flush(ctx),
 	)
+}
+
+// adapt takes over from the generated writers where they will not do for a result.
+func adapt(out thrift.TProtocol, resp aurora.Response) (thrift.TProtocol, *aurora.Response) {
+	switch r := orZero(resp.Result_); {
+	case r.GetJobUpdateDetailsResult_ != nil && r.GetJobUpdateDetailsResult_.DetailsList == nil:
+		out = &listOmitter{TProtocol: out, name: "detailsList"}
+	case r.GetJobsResult_ != nil:
+		out = &setFiller[*aurora.JobConfiguration]{out, r.GetJobsResult_.Configs}
+		resp.Result_ = &aurora.Result_{GetJobsResult_: &aurora.GetJobsResult_{}}
+	case r.JobSummaryResult_ != nil:
+		out = &setFiller[*aurora.JobSummary]{out, r.JobSummaryResult_.Summaries}
+		resp.Result_ = &aurora.Result_{JobSummaryResult_: &aurora.JobSummaryResult_{}}
+	case r.GetPendingReasonResult_ != nil:
+		out = &setFiller[*aurora.PendingReason]{out, r.GetPendingReasonResult_.Reasons}
+		resp.Result_ = &aurora.Result_{GetPendingReasonResult_: &aurora.GetPendingReasonResult_{}}
+	}
+	return out, &resp
+}
+
+// setFiller writes its members into a reply's only set, which is empty. The generated writer would
+// compare every pair of them first, which takes seconds for a large cluster.
+type setFiller[T thrift.TStruct] struct {
+	thrift.TProtocol
+	members []T
+}
+
+func (p *setFiller[T]) WriteSetBegin(ctx context.Context, wire thrift.TType, _ int) error {
+	if err := p.TProtocol.WriteSetBegin(ctx, wire, len(p.members)); err != nil {
+		return err
+	}
+	for _, m := range p.members {
+		if err := m.Write(ctx, p.TProtocol); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // nullOmitter holds back the header of a string or enum field until it has seen the value.
