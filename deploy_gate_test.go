@@ -1,0 +1,219 @@
+package kiruna_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+type gateFunc = func(context.Context, kiruna.Progress) (kiruna.Decision, error)
+
+// deployGated takes the till to v2 in batches of 1, 2 and 1.
+func (r *rig) deployGated(gate gateFunc) (kiruna.Progress, error) {
+	return r.c.Deploy(r.ctx, gatedTill(4, "v2", 1, 2), kiruna.DeployOptions{Gate: gate})
+}
+
+func onOldTill(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+	t.Helper()
+	onRig(t, func(r *rig) {
+		r.create(till(4, "v1"))
+		test(r)
+	}, opts...)
+}
+
+func TestGateHoldsAndTheNextRunCarriesOn(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		gate := &scriptedGate{answers: []kiruna.Decision{kiruna.Continue, kiruna.Hold}}
+		held, err := r.deployGated(gate.ask)
+		r.fails(err, kiruna.ErrHeld, "after batch 2 of 3")
+		time.Sleep(time.Minute)
+		r.wantRunning("0:v2 1:v2 2:v2 3:v1")
+
+		p, err := r.deployGated(gate.ask)
+		r.ok(err)
+		r.equal("key", p.Key, held.Key)
+		r.equal("asked", gate.asked, []int{1, 2, 2})
+	})
+}
+
+func TestGateRollsBack(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.deployGated((&scriptedGate{answers: []kiruna.Decision{kiruna.Continue, kiruna.Rollback}}).ask)
+		r.endedAs(err, aurora.JobUpdateStatus_ROLLED_BACK)
+		r.wantRunning("0:v1 1:v1 2:v1 3:v1")
+	})
+}
+
+func TestGateHoldsOnAnErrorOrAnUnknownAnswer(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		broken := errors.New("no metrics")
+		for _, decision := range []kiruna.Decision{kiruna.Continue, kiruna.Rollback} {
+			_, err := r.deployGated(func(context.Context, kiruna.Progress) (kiruna.Decision, error) { return decision, broken })
+			r.fails(err, kiruna.ErrHeld)
+			r.fails(err, broken)
+		}
+		_, err := r.deployGated((&scriptedGate{answers: []kiruna.Decision{7}}).ask)
+		r.fails(err, kiruna.ErrHeld, "Decision(7)")
+		r.equal("writes", r.srv.Count("resumeJobUpdate", "rollbackJobUpdate"), 0)
+	})
+}
+
+func TestGateAnswerAfterGivingUpIsIgnored(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		p, err := r.deployGated(func(ctx context.Context, _ kiruna.Progress) (kiruna.Decision, error) {
+			<-ctx.Done()
+			return kiruna.Continue, nil
+		})
+		r.fails(err, context.DeadlineExceeded)
+		r.equal("batch", p.Batch, 1)
+		r.equal("writes", r.srv.Count("resumeJobUpdate", "abortJobUpdate"), 0)
+	})
+}
+
+func TestGateIsCalledOffByClose(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.deployGated(func(ctx context.Context, _ kiruna.Progress) (kiruna.Decision, error) {
+			r.c.Close()
+			<-ctx.Done()
+			return kiruna.Hold, ctx.Err()
+		})
+		r.fails(err, kiruna.ErrClosed)
+	})
+}
+
+func TestGateIsCalledOffWhenTheUpdateEnds(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.deployGated(func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			r.ok(r.newClient().AbortJobUpdate(ctx, p.Key, ""))
+			<-ctx.Done()
+			return kiruna.Hold, ctx.Err()
+		})
+		r.endedAs(err, aurora.JobUpdateStatus_ABORTED)
+	})
+}
+
+func TestGateApprovalIsNotSpentOnALaterBatch(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.deployGated(func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			if p.Batch > 1 {
+				return kiruna.Hold, nil
+			}
+			r.ok(r.newClient().ResumeJobUpdate(r.ctx, p.Key, ""))
+			time.Sleep(time.Minute)
+			return kiruna.Continue, nil
+		})
+		r.fails(err, kiruna.ErrHeld, "after batch 2")
+		r.wantRunning("0:v2 1:v2 2:v2 3:v1")
+	})
+}
+
+func TestGateRollbackAfterOthersHaveActed(t *testing.T) {
+	late := func(r *rig, resumes int) error {
+		_, err := r.deployGated(func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			for range resumes {
+				r.ok(r.c.ResumeJobUpdate(r.ctx, p.Key, ""))
+				time.Sleep(time.Minute)
+			}
+			return kiruna.Rollback, nil
+		})
+		return err
+	}
+	onOldTill(t, func(r *rig) { r.endedAs(late(r, 1), aurora.JobUpdateStatus_ROLLED_BACK) })
+	onOldTill(t, func(r *rig) { r.endedAs(late(r, 2), aurora.JobUpdateStatus_ROLLED_FORWARD) })
+}
+
+// A new leader walks the update from its start, waits for the instance that has just crashed, and pauses again.
+func TestGateIsNotAskedAboutAnExtraPause(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		var asked []int
+		p, err := r.deployGated(func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			if asked = append(asked, p.Batch); p.Batch == 2 {
+				r.srv.Failover(time.Second)
+				time.Sleep(2 * time.Second)
+				r.ok(r.srv.ReportTask(r.task(0).ID, aurora.ScheduleStatus_LOST, ""))
+			}
+			return kiruna.Continue, nil
+		})
+		r.ok(err)
+		r.equal("asked", asked, []int{1, 2})
+		if resumes := r.srv.Count("resumeJobUpdate"); resumes < 3 {
+			r.Fatalf("%d resumes, so there was no extra pause: %v", resumes, p)
+		}
+	})
+}
+
+func TestGateOutlastsALongElection(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		var asked []int
+		_, err := r.deployGated(func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			asked = append(asked, p.Batch)
+			r.srv.Failover(10 * time.Minute)
+			return kiruna.Continue, nil
+		})
+		r.ok(err)
+		r.equal("asked", asked, []int{1, 2})
+	})
+}
+
+func TestLostApprovalNeverReleasesASecondBatch(t *testing.T) {
+	for kind, want := range map[auroratest.FaultKind]error{
+		auroratest.DropAfter: kiruna.ErrHeld,
+		auroratest.ApplyLate: kiruna.ErrOutcomeUnknown,
+	} {
+		onOldTill(t, func(r *rig) {
+			r.srv.Inject(auroratest.Fault{Method: "resumeJobUpdate", Kind: kind, Late: time.Minute, Times: 1})
+			_, err := r.deployGated((&scriptedGate{answers: []kiruna.Decision{kiruna.Continue, kiruna.Hold}}).ask)
+			r.fails(err, want)
+			time.Sleep(5 * time.Minute)
+			r.equal("resumes", r.srv.Count("resumeJobUpdate"), 1)
+			r.wantRunning("0:v2 1:v2 2:v2 3:v1")
+		})
+	}
+}
+
+func TestPulsesGoOnDuringTheGateAndStopWithDeploy(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		job := gatedTill(4, "v2", 1)
+		job.Update.Pulse = 3 * time.Second
+		var expired bool
+		_, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{
+			OnProgress: func(p kiruna.Progress) {
+				if p.Seq > 1 && p.Status == aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE {
+					expired = true
+				}
+			},
+			Gate: func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+				before := r.srv.Count("pulseJobUpdate")
+				time.Sleep(30*time.Second + time.Second/2)
+				if n := r.srv.Count("pulseJobUpdate") - before; n < 30 {
+					r.Errorf("%d pulses in 30 s", n)
+				}
+				if p.Batch == 2 {
+					return kiruna.Hold, nil
+				}
+				return kiruna.Continue, nil
+			},
+		})
+		r.fails(err, kiruna.ErrHeld)
+		r.equal("pulses ran out", expired, false)
+		r.srv.ResetCalls()
+		time.Sleep(time.Minute)
+		r.equal("requests after the end", r.srv.Count(), 0)
+	})
+}
+
+func TestRefusedPulsesEndTheDeploy(t *testing.T) {
+	onRig(t, func(r *rig) {
+		job := till(1, "v1")
+		job.Update.Pulse = time.Minute
+		_, err := r.newClient(kiruna.WithBasicAuth("ada", "secret")).Deploy(r.ctx, job, kiruna.DeployOptions{Detach: true})
+		r.ok(err)
+		_, err = r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
+		r.fails(err, kiruna.ErrUnauthenticated, "pulses")
+	}, auroratest.WithLogin("ada", "secret"))
+}

@@ -1,0 +1,170 @@
+package kiruna_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// rig is a fake cluster and a client, on the fake clock, for the tests of Plan, Deploy and Restart.
+type rig struct {
+	*testing.T
+	ctx context.Context
+	srv *auroratest.Server
+	c   *kiruna.Client
+}
+
+func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{T: t, srv: auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}
+		r.c = r.newClient()
+		r.ctx = r.within(time.Hour)
+		test(r)
+	})
+}
+
+func (r *rig) newClient(opts ...kiruna.Option) *kiruna.Client {
+	c, err := kiruna.NewClient(append(opts, kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(r.srv.Client()))...)
+	r.ok(err)
+	r.Cleanup(func() { c.Close() })
+	return c
+}
+
+func (r *rig) within(d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(r.Context(), d)
+	r.Cleanup(cancel)
+	return ctx
+}
+
+// till returns a service whose command holds its version.
+func till(instances int, version string) kiruna.Job {
+	return kiruna.Job{
+		Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: instances, CPU: 1, RAM: 64, Disk: 64,
+		Processes: []kiruna.Process{{Name: "serve", Command: "./till " + version}},
+		Update:    kiruna.Update{Watch: 5 * time.Second},
+	}
+}
+
+// gatedTill is a till that pauses between batches.
+func gatedTill(instances int, version string, batches ...int) kiruna.Job {
+	job := till(instances, version)
+	job.Update.Batches, job.Update.AutoPause = batches, true
+	return job
+}
+
+var tillKey = till(1, "").Key()
+
+// create creates a job, and gives its tasks time to start.
+func (r *rig) create(job kiruna.Job) {
+	r.Helper()
+	config, err := job.Config()
+	r.ok(err)
+	r.ok(r.c.CreateJob(r.ctx, config))
+	time.Sleep(time.Second)
+}
+
+// start starts an update as another tool would.
+func (r *rig) start(job kiruna.Job) kiruna.UpdateKey {
+	r.Helper()
+	request, err := job.UpdateRequest()
+	r.ok(err)
+	key, err := r.c.StartJobUpdate(r.ctx, request, "")
+	r.ok(err)
+	return key
+}
+
+func (r *rig) kill(ids ...int32) {
+	r.Helper()
+	_, err := r.c.KillInstances(r.ctx, tillKey, ids...)
+	r.ok(err)
+}
+
+func (r *rig) progress(key kiruna.UpdateKey) kiruna.Progress {
+	r.Helper()
+	details, err := r.c.GetJobUpdate(r.ctx, key)
+	r.ok(err)
+	return kiruna.UpdateProgress(details)
+}
+
+// task returns the newest task of an instance.
+func (r *rig) task(instance int32) (newest auroratest.Task) {
+	for _, task := range r.srv.Tasks() {
+		if task.Instance == instance {
+			newest = task
+		}
+	}
+	return newest
+}
+
+// wantRunning checks the RUNNING tasks, given as "0:v1 1:v2".
+func (r *rig) wantRunning(want string) {
+	r.Helper()
+	var got []string
+	for _, task := range r.srv.Tasks() {
+		if task.Status == aurora.ScheduleStatus_RUNNING {
+			_, rest, _ := strings.Cut(task.Config.ExecutorConfig.Data, "./till ")
+			version, _, _ := strings.Cut(rest, `"`)
+			got = append(got, fmt.Sprintf("%d:%s", task.Instance, version))
+		}
+	}
+	r.equal("running", strings.Join(got, " "), want)
+}
+
+func (r *rig) ok(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) equal(what string, got, want any) {
+	r.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		r.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// fails checks that err matches want, unless that is nil, and says each of the phrases.
+func (r *rig) fails(err, want error, phrases ...string) {
+	r.Helper()
+	if err == nil || want != nil && !errors.Is(err, want) {
+		r.Fatalf("got error %v, want one that matches %v", err, want)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(err.Error(), phrase) {
+			r.Fatalf("error %q does not say %q", err, phrase)
+		}
+	}
+}
+
+func (r *rig) endedAs(err error, want aurora.JobUpdateStatus) {
+	r.Helper()
+	if ending, ok := errors.AsType[*kiruna.UpdateError](err); !ok || ending.Progress.Status != want {
+		r.Fatalf("got error %v, want an update that ended as %s", err, want)
+	}
+}
+
+// scriptedGate gives its answers in turn and then continues, noting the batches that it is asked about.
+type scriptedGate struct {
+	answers []kiruna.Decision
+	asked   []int
+}
+
+func (g *scriptedGate) ask(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+	if g.asked = append(g.asked, p.Batch); len(g.asked) <= len(g.answers) {
+		return g.answers[len(g.asked)-1], nil
+	}
+	return kiruna.Continue, nil
+}

@@ -1,0 +1,311 @@
+package kiruna_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+func TestDeployCreatesThenUpdatesThenChangesNothing(t *testing.T) {
+	onRig(t, func(r *rig) {
+		_, err := r.c.Deploy(r.ctx, till(2, "v1"), kiruna.DeployOptions{})
+		r.ok(err)
+		r.wantRunning("0:v1 1:v1")
+
+		var seen []kiruna.Progress
+		opts := kiruna.DeployOptions{Message: "release 2", OnProgress: func(p kiruna.Progress) { seen = append(seen, p) }}
+		p, err := r.c.Deploy(r.ctx, gatedTill(3, "v2", 1), opts)
+		r.ok(err)
+		r.wantRunning("0:v2 1:v2 2:v2")
+		r.equal("first message", seen[0].Message, "release 2")
+		r.equal("last progress", seen[len(seen)-1], p)
+		r.equal("updated", p.Updated, 3)
+
+		began, tasks := time.Now(), len(r.srv.Tasks())
+		p, err = r.c.Deploy(r.ctx, till(3, "v2"), kiruna.DeployOptions{})
+		r.ok(err)
+		r.equal("key", p.Key, kiruna.UpdateKey{})
+		r.equal("tasks", len(r.srv.Tasks()), tasks)
+		r.equal("waited a round", time.Since(began) >= time.Second, false)
+	})
+}
+
+func TestDeployRefusesBeforeAnyRequest(t *testing.T) {
+	for phrase, change := range map[string]func(*kiruna.Job, *kiruna.DeployOptions){
+		"not a service": func(j *kiruna.Job, _ *kiruna.DeployOptions) { j.Service = false },
+		"cron job":      func(j *kiruna.Job, _ *kiruna.DeployOptions) { j.Service, j.Cron = false, "0 0 * * *" },
+		"cpu":           func(j *kiruna.Job, _ *kiruna.DeployOptions) { j.CPU = 0 },
+		"limit":         func(j *kiruna.Job, _ *kiruna.DeployOptions) { j.Instances = 1 << 30 },
+		"reserved": func(j *kiruna.Job, _ *kiruna.DeployOptions) {
+			j.Update.Metadata = []kiruna.KeyValue{{Key: "kiruna.scale", Value: "1"}}
+		},
+		"detached": func(_ *kiruna.Job, o *kiruna.DeployOptions) { o.Detach, o.Gate = true, new(scriptedGate).ask },
+	} {
+		onRig(t, func(r *rig) {
+			job, opts := till(1, "v1"), kiruna.DeployOptions{}
+			change(&job, &opts)
+			_, err := r.c.Deploy(r.ctx, job, opts)
+			r.fails(err, nil, phrase)
+			r.equal("requests", r.srv.Count(), 0)
+		})
+	}
+}
+
+func TestDeployReportsAFailedUpdate(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "v1"))
+		p, err := r.c.Deploy(r.ctx, till(2, "CRASH"), kiruna.DeployOptions{})
+		r.endedAs(err, aurora.JobUpdateStatus_ROLLED_BACK)
+		r.equal("failed", p.Failed, 1)
+		r.wantRunning("0:v1 1:v1")
+	})
+}
+
+// With one batch, the scheduler answers a second start with "unchanged"; with several, with a conflict.
+func TestDeployAdoptsItsUpdateAfterGivingUp(t *testing.T) {
+	for _, batch := range []int{1, 3} {
+		onRig(t, func(r *rig) {
+			r.create(till(3, "v1"))
+			job := till(3, "v2")
+			job.Update.BatchSize = batch
+			first, err := r.c.Deploy(r.within(2*time.Second), job, kiruna.DeployOptions{})
+			r.fails(err, context.DeadlineExceeded)
+
+			job.Update.Metadata = []kiruna.KeyValue{{Key: "run", Value: "2"}}
+			second, err := r.newClient().Deploy(r.ctx, job, kiruna.DeployOptions{})
+			r.ok(err)
+			r.equal("key", second.Key, first.Key)
+			r.equal("starts and aborts", r.srv.Count("startJobUpdate", "abortJobUpdate"), 1)
+			r.wantRunning("0:v2 1:v2 2:v2")
+		})
+	}
+}
+
+// A deploy by one release must be adopted by the next.
+func TestDeployFingerprintIsFrozen(t *testing.T) {
+	onRig(t, func(r *rig) {
+		p, err := r.c.Deploy(r.ctx, gatedTill(3, "v1", 1, 2), kiruna.DeployOptions{Detach: true})
+		r.ok(err)
+		details, err := r.c.GetJobUpdate(r.ctx, p.Key)
+		r.ok(err)
+		metadata := map[string]string{}
+		for _, m := range details.Update.Summary.Metadata {
+			metadata[m.Key] = m.Value
+		}
+		r.equal("fingerprint", metadata["kiruna.deploy"], "234a9fcc68be69dbc9e0e814e1ed76a2")
+	})
+}
+
+func TestDeployAdoptsAnUpdateThatAPersonPaused(t *testing.T) {
+	onRig(t, func(r *rig) {
+		p, err := r.c.Deploy(r.ctx, till(2, "v1"), kiruna.DeployOptions{Detach: true})
+		r.ok(err)
+		r.equal("status", p.Status, aurora.JobUpdateStatus_ROLLING_FORWARD)
+		r.ok(r.c.PauseJobUpdate(r.ctx, p.Key, "lunch"))
+
+		gate := new(scriptedGate)
+		_, err = r.c.Deploy(r.within(time.Minute), till(2, "v1"), kiruna.DeployOptions{Gate: gate.ask})
+		r.fails(err, context.DeadlineExceeded, "lunch")
+		r.equal("questions and resumes", len(gate.asked)+r.srv.Count("resumeJobUpdate"), 0)
+	})
+}
+
+func TestDeployAdoptsARollback(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "v1"))
+		p, err := r.c.Deploy(r.ctx, till(2, "v2"), kiruna.DeployOptions{Detach: true})
+		r.ok(err)
+		time.Sleep(time.Second)
+		r.ok(r.c.RollbackJobUpdate(r.ctx, p.Key, ""))
+
+		_, err = r.c.Deploy(r.ctx, till(2, "v2"), kiruna.DeployOptions{})
+		r.endedAs(err, aurora.JobUpdateStatus_ROLLED_BACK)
+		r.wantRunning("0:v1 1:v1")
+	})
+}
+
+func TestDeployYieldsToADifferentUpdate(t *testing.T) {
+	deploy := func(r *rig, job kiruna.Job) kiruna.UpdateKey {
+		p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{Detach: true})
+		r.ok(err)
+		return p.Key
+	}
+	for name, start := range map[string]func(*rig) kiruna.UpdateKey{
+		"another tool's, to the same end": func(r *rig) kiruna.UpdateKey { return r.start(till(1, "v2")) },
+		"another version":                 func(r *rig) kiruna.UpdateKey { return deploy(r, till(1, "v3")) },
+		"another count":                   func(r *rig) kiruna.UpdateKey { return deploy(r, till(2, "v2")) },
+		"other settings":                  func(r *rig) kiruna.UpdateKey { return deploy(r, gatedTill(1, "v2", 1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				key := start(r)
+				time.Sleep(time.Second)
+				_, err := r.c.Deploy(r.ctx, till(1, "v2"), kiruna.DeployOptions{})
+				r.fails(err, kiruna.ErrJobUpdating)
+				refusal, _ := errors.AsType[*kiruna.ResponseError](err)
+				r.equal("holder", refusal.Update, key)
+				r.equal("its status", r.progress(key).Status, aurora.JobUpdateStatus_ROLLING_FORWARD)
+			})
+		})
+	}
+}
+
+func TestDeploysThatRaceShareOneUpdate(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: time.Second})
+		keys := make(chan kiruna.UpdateKey, 2)
+		for range 2 {
+			go func() {
+				p, err := r.c.Deploy(r.ctx, till(1, "v1"), kiruna.DeployOptions{})
+				if err != nil {
+					r.Error(err)
+				}
+				keys <- p.Key
+			}()
+		}
+		r.equal("keys", <-keys, <-keys)
+	})
+}
+
+func TestDeploySurvivesALostStart(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropAfter, Times: 1})
+		_, err := r.c.Deploy(r.ctx, till(2, "v1"), kiruna.DeployOptions{})
+		r.ok(err)
+		r.equal("starts", r.srv.Count("startJobUpdate"), 1)
+	})
+}
+
+func TestDeployGivesUpOnASchedulerThatIsDown(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.StepDown()
+		_, err := r.c.Deploy(context.Background(), till(1, "v1"), kiruna.DeployOptions{})
+		r.fails(err, kiruna.ErrUnavailable)
+	})
+}
+
+func TestNoChangeWaitsForPendingInstances(t *testing.T) {
+	onRig(t, func(r *rig) {
+		_, err := r.c.DrainHosts(r.ctx, "agent-01")
+		r.ok(err)
+		r.create(till(1, "v1"))
+
+		var told []kiruna.Problem
+		p, err := r.c.Deploy(r.within(time.Minute), till(1, "v1"), kiruna.DeployOptions{OnWait: func(p []kiruna.Problem) { told = p }})
+		r.fails(err, context.DeadlineExceeded, "instance 0 PENDING", "maintenance")
+		r.equal("problems", len(told), 1)
+		r.equal("problems", p.Problems, told)
+
+		time.AfterFunc(time.Minute, func() { _, _ = r.c.EndMaintenance(r.ctx, "agent-01") })
+		_, err = r.c.Deploy(r.ctx, till(1, "v1"), kiruna.DeployOptions{})
+		r.ok(err)
+		r.wantRunning("0:v1")
+	}, auroratest.WithHosts(auroratest.Hosts(1)...))
+}
+
+func TestNoChangeIsNotFooledByACrashLoop(t *testing.T) {
+	crash := func(auroratest.Task) auroratest.Outcome {
+		return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 3 * time.Second, Message: "out of coins"}
+	}
+	onRig(t, func(r *rig) {
+		r.create(till(1, "v1"))
+		for r.task(0).AncestorID == "" || r.task(0).Status != aurora.ScheduleStatus_RUNNING {
+			time.Sleep(100 * time.Millisecond)
+		}
+		_, err := r.c.Deploy(r.within(2*time.Minute), till(1, "v1"), kiruna.DeployOptions{})
+		r.fails(err, context.DeadlineExceeded, "out of coins")
+	}, auroratest.WithOutcomes(crash))
+}
+
+func TestNoChangeMindsOnlyItsOwnInstances(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(3, "v1"))
+		job := till(3, "v1")
+		job.Update.Only = []kiruna.InstanceRange{{First: 0, Last: 1}}
+		_, err := r.c.Deploy(r.within(time.Minute), job, kiruna.DeployOptions{})
+		r.ok(err)
+		_, err = r.c.Deploy(r.within(time.Minute), till(3, "v1"), kiruna.DeployOptions{})
+		r.fails(err, context.DeadlineExceeded, "instance 2 STARTING")
+	}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance == 2} }))
+}
+
+func TestNoChangeNoticesWhatOthersDoMeanwhile(t *testing.T) {
+	for phrase, meddle := range map[string]func(*rig){
+		"changed or killed":  func(r *rig) { r.kill(0) },
+		"JOB_UPDATING_ERROR": func(r *rig) { r.start(till(2, "v2")) },
+	} {
+		var hung atomic.Bool
+		onRig(t, func(r *rig) {
+			r.create(till(1, "v1"))
+			var meddled bool
+			_, err := r.c.Deploy(r.ctx, till(1, "v1"), kiruna.DeployOptions{OnWait: func([]kiruna.Problem) {
+				if !meddled {
+					meddled = true
+					meddle(r)
+				}
+			}})
+			r.fails(err, nil, phrase)
+		}, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: !hung.Swap(true)} }))
+	}
+}
+
+// To the scheduler, a task that is being killed is still there and needs no change.
+func TestDeployBringsBackInstancesThatAreBeingKilled(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "SLOWKILL"))
+		r.kill(1)
+		var told []kiruna.Problem
+		p, err := r.c.Deploy(r.ctx, till(2, "SLOWKILL"), kiruna.DeployOptions{OnWait: func(p []kiruna.Problem) { told = p }})
+		r.ok(err)
+		r.equal("waited for", told[0].String(), "instance 1 KILLING")
+		r.equal("instances updated", p.Updated, 1)
+		r.wantRunning("0:SLOWKILL 1:SLOWKILL")
+	})
+}
+
+func TestKeepCount(t *testing.T) {
+	keep := kiruna.DeployOptions{KeepCount: true}
+	t.Run("of an absent job", func(t *testing.T) {
+		onRig(t, func(r *rig) {
+			first, err := r.c.Deploy(r.within(2*time.Second), till(3, "v1"), keep)
+			r.fails(err, context.DeadlineExceeded)
+			second, err := r.c.Deploy(r.ctx, till(3, "v1"), keep) // the job now has one instance
+			r.ok(err)
+			r.equal("key", second.Key, first.Key)
+			r.wantRunning("0:v1 1:v1 2:v1")
+		})
+	})
+	t.Run("with a gap and a dying instance", func(t *testing.T) {
+		onRig(t, func(r *rig) {
+			r.create(till(5, "SLOWKILL"))
+			r.kill(1)
+			time.Sleep(time.Minute)
+			r.kill(3)
+			_, err := r.c.Deploy(r.ctx, till(1, "v2"), keep)
+			r.ok(err)
+			r.wantRunning("0:v2 2:v2 4:v2")
+			_, err = r.c.Deploy(r.ctx, till(9, "v2"), keep)
+			r.ok(err)
+			r.wantRunning("0:v2 2:v2 4:v2")
+		})
+	})
+	t.Run("with ranges", func(t *testing.T) {
+		onRig(t, func(r *rig) {
+			r.create(till(3, "v1"))
+			job := till(9, "v2")
+			job.Update.Only = []kiruna.InstanceRange{{First: 5, Last: 8}}
+			_, err := r.c.Deploy(r.ctx, job, keep)
+			r.fails(err, nil, "names none")
+			job.Update.Only[0].First = 2
+			_, err = r.c.Deploy(r.ctx, job, keep)
+			r.ok(err)
+			r.wantRunning("0:v1 1:v1 2:v2")
+		})
+	})
+}

@@ -1,0 +1,138 @@
+package kiruna_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// restarts returns the instances of each restartShards call.
+func (r *rig) restarts() (batches [][]int32) {
+	for _, call := range r.srv.Calls("restartShards") {
+		batches = append(batches, call.Args.(*aurora.AuroraSchedulerManagerRestartShardsArgs).ShardIds)
+	}
+	return batches
+}
+
+// replacementOf gives an outcome to the tasks that replace one of the instance.
+func replacementOf(instance int32, outcome auroratest.Outcome) auroratest.Option {
+	return auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome {
+		if t.Instance == instance && t.AncestorID != "" {
+			return outcome
+		}
+		return auroratest.Outcome{}
+	})
+}
+
+func TestRestartWatchesEachBatch(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.kill(1)
+		r.srv.Inject(auroratest.Fault{Method: "restartShards", Kind: auroratest.DropAfter, Times: 1})
+		p, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{BatchSize: 2, Watch: time.Minute})
+		r.ok(err)
+		r.equal("progress", p, kiruna.RestartProgress{Batch: 2, Batches: 2, Restarted: []int32{0, 2, 3}})
+		r.equal("batches", r.restarts(), [][]int32{{0, 2}, {3}})
+		calls := r.srv.Calls("restartShards")
+		if first, second := calls[1].Time.Sub(calls[0].Time), time.Since(calls[1].Time); min(first, second) <= time.Minute {
+			r.Errorf("the batches took %v and %v", first, second)
+		}
+		r.equal("tasks", len(r.srv.Tasks()), 7)
+		r.wantRunning("0:v1 2:v1 3:v1")
+	})
+}
+
+func TestRestartStopsAtACrash(t *testing.T) {
+	for _, after := range []time.Duration{time.Millisecond, 20 * time.Second} { // between two polls, and in plain sight
+		onOldTill(t, func(r *rig) {
+			p, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+			crash, ok := errors.AsType[*kiruna.RestartError](err)
+			if !ok {
+				r.Fatalf("got %v, want a RestartError", err)
+			}
+			r.equal("problem", crash.Problem.String(), `instance 1 FAILED: "no licence"`)
+			r.fails(err, nil, "instances 2-3")
+			r.equal("lists", [][]int32{p.Restarted, p.Current, p.Remaining}, [][]int32{{0}, {1}, {2, 3}})
+			r.equal("batches", r.restarts(), [][]int32{{0}, {1}})
+		}, replacementOf(1, auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: after, Message: "no licence"}))
+	}
+}
+
+func TestRestartSaysWhyItWaitsAndCarriesOnFromThere(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.c.DrainHosts(r.ctx, "agent-01")
+		r.ok(err)
+		time.Sleep(time.Second)
+
+		var last kiruna.RestartProgress
+		opts := kiruna.RestartOptions{Instances: []int32{3, 2, 3}, OnProgress: func(p kiruna.RestartProgress) { last = p }}
+		_, err = r.c.Restart(r.within(time.Minute), tillKey, opts)
+		r.fails(err, context.DeadlineExceeded, "instance 2 PENDING", "maintenance")
+		r.equal("progress", last.String(), `batch 1/2, 0 of 2 instances restarted; instance 2 PENDING: "Host drained for maintenance"`)
+
+		time.AfterFunc(time.Second, func() { _, _ = r.c.EndMaintenance(r.ctx, "agent-01") })
+		_, err = r.c.Restart(r.ctx, tillKey, opts)
+		r.ok(err)
+		r.equal("batches", r.restarts(), [][]int32{{3}}) // 2 has only just started
+	}, auroratest.WithHosts(auroratest.Hosts(1)...))
+}
+
+func TestRestartOutlastsAFailover(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{BatchSize: 2, OnProgress: func(p kiruna.RestartProgress) {
+			if p.Batch == 1 && p.Problems == nil { // as the batch begins, and as it ends
+				r.srv.Failover(10 * time.Minute)
+			}
+		}})
+		r.ok(err)
+		r.equal("tasks", len(r.srv.Tasks()), 8)
+	})
+}
+
+func TestRestartStopsWhenOthersStepIn(t *testing.T) {
+	for phrase, meddle := range map[string]func(*rig){
+		"instance 0 KILLED":  func(r *rig) { r.kill(0) },
+		"JOB_UPDATING_ERROR": func(r *rig) { r.start(till(4, "v2")) },
+	} {
+		onOldTill(t, func(r *rig) {
+			time.AfterFunc(10*time.Second, func() { meddle(r) })
+			_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+			r.fails(err, nil, phrase)
+			r.equal("batches", r.restarts(), [][]int32{{0}})
+		})
+	}
+}
+
+func TestRestartNeverResends(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "restartShards", Kind: auroratest.DropBefore})
+		p, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+		r.fails(err, kiruna.ErrOutcomeUnknown)
+		r.equal("in doubt", p.Current, []int32{0})
+		r.equal("batches", r.restarts(), [][]int32{{0}})
+	})
+}
+
+func TestRestartRefusesBeforeRestartingAnything(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		for phrase, opts := range map[string]kiruna.RestartOptions{
+			"empty":      {Instances: []int32{}},
+			"instance 9": {Instances: []int32{0, 9}},
+			"batch size": {BatchSize: -1},
+			"watch time": {Watch: -1},
+		} {
+			_, err := r.c.Restart(r.ctx, tillKey, opts)
+			r.fails(err, nil, phrase)
+		}
+		_, err := r.c.Restart(r.ctx, aurora.JobKey{Role: "no", Environment: "such", Name: "job"}, kiruna.RestartOptions{})
+		r.fails(err, kiruna.ErrNotFound)
+		r.start(till(4, "v2"))
+		_, err = r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+		r.fails(err, kiruna.ErrJobUpdating)
+		r.equal("batches", len(r.restarts()), 0)
+	})
+}
