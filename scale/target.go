@@ -1,0 +1,252 @@
+// Package scale is a target for autoscalers: it tells how many instances a service has, and sets that number without
+// restarting any.
+//
+//	t := scale.NewTarget(client)
+//	defer t.Close()
+//	status, err := t.Status(ctx, job)
+//	if err == nil && status.Ready {
+//		err = t.Scale(ctx, job, scale.Action{Count: status.Count + 1, Reason: "load"})
+//	}
+package scale
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+const (
+	// idleTime is how long a job stays in the cache after the last call about it.
+	idleTime = 5 * time.Minute
+	// growthTime is how long a growth may hold its job.
+	growthTime = 2 * time.Minute
+	// A status is stale after staleRounds polls have not come, but never sooner than minStaleTime.
+	staleRounds  = 3
+	minStaleTime = 5 * time.Second
+)
+
+var errClosed = errors.WithMessage(kiruna.ErrClosed, "scale target")
+
+// Target reports and sets the sizes of services. It is safe for any number of goroutines.
+type Target struct {
+	client *kiruna.Client
+	ctx    context.Context // ends with Close
+	cancel context.CancelCauseFunc
+
+	mu       sync.Mutex // guards the maps and their entries
+	cache    map[aurora.JobKey]*entry
+	scaling  map[aurora.JobKey]chan struct{} // closed when the job's Scale call ends
+	watchers sync.WaitGroup
+}
+
+// NewTarget returns a target, which the caller must close. It does no network I/O.
+func NewTarget(c *kiruna.Client) *Target {
+	t := &Target{client: c, cache: map[aurora.JobKey]*entry{}, scaling: map[aurora.JobKey]chan struct{}{}}
+	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	return t
+}
+
+// Close stops the target's polls, and ends its calls with an error that matches [kiruna.ErrClosed]. The client stays
+// open, and a growth goes on. Close always returns nil, and may be called again.
+func (t *Target) Close() error {
+	t.mu.Lock()
+	t.cancel(errClosed)
+	t.mu.Unlock()
+	t.watchers.Wait()
+	return nil
+}
+
+// Status is the state of a job. An unknown job has no instances.
+type Status struct {
+	// Ready means that no update is active, and that the status is not stale.
+	Ready bool `json:"ready"`
+	// Stale means that the scheduler has stopped answering, so that the other fields are as they last were.
+	Stale bool `json:"stale"`
+	// Count is the number of active instances, less those being killed. Of these, Running are RUNNING, and Pending are
+	// on their way there: PENDING, THROTTLED, ASSIGNED or STARTING.
+	Count   int `json:"count"`
+	Running int `json:"running"`
+	Pending int `json:"pending"`
+	// LastEvent is the time of the latest event seen on the job's tasks and updates, or of this target's latest change
+	// to it. It is zero if there is none.
+	LastEvent time.Time `json:"last_event,omitzero"`
+	// Update is the active update, if any.
+	Update kiruna.UpdateKey `json:"update,omitzero"`
+}
+
+// Status returns a job's status from a cache that the client's shared polls keep fresh. The first call for a job waits
+// for a poll, as does the first after this target has changed it; later ones send nothing. A job that nobody has asked
+// about for five minutes is dropped.
+//
+// While a job is in the cache, the target ends any growth of it that lasts two minutes, so that the job is ready again.
+// The new instances stay.
+func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) {
+	for {
+		e, err := t.use(job)
+		if err != nil {
+			return Status{}, err
+		}
+		select {
+		case <-e.polled:
+		case <-ctx.Done():
+			return Status{}, errors.Wrapf(ctx.Err(), "waiting for the status of %s", kiruna.FormatJobKey(job))
+		}
+		if status, current, err := t.read(job, e); current {
+			return status, errors.WithMessagef(err, "status of %s", kiruna.FormatJobKey(job))
+		}
+	}
+}
+
+// entry is one job in the cache.
+type entry struct {
+	stop   context.CancelFunc
+	polled chan struct{} // closed after the first poll, good or bad
+
+	used     time.Time
+	status   Status
+	seen     time.Time // when status was read; zero if it has not been
+	err      error     // of the last poll
+	replaced bool      // by an entry that begins after a write
+}
+
+// use returns a job's entry, which it starts if need be.
+func (t *Target) use(job aurora.JobKey) (*entry, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return nil, errClosed
+	}
+	e := t.cache[job]
+	if e == nil {
+		e = t.start(job, time.Time{})
+	}
+	e.used = time.Now()
+	return e, nil
+}
+
+// changed starts a job's entry afresh after a write, so that no status from before it is given out.
+func (t *Target) changed(job aurora.JobKey) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.cache[job]; old != nil {
+		old.replaced = true
+		old.stop()
+	}
+	if t.ctx.Err() == nil {
+		t.start(job, time.Now())
+	}
+}
+
+// start needs t.mu.
+func (t *Target) start(job aurora.JobKey, lastEvent time.Time) *entry {
+	ctx, stop := context.WithCancel(t.ctx)
+	e := &entry{stop: stop, polled: make(chan struct{}), used: time.Now(), status: Status{LastEvent: lastEvent}}
+	t.cache[job] = e
+	t.watchers.Go(func() { t.watch(ctx, job, e) })
+	return e
+}
+
+// read returns an entry's status, unless the entry has been replaced.
+func (t *Target) read(job aurora.JobKey, e *entry) (status Status, current bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case e.replaced:
+		return Status{}, false, nil
+	case e.seen.IsZero() || t.cache[job] != e && e.err != nil:
+		return Status{}, true, e.err
+	}
+	status = e.status
+	if e.err != nil || time.Since(e.seen) > max(minStaleTime, staleRounds*t.client.PollInterval()) {
+		status.Ready, status.Stale = false, true
+	}
+	return status, true, nil
+}
+
+// watch keeps an entry fresh until it is idle or stopped, or a poll fails for good.
+func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry) {
+	polled := sync.OnceFunc(func() { close(e.polled) })
+	defer polled()
+	defer t.drop(job, e)
+	var growth growthTimer
+	for snapshot, err := range t.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
+		idle := t.store(e, snapshot.Jobs[job], snapshot.Time, err)
+		polled()
+		if idle {
+			return
+		}
+		if update := snapshot.Jobs[job].Update; err == nil && growth.overdue(update, time.Now()) {
+			_ = t.endGrowth(ctx, update, "Still waiting for its new instances, which stay") // tried again when next overdue
+		}
+	}
+}
+
+// store notes the outcome of a poll, and reports whether the entry is idle.
+func (t *Target) store(e *entry, now kiruna.JobSnapshot, at time.Time, err error) (idle bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e.err = err; err == nil {
+		e.status, e.seen = statusOf(now, e.status.LastEvent), at
+	}
+	return time.Since(e.used) >= idleTime
+}
+
+func (t *Target) drop(job aurora.JobKey, e *entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e.stop()
+	if t.cache[job] == e {
+		delete(t.cache, job)
+	}
+}
+
+func statusOf(now kiruna.JobSnapshot, lastEvent time.Time) Status {
+	s := Status{Ready: now.Update == nil, Count: len(sizeOf(now.Tasks).staying), LastEvent: lastEvent}
+	saw := func(ms int64) {
+		if at := time.UnixMilli(ms); at.After(s.LastEvent) {
+			s.LastEvent = at
+		}
+	}
+	if now.Update != nil {
+		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
+		saw(now.Update.State.LastModifiedTimestampMs)
+	}
+	for _, task := range now.Tasks {
+		switch task.Status {
+		case aurora.ScheduleStatus_RUNNING:
+			s.Running++
+		case aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_THROTTLED, aurora.ScheduleStatus_ASSIGNED, aurora.ScheduleStatus_STARTING:
+			s.Pending++
+		}
+		for _, event := range task.TaskEvents {
+			saw(event.Timestamp)
+		}
+	}
+	return s
+}
+
+// growthTimer times a job's growth by this machine's clock, from when it was first seen.
+type growthTimer struct {
+	key   kiruna.UpdateKey
+	since time.Time
+}
+
+// overdue reports whether the update is a growth that has had its time, and then starts that time again.
+func (g *growthTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) bool {
+	if !isGrowth(update) {
+		return false
+	}
+	if key := kiruna.UpdateKeyOf(update.Key); key != g.key {
+		g.key, g.since = key, now
+	}
+	if now.Sub(g.since) < growthTime {
+		return false
+	}
+	g.since = now
+	return true
+}
