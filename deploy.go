@@ -23,7 +23,8 @@ type DeployOptions struct {
 	Message string
 
 	// Gate is asked at each auto-pause, once for each batch. Nil means Continue, and an error means Hold.
-	// It must return when its context ends, which also happens if someone else resumes or ends the update.
+	// It must return when its context ends, which also happens if someone else resumes or ends the update. Only a
+	// Rollback counts after that, so a gate that could not finish its checks should return the context's error.
 	Gate func(context.Context, Progress) (Decision, error)
 	// OnProgress gets the update's progress at once and then on each change.
 	OnProgress func(Progress)
@@ -55,20 +56,15 @@ func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progr
 	ctx, stop := c.bind(ctx)
 	defer stop()
 
-	d := &deployment{client: c, goal: goal, opts: opts}
-	key, err := d.begin(ctx)
-	switch {
-	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
-		return d.awaitRunning(ctx)
-	case err != nil:
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(goal.job))
-	case opts.Detach:
-		return d.glance(ctx, key), nil
+	for {
+		d := &deployment{client: c, goal: goal, opts: opts}
+		if p, err := d.run(ctx); err != nil || !d.missedSome(ctx, p) {
+			return p, err
+		}
 	}
-	return d.follow(ctx, key)
 }
 
-// deployment is one call of Deploy.
+// deployment is Deploy's work on one update.
 type deployment struct {
 	client *Client
 	goal   deployGoal
@@ -76,6 +72,32 @@ type deployment struct {
 
 	waitingFor []Problem // as last given to OnWait
 	approved   milestone // the last that the gate let through
+}
+
+func (d *deployment) run(ctx context.Context) (Progress, error) {
+	key, err := d.begin(ctx)
+	switch {
+	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
+		return d.awaitRunning(ctx)
+	case err != nil:
+		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.job))
+	case d.opts.Detach:
+		return d.glance(ctx, key), nil
+	}
+	return d.follow(ctx, key)
+}
+
+// missedSome reports whether an update that kept the count has left old instances behind: an autoscaler can add some
+// between Deploy's look and its write. If the update's own instances have changed again, that is someone else's doing.
+func (d *deployment) missedSome(ctx context.Context, p Progress) bool {
+	if !d.opts.KeepCount || d.opts.Detach || p.Seq == 0 {
+		return false
+	}
+	plan, err := d.client.plan(ctx, d.goal)
+	if err != nil || plan.Blocked || len(plan.Updated) == 0 {
+		return false // a failed check does not undo the update's success
+	}
+	return !slices.ContainsFunc(p.Instances, func(i InstanceProgress) bool { return slices.Contains(plan.Updated, i.ID) })
 }
 
 // deployLooks bounds how often Deploy looks again because the job changed between its look and its write.
@@ -93,7 +115,7 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 		case adoptUpdate:
 			return UpdateKeyOf(now.Update.Key), nil
 		case yieldToUpdate:
-			return UpdateKey{}, heldBy("startJobUpdate", now.Update)
+			return UpdateKey{}, checkNotHeld("startJobUpdate", now.Update)
 		case awaitKills:
 			unchanged, err = false, d.awaitKills(ctx)
 		case startUpdate:
@@ -158,8 +180,8 @@ func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
 	health := steadiness{watch: d.goal.watch()}
 	err := d.client.awaitJob(ctx, d.goal.job, d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
 		now := s.Jobs[d.goal.job]
-		if now.Update != nil && !isGrowth(now.Update) {
-			return nil, heldBy("startJobUpdate", now.Update)
+		if err := checkNotHeld("startJobUpdate", now.Update); err != nil {
+			return nil, err
 		}
 		if waiting := health.unsteady(d.goal.covered(now.Tasks), s.Time); len(waiting) > 0 {
 			return waiting, nil
@@ -167,7 +189,7 @@ func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
 		return nil, d.checkUnchanged(ctx, now.Tasks)
 	})
 	if err != nil {
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but not running", FormatJobKey(d.goal.job))
+		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.job))
 	}
 	return done, nil
 }

@@ -295,6 +295,29 @@ func TestKeepCount(t *testing.T) {
 			r.wantRunning("0:v2 2:v2 4:v2")
 		})
 	})
+	t.Run("of a job that grows as the update starts", func(t *testing.T) {
+		onRig(t, func(r *rig) {
+			r.create(till(2, "v1"))
+			r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: 2 * time.Second, Times: 1})
+			time.AfterFunc(time.Second, func() { r.ok(r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &tillKey}, 1)) })
+			_, err := r.c.Deploy(r.ctx, till(1, "v2"), keep)
+			r.ok(err)
+			r.wantRunning("0:v2 1:v2 2:v2")
+		})
+	})
+	t.Run("that someone else deploys over at once", func(t *testing.T) {
+		onRig(t, func(r *rig) {
+			r.create(till(2, "v1"))
+			_, err := r.c.Deploy(r.ctx, till(1, "v2"), kiruna.DeployOptions{KeepCount: true, OnProgress: func(p kiruna.Progress) {
+				if p.Ended() {
+					r.start(till(2, "v3"))
+					time.Sleep(time.Minute)
+				}
+			}})
+			r.ok(err)
+			r.wantRunning("0:v3 1:v3")
+		})
+	})
 	t.Run("with ranges", func(t *testing.T) {
 		onRig(t, func(r *rig) {
 			r.create(till(3, "v1"))

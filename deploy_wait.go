@@ -26,8 +26,12 @@ func (c *Client) lookAtJob(ctx context.Context, job aurora.JobKey) (now JobSnaps
 	return now, err
 }
 
-// heldBy is the refusal that a write would meet, for callers to treat like the scheduler's own.
-func heldBy(method string, update *aurora.JobUpdateSummary) error {
+// checkNotHeld returns the refusal that a write would meet during any update but a growth, for callers to treat like
+// the scheduler's own.
+func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
+	if update == nil || isGrowth(update) {
+		return nil
+	}
 	key := UpdateKeyOf(update.Key)
 	return errors.WithStack(&ResponseError{
 		Method:   method,

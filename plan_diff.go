@@ -53,8 +53,10 @@ func newUpdateDiff(reply *aurora.GetJobUpdateDiffResult_) (*updateDiff, error) {
 // forget makes the diff what it will be once the dying instances have ended.
 func (d *updateDiff) forget(request *aurora.JobUpdateRequest, dying []int32) {
 	for _, id := range dying {
-		d.fates[id] = fateGone
-		if id < request.InstanceCount && inUpdateScope(request.Settings, id) {
+		switch d.fates[id] = fateGone; {
+		case !inUpdateScope(request.Settings, id):
+			delete(d.configs, id) // Deploy does not wait for it, so its quota is not free yet
+		case id < request.InstanceCount:
 			d.fates[id] = fateAdded
 		}
 	}

@@ -119,8 +119,8 @@ func (o RestartOptions) check() error {
 
 // tasksToRestart returns the tasks of the instances, or why they cannot be restarted now.
 func tasksToRestart(now JobSnapshot, ids []int32) ([]*aurora.ScheduledTask, error) {
-	if now.Update != nil && !isGrowth(now.Update) {
-		return nil, heldBy("restartShards", now.Update)
+	if err := checkNotHeld("restartShards", now.Update); err != nil {
+		return nil, err
 	}
 	if len(ids) == 0 {
 		return nil, errors.Wrap(ErrNotFound, "active instances")
@@ -180,8 +180,8 @@ func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) e
 	clock := stopwatch{}
 	return r.client.awaitJob(ctx, r.job, r.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
 		now := s.Jobs[r.job]
-		if now.Update != nil && !isGrowth(now.Update) {
-			return nil, heldBy("restartShards", now.Update)
+		if err := checkNotHeld("restartShards", now.Update); err != nil {
+			return nil, err
 		}
 		var waiting []*aurora.ScheduledTask
 		byInstance := tasksByInstance(now.Tasks)
@@ -208,7 +208,8 @@ func (r *restart) explainLoss(ctx context.Context, before *aurora.ScheduledTask)
 	history, err := r.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&r.job}, InstanceIds: []int32{id}})
 	if errors.Is(err, ErrUnavailable) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	problem := Problem{Instance: id, Status: aurora.ScheduleStatus_KILLED, Message: "killed before it could run"}

@@ -106,9 +106,17 @@ func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) er
 		_, _ = t.use(job) // so that the growth is timed, even if nobody asks for a status
 	}
 	if err != nil && s.doubt != nil {
-		return errors.WithMessagef(s.doubt, "%v, after", err)
+		return s.inDoubt(ctx, err)
 	}
 	return err
+}
+
+// inDoubt keeps the text of an error that followed a lost kill, but not its claim that nothing was done.
+func (s *scaling) inDoubt(ctx context.Context, later error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("%w; then %w", s.doubt, ctx.Err())
+	}
+	return fmt.Errorf("%w; then %s", s.doubt, later.Error())
 }
 
 // takeTurn waits until no other call is scaling the job.
@@ -220,8 +228,8 @@ func (s *scaling) grow(ctx context.Context, staying, add []int32) (done bool, er
 		return false, err
 	}
 	config := liveConfig(summary.Groups, staying)
-	if config == nil {
-		return false, nil
+	if config == nil || anyActive(summary.Groups, add) {
+		return false, nil // the job has changed, or the look fell between a task and its replacement
 	}
 	_, err = s.client.StartJobUpdate(ctx, growth(config, staying, add, s.action), s.action.Reason)
 	unknown := errors.Is(err, kiruna.ErrOutcomeUnknown)

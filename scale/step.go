@@ -88,7 +88,7 @@ func liveConfig(groups []*aurora.ConfigGroup, instances []int32) *aurora.TaskCon
 	for _, group := range groups {
 		count, high := 0, 0
 		for _, id := range instances {
-			if slices.ContainsFunc(group.Instances, func(r *aurora.Range) bool { return r.First <= id && id <= r.Last }) {
+			if inGroup(group, id) {
 				count, high = count+1, int(id)
 			}
 		}
@@ -97,6 +97,17 @@ func liveConfig(groups []*aurora.ConfigGroup, instances []int32) *aurora.TaskCon
 		}
 	}
 	return best
+}
+
+func inGroup(group *aurora.ConfigGroup, id int32) bool {
+	return slices.ContainsFunc(group.Instances, func(r *aurora.Range) bool { return r.First <= id && id <= r.Last })
+}
+
+// anyActive reports whether the groups hold one of the instances.
+func anyActive(groups []*aurora.ConfigGroup, instances []int32) bool {
+	return slices.ContainsFunc(instances, func(id int32) bool {
+		return slices.ContainsFunc(groups, func(group *aurora.ConfigGroup) bool { return inGroup(group, id) })
+	})
 }
 
 // growth returns the update that adds instances. Its scope keeps it off the others, whatever their configurations.
