@@ -25,6 +25,7 @@ import (
 const (
 	fleetSize    = 1000
 	fleetLatency = 5 * time.Millisecond
+	samples      = 9 // for a median
 )
 
 // baseline works as gorealis does: one generated client over THttpClient with the JSON protocol, behind one mutex,
@@ -85,14 +86,9 @@ func (s *stage) clientAt(url string) *kiruna.Client {
 
 func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-func medianOf(n int, measure func() time.Duration) time.Duration {
-	times := make([]time.Duration, n)
-	for i := range times {
-		runtime.GC()
-		times[i] = measure()
-	}
+func median(times []time.Duration) time.Duration {
 	slices.Sort(times)
-	return times[n/2]
+	return times[len(times)/2]
 }
 
 func BenchmarkFleetRequests(b *testing.B) {
@@ -197,18 +193,20 @@ func BenchmarkFleetRead(b *testing.B) {
 		s.must(dropResult(s.c.MonitorInstances(s.ctx, s.submit(stageJob(name, tasks/4, "./serve --quiet")), tasks/4)))
 	}
 	url := replayFirstReply(b, s.URL)
-	timeOf := func(reader func() taskReader) time.Duration {
-		return medianOf(7, func() time.Duration {
-			read, start := reader(), time.Now()
-			if got, err := read(s.ctx, aurora.TaskQuery{}); len(got) != tasks {
-				b.Fatalf("%d tasks, %v", len(got), err)
-			}
-			return time.Since(start)
-		})
+	timeOf := func(read taskReader) time.Duration {
+		runtime.GC()
+		start := time.Now()
+		if got, err := read(s.ctx, aurora.TaskQuery{}); len(got) != tasks {
+			b.Fatalf("%d tasks, %v", len(got), err)
+		}
+		return time.Since(start)
 	}
-	// A new client each time, so that the sequence number matches the replayed reply's.
-	ours := timeOf(func() taskReader { return s.clientAt(url).GetTasksStatus })
-	theirs := timeOf(func() taskReader { return newBaseline(b, url).tasks })
+	var ourTimes, theirTimes []time.Duration
+	for range samples { // with new clients, whose first sequence number is the one in the replayed reply
+		ourTimes = append(ourTimes, timeOf(s.clientAt(url).GetTasksStatus))
+		theirTimes = append(theirTimes, timeOf(newBaseline(b, url).tasks))
+	}
+	ours, theirs := median(ourTimes), median(theirTimes)
 	b.ReportMetric(millis(ours), "ms")
 	b.ReportMetric(millis(theirs), "baseline-ms")
 	b.ReportMetric(float64(theirs)/float64(ours), "times-faster")
@@ -266,7 +264,9 @@ func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
 	held := bytesInUse() - before
 	stop()
 
-	return medianOf(9, func() time.Duration {
+	var times []time.Duration
+	for range samples {
+		runtime.GC()
 		var running sync.WaitGroup
 		start := time.Now()
 		for _, wait := range there {
@@ -277,8 +277,9 @@ func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
 			})
 		}
 		running.Wait()
-		return time.Since(start)
-	}), held
+		times = append(times, time.Since(start))
+	}
+	return median(times), held
 }
 
 // bytesInUse counts the heap and goroutines' stacks.
