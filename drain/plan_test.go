@@ -1,0 +1,219 @@
+package drain_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+type modes = map[string]aurora.MaintenanceMode
+
+func names(tasks []drain.Task) (names []string) {
+	for _, t := range tasks {
+		names = append(names, fmt.Sprintf("%s/%d", t.Job.Name, t.Instance))
+	}
+	return names
+}
+
+func lines[T fmt.Stringer](items []T) (lines []string) {
+	for _, item := range items {
+		lines = append(lines, item.String())
+	}
+	return lines
+}
+
+func TestPlan(t *testing.T) {
+	scenario(t, "shows what Run then does first", func(t *testing.T, c *cluster) {
+		c.start(service("solo"), hostA)
+		c.start(service("web"), hostA, hostA, hostC)
+		c.start(oneOff("batch"), hostA)
+		c.start(service("logs"), hostA)
+		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostC)))
+		opts := drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true}
+		p, err := drain.Plan(t.Context(), c.client, []string{hostA, hostB}, opts)
+		c.must(err)
+		equal(t, "writes", c.writes(), 0)
+		equal(t, "modes", p.Modes, modes{hostA: none, hostB: none})
+		equal(t, "tasks", [][]string{names(p.Moves), names(p.Waiting), names(p.Ignored)}, [][]string{{"solo/0", "web/0"}, {"batch/0", "web/1"}, {"logs/0"}})
+		equal(t, "blockers", lines(p.Blockers), []string{
+			"agent-01: shop/prod/batch: not a service, so it is left to finish",
+			"agent-01: shop/prod/web: 3 of 3 instances healthy, and 1 may be down at once",
+		})
+		equal(t, "warnings", lines(p.Warnings), []string{
+			"shop/prod/solo: has a single instance, and is down while that moves",
+			"agent-03: also in maintenance (SCHEDULED); the budget holds per run, so two drains at once can exceed it",
+		})
+
+		_, err = c.run(5*time.Second, opts, hostA, hostB)
+		wantIs(t, err, context.DeadlineExceeded)
+		var moved []drain.Task
+		for _, e := range c.eventsOf(drain.EventTaskMarked) {
+			moved = append(moved, e.Task)
+		}
+		equal(t, "first moves", moved, p.Moves)
+	})
+	scenario(t, "past the deadline", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, drain.Options{Deadline: time.Now()})
+		c.must(err)
+		if !p.Forced || len(p.Moves) != 2 || c.writes() > 0 {
+			t.Errorf("got %+v, and %d writes", p, c.writes())
+		}
+		equal(t, "warnings", lines(p.Warnings), []string{"shop/prod/web: all its 2 instances would be down at once"})
+	})
+	scenario(t, "behind a proxy that serves only the API", func(t *testing.T, c *cluster) {
+		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
+			}
+			return next.RoundTrip(req)
+		}
+		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, drain.Options{})
+		c.must(err)
+		mentions(t, errors.New(fmt.Sprint(p.Warnings)), "cannot tell whether other hosts are in maintenance")
+	})
+}
+
+func TestMonitor(t *testing.T) {
+	scenario(t, "follows a Run, and writes nothing", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		watcher := c.newClient(kiruna.WithAttemptHook(func(_ context.Context, a kiruna.Attempt) {
+			if a.Method[:3] != "get" && a.Method != "maintenanceStatus" {
+				t.Errorf("Monitor called %s", a.Method)
+			}
+		}))
+		ran := make(chan error)
+		go func() {
+			_, err := c.run(time.Hour, drain.Options{}, hostA)
+			ran <- err
+		}()
+		time.Sleep(time.Second)
+		seen := map[drain.EventKind]int{}
+		result, err := drain.Monitor(t.Context(), watcher, []string{hostA}, drain.Options{Deadline: time.Now(), OnEvent: func(e drain.Event) { seen[e.Kind]++ }})
+		c.must(errors.Join(err, <-ran))
+		equal(t, "drained", result.Drained(), []string{hostA})
+		equal(t, "events", []int{seen[drain.EventTaskMarked], seen[drain.EventMigrated], seen[drain.EventHostDrained]}, []int{2, 2, 1})
+	})
+	scenario(t, "says when nobody is draining", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		result, err := drain.Monitor(ctx, c.client, []string{hostA, hostB}, drain.Options{})
+		wantIs(t, err, drain.ErrCancelled)
+		wantIs(t, err, context.DeadlineExceeded)
+		mentions(t, err, "is a drain running?")
+		equal(t, "states", states(result), []drain.HostState{drain.HostUnfinished, drain.HostCancelled})
+	})
+}
+
+func TestDetach(t *testing.T) {
+	scenario(t, "hands each host over once", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB)))
+		for range 2 {
+			got, err := drain.Detach(t.Context(), c.client, []string{hostA, hostB}, drain.Options{Deadline: time.Now().Add(time.Hour)})
+			c.must(err)
+			equal(t, "modes", got, modes{hostA: draining, hostB: drained})
+		}
+		equal(t, "writes", c.writes(), 1)
+		equal(t, "timeout", c.Calls("slaDrainHosts")[0].Args.(*aurora.AuroraAdminSlaDrainHostsArgs).TimeoutSecs, 3600)
+		result, err := drain.Monitor(t.Context(), c.client, []string{hostA}, drain.Options{})
+		c.must(err)
+		equal(t, "moved", result.Hosts[0].Moved, 2)
+	})
+	scenario(t, "forces past the deadline", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{Deadline: time.Now()})
+		c.must(err)
+		c.wantMoves("web", 2, 0)
+	})
+	scenario(t, "cannot spare system jobs", func(t *testing.T, c *cluster) {
+		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{IgnoreSystem: true})
+		mentions(t, err, "cannot ignore system jobs")
+		equal(t, "requests", c.Count(), 0)
+	})
+}
+
+func TestCancel(t *testing.T) {
+	hosts := []string{hostA, hostB, hostC, "agent-04"}
+	for name, test := range map[string]struct {
+		opts drain.CancelOptions
+		want []aurora.MaintenanceMode
+	}{
+		"back to service": {drain.CancelOptions{}, []aurora.MaintenanceMode{none, none, none, none}},
+		"kept marked":     {drain.CancelOptions{KeepMarked: true}, []aurora.MaintenanceMode{scheduled, scheduled, drained, none}},
+	} {
+		scenario(t, name, func(t *testing.T, c *cluster) {
+			c.start(service("web"), hostB)
+			c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
+			c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB, hostC)))
+			_, err := drain.Cancel(t.Context(), c.client, []string{hostB, "nope"}, test.opts)
+			wantIs(t, err, kiruna.ErrNotFound)
+			equal(t, "writes", c.writes(), 0)
+
+			got, err := drain.Cancel(t.Context(), c.client, hosts, test.opts)
+			c.must(err)
+			for i, host := range hosts {
+				equal(t, host, []aurora.MaintenanceMode{got[host], c.mode(host)}, []aurora.MaintenanceMode{test.want[i], test.want[i]})
+			}
+		})
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	for want, opts := range map[string]drain.Options{
+		"MaxParallel is negative":    {MaxParallel: -1},
+		"MinHealthy is negative":     {MinHealthy: -1},
+		"override for shop/prod/web": {Overrides: map[aurora.JobKey]drain.Budget{key("web"): {MaxParallel: -1}}},
+		"override: job key":          {Overrides: map[aurora.JobKey]drain.Budget{{Name: "web"}: {}}},
+		"syntax error":               {System: []string{"a/b/["}},
+		"can match no job":           {System: []string{"infra/*"}},
+	} {
+		_, err := drain.Run(t.Context(), nil, []string{hostA}, opts) // any request would panic
+		mentions(t, err, want)
+	}
+}
+
+// Programs read this JSON, so it may gain fields but never change.
+func TestJSON(t *testing.T) {
+	const (
+		job     = `"job":{"role":"shop","environment":"prod","name":"web"}`
+		task    = `{"id":"t",` + job + `,"instance":0,"status":"PENDING"}`
+		blocker = `{"host":"a",` + job + `,"reason":"budget","detail":"d","pending_reason":"p"}`
+		at      = `{"time":"0001-01-01T00:00:00Z",`
+	)
+	tk := drain.Task{ID: "t", Job: key("web")}
+	b := drain.Blocker{Host: "a", Job: key("web"), Reason: drain.ReasonBudget, Detail: "d", PendingReason: "p"}
+	for want, value := range map[string]any{
+		at + `"kind":"replaced","host":"a","task":` + task + `,"replacement":` + task + `}`: drain.Event{Kind: drain.EventReplaced, Host: "a", Task: tk, Replacement: tk},
+		at + `"kind":"blocked","blocker":` + blocker + `}`:                                  drain.Event{Kind: drain.EventBlocked, Blocker: b},
+		`{"hosts":[{"host":"a","state":"unfinished","mode":"SCHEDULED","moved":2,"forced":1,"remaining":[` + task + `],"blockers":[` + blocker + `]}]}`: drain.Result{
+			Hosts: []drain.HostResult{{Host: "a", State: drain.HostUnfinished, Mode: scheduled, Moved: 2, Forced: 1, Remaining: []drain.Task{tk}, Blockers: []drain.Blocker{b}}},
+		},
+		`{"modes":{"a":"NONE"},"forced":false,"moves":[` + task + `],"warnings":[{"host":"b","detail":"d"}]}`: drain.Preview{
+			Modes: modes{"a": none}, Moves: []drain.Task{tk}, Warnings: []drain.Warning{{Host: "b", Detail: "d"}},
+		},
+	} {
+		got, err := json.Marshal(value)
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "JSON", string(got), want)
+	}
+}
+
+func TestLinesCannotControlATerminal(t *testing.T) {
+	equal(t, "lines", lines([]drain.Event{
+		{Kind: drain.EventBlocked, Blocker: drain.Blocker{Detail: "d", PendingReason: "\x1b[2J\n"}},
+		{Kind: drain.EventHostDrained, Host: "a\r"},
+	}), []string{`"d (pending: \x1b[2J\n)"`, `"a\r: drained"`})
+}

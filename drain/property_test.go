@@ -1,0 +1,276 @@
+package drain_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+var clusters = flag.Int("clusters", 100, "how many random clusters TestRandomClusters drains")
+
+// decisionAge is the most that can pass between a read and the arrival of a write that it led to, when reads take no time.
+const decisionAge = 1100 * time.Millisecond
+
+// TestRandomClusters drains clusters through crashes, failovers, lost and late requests, and deaths of the drainer. It
+// judges each move by the scheduler's own record.
+func TestRandomClusters(t *testing.T) {
+	var moves, runs int
+	for seed := range uint64(*clusters) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		hosts := auroratest.Hosts(3 + random.IntN(5))
+		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, c *cluster) {
+			x := &trial{cluster: c, Rand: random}
+			x.build(hosts)
+			defer x.makeTrouble()()
+			runs += x.drainToTheEnd()
+			moves += x.checkMoves()
+			x.checkHandOvers()
+		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2))
+	}
+	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged", *clusters, runs, moves)
+}
+
+// trial is one random cluster and its drain.
+type trial struct {
+	*cluster
+	*rand.Rand
+	hosts []string // to drain
+	opts  drain.Options
+}
+
+func (x *trial) upTo(d time.Duration) time.Duration {
+	return time.Duration(1+x.Int64N(d.Milliseconds())) * time.Millisecond
+}
+
+func (x *trial) build(hosts []auroratest.Host) {
+	for _, h := range hosts[:1+x.IntN(len(hosts)-1)] {
+		x.hosts = append(x.hosts, h.Name)
+	}
+	x.opts = drain.Options{
+		MaxParallel: 1 + x.IntN(2), MinHealthy: 4*time.Second + x.upTo(2*time.Second),
+		Overrides: map[aurora.JobKey]drain.Budget{key("job0"): {MaxParallel: x.IntN(4)}},
+		System:    []string{"*/*/job3"}, IgnoreSystem: x.IntN(4) == 0,
+	}
+	needsDeadline := x.IntN(5) == 0
+	for i := range 1 + x.IntN(4) {
+		homes := make([]string, 1+x.IntN(7))
+		for j := range homes {
+			homes[j] = hosts[x.IntN(len(hosts))].Name
+		}
+		job := service(fmt.Sprint("job", i))
+		switch x.IntN(12) {
+		case 0:
+			job, needsDeadline = oneOff(job.Name), true
+		case 1:
+			x.setLanding(job.Name, x.hosts[0])
+			needsDeadline = true
+		case 2:
+			job = x.guarded(job.Name, len(homes)-1)
+			job.SLA.Duration, needsDeadline = time.Second, needsDeadline || x.opts.IgnoreSystem
+		case 3:
+			x.setOutcome(job.Name, auroratest.Outcome{Kill: x.upTo(5 * time.Second)})
+		}
+		x.place(job, homes...)
+		time.Sleep(x.upTo(10 * time.Second))
+	}
+	if needsDeadline {
+		x.opts.Deadline = time.Now().Add(x.upTo(time.Minute))
+	}
+}
+
+// makeTrouble schedules the mishaps, and returns a function that calls off the rest.
+func (x *trial) makeTrouble() (stop func()) {
+	var (
+		timers []*time.Timer
+		mu     sync.Mutex
+	)
+	sometime := func(f func()) {
+		timers = append(timers, time.AfterFunc(x.upTo(40*time.Second), func() { mu.Lock(); defer mu.Unlock(); f() }))
+	}
+	for range x.IntN(6) {
+		victim := x.Int()
+		sometime(func() {
+			if tasks := x.active(func(t auroratest.Task) bool { return t.Status == running }); len(tasks) > 0 {
+				_ = x.ReportTask(tasks[victim%len(tasks)].ID, aurora.ScheduleStatus_FAILED, "") // it may have just ended
+			}
+		})
+	}
+	for range x.IntN(3) {
+		gap := x.upTo(8 * time.Second)
+		sometime(func() { x.Failover(gap) })
+	}
+	kinds := []auroratest.FaultKind{auroratest.Transient, auroratest.DropBefore, auroratest.DropAfter, auroratest.CutReply, auroratest.PersistAfter}
+	for range x.IntN(8) {
+		fault := auroratest.Fault{Times: 1 + x.IntN(8), Late: x.upTo(3 * time.Second), Kind: kinds[x.IntN(len(kinds))]}
+		fault.Method = []string{"forceTaskState", "forceTaskState", "drainHosts", "slaDrainHosts", ""}[x.IntN(5)]
+		if (fault.Method == "forceTaskState" || fault.Method == "drainHosts") && x.IntN(2) == 0 {
+			fault.Kind = auroratest.ApplyLate
+		}
+		sometime(func() { x.Inject(fault) })
+	}
+	return func() {
+		for _, timer := range timers {
+			timer.Stop()
+		}
+	}
+}
+
+// drainToTheEnd kills the drainer a few times, lets it finish, and returns the number of runs.
+func (x *trial) drainToTheEnd() (runs int) {
+	for kills := x.IntN(5); ; kills-- {
+		limit := 10 * time.Minute
+		if kills > 0 {
+			limit = x.upTo(15 * time.Second)
+		}
+		runs++
+		x.client = x.newClient()
+		opts := x.opts
+		opts.OnEvent = x.checkEvent
+		result, err := x.run(limit, opts, x.hosts...)
+		switch {
+		case err == nil:
+			x.checkDone(result)
+			return runs
+		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -10: // a lost slaDrainHosts
+		case kills > 0 && errors.Is(err, context.DeadlineExceeded):
+		case x.opts.IgnoreSystem && slices.ContainsFunc(result.Hosts[0].Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonReturned }):
+			return runs // a host that cannot be sealed keeps getting its task back
+		default:
+			x.t.Fatal(err)
+		}
+	}
+}
+
+func (x *trial) checkEvent(e drain.Event) {
+	if left := x.active(func(t auroratest.Task) bool { return t.Host == e.Host }); e.Kind == drain.EventHostDrained && len(left) > 0 {
+		x.t.Errorf("%s is reported drained with %v on it", e.Host, left)
+	}
+}
+
+// checkDone checks that the hosts are as reported, and that each task that was moved has had a healthy replacement.
+func (x *trial) checkDone(result drain.Result) {
+	for _, h := range result.Hosts {
+		if h.State != drain.HostDrained && (h.State != drain.HostCleared || !x.opts.IgnoreSystem) {
+			x.t.Errorf("Run succeeded, but %s is %s", h.Host, h.State)
+		}
+	}
+	changes := x.history()
+	for i, move := range changes {
+		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService {
+			continue
+		}
+		recovered := x.healthyAt(changes, time.Now(), move.Job)[move.Instance]
+		for _, later := range changes[i+1:] {
+			recovered = recovered || later.Time.After(move.Time) && x.healthyAt(changes, later.Time, move.Job)[move.Instance]
+		}
+		if !recovered {
+			x.t.Errorf("Run succeeded before %s had a healthy replacement", move.ID)
+		}
+	}
+}
+
+func (x *trial) history() (changes []auroratest.TaskChange) {
+	x.locked(func() { changes = slices.Clone(x.changes) })
+	return changes
+}
+
+// healthyAt says, for each instance of a job, whether it was healthy just before a time.
+func (x *trial) healthyAt(changes []auroratest.TaskChange, at time.Time, job aurora.JobKey) map[int32]bool {
+	healthy := map[int32]bool{}
+	for _, c := range changes {
+		if c.Job == job && c.Time.Before(at) {
+			healthy[c.Instance] = c.Status == running && at.Sub(c.Time) >= x.opts.MinHealthy
+		}
+	}
+	return healthy
+}
+
+// checkMoves checks every move of a serving task before the deadline, and returns how many there were. The drainer
+// answers for all that was wrong with the job, but for crashes that came after it had decided.
+func (x *trial) checkMoves() (judged int) {
+	changes := x.history()
+	for i, move := range changes {
+		forced := !x.opts.Deadline.IsZero() && !move.Time.Before(x.opts.Deadline)
+		if move.Status != aurora.ScheduleStatus_DRAINING {
+			continue
+		}
+		decided := x.asked(move).Add(-decisionAge)
+		wasServing := move.From == running && slices.ContainsFunc(changes, func(c auroratest.TaskChange) bool {
+			return c.ID == move.ID && c.Status == running && c.Time.Before(decided)
+		})
+		if wasServing && x.opts.IgnoreSystem && move.Job == key("job3") || wasServing && !forced && !move.Config.IsService {
+			x.t.Errorf("%s was moved, and should have been left", move.ID)
+		}
+		if !wasServing || forced || move.Config.SlaPolicy != nil {
+			continue
+		}
+
+		judged++
+		healthy, before := x.healthyAt(changes[:i+1], move.Time.Add(1), move.Job), x.healthyAt(changes, decided, move.Job)
+		for _, c := range changes[:i] {
+			crashedSince := c.Status == aurora.ScheduleStatus_FAILED && c.From == running && !c.Time.Before(decided)
+			if c.Job == move.Job && crashedSince && (before[c.Instance] || x.healthyAt(changes, c.Time, c.Job)[c.Instance]) {
+				healthy[c.Instance] = true
+			}
+		}
+		down := 0
+		for _, ok := range healthy {
+			if !ok {
+				down++
+			}
+		}
+		if budget := cmp.Or(x.opts.Overrides[move.Job].MaxParallel, x.opts.MaxParallel); down > budget {
+			x.t.Errorf("moving %s at %v left %d instances unhealthy, with a budget of %d: %v", move.ID, move.Time, down, budget, healthy)
+		}
+	}
+	return judged
+}
+
+// asked returns when the request that caused a move arrived, which may be long before it was applied.
+func (x *trial) asked(move auroratest.TaskChange) time.Time {
+	var cause auroratest.Call
+	for _, call := range x.Calls("forceTaskState", "drainHosts", "slaDrainHosts") {
+		names := slices.Contains(hostsOf(call), move.Host)
+		if args, ok := call.Args.(*aurora.AuroraAdminForceTaskStateArgs); ok {
+			names = args.TaskId == move.ID
+		}
+		if names && call.Applied && !call.AppliedAt.After(move.Time) && call.AppliedAt.After(cause.AppliedAt) {
+			cause = call
+		}
+	}
+	if !cause.Applied {
+		x.t.Fatalf("nothing asked for the move of %s", move.ID)
+	}
+	return cause.Time
+}
+
+func hostsOf(call auroratest.Call) []string {
+	if args, ok := call.Args.(interface{ GetHosts() *aurora.Hosts }); ok {
+		return args.GetHosts().HostNames
+	}
+	return nil
+}
+
+func (x *trial) checkHandOvers() {
+	done := map[string]bool{}
+	for _, call := range x.Calls("slaDrainHosts") {
+		for _, host := range hostsOf(call) {
+			if done[host] {
+				x.t.Errorf("%s was handed over twice", host)
+			}
+			done[host] = done[host] || call.Applied
+		}
+	}
+}
