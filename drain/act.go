@@ -25,7 +25,7 @@ func (m moment) patience() time.Duration {
 
 // write is one request of a round.
 type write struct {
-	// send runs beside the other writes' and may not touch the tracker.
+	// send runs beside the other writes' and may only read the tracker.
 	send func(context.Context) error
 	// record takes the outcome of a write that was started, and returns what is now being waited for.
 	record func(error) []Blocker
@@ -149,7 +149,7 @@ func (d *drainer) handOver(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{
 		send: func(ctx context.Context) (err error) {
-			decided := func(t *task) bool { return d.trailOf[t.ID] != nil } // only read while writes are in flight
+			decided := func(t *task) bool { return d.trailOf[t.ID] != nil }
 			if hosts, err = d.stillOnly(ctx, hosts, decided); err == nil && len(hosts) > 0 {
 				modes, err = slaDrain(ctx, d.client, hosts, d.opts)
 			}

@@ -98,6 +98,19 @@ func TestLostWrites(t *testing.T) {
 		}}, hostA, hostB)
 		c.wantMoves("web", 4, minHealthy)
 	})
+	scenario(t, "a free move that is late still counts once its task is healthy", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.setOutcome("web", auroratest.Outcome{Hang: true})
+		c.locked(func() { c.homes["web"] = []string{hostA, hostA} })
+		c.ok(c.Admin().AddInstances(t.Context(), &aurora.InstanceKey{JobKey: new(key("web"))}, 1))
+		time.Sleep(time.Second)
+		c.setOutcome("web", auroratest.Outcome{})
+		remove := c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.ApplyLate, Late: 20 * time.Second})
+		time.AfterFunc(1500*time.Millisecond, func() { _ = c.ReportTask(c.tasksOf("web")[1].ID, running, "") })
+		time.AfterFunc(5*time.Second, remove)
+		c.drain(drain.Options{}, hostA)
+		c.wantMoves("web", 2, minHealthy)
+	})
 	scenario(t, "a move is not retried once its reason is stale", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostC)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
@@ -174,8 +187,14 @@ func TestMisleadingReads(t *testing.T) {
 				}
 				return tasks
 			})
-			_, err := c.run(12*time.Second, drain.Options{}, hostA) // killed just after a replacement has started
-			wantIs(t, err, context.DeadlineExceeded)
+			ctx, kill := context.WithCancel(t.Context())
+			defer kill()
+			_, err := drain.Run(ctx, c.client, []string{hostA}, drain.Options{OnEvent: func(e drain.Event) {
+				if e.Kind == drain.EventStatusChanged && e.Task.Status == running {
+					kill() // so that the rerun meets a task that has only just started
+				}
+			}})
+			wantIs(t, err, context.Canceled)
 			c.wantMoves("web", 1, 0)
 			c.drain(drain.Options{}, hostA)
 			c.wantMoves("web", 3, minHealthy)

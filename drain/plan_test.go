@@ -45,7 +45,7 @@ func TestPlan(t *testing.T) {
 		equal(t, "tasks", [][]string{names(p.Moves), names(p.Waiting), names(p.Ignored)}, [][]string{{"solo/0", "web/0"}, {"batch/0", "web/1"}, {"logs/0"}})
 		equal(t, "blockers", lines(p.Blockers), []string{
 			"agent-01: shop/prod/batch: not a service, so it is left to finish",
-			"agent-01: shop/prod/web: 3 of 3 instances healthy, and 1 may be down at once",
+			"agent-01: shop/prod/web: 3 of 3 instances count as healthy, and 1 may be down at once: the rest wait their turn",
 		})
 		equal(t, "warnings", lines(p.Warnings), []string{
 			"shop/prod/solo: has a single instance, and is down while that moves",

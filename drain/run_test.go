@@ -55,7 +55,7 @@ func TestBudget(t *testing.T) {
 		c.must(c.ReportTask(c.tasksOf("web")[1].ID, aurora.ScheduleStatus_FAILED, ""))
 		_, err := c.run(time.Minute, drain.Options{}, hostA)
 		c.wantMoves("web", 0, 0)
-		mentions(t, err, hostA+": shop/prod/web: 1 of 2 instances healthy", "instance 1 is STARTING")
+		mentions(t, err, hostA+": shop/prod/web: 1 of 2 instances count as healthy", "instance 1 is STARTING")
 	})
 	scenario(t, "tasks that are not serving move free", func(t *testing.T, c *cluster) {
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
@@ -118,7 +118,7 @@ func TestEvents(t *testing.T) {
 		equal(t, "events", lines, slices.Concat([]string{
 			"agent-01: marked for maintenance",
 			"agent-01: shop/prod/web/0 marked for migration",
-			"agent-01: shop/prod/web: 2 of 2 instances healthy, and 1 may be down at once",
+			"agent-01: shop/prod/web: 2 of 2 instances count as healthy, and 1 may be down at once: the rest wait their turn",
 		}, moved("0"), []string{
 			"agent-01: shop/prod/web/0 migrated to agent-03",
 			"agent-01: shop/prod/web/1 marked for migration",
@@ -138,7 +138,7 @@ func TestEvents(t *testing.T) {
 		wantIs(t, err, context.DeadlineExceeded)
 		equal(t, "drained", result.Drained(), []string{hostB})
 		c.wantMoves("web", 1, 0)
-		mentions(t, err, "agent-01: shop/prod/big: 2 of 4 instances healthy", "is PENDING (pending: ")
+		mentions(t, err, "agent-01: shop/prod/big: 2 of 4 instances count as healthy", "is PENDING (pending: ")
 		said := slices.DeleteFunc(c.blocked(drain.ReasonBudget), func(e drain.Event) bool { return e.Blocker.Job != key("big") })
 		if len(said) != 1 || said[0].Blocker.PendingReason == "" {
 			t.Errorf("big was reported blocked as %v, want once and with the pending reason", said)
@@ -276,6 +276,14 @@ func TestHosts(t *testing.T) {
 		equal(t, "calls", len(marks), 1)
 		c.wantMoves("web", 2, time.Minute+minHealthy)
 	})
+	scenario(t, "a task that the scheduler is about to evict uses the budget", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostB)
+		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{})
+		c.must(err)
+		time.AfterFunc(15*time.Second, func() { c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostA))) })
+		c.drain(drain.Options{}, hostA, hostB)
+		c.wantMoves("web", 2, minHealthy)
+	}, auroratest.WithTimings(auroratest.Timings{DrainPoll: 24 * time.Hour}))
 	scenario(t, "someone ends the maintenance of one", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA, hostA)
 		c.start(service("api"), hostB, hostB, hostB)

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -201,7 +202,8 @@ func (s *stepper) spend(key aurora.JobKey) {
 			spare--
 		default:
 			if detail == "" {
-				detail = fmt.Sprintf("%d of %d instances healthy, and %d may be down at once%s", healthy, desired, budget.MaxParallel, job.ailment(budget))
+				detail = fmt.Sprintf("%d of %d instances count as healthy, and %d may be down at once: %s",
+					healthy, desired, budget.MaxParallel, cmp.Or(job.ailment(budget), "the rest wait their turn"))
 			}
 			s.block(t, ReasonBudget, detail)
 		}
@@ -225,19 +227,19 @@ func (j *jobView) count() (healthy, desired int) {
 	return healthy, len(well) + len(j.missing)
 }
 
-// ailment names an instance that is not healthy, the worst if there are several, as the end of a sentence.
+// ailment names an instance that is not healthy, if there is one, and prefers one that is not serving.
 func (j *jobView) ailment(budget Budget) string {
 	if len(j.missing) > 0 {
-		return fmt.Sprintf(": instance %d has no task", j.missing[0])
+		return fmt.Sprintf("instance %d has no task", j.missing[0])
 	}
 	text := ""
 	for _, t := range j.tasks {
 		switch {
 		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.doomed:
 		case !t.serving():
-			return ": " + t.ailment(budget)
+			return t.ailment(budget)
 		case text == "":
-			text = ": " + t.ailment(budget)
+			text = t.ailment(budget)
 		}
 	}
 	return text
