@@ -2,11 +2,15 @@ package kiruna_test
 
 import (
 	"math"
+	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
@@ -131,4 +135,50 @@ func TestFitTaskRefusesNonsense(t *testing.T) {
 	if fit, err := kiruna.FitTask(&aurora.TaskConfig{Resources: cpus(1)}, fitOffers(), opts); err == nil {
 		t.Errorf("negative overhead: got %+v, want an error", fit)
 	}
+}
+
+// The estimate is checked by asking the fake for more than it says.
+func TestFitAgreesWithPlacement(t *testing.T) {
+	hosts := auroratest.Hosts(6)
+	for i := range hosts {
+		hosts[i].CPU = 4.5
+	}
+	synctest.Test(t, func(t *testing.T) {
+		srv := auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithHosts(hosts...))
+		c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
+		must := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		must(err)
+		defer c.Close()
+		_, err = c.DrainHosts(t.Context(), "agent-01", "agent-02")
+		must(err)
+		job := fitJob()
+		job.Instances, job.Constraints = 3, []kiruna.Constraint{{Name: "rack", Limit: 7}}
+		config, err := job.Config()
+		must(err)
+		must(c.CreateJob(t.Context(), config))
+		time.Sleep(time.Second)
+
+		fit, err := c.Fit(t.Context(), job, nil)
+		must(err)
+		must(c.AddInstances(t.Context(), aurora.InstanceKey{JobKey: config.Key}, 20))
+		time.Sleep(time.Minute)
+		running := slices.DeleteFunc(srv.Tasks(), func(task auroratest.Task) bool { return task.Host == "" })
+		if fit.Count != 4+7-3 || len(running) != 3+fit.Count {
+			t.Errorf("got %+v, and %d were placed beside the first 3", fit, len(running)-3)
+		}
+
+		job.Tier, job.Constraints = "revocable", nil
+		if fit, err := c.Fit(t.Context(), job, nil); err != nil || fit.Hosts[5].Reason != "not enough revocable CPU" {
+			t.Errorf("revocable: got %+v, %v", fit, err)
+		}
+		job.Tier = "gold"
+		if fit, err := c.Fit(t.Context(), job, nil); err == nil {
+			t.Errorf("unknown tier: got %+v, want an error", fit)
+		}
+	})
 }

@@ -90,7 +90,7 @@ func (j Job) executorConfig() (*aurora.ExecutorConfig, error) {
 		config = &aurora.ExecutorConfig{Name: aurora.AURORA_EXECUTOR_NAME}
 	}
 	var err error
-	config.Data, err = j.thermosPayload()
+	config.Data, err = j.ThermosPayload()
 	return config, err
 }
 

@@ -112,8 +112,9 @@ type thermosAnnounce struct {
 	ZKPath      string            `json:"zk_path,omitempty"`
 }
 
-// thermosPayload returns the executor's data for a valid job.
-func (j Job) thermosPayload() (string, error) {
+// ThermosPayload returns the executor data that [Job.Config] gives a job with Processes, for a task configuration that
+// is put together by other means. Unlike Config, it does not validate the job.
+func (j Job) ThermosPayload() (string, error) {
 	var out strings.Builder
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false) // people read commands in diffs, and commands are full of & and >
