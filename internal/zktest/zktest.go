@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,8 +41,9 @@ type Server struct {
 }
 
 // Start runs a ZooKeeper on a free loopback port until the test ends, and returns once it serves.
+// Settings are lines of zoo.cfg, such as "maxSessionTimeout=1000", and override the defaults.
 // If ZooKeeper is not installed the test is skipped, or fails when CI is true.
-func Start(t testing.TB) *Server {
+func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	_, noJar := os.Stat(jar)
 	_, noJava := exec.LookPath("java")
@@ -55,7 +57,8 @@ func Start(t testing.TB) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := os.WriteFile(s.config, fmt.Appendf(nil, configFormat, host, port, dir), 0o600); err != nil {
+	config := fmt.Sprintf(configFormat, host, port, dir) + strings.Join(settings, "\n")
+	if err := os.WriteFile(s.config, []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	s.start()
