@@ -22,7 +22,7 @@ func startExampleUpdate(command string, autoPause bool) (c *kiruna.Client, key k
 	request, err := kiruna.Job{
 		Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: 3, CPU: 0.5, RAM: 256, Disk: 512,
 		Processes: []kiruna.Process{{Name: "serve", Command: command}},
-		Update:    kiruna.Update{Batches: []int{1, 2}, AutoPause: autoPause, Watch: 10 * quick},
+		Update:    kiruna.Update{Batches: []int{1, 2}, AutoPause: autoPause, Watch: 40 * quick},
 	}.UpdateRequest()
 	if err != nil {
 		panic(err)

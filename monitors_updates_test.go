@@ -27,7 +27,9 @@ func crashSaying(message string) auroratest.Option {
 	})
 }
 
-func containsCrash(t auroratest.Task) bool { return strings.Contains(t.Config.ExecutorConfig.Data, "CRASH") }
+func containsCrash(t auroratest.Task) bool {
+	return strings.Contains(t.Config.ExecutorConfig.Data, "CRASH")
+}
 
 func batchedJob(instances int, command string, batches ...int) kiruna.Job {
 	job := stageJob("till", instances, command)

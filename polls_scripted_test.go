@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,6 +72,22 @@ func TestVanishedUpdateIsNotFound(t *testing.T) {
 	})
 }
 
+func TestMonitorRefusesDetailsThatMakeNoSense(t *testing.T) {
+	for name, edit := range map[string]func(*aurora.JobUpdate){
+		"another update's": func(u *aurora.JobUpdate) { u.Summary.Key.ID = "other" },
+		"no state":         func(u *aurora.JobUpdate) { u.Summary.State = nil },
+		"absurd range":     func(u *aurora.JobUpdate) { u.Instructions.DesiredState.Instances[0].Last = 1 << 30 },
+	} {
+		details := recordedDetails(t)["update-batch:8"]
+		key := UpdateProgress(details).Key
+		edit(details.Update)
+		c := detailsClient(t, func(int) []*aurora.JobUpdateDetails { return []*aurora.JobUpdateDetails{details} })
+		if p, err := c.MonitorJobUpdate(t.Context(), key); err == nil || p.Seq != 0 {
+			t.Errorf("%s: got %v, %v", name, p, err)
+		}
+	}
+}
+
 func TestMalformedSummaryFailsOnlyItsOwnJob(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		good, bad := aurora.JobKey{Role: "r", Environment: "e", Name: "good"}, aurora.JobKey{Role: "r", Environment: "e", Name: "bad"}
@@ -85,15 +100,16 @@ func TestMalformedSummaryFailsOnlyItsOwnJob(t *testing.T) {
 			}}))), nil
 		})
 		filters := []updateFilter{activeUpdates(good, ""), activeUpdates(bad, "")}
-		var answered sync.WaitGroup
-		answered.Add(len(filters))
+		answered := 0
 		c.pollSummaries(t.Context(), filters, func(f updateFilter, found []*aurora.JobUpdateSummary, err error) {
-			defer answered.Done()
+			answered++
 			if ok := err == nil && len(found) == 1; ok != (f.job == good) {
 				t.Errorf("%s: got %v, %v", f.job.Name, found, err)
 			}
 		})
-		answered.Wait()
+		if answered != 2 {
+			t.Errorf("%d answers, want 2", answered)
+		}
 	})
 }
 

@@ -285,6 +285,16 @@ func TestTaskWithoutExecutorTroublesNobody(t *testing.T) {
 	})
 }
 
+func TestHungDetailsHoldUpNoOtherUpdate(t *testing.T) {
+	onStage(t, func(_ *testing.T, s *stage) {
+		hung, key := s.endlessUpdate("hung"), s.update(stageJob("till", 1, "v1"))
+		s.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: time.Hour, Times: 1})
+		go s.c.MonitorJobUpdate(s.ctx, hung) //nolint:errcheck // it ends with the test
+		synctest.Wait()
+		s.must(dropResult(s.c.MonitorJobUpdate(s.ctx, key, kiruna.Timeout(5*time.Second))))
+	})
+}
+
 func TestCancelledMonitorLeavesTheSharedRequestToOthers(t *testing.T) {
 	onStage(t, func(t *testing.T, s *stage) {
 		job := s.submit(stageJob("till", 1, "v1"))

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
@@ -180,13 +178,16 @@ type updateView struct {
 	racy bool
 }
 
-func viewOfUpdate(details *aurora.JobUpdateDetails, sent time.Time) (*updateView, error) {
+func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails, sent time.Time) (*updateView, error) {
 	if err := checkDetails(details); err != nil {
 		return nil, err
 	}
+	if got := UpdateKeyOf(details.Update.Summary.Key); got != key {
+		return nil, malformed("asked for update %q, and got %q", key, got)
+	}
 	in := details.Update.Instructions
 	if _, err := instanceOrder(in); err != nil {
-		return nil, errors.Wrap(err, "update details")
+		return nil, malformed("update %q: %v", key, err)
 	}
 	v := &updateView{summary: details.Update.Summary, progress: UpdateProgress(details)}
 	_, v.autoPause = batch.Strategy(in.Settings)
@@ -209,7 +210,7 @@ func (c *Client) pollDetails(ctx context.Context, keys []UpdateKey, answer poll.
 		found, err := c.readDetails(ctx, updateFilter{job: key.Job, id: key.ID})
 		var view *updateView
 		if err == nil && len(found) > 0 {
-			view, err = viewOfUpdate(found[0], sent)
+			view, err = viewOfUpdate(key, found[0], sent)
 		}
 		answer(key, view, err)
 	})
@@ -238,7 +239,7 @@ func (c *Client) sweepDetails(ctx context.Context, keys []UpdateKey, broad updat
 	return slices.DeleteFunc(keys, func(key UpdateKey) bool {
 		details, ok := found[key]
 		if ok {
-			view, err := viewOfUpdate(details, sent)
+			view, err := viewOfUpdate(key, details, sent)
 			answer(key, view, err)
 		}
 		return ok

@@ -74,16 +74,20 @@ func (s *store) source(key string) Source[int64] {
 func (s *store) watch(ctx context.Context, key string, interval time.Duration) *atomic.Int64 {
 	var rounds atomic.Int64
 	go func() {
-		for range Rounds(ctx, s.hub, interval, s.source(key)) {
-			rounds.Add(1)
+		for _, err := range Rounds(ctx, s.hub, interval, s.source(key)) {
+			if err == nil {
+				rounds.Add(1)
+			}
 		}
 	}()
 	return &rounds
 }
 
 func (s *store) first(ctx context.Context, key string) int64 {
-	for value := range Rounds(ctx, s.hub, time.Hour, s.source(key)) {
-		return value
+	for value, err := range Rounds(ctx, s.hub, time.Hour, s.source(key)) {
+		if err == nil {
+			return value
+		}
 	}
 	return -1
 }
@@ -161,8 +165,10 @@ func TestHungKeyAndSlowConsumerHoldNobodyUp(t *testing.T) {
 		s := newStore(t)
 		s.watch(t.Context(), "hung", time.Second)
 		go func() {
-			for range Rounds(t.Context(), s.hub, time.Millisecond, s.source("a")) {
-				<-t.Context().Done()
+			for _, err := range Rounds(t.Context(), s.hub, time.Millisecond, s.source("a")) {
+				if err == nil {
+					<-t.Context().Done()
+				}
 			}
 		}()
 		synctest.Wait()
@@ -238,10 +244,10 @@ func TestConstantWritesStarveNobody(t *testing.T) {
 			}
 		})
 		rounds := 0
-		for value := range Rounds(ctx, s.hub, time.Second, s.source("a")) {
+		for value, err := range Rounds(ctx, s.hub, time.Second, s.source("a")) {
 			rounds++
-			if last := acknowledged.Load(); value < last {
-				t.Errorf("took %d after write %d had returned", value, last)
+			if last := acknowledged.Load(); err != nil || value < last {
+				t.Errorf("took %d, %v after write %d had returned", value, err, last)
 			}
 		}
 		writer.Wait()
