@@ -197,8 +197,8 @@ func TestSilentKDC(t *testing.T) {
 
 func TestConfigFile(t *testing.T) {
 	k := startKDC(t)
-	clean := readFile(t, os.Getenv("KRB5_CONFIG"))
-	realms := clean[strings.Index(clean, "[realms]"):]
+	_, realms, _ := strings.Cut(readFile(t, os.Getenv("KRB5_CONFIG")), "[realms]")
+	realms = "[realms]" + realms
 	for _, conf := range []string{
 		"\ufeff" + strings.ReplaceAll(realms, "\n", "\r\n\r\n"),
 		strings.Replace(realms, "= {", "= {\nv4_instance_convert = {\na = b\n}", 1),
