@@ -90,7 +90,7 @@ func (u *JobUpdate) RollbackOnFail(rollback bool) *JobUpdate {
 	return u
 }
 
-// PulseIntervalTimeout, unless zero, lets the update move only while pulses come within d of each other.
+// PulseIntervalTimeout lets the update move only while pulses come within d of each other. Zero needs none.
 func (u *JobUpdate) PulseIntervalTimeout(d time.Duration) *JobUpdate {
 	u.settings.BlockIfNoPulsesAfterMs = new(milliseconds(d))
 	return u
