@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -65,6 +66,7 @@ func TestGateHoldsOnAnErrorOrAnUnknownAnswer(t *testing.T) {
 
 func TestGateAnswerAfterGivingUpIsIgnored(t *testing.T) {
 	onOldTill(t, func(r *rig) {
+		r.ctx = r.within(30 * time.Second)
 		p, err := r.deployGated(func(ctx context.Context, _ kiruna.Progress) (kiruna.Decision, error) {
 			<-ctx.Done()
 			return kiruna.Continue, nil
@@ -201,6 +203,7 @@ func TestPulsesGoOnDuringTheGateAndStopWithDeploy(t *testing.T) {
 		})
 		r.fails(err, kiruna.ErrHeld)
 		r.equal("pulses ran out", expired, false)
+		synctest.Wait() // for a request that was called off on its way
 		r.srv.ResetCalls()
 		time.Sleep(time.Minute)
 		r.equal("requests after the end", r.srv.Count(), 0)

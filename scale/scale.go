@@ -214,7 +214,10 @@ func (s *scaling) awaitKills(ctx context.Context) error {
 	}
 	wait, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for tasks := range s.client.WatchJob(wait, s.job) { // a failure that lasts also fails the next look
+	for tasks, err := range s.client.WatchJob(wait, s.job) {
+		if err != nil {
+			break // time is up, or the next look fails too and says why
+		}
 		if m, _ := next(kiruna.JobSnapshot{Tasks: tasks}, s.action.Count); !m.crowded {
 			break
 		}

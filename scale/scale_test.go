@@ -92,7 +92,7 @@ func TestGrowthOverInstancesThatAreBeingKilled(t *testing.T) {
 		want          string
 	}{
 		"waits for their ids":         {3 * time.Second, time.Hour, "0:v1 1:v1 2:v1"},
-		"goes round a long kill":      {4 * time.Minute, time.Hour, "0:v1 3:v1 4:v1"},
+		"goes round a long kill":      {70 * time.Second, time.Hour, "0:v1 3:v1 4:v1"},
 		"goes round to keep its time": {30 * time.Second, 20 * time.Second, "0:v1 3:v1 4:v1"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,7 +178,7 @@ func TestStuckGrowthGivesWay(t *testing.T) {
 		},
 		"in time, after a repeat": func(r *rig) {
 			r.ok(r.scale(5))
-			time.Sleep(time.Hour)
+			time.Sleep(3 * time.Minute)
 			r.equal("ready", r.status().Ready, true)
 		},
 		"but not to a dry run or a deploy that is refused": func(r *rig) {
@@ -191,7 +191,7 @@ func TestStuckGrowthGivesWay(t *testing.T) {
 		},
 		"but not once a person has paused it": func(r *rig) {
 			r.ok(r.c.PauseJobUpdate(r.ctx, r.status().Update, "hands off"))
-			time.Sleep(4 * time.Minute)
+			time.Sleep(3 * time.Minute)
 			r.fails(r.scale(2), scale.ErrSkipped)
 			_, err := r.c.Deploy(r.ctx, till(2, "v2"), kiruna.DeployOptions{})
 			r.fails(err, kiruna.ErrJobUpdating)
@@ -211,7 +211,7 @@ func TestScaleSkipsDuringSomeoneElsesUpdate(t *testing.T) {
 			r.fails(r.scale(count), scale.ErrSkipped)
 			r.fails(r.target.Scale(r.ctx, tillKey, scale.Action{Count: count, DryRun: true}), kiruna.ErrJobUpdating)
 			r.equal("update", r.status().Update, key)
-			time.Sleep(4 * time.Minute)
+			time.Sleep(time.Minute)
 		}
 		r.equal("writes", r.writes(), 0)
 	}, roomForThree)

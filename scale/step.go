@@ -110,22 +110,26 @@ func anyActive(groups []*aurora.ConfigGroup, instances []int32) bool {
 	})
 }
 
+func rangesOf(ascending []int32) (ranges []*aurora.Range) {
+	for i, id := range ascending {
+		if i == 0 || ascending[i-1] != id-1 {
+			ranges = append(ranges, &aurora.Range{First: id})
+		}
+		ranges[len(ranges)-1].Last = id
+	}
+	return ranges
+}
+
 // growth returns the update that adds instances. Its scope keeps it off the others, whatever their configurations.
 // It takes all at once, so every task exists from its start and ending it early loses nothing; it tolerates every
 // failure, so it removes none.
 func growth(config *aurora.TaskConfig, staying, add []int32, action Action) *aurora.JobUpdateRequest {
 	n := int32(len(add))
 	settings := &aurora.JobUpdateSettings{
-		UpdateStrategy:     &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: n}},
-		UpdateGroupSize:    n,
-		MaxFailedInstances: n,
-	}
-	for i, id := range add {
-		if scope := settings.UpdateOnlyTheseInstances; i > 0 && add[i-1] == id-1 {
-			scope[len(scope)-1].Last = id
-		} else {
-			settings.UpdateOnlyTheseInstances = append(scope, &aurora.Range{First: id, Last: id})
-		}
+		UpdateStrategy:           &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: n}},
+		UpdateGroupSize:          n,
+		MaxFailedInstances:       n,
+		UpdateOnlyTheseInstances: rangesOf(add),
 	}
 	metadata := []*aurora.Metadata{{Key: growthKey, Value: strconv.Itoa(action.Count)}}
 	for _, key := range slices.Sorted(maps.Keys(action.Metadata)) {

@@ -105,6 +105,7 @@ func TestCloseEndsCallsAndPolls(t *testing.T) {
 			r.fails(err, kiruna.ErrClosed)
 			r.fails(<-scaled, kiruna.ErrClosed)
 		}
+		synctest.Wait()
 		r.srv.ResetCalls()
 		time.Sleep(time.Minute)
 		r.equal("requests", r.srv.Count(), 0)
