@@ -8,7 +8,7 @@ USER zookeeper
 EXPOSE 2181
 HEALTHCHECK --interval=2s --start-period=2m \
   CMD ["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/2181 && printf srvr >&3 && grep -q '^Mode:' <&3"]
-ENTRYPOINT ["java", "-Xmx256m", "-Dzookeeper.admin.enableServer=false", \
+ENTRYPOINT ["java", "-Xmx256m", "-Dzookeeper.admin.enableServer=false", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", \
   "-cp", "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar", \
   "org.apache.zookeeper.server.ZooKeeperServerMain", "2181", "/var/lib/zookeeper", "2000"]
 
