@@ -118,3 +118,10 @@ func (a *app) completeRoles(cmd *cobra.Command, args []string, typed string) ([]
 		})
 	})
 }
+
+func (a *app) completeHosts(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
+		hosts, err := a.askScheduler(ctx, knownHosts)
+		return slices.DeleteFunc(hosts, func(host string) bool { return slices.Contains(args, host) }), err
+	})
+}

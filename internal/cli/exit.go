@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
 )
 
 // kind is a way to fail. Its name and exit code are kept for good.
@@ -92,7 +93,7 @@ func kindOf(err error) kind {
 		return kinded.kind
 	case errors.Is(err, kiruna.ErrHeld):
 		return kindHeld
-	case errors.As(err, new(*kiruna.UpdateError)):
+	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.Is(err, drain.ErrCancelled):
 		return kindFailed
 	case errors.Is(err, kiruna.ErrNotFound):
 		return kindNotFound

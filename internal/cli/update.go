@@ -165,7 +165,7 @@ func (a *app) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
 	if view.last.Status != aurora.JobUpdateStatus_ROLLED_FORWARD {
 		return &kiruna.UpdateError{Progress: view.last}
 	}
-	a.updateDone(view.last, "deployed")
+	a.updateDone(view.last)
 	return nil
 }
 

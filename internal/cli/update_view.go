@@ -79,7 +79,7 @@ func (v *updateView) show(p kiruna.Progress) {
 		v.logf(console.Plain, "Resumed")
 	}
 	v.showInstances(p, kiruna.InstanceUpdating, kiruna.InstanceUpdated, kiruna.InstanceFailed)
-	v.showProblems(p)
+	v.showNewProblems(p.Problems, v.last.Problems, console.Yellow)
 	if news && turnedBack {
 		v.logf(console.Red, "%s", describeStatus(p))
 	}
@@ -116,14 +116,14 @@ func (v *updateView) showInstances(p kiruna.Progress, states ...kiruna.InstanceS
 	changes.print(v.app)
 }
 
-func (v *updateView) showProblems(p kiruna.Progress) {
+func (a *app) showNewProblems(problems, old []kiruna.Problem, color console.Color) {
 	var changes instanceChanges
-	for _, problem := range p.Problems {
-		if !slices.Contains(v.last.Problems, problem) {
-			changes.add(problem.Instance, console.Yellow, withMessage(problem.Status.String(), problem.Message))
+	for _, problem := range problems {
+		if !slices.Contains(old, problem) {
+			changes.add(problem.Instance, color, withMessage(problem.Status.String(), problem.Message))
 		}
 	}
-	changes.print(v.app)
+	changes.print(a)
 }
 
 // inWords turns ROLLING_BACK into "rolling back".
@@ -153,9 +153,9 @@ func describeCounts(p kiruna.Progress) string {
 }
 
 // updateDone says that an update has rolled forward.
-func (a *app) updateDone(p kiruna.Progress, result string) {
+func (a *app) updateDone(p kiruna.Progress) {
 	job := kiruna.FormatJobKey(p.Key.Job)
-	a.out.Emit(doneEvent{"done", job, result, p.Key.String()})
+	a.out.Emit(doneEvent{"done", job, "deployed", p.Key.String()})
 	a.out.Colorf(console.Green, "%s is %s: %d of %s updated.", job, p.Status, p.Updated, plural(p.Total, "instance"))
 	if p.Failed > 0 {
 		a.out.Notef("warning: %s failed, which the update's settings tolerate", plural(p.Failed, "instance"))

@@ -40,6 +40,8 @@ type Console struct {
 	animated    bool
 	colored     bool
 
+	reading chan reply // the read in progress, if any
+
 	mu      sync.Mutex
 	failure error
 	bar     bar

@@ -6,20 +6,37 @@ import (
 	"fmt"
 	"os"
 	"strings"
-
-	"github.com/kiruna-sdk/kiruna/internal/cli/input"
 )
+
+// reply is one read from the terminal.
+type reply struct {
+	line string
+	err  error
+}
 
 // Interactive reports whether there is a terminal to take answers from.
 func (c *Console) Interactive() bool { return isTerminal(c.in) }
 
 // Ask puts a question on standard error, and returns the line typed in reply without the space around it. The error
-// is io.EOF if the input ends first, or the context's cause.
+// is io.EOF if the input ends first, or the context's cause. Ask one question at a time.
 func (c *Console) Ask(ctx context.Context, question string) (answer string, err error) {
-	err = c.Yield(func(stderr *os.File) error {
+	// A read cannot be called off. That of a withdrawn question serves this one, unless it has had its late answer.
+	if c.reading == nil || len(c.reading) > 0 {
+		reading := make(chan reply, 1)
+		c.reading = reading
+		go func() {
+			line, err := bufio.NewReader(c.in).ReadString('\n') // a terminal gives no more than a line to a read
+			reading <- reply{line, err}
+		}()
+	}
+	err = c.Yield(func(stderr *os.File) (err error) {
 		fmt.Fprint(stderr, Escape(question), " ")
-		// A terminal gives one line to each read, so the buffer takes nothing from the next answer.
-		answer, err = input.Await(ctx, func() (string, error) { return bufio.NewReader(c.in).ReadString('\n') })
+		select {
+		case r := <-c.reading:
+			c.reading, answer, err = nil, r.line, r.err
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
 		if err != nil {
 			fmt.Fprintln(stderr)
 		}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+func (a *app) hostCommand() *cobra.Command {
+	return group("host", "Drain hosts for maintenance", a.drainCommand(), a.hostStatusCommand(), a.hostWaitCommand())
+}
+
+type hostJSON struct {
+	Host  string                 `json:"host"`
+	Mode  aurora.MaintenanceMode `json:"mode"`
+	Tasks []taskJSON             `json:"tasks"`
+}
+
+func (a *app) hostStatusCommand() *cobra.Command {
+	return a.hostsCommand("status [HOST...]", "Show hosts' maintenance modes and tasks", func(ctx context.Context, choice hostChoice) error {
+		names, err := a.chosenOrAllHosts(ctx, choice)
+		if err != nil {
+			return err
+		}
+		hosts, err := a.describeHosts(ctx, names)
+		if err != nil {
+			return err
+		}
+		var rows [][]string
+		for _, host := range hosts {
+			var jobs []string
+			for _, task := range host.Tasks {
+				jobs = append(jobs, task.Job)
+			}
+			rows = append(rows, []string{host.Host, host.Mode.String(), fmt.Sprint(len(host.Tasks)), listSome(slices.Compact(jobs))})
+		}
+		a.printList(hosts, "No hosts.", []string{"HOST", "MODE", "TASKS", "JOBS"}, rows)
+		return nil
+	})
+}
+
+func (a *app) chosenOrAllHosts(ctx context.Context, choice hostChoice) ([]string, error) {
+	if !choice.empty() {
+		return a.connectToHosts(ctx, choice)
+	}
+	if err := a.connect(ctx); err != nil {
+		return nil, err
+	}
+	return knownHosts(ctx, a.client)
+}
+
+func (a *app) describeHosts(ctx context.Context, names []string) ([]hostJSON, error) {
+	hosts := make([]hostJSON, len(names))
+	if len(names) == 0 { // which a query would take for every host
+		return hosts, nil
+	}
+	modes, err := a.client.MaintenanceStatus(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := a.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: names, Statuses: aurora.ACTIVE_STATES})
+	byHost := map[string][]taskJSON{}
+	for _, task := range describeTasks(tasks) {
+		byHost[task.Host] = append(byHost[task.Host], task)
+	}
+	for i, name := range names {
+		hosts[i] = hostJSON{name, modes[name], orEmpty(byHost[name])}
+	}
+	return hosts, err
+}
+
+func (a *app) hostWaitCommand() *cobra.Command {
+	var (
+		mode       string
+		minHealthy time.Duration
+	)
+	cmd := a.hostsCommand("wait HOST...", "Wait until hosts are drained, or in a given mode", func(ctx context.Context, choice hostChoice) error {
+		wanted, err := aurora.MaintenanceModeFromString(strings.ToUpper(mode))
+		if mode != "" && err != nil {
+			return usagef("--mode must be NONE, SCHEDULED, DRAINING or DRAINED, not %q", mode)
+		}
+		hosts, err := a.connectToHosts(ctx, choice)
+		if err != nil {
+			return err
+		}
+		if mode == "" {
+			return a.awaitDrain(ctx, hosts, minHealthy)
+		}
+		modes, err := a.awaitModes(ctx, hosts, wanted)
+		if err == nil {
+			a.printModes("reached", modes)
+		}
+		return err
+	})
+	cmd.Long = `Wait for a drain of the hosts to begin, and follow it until they are drained and
+their tasks are healthy elsewhere. A cancelled drain is exit code 3.`
+	cmd.Flags().StringVar(&mode, "mode", "", "wait only for this maintenance `mode`, such as NONE")
+	cmd.Flags().DurationVar(&minHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
+	setRules(cmd, excludes("mode", "min-healthy"))
+	return cmd
+}
+
+func (a *app) awaitDrain(ctx context.Context, hosts []string, minHealthy time.Duration) error {
+	_, err := a.awaitModes(ctx, hosts, aurora.MaintenanceMode_SCHEDULED, aurora.MaintenanceMode_DRAINING, aurora.MaintenanceMode_DRAINED)
+	if err != nil {
+		return err
+	}
+	return a.monitorDrain(ctx, hosts, drain.Options{MinHealthy: literally(minHealthy)}, "")
+}
+
+// awaitModes says which hosts it has to wait for, if any, and waits.
+func (a *app) awaitModes(ctx context.Context, hosts []string, want ...aurora.MaintenanceMode) (map[string]aurora.MaintenanceMode, error) {
+	modes, err := a.client.MaintenanceStatus(ctx, hosts...)
+	if err != nil {
+		return nil, err
+	}
+	var lagging []string
+	for _, host := range hosts {
+		if !slices.Contains(want, modes[host]) {
+			lagging = append(lagging, fmt.Sprintf("%s is %s", host, modes[host]))
+		}
+	}
+	if len(lagging) == 0 {
+		return modes, nil
+	}
+	a.out.Notef("Waiting for a change of mode: %s.", listSome(lagging))
+	modes, err = a.client.MonitorHostMaintenance(ctx, hosts, want)
+	return modes, adviseIfStopped(ctx, err, "Only the wait has ended: the hosts are as they were.")
+}
+
+type modesEvent struct {
+	Type   string                            `json:"type"`
+	Result string                            `json:"result"`
+	Modes  map[string]aurora.MaintenanceMode `json:"modes"`
+}
+
+// printModes ends a command that sets or waits for modes.
+func (a *app) printModes(result string, modes map[string]aurora.MaintenanceMode) {
+	a.out.Emit(modesEvent{"done", result, modes})
+	var rows [][]string
+	for _, host := range slices.Sorted(maps.Keys(modes)) {
+		rows = append(rows, []string{host, modes[host].String()})
+	}
+	a.out.Table([]string{"HOST", "MODE"}, rows)
+}

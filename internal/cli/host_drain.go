@@ -1,0 +1,162 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna/drain"
+)
+
+const (
+	defaultMinHealthy = 10 * time.Second
+	minHealthyUsage   = "how long a task must have run to be healthy"
+)
+
+type drainFlags struct {
+	enable, disable, monitor, dryRun bool
+	detach, keepIneligible, yes      bool
+	force, noDeadline                bool
+	deadline                         time.Duration
+	postDrain                        string
+	drain.Options
+}
+
+func (a *app) drainCommand() *cobra.Command {
+	var f drainFlags
+	cmd := a.hostsCommand("drain HOST...", "Move every task off hosts, keeping each job up", func(ctx context.Context, choice hostChoice) error {
+		return a.drain(ctx, choice, f)
+	})
+	cmd.Long = `Move every task off hosts, a few of each job at a time, and wait until their
+replacements are healthy. What remains at the deadline is forced off. The hosts
+take no tasks afterwards, until --disable.`
+	cmd.Example = `  kiruna host drain --enable agent-01 agent-02 --deadline 30m
+  kiruna host drain --disable agent-01 agent-02`
+	flags := cmd.Flags()
+	flags.BoolVar(&f.enable, "enable", false, "drain the hosts")
+	flags.BoolVar(&f.disable, "disable", false, "cancel their drain, and return them to service")
+	flags.BoolVar(&f.monitor, "monitor", false, "only follow a drain that runs elsewhere")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would move and what would wait")
+	flags.DurationVar(&f.deadline, "deadline", time.Hour, "force off what remains after this long")
+	flags.BoolVar(&f.noDeadline, "no-deadline", false, "never force")
+	flags.BoolVar(&f.force, "force", false, "force everything off at once")
+	flags.IntVar(&f.MaxParallel, "max-parallel", 1, "instances of a job that may be down at once")
+	flags.DurationVar(&f.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
+	flags.StringArrayVar(&f.System, "system", nil, "move last the jobs that match this `pattern`, such as 'infra/*/*'; may be repeated")
+	flags.BoolVar(&f.IgnoreSystem, "ignore-system", false, "leave the --system jobs running")
+	flags.StringVar(&f.postDrain, "post-drain", "", "run this shell `command` for each host that drained, with $KIRUNA_HOST")
+	flags.BoolVar(&f.detach, "detach", false, "hand over to the scheduler's SLA drain, and do not wait")
+	flags.BoolVar(&f.keepIneligible, "keep-ineligible", false, "with --disable, keep the hosts marked")
+	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
+	setRules(cmd,
+		oneOf("enable", "disable", "monitor", "dry-run"),
+		excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "min-healthy",
+			"system", "ignore-system", "post-drain"),
+		excludes("keep-ineligible", "enable", "monitor", "dry-run"),
+		excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force"),
+		excludes("deadline", "no-deadline", "force"),
+		excludes("force", "no-deadline", "max-parallel"),
+		excludes("detach", "dry-run", "max-parallel", "system", "ignore-system", "post-drain"),
+		positive("deadline"), positive("max-parallel"))
+	return cmd
+}
+
+// options starts the clock of the deadline.
+func (f drainFlags) options() drain.Options {
+	opts := f.Options
+	opts.MinHealthy = literally(opts.MinHealthy)
+	switch {
+	case f.force:
+		opts.Deadline = time.Now()
+	case !f.noDeadline:
+		opts.Deadline = time.Now().Add(f.deadline)
+	}
+	return opts
+}
+
+func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error {
+	hosts, err := a.confirmDrain(ctx, choice, f)
+	if err != nil {
+		return adviseIfStopped(ctx, err, "No host was changed.")
+	}
+	if f.IgnoreSystem && len(f.System) == 0 {
+		a.out.Notef("warning: --ignore-system spares nothing, since no job is named with --system")
+	}
+	switch {
+	case f.dryRun:
+		return a.previewDrain(ctx, hosts, f.options())
+	case f.disable:
+		return a.cancelDrain(ctx, hosts, f.keepIneligible)
+	case f.monitor:
+		return a.monitorDrain(ctx, hosts, f.options(), f.postDrain)
+	case f.detach:
+		return a.detachDrain(ctx, hosts, f.options())
+	}
+	err = a.followDrain(ctx, drain.Run, hosts, f.options(), f.postDrain)
+	return adviseIfStopped(ctx, err,
+		"The hosts stay marked, and tasks already told to move still move. Nothing more is",
+		"moved or forced, except on hosts handed over to the scheduler's SLA drain.",
+		"To carry on, run the same command again. To return the hosts to service:",
+		a.suggestDrain("--disable", hosts))
+}
+
+// confirmDrain connects and returns the hosts, once all that needs confirming has been confirmed.
+func (a *app) confirmDrain(ctx context.Context, choice hostChoice, f drainFlags) ([]string, error) {
+	if err := f.options().Validate(); err != nil {
+		return nil, usageError(err)
+	}
+	forces := f.force && !f.dryRun
+	if err := a.mustBeAbleToConfirm(f.yes || !forces, "a forced drain"); err != nil {
+		return nil, err
+	}
+	choice.confirmPrefix = func(ctx context.Context, prefix, host string) error {
+		if f.yes || f.dryRun {
+			a.out.Notef("Taking %s to mean %s.", prefix, host)
+			return nil
+		}
+		if err := a.mustBeAbleToConfirm(false, fmt.Sprintf("that %s means %s", prefix, host)); err != nil {
+			return err
+		}
+		return a.confirm(ctx, false, fmt.Sprintf("Does %s mean %s?", prefix, host))
+	}
+	hosts, err := a.connectToHosts(ctx, choice)
+	if err != nil {
+		return nil, err
+	}
+	return hosts, a.confirm(ctx, f.yes || !forces, fmt.Sprintf("Force every task off %s at once?", listSome(hosts)))
+}
+
+func (a *app) suggestDrain(flag string, hosts []string) string {
+	return a.suggest(append([]string{"host", "drain", flag}, hosts...)...)
+}
+
+func (a *app) cancelDrain(ctx context.Context, hosts []string, keepMarked bool) error {
+	modes, err := drain.Cancel(ctx, a.client, hosts, drain.CancelOptions{KeepMarked: keepMarked})
+	if err != nil {
+		return err
+	}
+	a.printModes("disabled", modes)
+	if keepMarked {
+		a.out.Notef("This stops only the scheduler's own drain. Stop a running 'kiruna host drain' with Ctrl-C.")
+	}
+	return nil
+}
+
+func (a *app) detachDrain(ctx context.Context, hosts []string, opts drain.Options) error {
+	modes, err := drain.Detach(ctx, a.client, hosts, opts)
+	if err != nil {
+		return err
+	}
+	a.printModes("started", modes)
+	a.out.Notef("The scheduler's SLA drain has taken over, so Kiruna's budget does not apply: it")
+	a.out.Notef("protects only large production jobs and those with a coordinator. To follow it:")
+	a.out.Notef("%s", a.suggestDrain("--monitor", hosts))
+	return nil
+}
+
+func (a *app) monitorDrain(ctx context.Context, hosts []string, opts drain.Options, postDrain string) error {
+	return adviseIfStopped(ctx, a.followDrain(ctx, drain.Monitor, hosts, opts, postDrain),
+		"Only the wait has ended: the drain is as it was. To follow it again:", a.suggestDrain("--monitor", hosts))
+}

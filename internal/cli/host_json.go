@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// These types are package drain's, but with each job as the key that commands take, and no list left out.
+
+type drainTaskJSON struct {
+	Job      string                `json:"job"`
+	Instance int32                 `json:"instance"`
+	TaskID   string                `json:"task_id"`
+	Status   aurora.ScheduleStatus `json:"status"`
+	Host     string                `json:"host,omitempty"`
+}
+
+func drainTaskOf(t drain.Task) drainTaskJSON {
+	return drainTaskJSON{jobText(t.Job), t.Instance, t.ID, t.Status, t.Host}
+}
+
+type blockerJSON struct {
+	drain.Blocker
+	Job string `json:"job,omitempty"`
+}
+
+func blockerOf(b drain.Blocker) blockerJSON { return blockerJSON{b, jobText(b.Job)} }
+
+type warningJSON struct {
+	drain.Warning
+	Job string `json:"job,omitempty"`
+}
+
+type drainEvent struct {
+	Type        string          `json:"type"`
+	Time        time.Time       `json:"time"`
+	Kind        drain.EventKind `json:"kind"`
+	Host        string          `json:"host,omitempty"`
+	Task        drainTaskJSON   `json:"task,omitzero"`
+	Replacement drainTaskJSON   `json:"replacement,omitzero"`
+	Blocker     blockerJSON     `json:"blocker,omitzero"`
+}
+
+type hostResultJSON struct {
+	drain.HostResult
+	Remaining []drainTaskJSON `json:"remaining"`
+	Blockers  []blockerJSON   `json:"blockers"`
+	PostDrain hookOutcome     `json:"post_drain,omitempty"`
+}
+
+type resultEvent struct {
+	Type  string           `json:"type"`
+	Hosts []hostResultJSON `json:"hosts"`
+}
+
+type previewJSON struct {
+	Type string `json:"type"`
+	*drain.Preview
+	Moves    []drainTaskJSON `json:"moves"`
+	Waiting  []drainTaskJSON `json:"waiting"`
+	Ignored  []drainTaskJSON `json:"ignored"`
+	Blockers []blockerJSON   `json:"blockers"`
+	Warnings []warningJSON   `json:"warnings"`
+}
+
+// jobText is empty for the zero key.
+func jobText(key aurora.JobKey) string {
+	if key == (aurora.JobKey{}) {
+		return ""
+	}
+	return kiruna.FormatJobKey(key)
+}
+
+// convert never returns nil.
+func convert[From, To any](items []From, f func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = f(item)
+	}
+	return converted
+}

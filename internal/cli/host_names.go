@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/input"
+)
+
+// hostChoice is the ways of naming hosts.
+type hostChoice struct {
+	args []string
+	file string
+	self bool
+
+	// confirmPrefix, if set, lets an argument be the start of a host's name.
+	confirmPrefix func(ctx context.Context, prefix, host string) error
+}
+
+// hostsCommand returns a command that takes hosts as arguments, from a file, or as --self.
+func (a *app) hostsCommand(use, short string, run func(context.Context, hostChoice) error) *cobra.Command {
+	var choice hostChoice
+	cmd := a.command(use, short, 0, many, func(ctx context.Context, args []string) error {
+		if choice.args = args; choice.self && (len(args) > 0 || choice.file != "") {
+			return usagef("--self cannot be used with other hosts")
+		}
+		return run(ctx, choice)
+	})
+	cmd.Flags().StringVar(&choice.file, "hosts-file", "", "read hosts from this `file`, or from standard input for -")
+	cmd.Flags().BoolVar(&choice.self, "self", false, "the host that this command runs on")
+	cmd.ValidArgsFunction = a.completeHosts
+	return cmd
+}
+
+func (c hostChoice) empty() bool { return len(c.args) == 0 && c.file == "" && !c.self }
+
+// names returns the hosts as they were given.
+func (c hostChoice) names(ctx context.Context) (names []string, err error) {
+	switch {
+	case c.empty():
+		return nil, errors.New("name hosts, or give --hosts-file or --self")
+	case c.self:
+		name, err := os.Hostname()
+		return []string{name}, err
+	case c.file != "":
+		names, err = input.Await(ctx, func() ([]string, error) { return input.Hosts(c.file) })
+	}
+	for _, arg := range c.args {
+		err = cmp.Or(err, input.CheckHost(arg))
+	}
+	return append(names, c.args...), err
+}
+
+// connectToHosts connects, and returns the scheduler's own names for the chosen hosts, sorted.
+func (a *app) connectToHosts(ctx context.Context, choice hostChoice) ([]string, error) {
+	names, err := choice.names(ctx)
+	if err != nil {
+		return nil, inputError(ctx, err)
+	}
+	if err := a.connect(ctx); err != nil {
+		return nil, err
+	}
+	// This call alone knows every host, so a name that it knows is never taken for the start of another.
+	modes, err := a.client.MaintenanceStatus(ctx, names...)
+	if !errors.Is(err, kiruna.ErrNotFound) {
+		return slices.Sorted(maps.Keys(modes)), err
+	}
+	known, err := knownHosts(ctx, a.client)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	for i, name := range names {
+		if _, exact := modes[name]; !exact {
+			if names[i], err = choice.resolve(ctx, name, known); err != nil {
+				return nil, err
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// resolve finds the one known host that a name stands for.
+func (c hostChoice) resolve(ctx context.Context, name string, known []string) (string, error) {
+	matching := func(match func(host, name string) bool) []string {
+		return slices.DeleteFunc(slices.Clone(known), func(host string) bool { return !match(strings.ToLower(host), strings.ToLower(name)) })
+	}
+	same := matching(func(host, name string) bool {
+		// A machine and Mesos may differ on whether its name has the domain.
+		return host == name || c.self && (strings.HasPrefix(host, name+".") || strings.HasPrefix(name, host+"."))
+	})
+	longer := matching(strings.HasPrefix)
+	mayBePrefix := c.confirmPrefix != nil && slices.Contains(c.args, name)
+	switch {
+	case len(same) == 1:
+		return same[0], nil
+	case len(same) > 1:
+		return "", usagef("%q could be any of %s", name, listSome(same))
+	case len(longer) == 0:
+		return "", notFoundf("the scheduler knows no host %q", name)
+	case !mayBePrefix:
+		return "", notFoundf("the scheduler knows no host %q; give a full name, such as %s", name, listSome(longer))
+	case len(longer) > 1:
+		return "", usagef("%q is the start of %d hosts: %s", name, len(longer), listSome(longer))
+	}
+	return longer[0], c.confirmPrefix(ctx, name, longer[0])
+}
+
+// knownHosts returns the hosts that have tasks or offers, or are in maintenance, sorted. No call lists them all.
+func knownHosts(ctx context.Context, c *kiruna.Client) ([]string, error) {
+	tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{Statuses: aurora.SLAVE_ASSIGNED_STATES})
+	if err != nil {
+		return nil, err
+	}
+	offers, err := c.Offers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	inMaintenance, err := c.HostsInMaintenance(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hosts := slices.Collect(maps.Keys(inMaintenance))
+	for _, task := range tasks {
+		hosts = append(hosts, task.AssignedTask.SlaveHost)
+	}
+	for _, offer := range offers {
+		hosts = append(hosts, offer.Host)
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts), nil
+}

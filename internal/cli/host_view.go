@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+)
+
+// drainer is drain.Run or drain.Monitor.
+type drainer func(context.Context, *kiruna.Client, []string, drain.Options) (drain.Result, error)
+
+// followDrain prints a drain's events and its result, and runs the --post-drain command if there is one.
+func (a *app) followDrain(ctx context.Context, run drainer, hosts []string, opts drain.Options, postDrain string) error {
+	view := &drainView{app: a, hosts: len(hosts)}
+	hooks := a.startPostDrain(ctx, postDrain, len(hosts))
+	opts.OnEvent = func(e drain.Event) {
+		view.show(e)
+		hooks.observe(e)
+	}
+	view.showBar()
+	result, err := run(ctx, a.client, hosts, opts)
+	a.out.EndProgress()
+
+	hookErr := hooks.finish(ctx, &result)
+	isCancelled := func(host drain.HostResult) bool { return host.State == drain.HostCancelled }
+	if errors.Is(err, drain.ErrCancelled) && !slices.ContainsFunc(result.Hosts, isCancelled) {
+		err = context.Cause(ctx) // it was the hooks that ended the maintenance
+	}
+	if len(result.Hosts) > 0 {
+		a.printDrainResult(result, hooks.outcomes)
+	}
+	if err != nil && hookErr != nil {
+		return advise(err, hookErr.Error())
+	}
+	return cmp.Or(err, hookErr)
+}
+
+// drainView prints a drain's events.
+type drainView struct {
+	*app
+	hosts, done, migrated int
+}
+
+func (v *drainView) show(e drain.Event) {
+	color := console.Plain
+	switch e.Kind {
+	case drain.EventForced, drain.EventHostCancelled:
+		color = console.Red
+	case drain.EventMigrated:
+		v.migrated++
+	case drain.EventHostDrained, drain.EventHostCleared:
+		color, v.done = console.Green, min(v.done+1, v.hosts)
+	case drain.EventBlocked:
+		color = console.Yellow
+	}
+	v.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker)})
+	v.logf(color, "%s", e)
+	v.showBar()
+}
+
+func (v *drainView) showBar() {
+	v.out.Progress(fmt.Sprintf("%d of %s drained, %s migrated", v.done, plural(v.hosts, "host"), plural(v.migrated, "task")), v.done, v.hosts)
+}
+
+func (a *app) printDrainResult(result drain.Result, postDrain map[string]hookOutcome) {
+	header := []string{"HOST", "STATE", "MODE", "MOVED", "FORCED", "LEFT"}
+	if postDrain != nil {
+		header = append(header, "POST-DRAIN")
+	}
+	var (
+		hosts []hostResultJSON
+		rows  [][]string
+	)
+	for _, host := range result.Hosts {
+		hosts = append(hosts, hostResultJSON{host, convert(host.Remaining, drainTaskOf), convert(host.Blockers, blockerOf), postDrain[host.Host]})
+		mode := ""
+		if host.Mode != 0 {
+			mode = host.Mode.String()
+		}
+		row := []string{host.Host, string(host.State), mode, fmt.Sprint(host.Moved), fmt.Sprint(host.Forced), fmt.Sprint(len(host.Remaining)), string(postDrain[host.Host])}
+		rows = append(rows, row[:len(header)])
+	}
+	a.out.Emit(resultEvent{"result", hosts})
+	a.out.Table(header, rows)
+}
+
+func (a *app) previewDrain(ctx context.Context, hosts []string, opts drain.Options) error {
+	p, err := drain.Plan(ctx, a.client, hosts, opts)
+	if err != nil {
+		return err
+	}
+	a.out.Emit(previewJSON{
+		"preview", p, convert(p.Moves, drainTaskOf), convert(p.Waiting, drainTaskOf), convert(p.Ignored, drainTaskOf),
+		convert(p.Blockers, blockerOf), convert(p.Warnings, func(w drain.Warning) warningJSON { return warningJSON{w, jobText(w.Job)} }),
+	})
+
+	var rows [][]string
+	add := func(tasks []drain.Task, plan string) {
+		for _, task := range tasks {
+			rows = append(rows, []string{task.Host, jobText(task.Job), fmt.Sprint(task.Instance), task.Status.String(), plan})
+		}
+	}
+	if p.Forced {
+		add(p.Moves, "force")
+	} else {
+		add(p.Moves, "move")
+	}
+	add(p.Waiting, "wait")
+	add(p.Ignored, "stay")
+	a.out.Table([]string{"HOST", "JOB", "INSTANCE", "STATUS", "PLAN"}, rows)
+	for _, blocker := range p.Blockers {
+		a.out.Colorf(console.Yellow, "blocked: %s", blocker)
+	}
+	for _, warning := range p.Warnings {
+		a.out.Colorf(console.Yellow, "warning: %s", warning)
+	}
+	a.out.Printf("Dry run: %s would move first, and %d would wait.", plural(len(p.Moves), "task"), len(p.Waiting))
+	return nil
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+)
+
+func (a *app) restartCommand() *cobra.Command {
+	var opts kiruna.RestartOptions
+	cmd := a.keyCommand("restart", "Restart a job's instances, one healthy batch after another", func(ctx context.Context, key aurora.JobKey) error {
+		return a.restart(ctx, key, opts)
+	})
+	flags := cmd.Flags()
+	flags.Var((*instanceList)(&opts.Instances), "instances", "only these instances, such as 0,2-4")
+	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together")
+	flags.DurationVar(&opts.Watch, "watch", 45*time.Second, "how long a new task must run to be healthy")
+	setRules(cmd, positive("batch-size"))
+	return cmd
+}
+
+func (a *app) restart(ctx context.Context, key aurora.JobKey, opts kiruna.RestartOptions) error {
+	name := kiruna.FormatJobKey(key)
+	opts.Watch = literally(opts.Watch)
+	opts.OnProgress = (&restartView{app: a, job: name}).show
+	p, err := a.client.Restart(ctx, key, opts)
+	if err == nil {
+		a.done(key, "restarted", "Restarted %s of %s.", plural(len(p.Restarted), "instance"), name)
+		return nil
+	}
+	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
+		err = advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", nameInstances(p.Current)), a.suggest("job", "status", name))
+	}
+	if p.Batch > 0 && len(p.Remaining) > 0 {
+		err = advise(err, "The rest have not been touched. To restart them:", a.suggest("job", "restart", name,
+			"--instances", formatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
+	}
+	return err
+}
+
+// literally keeps a flag's 0s from meaning the SDK's default.
+func literally(d time.Duration) time.Duration { return max(d, time.Nanosecond) }
+
+type restartEvent struct {
+	Type string `json:"type"`
+	Job  string `json:"job"`
+	kiruna.RestartProgress
+}
+
+// restartView prints what is new in each report of a restart's progress.
+type restartView struct {
+	*app
+	job  string
+	last kiruna.RestartProgress
+}
+
+func (v *restartView) show(p kiruna.RestartProgress) {
+	v.out.Emit(restartEvent{"restart", v.job, p})
+	if p.Batch != v.last.Batch {
+		v.logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
+	}
+	v.showNewProblems(p.Problems, v.last.Problems, console.Plain)
+	if restarted := p.Restarted[len(v.last.Restarted):]; len(restarted) > 0 {
+		v.logf(console.Plain, "  %s restarted", nameInstances(restarted))
+	}
+	v.last = p
+	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))
+	v.out.Progress(fmt.Sprintf("%d of %d restarted, batch %d of %d", len(p.Restarted), total, p.Batch, p.Batches), len(p.Restarted), total)
+}
