@@ -89,11 +89,13 @@ func kindOf(err error) kind {
 	switch {
 	case errors.Is(err, kiruna.ErrOutcomeUnknown): // before all else: the caller must look before trying again
 		return kindUnknown
+	case errors.Is(err, drain.ErrCancelled): // before a timeout, which invites a second try
+		return kindFailed
 	case errors.As(err, &kinded):
 		return kinded.kind
 	case errors.Is(err, kiruna.ErrHeld):
 		return kindHeld
-	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.Is(err, drain.ErrCancelled):
+	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)):
 		return kindFailed
 	case errors.Is(err, kiruna.ErrNotFound):
 		return kindNotFound

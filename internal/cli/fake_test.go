@@ -1,0 +1,121 @@
+package cli_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// world is what the commands of one script share.
+type world struct {
+	srv       *auroratest.Server
+	faults    []func()
+	signalled *exec.Cmd
+}
+
+type worldKey struct{}
+
+func worldOf(ts *testscript.TestScript) *world { return ts.Value(worldKey{}).(*world) }
+
+// start starts a quick fake, which puts a job's first tasks on agent-01, and returns its URL.
+func (w *world) start(opts ...auroratest.Option) string {
+	const quick = 5 * time.Millisecond
+	w.srv = auroratest.NewServer(append([]auroratest.Option{
+		auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Run: quick, Kill: quick, SlowKill: time.Minute, DrainPoll: quick}),
+		auroratest.WithPlacement(func(task auroratest.Task) string {
+			if task.AncestorID == "" {
+				return "agent-01"
+			}
+			return "agent-12"
+		}),
+	}, opts...)...)
+	return w.srv.URL
+}
+
+func (w *world) replace(ts *testscript.TestScript, opts ...auroratest.Option) {
+	w.srv.Close()
+	ts.Setenv("AURORA_URL", w.start(opts...))
+}
+
+// hostile is text that a terminal would obey: a colour, a second line, an 8-bit escape and a change of direction.
+const hostile = "x\x1b[31m\nforged\u009b\u202e"
+
+// fake sets the scene on the script's scheduler.
+func fake(ts *testscript.TestScript, args []string) {
+	w := worldOf(ts)
+	switch args[0] {
+	case "login": // USER PASSWORD
+		w.replace(ts, auroratest.WithLogin(args[1], args[2]))
+	case "hosts": // NAME..., where "self" is this machine in a domain, and "hostile" is that text
+		self, err := os.Hostname()
+		ts.Check(err)
+		var hosts []auroratest.Host
+		for _, name := range args[1:] {
+			hosts = append(hosts, auroratest.Host{Name: cmp.Or(map[string]string{"self": self + ".example.com", "hostile": hostile}[name], name)})
+		}
+		w.replace(ts, auroratest.WithHosts(hosts...))
+	case "hostile-crashes":
+		w.replace(ts, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome {
+			return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, Message: hostile}
+		}))
+	case "second": // another cluster, at $SECOND_URL
+		second := auroratest.NewServer()
+		ts.Defer(second.Close)
+		ts.Setenv("SECOND_URL", second.URL)
+	case "tls": // a proxy at $TLS_URL, with its certificate in certs/ca.pem
+		serveTLS(ts, w.srv.URL)
+	case "drop": // METHOD: lose its requests
+		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.DropBefore}))
+	case "hang": // METHOD: apply it, and keep the reply back
+		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], ReplyDelay: time.Hour}))
+	case "mend":
+		for _, remove := range w.faults {
+			remove()
+		}
+	case "step-down":
+		w.srv.StepDown()
+	case "elect":
+		ts.Check(w.srv.Elect(0))
+	case "reset": // the counts of calls
+		w.srv.ResetCalls()
+	case "update-key": // put the last update's key in $UPDATE
+		resp, err := w.srv.Admin().GetJobUpdateSummaries(context.Background(), &aurora.JobUpdateQuery{})
+		ts.Check(err)
+		ts.Setenv("UPDATE", kiruna.UpdateKeyOf(resp.Result_.GetJobUpdateSummariesResult_.UpdateSummaries[0].Key).String())
+	default:
+		ts.Fatalf("unknown scene %q", args[0])
+	}
+}
+
+func serveTLS(ts *testscript.TestScript, backend string) {
+	target, err := url.Parse(backend)
+	ts.Check(err)
+	proxy := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(target))
+	proxy.Config.ErrorLog = log.New(io.Discard, "", 0) // scripts fail handshakes on purpose
+	proxy.StartTLS()
+	ts.Defer(proxy.Close)
+	ts.Setenv("TLS_URL", proxy.URL)
+	ts.Check(os.Mkdir(ts.MkAbs("certs"), 0o777))
+	ts.Check(os.WriteFile(ts.MkAbs("certs/ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o666))
+}
+
+// [!] calls N [METHOD...] checks how many calls the scheduler has had, of any method if none is named.
+func calls(ts *testscript.TestScript, negated bool, args []string) {
+	if got := worldOf(ts).srv.Count(args[1:]...); (got == atoi(ts, args[0])) == negated {
+		ts.Fatalf("there were %d calls", got)
+	}
+}

@@ -1,0 +1,145 @@
+package cli_test
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/kiruna-sdk/kiruna/internal/cli"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"kiruna": func() { os.Exit(cli.Main(os.Args[1:])) }})
+}
+
+// TestScripts runs each script beside a fake scheduler of its own, which $AURORA_URL names, and the files of
+// testdata/jobs.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 filepath.Join("testdata", "script"),
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("AURORA_CONFIG_ROOT", env.WorkDir) // never the machine's clusters.json
+			env.Setenv("AURORA_POLL_INTERVAL", "10ms")
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			w := &world{}
+			env.Values[worldKey{}] = w
+			env.Defer(func() { w.srv.Close() })
+			env.Setenv("AURORA_URL", w.start())
+			return os.CopyFS(env.WorkDir, os.DirFS(filepath.Join("testdata", "jobs")))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits":  positive(exits),
+			"signal": positive(signal),
+			"exited": positive(exited),
+			"await":  positive(await),
+			"edit":   positive(edit),
+			"expand": positive(expand),
+			"fake":   positive(fake),
+			"calls":  calls,
+		},
+	})
+}
+
+func positive(f func(*testscript.TestScript, []string)) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, negated bool, args []string) {
+		if negated {
+			ts.Fatalf("this command cannot be negated")
+		}
+		f(ts, args)
+	}
+}
+
+// exits CODE PROGRAM ARGS... is exec with an exact exit code. Under --json, it also checks the form of the output.
+func exits(ts *testscript.TestScript, args []string) {
+	code, err := 0, ts.Exec(args[1], args[2:]...)
+	if exit := new(exec.ExitError); errors.As(err, &exit) {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	checkExit(ts, args[0], code, args)
+}
+
+func checkExit(ts *testscript.TestScript, want string, code int, args []string) {
+	if strconv.Itoa(code) != want {
+		ts.Fatalf("exit code %d, want %s", code, want)
+	}
+	if !slices.Contains(args, "--json") {
+		return
+	}
+	var last string
+	for last = range strings.Lines(ts.ReadFile("stdout")) {
+		if !json.Valid([]byte(last)) {
+			ts.Fatalf("not a line of JSON: %s", last)
+		}
+	}
+	var failure struct {
+		ExitCode int `json:"exit_code"`
+	}
+	_ = json.Unmarshal([]byte(last), &failure) // a list is no failure
+	if last == "" || failure.ExitCode != code {
+		ts.Fatalf("the last line of JSON does not tell of exit code %d", code)
+	}
+}
+
+// signal INT|TERM|0 signals the command in the background, and remembers it for exited.
+func signal(ts *testscript.TestScript, args []string) {
+	w := worldOf(ts)
+	w.signalled = ts.BackgroundCmds()[0]
+	if s, ok := map[string]os.Signal{"INT": os.Interrupt, "TERM": syscall.SIGTERM}[args[0]]; ok {
+		ts.Check(w.signalled.Process.Signal(s))
+	}
+}
+
+// exited CODE, after signal and wait, checks as exits does.
+func exited(ts *testscript.TestScript, args []string) {
+	cmd := worldOf(ts).signalled
+	checkExit(ts, args[0], cmd.ProcessState.ExitCode(), cmd.Args)
+}
+
+// await file NAME waits for a file with something in it, and await call METHOD [N] for so many calls.
+func await(ts *testscript.TestScript, args []string) {
+	happened := func() bool {
+		if args[0] == "file" {
+			info, err := os.Stat(ts.MkAbs(args[1]))
+			return err == nil && info.Size() > 0
+		}
+		return worldOf(ts).srv.Count(args[1]) >= atoi(ts, append(args, "1")[2])
+	}
+	for deadline := time.Now().Add(30 * time.Second); !happened(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("it did not happen")
+		}
+	}
+}
+
+// edit FILE OLD NEW replaces text in a file.
+func edit(ts *testscript.TestScript, args []string) {
+	text := ts.ReadFile(args[0])
+	if !strings.Contains(text, args[1]) {
+		ts.Fatalf("%s does not contain %q", args[0], args[1])
+	}
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strings.ReplaceAll(text, args[1], args[2])), 0o666))
+}
+
+// expand FILE replaces the variables in a file.
+func expand(ts *testscript.TestScript, args []string) {
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(os.Expand(ts.ReadFile(args[0]), ts.Getenv)), 0o666))
+}
+
+func atoi(ts *testscript.TestScript, text string) int {
+	n, err := strconv.Atoi(text)
+	ts.Check(err)
+	return n
+}
