@@ -45,6 +45,11 @@ type kindedError struct {
 
 func (e kindedError) Unwrap() error { return e.error }
 
+// Is lets the cause of a context's end stand in for the context's own error, which says less.
+func (e kindedError) Is(target error) bool {
+	return e.kind == kindInterrupted && target == context.Canceled || e.kind == kindTimeout && target == context.DeadlineExceeded
+}
+
 var errInterrupted error = kindedError{kindInterrupted, errors.New("interrupted")}
 
 func usageError(err error) error { return kindedError{kindUsage, err} }

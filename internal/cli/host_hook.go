@@ -76,6 +76,9 @@ func (p *postDrain) observe(e drain.Event) {
 	}
 }
 
+// hasTaken reports whether a host's turn has come.
+func (p *postDrain) hasTaken(host string) bool { return p.hosts[host] != nil && p.hosts[host].queued }
+
 func (p *postDrain) movesOf(host string) *hostMoves {
 	if p.hosts[host] == nil {
 		p.hosts[host] = &hostMoves{underway: map[movedInstance]bool{}}

@@ -20,7 +20,9 @@ func (a *app) followDrain(ctx context.Context, run drainer, hosts []string, opts
 	view := &drainView{app: a, hosts: len(hosts)}
 	hooks := a.startPostDrain(ctx, postDrain, len(hosts))
 	opts.OnEvent = func(e drain.Event) {
-		view.show(e)
+		if e.Kind != drain.EventHostCancelled || !hooks.hasTaken(e.Host) { // its hook may have returned it to service
+			view.show(e)
+		}
 		hooks.observe(e)
 	}
 	view.showBar()

@@ -26,10 +26,11 @@ func (m *megabytes) Set(text string) error {
 	return err
 }
 
+// resourcesJSON is in cores and MB.
 type resourcesJSON struct {
 	CPU  float64 `json:"cpu"`
-	RAM  int64   `json:"ram_mb"`
-	Disk int64   `json:"disk_mb"`
+	RAM  int64   `json:"ram"`
+	Disk int64   `json:"disk"`
 }
 
 func sumResources(aggregate *aurora.ResourceAggregate) (sum resourcesJSON) {
