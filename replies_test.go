@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/apache/thrift/lib/go/thrift"
 
@@ -67,6 +69,36 @@ func TestBadReplies(t *testing.T) {
 				t.Errorf("allocated %d bytes under a limit of 1 MiB", allocated)
 			}
 		})
+	}
+}
+
+// A long reply is decoded as it arrives, and a short one is not.
+func TestLongReplies(t *testing.T) {
+	var tasks []*aurora.ScheduledTask
+	for i := range 1500 {
+		task := scriptedTask(aurora.ScheduleStatus_RUNNING)
+		task.AssignedTask.TaskId = strings.Repeat("t", i%300)
+		tasks = append(tasks, task)
+	}
+	tasks[700].AncestorId = strings.Repeat("longer than the buffer", 10_000)
+	body := encodeReply("getTasksStatus", taskResponse(tasks...))
+	read := func(body io.Reader) ([]*aurora.ScheduledTask, error) {
+		return scriptedClient(t, func(string) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(body)}, nil
+		}, withRetries(0)).GetTasksStatus(t.Context(), aurora.TaskQuery{})
+	}
+
+	for _, pieces := range []func(io.Reader) io.Reader{iotest.HalfReader, iotest.OneByteReader, iotest.DataErrReader} {
+		if got, err := read(pieces(bytes.NewReader(body))); err != nil || !slices.EqualFunc(got, tasks, (*aurora.ScheduledTask).Equals) {
+			t.Errorf("got %d tasks that differ from those sent, or %v", len(got), err)
+		}
+	}
+	for _, end := range []int{64 << 10, len(body) / 2, len(body) - 1} {
+		for _, rest := range []io.Reader{strings.NewReader(""), iotest.ErrReader(io.ErrUnexpectedEOF)} {
+			if got, err := read(io.MultiReader(bytes.NewReader(body[:end]), rest)); got != nil || err == nil || !strings.Contains(err.Error(), "cut off") {
+				t.Errorf("cut at byte %d: got %d tasks and %v", end, len(got), err)
+			}
+		}
 	}
 }
 

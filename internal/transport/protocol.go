@@ -1,8 +1,10 @@
 package transport
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"io"
 	"math"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -21,12 +23,12 @@ const (
 // sequenceID is the same for every call, since each has an HTTP exchange to itself.
 const sequenceID = 1
 
-func (p Protocol) over(buf *bytes.Buffer) thrift.TProtocol {
+func (p Protocol) over(t thrift.TTransport) thrift.TProtocol {
 	var protocol thrift.TProtocol
-	if memory := (&thrift.TMemoryBuffer{Buffer: buf}); p == JSON {
-		protocol = thrift.NewTJSONProtocol(memory)
+	if p == JSON {
+		protocol = thrift.NewTJSONProtocol(t)
 	} else {
-		protocol = thrift.NewTBinaryProtocolConf(memory, nil)
+		protocol = thrift.NewTBinaryProtocolConf(t, nil)
 	}
 	// Our own limit applies, not the library's.
 	thrift.PropagateTConfiguration(protocol, &thrift.TConfiguration{MaxMessageSize: math.MaxInt32})
@@ -40,18 +42,33 @@ func (p Protocol) encode(method string, args thrift.TStruct) (_ []byte, err erro
 		}
 	}()
 	var buf bytes.Buffer
-	err = new(thrift.TStandardClient).Send(context.Background(), p.over(&buf), sequenceID, method, args)
+	err = new(thrift.TStandardClient).Send(context.Background(), p.over(&thrift.TMemoryBuffer{Buffer: &buf}), sequenceID, method, args)
 	return buf.Bytes(), err
 }
 
-func (p Protocol) decode(body []byte, maxReply int64, method string, result thrift.TStruct) error {
-	in := &boundedReader{TProtocol: p.over(bytes.NewBuffer(body)), bodySize: len(body), left: maxReply / bytesPerElement}
+func (p Protocol) decode(body io.Reader, maxReply int64, method string, result thrift.TStruct) error {
+	// A short reply is read whole, which bounds the lengths that it may claim. A long one is decoded as it arrives:
+	// collecting it first would double the memory and add half to the time.
+	head, _ := io.ReadAll(io.LimitReader(body, shortReply)) // the caller asks body why it ended
+	size := int64(len(head))
+	if size == shortReply {
+		size = maxReply
+	}
+	buffer := bufio.NewReaderSize(io.MultiReader(bytes.NewReader(head), body), len(head))
+	protocol := p.over(thrift.NewStreamTransportR(buffer)) // which uses a bufio.Reader of 4 KB or more as it is
+	if p == Binary && len(head) == shortReply {
+		protocol = inPlace{protocol, buffer}
+	}
+	in := &boundedReader{TProtocol: protocol, bodySize: size, left: maxReply / bytesPerElement}
 	err := new(thrift.TStandardClient).Recv(context.Background(), in, sequenceID, method, result)
 	if in.left < 0 {
 		return errTooManyElements // the generated readers keep only its text
 	}
 	return err
 }
+
+// shortReply is the size from which a reply is decoded as it arrives.
+const shortReply = 64 << 10
 
 // bytesPerElement turns the limit on a reply's size into one on its elements. An empty struct is one byte on the wire
 // and up to a hundred in memory, while real replies spend about 50 bytes on each element.
@@ -62,7 +79,7 @@ var errTooManyElements = errors.New("reply has more elements than its size limit
 // boundedReader checks the length of each container, since the generated readers allocate whatever it claims.
 type boundedReader struct {
 	thrift.TProtocol
-	bodySize int
+	bodySize int64 // at most
 	left     int64 // elements
 }
 
@@ -85,7 +102,7 @@ func (r *boundedReader) admit(size int, err error) error {
 	if err != nil {
 		return err
 	}
-	if size > r.bodySize {
+	if int64(size) > r.bodySize {
 		return thrift.NewTProtocolExceptionWithType(thrift.SIZE_LIMIT, errors.New("container is longer than the reply"))
 	}
 	if r.left -= int64(size); r.left < 0 {

@@ -28,27 +28,25 @@ func (t *Transport) Call(ctx context.Context, endpoint *url.URL, method string, 
 	if err != nil {
 		return &Error{Err: errors.Wrap(err, "invalid arguments")}
 	}
-	body, contentType, err := t.exchange(ctx, http.MethodPost, endpoint, payload, string(t.Protocol))
-	if err != nil {
-		return err
-	}
-	if err := t.Protocol.decode(body, t.MaxReply, method, result); err != nil {
-		return undecodable(err, contentType)
-	}
-	return nil
+	return t.exchange(ctx, http.MethodPost, endpoint, payload, string(t.Protocol), func(body io.Reader) error {
+		return t.Protocol.decode(body, t.MaxReply, method, result)
+	})
 }
 
 // Get fetches one of the scheduler's JSON pages. Any error is an *Error.
-func (t *Transport) Get(ctx context.Context, page *url.URL) ([]byte, error) {
-	body, _, err := t.exchange(ctx, http.MethodGet, page, nil, "application/json")
-	return body, err
+func (t *Transport) Get(ctx context.Context, page *url.URL) (data []byte, err error) {
+	err = t.exchange(ctx, http.MethodGet, page, nil, "application/json", func(body io.Reader) (err error) {
+		data, err = io.ReadAll(body)
+		return err
+	})
+	return data, err
 }
 
-// exchange sends a request and returns the body and content type of a 200 reply.
-func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, payload []byte, mediaType string) ([]byte, string, error) {
+// exchange sends a request and passes the body of a 200 reply to read.
+func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, payload []byte, mediaType string, read func(io.Reader) error) error {
 	req, err := http.NewRequestWithContext(ctx, verb, u.String(), bytes.NewReader(payload))
 	if err != nil {
-		return nil, "", &Error{Err: err}
+		return &Error{Err: err}
 	}
 	req.Header.Set("User-Agent", "kiruna")
 	req.Header.Set("Accept", mediaType)
@@ -57,7 +55,7 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 	}
 	if t.Auth != nil {
 		if err := t.Auth(req); err != nil {
-			return nil, "", &Error{Err: errors.Wrap(err, "get credentials"), Temporary: ctx.Err() != nil}
+			return &Error{Err: errors.Wrap(err, "get credentials"), Temporary: ctx.Err() != nil}
 		}
 	}
 	sent := &requestBody{data: bytes.NewReader(payload)}
@@ -67,28 +65,45 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 
 	resp, err := t.HTTP.Do(req)
 	if err != nil {
-		return nil, "", unanswered(ctx, err, !sent.withhold())
+		return unanswered(ctx, err, !sent.withhold())
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, "", badStatus(resp, u)
+		return badStatus(resp, u)
 	}
-	body, err := t.readBody(ctx, resp)
-	return body, resp.Header.Get("Content-Type"), err
+	return t.readBody(ctx, resp, read)
 }
 
-func (t *Transport) readBody(ctx context.Context, resp *http.Response) ([]byte, error) {
+// readBody runs read, and blames its failure on the body only if that arrived whole.
+func (t *Transport) readBody(ctx context.Context, resp *http.Response, read func(io.Reader) error) error {
 	if resp.ContentLength > t.MaxReply {
-		return nil, tooLarge(t.MaxReply)
+		return tooLarge(t.MaxReply)
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, t.MaxReply+1))
-	if err != nil {
-		return nil, cutOff(ctx, err)
+	body := &replyBody{rest: io.LimitedReader{R: resp.Body, N: t.MaxReply + 1}}
+	err := read(body)
+	_, _ = io.Copy(io.Discard, body) // body keeps the error
+	switch {
+	case body.rest.N == 0:
+		return tooLarge(t.MaxReply)
+	case body.end != io.EOF: //nolint:errorlint // a wrapped EOF is a failure
+		return cutOff(ctx, body.end)
+	case err != nil:
+		return undecodable(err, resp.Header.Get("Content-Type"))
 	}
-	if int64(len(body)) > t.MaxReply {
-		return nil, tooLarge(t.MaxReply)
+	return nil
+}
+
+// replyBody remembers why it ended, since the generated readers keep only the text of an error.
+type replyBody struct {
+	rest io.LimitedReader
+	end  error
+}
+
+func (b *replyBody) Read(p []byte) (n int, _ error) {
+	if b.end == nil {
+		n, b.end = b.rest.Read(p)
 	}
-	return body, nil
+	return n, b.end
 }
 
 // requestBody knows whether anyone has read it. That works under any http.RoundTripper, which a trace does not.
