@@ -191,6 +191,28 @@ func TestZooKeeperSessionExpiry(t *testing.T) {
 	e.wantLeaderFound()
 }
 
+func TestZooKeeperWithAFrozenMember(t *testing.T) {
+	ensemble := zktest.Start(t)
+	frozen := ensemble.Link()
+	defer frozen.Cut()()
+	srv := auroratest.Start(t, auroratest.WithZooKeeper(electionPath, ensemble.Addr))
+
+	// Each client picks its first member at random. One that waited on the frozen one would take over a minute.
+	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+	defer cancel()
+	var clients errgroup.Group
+	for range 10 {
+		e := connectToCluster(t, srv, kiruna.WithZooKeeper(electionPath, frozen.Addr, ensemble.Addr))
+		clients.Go(func() error {
+			_, err := e.client.Leader(ctx)
+			return err
+		})
+	}
+	if err := clients.Wait(); err != nil {
+		t.Error(err)
+	}
+}
+
 func dialZooKeeper(t *testing.T, addr string) *zk.Conn {
 	t.Helper()
 	conn, events, err := zk.Connect([]string{addr}, time.Minute, zk.WithLogger(log.New(io.Discard, "", 0)))

@@ -19,28 +19,34 @@ type Node struct {
 
 // Nodes reads the directory once, oldest node first, in a session of its own that lasts for timeout at most. It suits
 // any election, that of the Mesos masters too, and needs no Close.
-func (z *ZooKeeper) Nodes(timeout time.Duration) ([]Node, error) {
+func (z *ZooKeeper) Nodes(timeout time.Duration) (nodes []Node, err error) {
 	ctx, cancel := context.WithTimeout(z.ctx, timeout)
 	defer cancel()
-	conn, _, err := zk.Connect(z.servers, timeout, zk.WithLogger(silent{}), zk.WithHostProvider(&ring{}), zk.WithDialer(dialUntil(ctx)))
-	if err != nil {
-		return nil, errors.WithStack(err)
-	}
-	context.AfterFunc(ctx, conn.Close)
+	err = withSession(ctx, z.servers, func(ctx context.Context, conn *zk.Conn) error {
+		names, _, err := conn.Children(z.path)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		nodes, err = readNodes(conn, z.path, names)
+		return err
+	})
+	return nodes, errors.Wrapf(err, "read %s from ZooKeeper at %v", z.path, z.servers)
+}
 
-	names, _, err := conn.Children(z.path)
-	if err != nil {
-		return nil, errors.Wrapf(cmp.Or(ctx.Err(), err), "read %s from ZooKeeper at %v", z.path, z.servers)
-	}
+// readNodes reads the named children, oldest first. It skips those that have gone since they were listed.
+func readNodes(conn *zk.Conn, dir string, names []string) ([]Node, error) {
 	var nodes []Node
 	for _, name := range names {
-		switch data, _, err := conn.Get(path.Join(z.path, name)); {
+		switch data, _, err := conn.Get(path.Join(dir, name)); {
 		case err == nil:
 			nodes = append(nodes, Node{name, data})
-		case !errors.Is(err, zk.ErrNoNode): // as it is if the node has gone since the listing
-			return nil, errors.Wrapf(err, "read %s/%s from ZooKeeper", z.path, name)
+		case !errors.Is(err, zk.ErrNoNode):
+			return nil, errors.Wrap(err, name)
 		}
 	}
 	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(sequence(a.Name), sequence(b.Name)) })
 	return nodes, nil
 }
+
+// sequence returns the ten digits that ZooKeeper appends to a sequential node's name.
+func sequence(name string) string { return name[max(0, len(name)-10):] }

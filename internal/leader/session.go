@@ -1,0 +1,86 @@
+package leader
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/pkg/errors"
+)
+
+const (
+	sessionTimeout = 10 * time.Second
+	// handshakeTimeout is how long a server that has accepted a connection gets to open a session. The library alone
+	// would wait for over a minute on one that is frozen.
+	handshakeTimeout = 2 * time.Second
+)
+
+// withSession runs use in a ZooKeeper session. Its context, and any request in progress, also ends if the session's
+// connection is lost. Nothing is left running when withSession returns.
+func withSession(ctx context.Context, servers []string, use func(context.Context, *zk.Conn) error) error {
+	s := new(session)
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	defer s.end(nil)
+	conn, events, err := zk.Connect(servers, sessionTimeout,
+		zk.WithLogger(silent{}), zk.WithHostProvider(&ring{}), zk.WithDialer(s.dial), zk.WithEventCallback(s.changed))
+	if err != nil {
+		return errors.WithStack(err)
+	}
+	context.AfterFunc(s.ctx, conn.Close)
+
+	err = use(s.ctx, conn)
+	s.end(nil)
+	for range events { // closed when the library's goroutines have ended
+	}
+	return err
+}
+
+// session's methods are called by the library, on one goroutine.
+type session struct {
+	ctx       context.Context
+	end       context.CancelCauseFunc
+	handshake *time.Timer // hangs up on a silent server, whereupon the library tries the next
+	open      bool
+}
+
+func (s *session) dial(network, address string, timeout time.Duration) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(s.ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	hangUp := func() { _ = conn.Close() } // needs no goodbye: we own no nodes
+	context.AfterFunc(s.ctx, hangUp)
+	s.handshake = time.AfterFunc(handshakeTimeout, hangUp)
+	return conn, nil
+}
+
+func (s *session) changed(e zk.Event) {
+	switch {
+	case e.State == zk.StateHasSession:
+		s.open = true
+		s.handshake.Stop()
+	case e.State == zk.StateDisconnected && s.open:
+		s.end(zk.ErrConnectionClosed)
+	}
+}
+
+// ring offers the servers in turn. The library's own provider gives up if any one name does not resolve.
+type ring struct {
+	servers []string
+	tried   int
+}
+
+func (r *ring) Init(servers []string) error { r.servers = servers; return nil }
+func (r *ring) Len() int                    { return len(r.servers) }
+func (r *ring) Connected()                  {}
+
+func (r *ring) Next() (server string, triedAll bool) {
+	i := r.tried % len(r.servers)
+	r.tried++
+	return r.servers[i], i == 0 && r.tried > 1
+}
+
+type silent struct{}
+
+func (silent) Printf(string, ...any) {}
