@@ -141,6 +141,9 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 	return slices.Compact(hosts), err
 }
 
+// PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].
+func (c *Client) PollInterval() time.Duration { return c.pollInterval }
+
 // Thrift returns a client for the generated bindings, as in aurora.NewAuroraAdminClient(c.Thrift()). It finds the
 // leader, logs in and retries, and is safe for concurrent use, though a generated client is not.
 //
