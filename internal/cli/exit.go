@@ -156,6 +156,8 @@ func (a *app) report(err error) int {
 	switch {
 	case kind == kindUnknown:
 		advice = append([]string{"The scheduler may have applied this, or may yet. Look before you repeat it."}, advice...)
+	case errors.Is(err, kiruna.ErrJobUpdating) && len(advice) == 0:
+		advice = []string{"Wait for the update that holds the job, or abort it. To find it:", a.suggest("update", "list", "--active")}
 	case errors.Is(err, kiruna.ErrUnauthenticated):
 		advice = append(advice, "Log in with --user and AURORA_PASSWORD, or with --kerberos.")
 	}

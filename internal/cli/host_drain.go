@@ -96,8 +96,8 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	}
 	err = a.followDrain(ctx, drain.Run, hosts, f.options(), f.postDrain)
 	return adviseIfStopped(ctx, err,
-		"The hosts stay marked, and tasks already told to move still move. Nothing more is",
-		"moved or forced, except on hosts handed over to the scheduler's SLA drain.",
+		"The hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
+			"except on hosts handed over to the scheduler's SLA drain.",
 		"To carry on, run the same command again. To return the hosts to service:",
 		a.suggestDrain("--disable", hosts))
 }
@@ -150,8 +150,8 @@ func (a *app) detachDrain(ctx context.Context, hosts []string, opts drain.Option
 		return err
 	}
 	a.printModes("started", modes)
-	a.out.Notef("The scheduler's SLA drain has taken over, so Kiruna's budget does not apply: it")
-	a.out.Notef("protects only large production jobs and those with a coordinator. To follow it:")
+	a.out.Notef("The scheduler's SLA drain has taken over, so Kiruna's budget does not apply: it " +
+		"protects only large production jobs and those with a coordinator. To follow it:")
 	a.out.Notef("%s", a.suggestDrain("--monitor", hosts))
 	return nil
 }

@@ -62,7 +62,7 @@ func (v *drainView) show(e drain.Event) {
 		color = console.Yellow
 	}
 	v.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker)})
-	v.logf(color, "%s", e)
+	v.out.Logf(color, "%s", e)
 	v.showBar()
 }
 

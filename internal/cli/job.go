@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -77,12 +76,14 @@ func (a *app) create(ctx context.Context, job kiruna.Job, detach bool) error {
 
 // awaitStart waits until each of a new job's instances is running or, unless it is a service, has finished.
 func (a *app) awaitStart(ctx context.Context, job kiruna.Job, count int) error {
-	active, err := a.followTasks(ctx, job.Key(), "to start", allRunning)
+	seen := seenTasks{}
+	active, err := a.followTasks(ctx, job.Key(), "to start", seen.while(allRunning))
 	if err != nil || len(active) >= count {
 		return err
 	}
-	ended := slices.DeleteFunc(firstInstances(count), func(id int32) bool { return slices.Contains(instancesOf(active), id) })
-	return a.checkFinished(ctx, job.Key(), ended)
+	running := instancesOf(active)
+	ended := slices.DeleteFunc(firstInstances(count), func(id int32) bool { return slices.Contains(running, id) })
+	return a.checkFinished(ctx, job.Key(), ended, seen)
 }
 
 func firstInstances(count int) []int32 {
@@ -91,61 +92,4 @@ func firstInstances(count int) []int32 {
 		ids[i] = int32(i)
 	}
 	return ids
-}
-
-type killFlags struct {
-	instances   instanceList
-	yes, detach bool
-}
-
-func (a *app) killCommand() *cobra.Command {
-	var f killFlags
-	cmd := a.keyCommand("kill", "Kill a job, or some of its instances", func(ctx context.Context, key aurora.JobKey) error {
-		return a.kill(ctx, key, f)
-	})
-	cmd.Flags().Var(&f.instances, "instances", "only these instances, such as 0,2-4")
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
-	cmd.Flags().BoolVar(&f.detach, "detach", false, "do not wait for the tasks to end")
-	return cmd
-}
-
-func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
-	if err := a.mustBeAbleToConfirm(f.yes, "a kill"); err != nil {
-		return err
-	}
-	name := kiruna.FormatJobKey(key)
-	tasks, err := a.knownTasks(ctx, key, f.instances)
-	if err != nil {
-		return err
-	}
-	doomed := slices.DeleteFunc(tasks, hasEnded)
-	if len(doomed) == 0 {
-		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
-		return nil
-	}
-	what := fmt.Sprintf("%s of %s", nameInstances(instancesOf(doomed)), name)
-	if err := a.confirm(ctx, f.yes, "Kill "+what+"?"); err != nil {
-		return err
-	}
-	if f.instances == nil {
-		_, err = a.client.KillJob(ctx, key)
-	} else {
-		_, err = a.client.KillInstances(ctx, key, f.instances...)
-	}
-	if err != nil {
-		return err
-	}
-	if f.detach {
-		a.done(key, "started", "Killing %s.", what)
-		return nil
-	}
-	// Any other status is that of a task created since.
-	dying := func(task *aurora.ScheduledTask) bool {
-		return task.Status == aurora.ScheduleStatus_KILLING && slices.Contains(instancesOf(doomed), task.AssignedTask.InstanceId)
-	}
-	if _, err := a.followTasks(ctx, key, "to be killed", func(tasks []*aurora.ScheduledTask) bool { return !slices.ContainsFunc(tasks, dying) }); err != nil {
-		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
-	}
-	a.done(key, "killed", "Killed %s.", what)
-	return nil
 }

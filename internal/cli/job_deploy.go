@@ -166,7 +166,7 @@ func (v *waitView) show(problems []kiruna.Problem) {
 	}
 	v.out.Emit(waitingEvent{"waiting", kiruna.FormatJobKey(v.job), problems})
 	if v.last == nil {
-		v.logf(console.Bold, "Waiting for %s", kiruna.FormatJobKey(v.job))
+		v.out.Logf(console.Bold, "Waiting for %s", kiruna.FormatJobKey(v.job))
 	}
 	v.showNewProblems(problems, v.last, console.Plain)
 	v.last = problems

@@ -66,11 +66,11 @@ type restartView struct {
 func (v *restartView) show(p kiruna.RestartProgress) {
 	v.out.Emit(restartEvent{"restart", v.job, p})
 	if p.Batch != v.last.Batch {
-		v.logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
+		v.out.Logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
 	}
 	v.showNewProblems(p.Problems, v.last.Problems, console.Plain)
 	if restarted := p.Restarted[len(v.last.Restarted):]; len(restarted) > 0 {
-		v.logf(console.Plain, "  %s restarted", nameInstances(restarted))
+		v.out.Logf(console.Plain, "  %s restarted", nameInstances(restarted))
 	}
 	v.last = p
 	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))

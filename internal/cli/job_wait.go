@@ -60,25 +60,49 @@ func (a *app) awaitRunning(ctx context.Context, key aurora.JobKey) error {
 }
 
 func (a *app) awaitFinish(ctx context.Context, key aurora.JobKey) error {
-	if _, err := a.followTasks(ctx, key, "to finish", func(tasks []*aurora.ScheduledTask) bool { return len(tasks) == 0 }); err != nil {
+	seen := seenTasks{}
+	if _, err := a.followTasks(ctx, key, "to finish", seen.while(func(tasks []*aurora.ScheduledTask) bool { return len(tasks) == 0 })); err != nil {
 		return err
 	}
-	if err := a.checkFinished(ctx, key, nil); err != nil {
+	if err := a.checkFinished(ctx, key, nil, seen); err != nil {
 		return err
 	}
 	a.done(key, "finished", "%s has finished.", kiruna.FormatJobKey(key))
 	return nil
 }
 
+// taskGoal reports whether a job's active tasks are as wanted.
+type taskGoal func([]*aurora.ScheduledTask) bool
+
+// seenTasks holds the id of each instance's last task that a wait saw active.
+type seenTasks map[int32]string
+
+func (s seenTasks) while(reached taskGoal) taskGoal {
+	return func(tasks []*aurora.ScheduledTask) bool {
+		for _, task := range tasks {
+			s[task.AssignedTask.InstanceId] = task.AssignedTask.TaskId
+		}
+		return reached(tasks)
+	}
+}
+
 // checkFinished fails unless the last task of each instance has FINISHED. No ids means all that are on record.
-func (a *app) checkFinished(ctx context.Context, key aurora.JobKey, ids []int32) error {
+func (a *app) checkFinished(ctx context.Context, key aurora.JobKey, ids []int32, seen seenTasks) error {
 	tasks, err := a.knownTasks(ctx, key, ids)
-	if err != nil {
+	if err != nil && (kindOf(err) != kindNotFound || len(seen) == 0) {
 		return err
 	}
 	last := map[int32]taskJSON{}
 	for _, task := range describeTasks(tasks) {
 		last[task.Instance] = task
+		if seen[task.Instance] == task.TaskID {
+			delete(seen, task.Instance)
+		}
+	}
+	for id := range seen { // such a task leaves no record, and an earlier run's must not speak for it
+		if ids == nil || slices.Contains(ids, id) {
+			last[id] = taskJSON{Status: aurora.ScheduleStatus_KILLED, Message: "killed before it was placed"}
+		}
 	}
 	var failures []string
 	for _, id := range slices.Sorted(maps.Keys(last)) {
@@ -93,7 +117,7 @@ func (a *app) checkFinished(ctx context.Context, key aurora.JobKey, ids []int32)
 }
 
 // followTasks prints what a job's active tasks do, and why they wait, until they have reached a goal.
-func (a *app) followTasks(ctx context.Context, key aurora.JobKey, goal string, reached func([]*aurora.ScheduledTask) bool) ([]*aurora.ScheduledTask, error) {
+func (a *app) followTasks(ctx context.Context, key aurora.JobKey, goal string, reached taskGoal) ([]*aurora.ScheduledTask, error) {
 	view := &taskView{app: a, shown: map[int32]taskJSON{}}
 	state := "the scheduler has not answered"
 	for snapshot, err := range a.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{key}}) {
@@ -134,6 +158,7 @@ func (v *taskView) reasons(ctx context.Context, key aurora.JobKey, tasks []*auro
 
 func (v *taskView) show(tasks []*aurora.ScheduledTask, reasons map[string]string) {
 	var changes instanceChanges
+	first := len(v.shown) == 0
 	for _, task := range describeTasks(tasks) {
 		task.Message = cmp.Or(reasons[task.TaskID], task.Message)
 		before := v.shown[task.Instance]
@@ -142,6 +167,9 @@ func (v *taskView) show(tasks []*aurora.ScheduledTask, reasons map[string]string
 		}
 		v.shown[task.Instance] = task
 		v.out.Emit(taskEvent{"task", task})
+		if first && task.Status == aurora.ScheduleStatus_RUNNING {
+			continue // nothing to wait for, and no news
+		}
 		what := withMessage(task.Status.String(), task.Message)
 		if before.TaskID != "" && before.TaskID != task.TaskID {
 			what = "replaced, " + what

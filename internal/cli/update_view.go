@@ -3,19 +3,14 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 )
-
-// logf prints a line of a running account, behind the time of day.
-func (a *app) logf(color console.Color, format string, args ...any) {
-	a.out.Colorf(color, "%s  %s", time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
-}
 
 // instanceChanges gathers the instances of which the same is to be said, in order of first mention.
 type instanceChanges []instanceChange
@@ -38,13 +33,18 @@ func (c *instanceChanges) add(id int32, color console.Color, what string) {
 // print prints a line for each change, and forgets them.
 func (c *instanceChanges) print(a *app) {
 	for _, change := range *c {
-		a.logf(change.color, "  %s %s", nameInstances(change.ids), change.what)
+		a.out.Logf(change.color, "  %s %s", nameInstances(change.ids), change.what)
 	}
 	*c = nil
 }
 
+// signature is the token that the client leaves in an event, to know it again. It tells a person nothing.
+var signature = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
+
+func unsigned(message string) string { return signature.ReplaceAllString(message, "") }
+
 func withMessage(what, message string) string {
-	if message == "" {
+	if message = unsigned(message); message == "" {
 		return what
 	}
 	return what + ": " + message
@@ -69,23 +69,23 @@ func (v *updateView) show(p kiruna.Progress) {
 	v.out.Emit(progressEvent{"progress", p})
 	if p.Key != v.last.Key {
 		v.last, v.batch = kiruna.Progress{}, 0
-		v.logf(console.Bold, "Update %s", p.Key)
+		v.out.Logf(console.Bold, "Update %s", p.Key)
 	}
 	// One report can hold several events. Tell them in the order that they must have had.
 	news := p.Seq != v.last.Seq
 	resumed := p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD
 	turnedBack := p.Status == aurora.JobUpdateStatus_ROLLING_BACK
 	if news && resumed && v.last.Seq > 0 {
-		v.logf(console.Plain, "Resumed")
+		v.out.Logf(console.Plain, "Resumed")
 	}
 	v.showInstances(p, kiruna.InstanceUpdating, kiruna.InstanceUpdated, kiruna.InstanceFailed)
 	v.showNewProblems(p.Problems, v.last.Problems, console.Yellow)
 	if news && turnedBack {
-		v.logf(console.Red, "%s", describeStatus(p))
+		v.out.Logf(console.Red, "%s", describeStatus(p))
 	}
 	v.showInstances(p, kiruna.InstanceRollingBack, kiruna.InstanceRolledBack, kiruna.InstanceRollbackFailed)
 	if news && !resumed && !turnedBack && !p.Ended() {
-		v.logf(console.Yellow, "%s", describeStatus(p))
+		v.out.Logf(console.Yellow, "%s", describeStatus(p))
 	}
 	v.last = p
 	if p.Ended() {
@@ -105,7 +105,7 @@ func (v *updateView) showInstances(p kiruna.Progress, states ...kiruna.InstanceS
 		if instance.Batch > v.batch {
 			changes.print(v.app)
 			v.batch = instance.Batch
-			v.logf(console.Bold, "Batch %d of %d", v.batch, p.Batches)
+			v.out.Logf(console.Bold, "Batch %d of %d", v.batch, p.Batches)
 		}
 		color := console.Plain
 		if instance.State == kiruna.InstanceFailed || instance.State == kiruna.InstanceRollbackFailed {

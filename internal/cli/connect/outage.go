@@ -24,9 +24,10 @@ func ReportOutages(notef func(format string, args ...any)) []kiruna.Option {
 type outage struct {
 	notef func(format string, args ...any)
 
-	mu       sync.Mutex
-	nextNote time.Time // zero while the scheduler answers
-	noted    bool
+	mu    sync.Mutex
+	why   string      // the last failure; empty while the scheduler answers
+	timer *time.Timer // for the next note
+	noted bool
 }
 
 func (o *outage) attempted(ctx context.Context, attempt kiruna.Attempt) {
@@ -35,7 +36,7 @@ func (o *outage) attempted(ctx context.Context, attempt kiruna.Attempt) {
 		o.answered()
 	case kiruna.OutcomeUnavailable, kiruna.OutcomeUnknown:
 		if ctx.Err() == nil {
-			o.failed(attempt.Err.Error(), attempt.Duration)
+			o.failed(attempt.Err.Error())
 		}
 	}
 }
@@ -43,29 +44,38 @@ func (o *outage) attempted(ctx context.Context, attempt kiruna.Attempt) {
 func (o *outage) answered() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.why != "" {
+		o.timer.Stop()
+	}
 	if o.noted {
 		o.notef("The scheduler answers again.")
 	}
-	o.nextNote, o.noted = time.Time{}, false
+	o.why, o.noted = "", false
 }
 
-func (o *outage) failed(why string, took time.Duration) {
+func (o *outage) failed(why string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	now := time.Now()
-	if o.nextNote.IsZero() {
-		o.nextNote = now.Add(outageGrace - took)
+	if o.why == "" {
+		o.timer = time.AfterFunc(outageGrace, o.note)
 	}
-	if !now.Before(o.nextNote) {
-		o.notef("Waiting for the scheduler: %s", why)
-		o.nextNote, o.noted = now.Add(outageRepeat), true
+	o.why = why
+}
+
+func (o *outage) note() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.why != "" {
+		o.notef("Waiting for the scheduler: %s", o.why)
+		o.noted = true
+		o.timer.Reset(outageRepeat)
 	}
 }
 
 func (o *outage) Handle(_ context.Context, record slog.Record) error {
 	record.Attrs(func(attr slog.Attr) bool {
 		if attr.Key == "error" {
-			o.failed(attr.Value.String(), 0)
+			o.failed(attr.Value.String())
 		}
 		return true
 	})

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"text/tabwriter"
+	"time"
 
 	"golang.org/x/term"
 )
@@ -89,10 +90,21 @@ func (c *Console) Printf(format string, args ...any) { c.Colorf(Plain, format, a
 
 // Colorf prints one line of text, in colour if the terminal and its user allow.
 func (c *Console) Colorf(color Color, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	c.print(color, text, len(text)-len(strings.TrimLeft(text, " "))+2)
+}
+
+// Logf is Colorf behind the time of day, for a running account.
+func (c *Console) Logf(color Color, format string, args ...any) {
+	clock := time.Now().Format(time.TimeOnly) + "  "
+	c.print(color, clock+fmt.Sprintf(format, args...), len(clock)+4)
+}
+
+func (c *Console) print(color Color, text string, indent int) {
 	if c.JSON {
 		return
 	}
-	line := Escape(fmt.Sprintf(format, args...))
+	line := fit(c.out, Escape(text), indent)
 	if c.colored && color != Plain {
 		line = "\x1b[" + string(color) + "m" + line + "\x1b[0m"
 	}
@@ -145,7 +157,7 @@ func (c *Console) Emit(value any) {
 	_, _ = fmt.Fprintln(c, escapeJSON(strings.TrimSuffix(line.String(), "\n"))) // Write keeps the error
 }
 
-// Notef prints one line on standard error.
+// Notef prints one line on standard error. An indented one is a command to copy, and is never broken.
 func (c *Console) Notef(format string, args ...any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -153,5 +165,9 @@ func (c *Console) Notef(format string, args ...any) {
 	if c.sharedNotes {
 		w = c.bar.above(c.err)
 	}
-	fmt.Fprintln(w, Escape(fmt.Sprintf(format, args...)))
+	line := Escape(fmt.Sprintf(format, args...))
+	if !strings.HasPrefix(line, " ") {
+		line = fit(c.err, line, 0)
+	}
+	fmt.Fprintln(w, line)
 }

@@ -62,7 +62,7 @@ func readText(path string, limit int) (text, name string, err error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), name, nil
 }
 
-// Password returns the one line of a file that is not blank. Space within that line is part of the password.
+// Password returns the one line of a file that is not blank, without the space around it.
 func Password(path string) (string, error) {
 	text, name, err := readText(path, 64)
 	if pathErr := new(os.PathError); errors.As(err, &pathErr) {
@@ -73,7 +73,7 @@ func Password(path string) (string, error) {
 	}
 	var lines []string
 	for line := range strings.SplitSeq(text, "\n") {
-		if strings.TrimSpace(line) != "" {
+		if line = strings.TrimSpace(line); line != "" {
 			lines = append(lines, line)
 		}
 	}

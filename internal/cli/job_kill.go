@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+type killFlags struct {
+	instances   instanceList
+	yes, detach bool
+}
+
+func (a *app) killCommand() *cobra.Command {
+	var f killFlags
+	cmd := a.keyCommand("kill", "Kill a job, or some of its instances", func(ctx context.Context, key aurora.JobKey) error {
+		return a.kill(ctx, key, f)
+	})
+	cmd.Flags().Var(&f.instances, "instances", "only these instances, such as 0,2-4")
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "do not wait for the tasks to end")
+	return cmd
+}
+
+func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
+	if err := a.mustBeAbleToConfirm(f.yes, "a kill"); err != nil {
+		return err
+	}
+	name := kiruna.FormatJobKey(key)
+	tasks, err := a.knownTasks(ctx, key, f.instances)
+	if err != nil {
+		return err
+	}
+	doomed := slices.DeleteFunc(tasks, hasEnded)
+	if len(doomed) == 0 {
+		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
+		return nil
+	}
+	what := fmt.Sprintf("%s of %s", nameInstances(instancesOf(doomed)), name)
+	if err := a.confirm(ctx, f.yes, "Kill "+what+"?"); err != nil {
+		return err
+	}
+	if f.instances == nil {
+		_, err = a.client.KillJob(ctx, key)
+	} else {
+		_, err = a.client.KillInstances(ctx, key, f.instances...)
+	}
+	if err != nil {
+		return err
+	}
+	if f.detach {
+		a.done(key, "started", "Killing %s.", what)
+		return nil
+	}
+	if _, err := a.followTasks(ctx, key, "to be killed", allGone(doomed, f.instances)); err != nil {
+		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
+	}
+	a.done(key, "killed", "Killed %s.", what)
+	return nil
+}
+
+// allGone is the goal of a kill of some instances, or of all for nil. The kill also takes tasks that appeared after the
+// doomed ones were read, but not those that someone creates after it.
+func allGone(doomed []*aurora.ScheduledTask, instances []int32) taskGoal {
+	ids := map[string]bool{}
+	for _, task := range doomed {
+		ids[task.AssignedTask.TaskId] = true
+	}
+	return func(tasks []*aurora.ScheduledTask) bool {
+		return !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool {
+			chosen := instances == nil || slices.Contains(instances, task.AssignedTask.InstanceId)
+			return ids[task.AssignedTask.TaskId] || chosen && task.Status == aurora.ScheduleStatus_KILLING
+		})
+	}
+}
