@@ -67,13 +67,14 @@ const (
 	InstanceRollbackFailed InstanceState = "ROLLBACK_FAILED"
 )
 
-// Problem is a reason why an instance is not running: a task of it cannot be placed, or has ended unasked.
+// Problem is a reason why an instance has failed or is still waited for, such as a task that cannot be placed or has
+// crashed.
 type Problem struct {
 	Instance int32  `json:"instance"`
 	TaskID   string `json:"task_id"`
-	// Status is the task's: PENDING if it cannot be placed, and otherwise the state in which it ended.
+	// Status is the task's, such as PENDING or FAILED.
 	Status aurora.ScheduleStatus `json:"status"`
-	// Message is the pending reason, or the task's last message.
+	// Message says more, such as the pending reason or the task's last message.
 	Message string `json:"message"`
 }
 
