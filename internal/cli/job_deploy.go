@@ -120,7 +120,7 @@ func (a *app) explainDeploy(ctx context.Context, job kiruna.Job, p kiruna.Progre
 	case p.Ended():
 		return err
 	case kindOf(err) == kindHeld && ctx.Err() == nil:
-		return advise(err, "The update stays paused. To carry on, run the same command again. To undo it:",
+		return advise(err, "The update stays paused. To carry on, deploy the same file again. To undo it:",
 			a.suggest("update", "rollback", p.Key.String()))
 	case p.Key != (kiruna.UpdateKey{}):
 		return advise(err, a.howToPickUp(job, p.Key)...)

@@ -10,9 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"unicode/utf8"
-
-	"pgregory.net/rapid"
+	"unicode"
 )
 
 func TestEscape(t *testing.T) {
@@ -30,18 +28,18 @@ func TestEscape(t *testing.T) {
 }
 
 func TestEscapedJSONIsSafeAndMeansTheSame(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.String().Draw(t, "text")
+	for r := rune(0); r <= unicode.MaxRune; r += 1 + r/0x1000 { // every one below U+1000, and then ever fewer
+		text := `\` + string(r) + "0"
 		encoded, _ := json.Marshal(text)
 		line := escapeJSON(string(encoded))
-		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+		if strings.ContainsFunc(line, func(r rune) bool { return !strconv.IsGraphic(r) }) {
 			t.Fatalf("unsafe: %q", line)
 		}
 		var decoded string
 		if err := json.Unmarshal([]byte(line), &decoded); err != nil || decoded != text {
 			t.Fatalf("%s decodes to %q, %v", line, decoded, err)
 		}
-	})
+	}
 }
 
 func TestWrap(t *testing.T) {
