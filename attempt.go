@@ -95,6 +95,7 @@ func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, 
 	}
 	start := time.Now()
 	err := send(limited, endpoint)
+	c.hangUpIfClosed()
 	if status := failureOf(err).Status; loginError(status) != nil {
 		err = &transport.Error{Err: errors.WithMessagef(loginError(status), "HTTP %d", status), Status: status}
 	}
@@ -122,10 +123,14 @@ func (c *Client) timeoutFor(method string) time.Duration {
 
 // exchange makes one RPC at one endpoint, and judges the response.
 func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result reply) error {
+	earlier := result.GetSuccess() // a call's attempts share its result
 	if err := c.transport.Call(ctx, endpoint, method, args, result); err != nil {
 		return err
 	}
 	resp := result.GetSuccess()
+	if resp == earlier {
+		resp = nil
+	}
 	if err := checkResponse(method, resp); err != nil {
 		return &transport.Error{Err: errors.WithMessage(err, "malformed reply"), MayHaveArrived: true}
 	}

@@ -94,10 +94,16 @@ func (c *Client) Close() error {
 	if c.zooKeeper != nil {
 		c.zooKeeper.Close()
 	}
-	if c.ownsHTTP {
+	c.hangUpIfClosed()
+	return nil
+}
+
+// hangUpIfClosed closes the connections that no request uses or awaits. Each attempt that outlives Close calls it too,
+// since net/http goes on connecting for a request that has been cancelled.
+func (c *Client) hangUpIfClosed() {
+	if c.ownsHTTP && c.ctx.Err() != nil {
 		c.transport.HTTP.CloseIdleConnections()
 	}
-	return nil
 }
 
 // bind returns a context that also ends when the client is closed, with the cause ErrClosed.

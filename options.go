@@ -185,7 +185,9 @@ func WithAuth(auth func(*http.Request) error) Option {
 // none, and of leaders found in ZooKeeper.
 func WithTLS(tlsConfig *tls.Config) Option {
 	return func(cfg *config) error {
-		cfg.tls = tlsConfig.Clone()
+		if cfg.tls = tlsConfig.Clone(); cfg.tls != nil {
+			cfg.tls.NextProtos = nil // another transport may have left an offer of HTTP/2 there, which ours can't honour
+		}
 		return nil
 	}
 }
@@ -262,7 +264,7 @@ func WithLogger(log *slog.Logger) Option {
 }
 
 // WithAttemptHook calls hook after each HTTP request, for metrics and tracing. It is called concurrently, with the
-// call's context, and holds up that call until it returns.
+// call's context, and holds up that call until it returns. It must not call [Client.Close].
 func WithAttemptHook(hook func(context.Context, Attempt)) Option {
 	return func(cfg *config) error {
 		cfg.onAttempt = hook

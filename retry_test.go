@@ -143,6 +143,15 @@ func TestDoubtSticks(t *testing.T) {
 	}
 }
 
+func TestEarlierResponseDoesNotSpeakForAnEmptyReply(t *testing.T) {
+	var sent int
+	empty := func(method string) (*http.Response, error) { return binaryReply(encodeReply(method, nil)), nil }
+	c := scriptedClient(t, inOrder(&sent, answerCode(aurora.ResponseCode_ERROR_TRANSIENT), empty), withRetries(5))
+	if wantMatching(t, c.CommitRecovery(t.Context()), ErrOutcomeUnknown); sent != 2 {
+		t.Errorf("sent %d times, want 2", sent)
+	}
+}
+
 func TestUnreadRequestDidNotArrive(t *testing.T) {
 	var kept io.Reader
 	client := &http.Client{Transport: scriptedTransport(func(req *http.Request) (*http.Response, error) {
