@@ -49,6 +49,7 @@ func (f *Feed[K, V]) Read(ctx context.Context, round *Round, keys ...K) ([]V, er
 		return nil, err
 	}
 	r := &reader[K, V]{keys: keys, values: make([]V, len(keys)), missing: len(keys), done: make(chan struct{})}
+	r.expectsOthers = round.shared
 	q := f.prompt
 	if round.mark == nil && time.Until(round.due) > 0 {
 		q, r.due = f.paced, round.due
@@ -63,6 +64,7 @@ func (f *Feed[K, V]) Read(ctx context.Context, round *Round, keys ...K) ([]V, er
 	if round.mark == nil {
 		round.sent, round.mark = r.flight.sent, r.flight.mark
 	}
+	round.shared = r.flight.shared
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -80,8 +82,10 @@ func (f *Feed[K, V]) Get(ctx context.Context, round *Round, key K) (value V, err
 
 // reader is one call of Read. Its queue's mutex guards it until done is closed.
 type reader[K comparable, V any] struct {
-	keys    []K
-	due     time.Time
+	keys          []K
+	due           time.Time
+	expectsOthers bool
+
 	flight  *flight // nil while it is queued
 	values  []V
 	missing int // answers still to come; 0 once it is finished
@@ -93,7 +97,8 @@ type reader[K comparable, V any] struct {
 type flight struct {
 	sent    time.Time
 	mark    *entry
-	readers int // unfinished ones
+	shared  bool // it began with several readers
+	readers int  // unfinished ones
 	cancel  context.CancelFunc
 }
 
@@ -154,22 +159,23 @@ func (q *queue[K, V]) wake() {
 
 func (q *queue[K, V]) run() {
 	for q.hub.ctx.Err() == nil {
-		readers, wait := q.next()
+		waiting, crowd, wait := q.next()
 		switch {
-		case readers == 0:
+		case !waiting:
 			return
 		case wait > 0:
 			q.sleep(wait, q.changed)
 			continue
-		case readers > 1 && q.gather > 0:
+		case crowd && q.gather > 0:
 			q.sleep(q.gather, nil)
 		}
 		q.sleep(patience, q.launch())
 	}
 }
 
-// next returns the number of readers, and the time until the first is due. If there are none, run must return.
-func (q *queue[K, V]) next() (readers int, wait time.Duration) {
+// next reports whether any reader is waiting, whether more are likely to come, and the time until the first is due.
+// If none is waiting, run must return.
+func (q *queue[K, V]) next() (waiting, crowd bool, wait time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	first := true
@@ -177,9 +183,10 @@ func (q *queue[K, V]) next() (readers int, wait time.Duration) {
 		if first || r.due.Before(q.due) {
 			q.due, first = r.due, false
 		}
+		crowd = len(q.waiting) > 1 || r.expectsOthers
 	}
 	q.running = len(q.waiting) > 0
-	return len(q.waiting), time.Until(q.due)
+	return q.running, crowd, time.Until(q.due)
 }
 
 func (q *queue[K, V]) sleep(d time.Duration, interrupt <-chan struct{}) {
@@ -204,6 +211,7 @@ func (q *queue[K, V]) launch() <-chan struct{} {
 	defer q.mu.Unlock()
 	ctx, cancel := context.WithCancel(q.hub.ctx)
 	f := &flight{sent: time.Now(), mark: q.hub.writes.last.Load(), readers: len(q.waiting), cancel: cancel}
+	f.shared = f.readers > 1
 	keys := make([]K, 0, len(q.waiting))
 	slots := make(map[K][]slot[K, V], len(q.waiting))
 	for r := range q.waiting {

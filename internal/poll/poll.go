@@ -60,6 +60,8 @@ type Round struct {
 	due  time.Time
 	sent time.Time
 	mark *entry // the last write before sent
+	// shared means that the round's last read had company, which is likely on its way to the next read too.
+	shared bool
 }
 
 // Sent returns a time just before the round's first request was sent.

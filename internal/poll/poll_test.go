@@ -139,6 +139,28 @@ func TestBurstSharesItsFirstFetch(t *testing.T) {
 	})
 }
 
+func TestReadersWhoSharedOneReadShareTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second := newStore(t), newStore(t)
+		due := time.Now().Add(time.Second)
+		var wg sync.WaitGroup
+		for i, key := range []string{"a", "b", "c"} {
+			wg.Go(func() {
+				round := Round{due: due}
+				_, errFirst := first.Get(t.Context(), &round, key)
+				time.Sleep(time.Duration(i) * time.Millisecond) // they never arrive in quite the same instant
+				if _, err := second.Get(t.Context(), &round, key); err != nil || errFirst != nil {
+					t.Error(errFirst, err)
+				}
+			})
+		}
+		wg.Wait()
+		if got, want := second.taken(), []int{3}; !slices.Equal(got, want) {
+			t.Errorf("keys in each second fetch = %v, want %v", got, want)
+		}
+	})
+}
+
 func TestIdleHubFetchesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(t)
