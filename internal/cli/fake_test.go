@@ -3,6 +3,8 @@ package cli_test
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"io"
 	"log"
@@ -76,7 +78,7 @@ func fake(ts *testscript.TestScript, args []string) {
 		second := auroratest.NewServer()
 		ts.Defer(second.Close)
 		ts.Setenv("SECOND_URL", second.URL)
-	case "tls": // a proxy at $TLS_URL, with its certificate in certs/ca.pem
+	case "tls": // a proxy at $TLS_URL that demands a client certificate; its own is certs/ca.pem, with certs/key.pem
 		serveTLS(ts, w.srv.URL)
 	case "drop": // METHOD: lose its requests
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.DropBefore}))
@@ -106,11 +108,17 @@ func serveTLS(ts *testscript.TestScript, backend string) {
 	ts.Check(err)
 	proxy := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(target))
 	proxy.Config.ErrorLog = log.New(io.Discard, "", 0) // scripts fail handshakes on purpose
+	proxy.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 	proxy.StartTLS()
 	ts.Defer(proxy.Close)
 	ts.Setenv("TLS_URL", proxy.URL)
+
+	key, err := x509.MarshalPKCS8PrivateKey(proxy.TLS.Certificates[0].PrivateKey)
+	ts.Check(err)
 	ts.Check(os.Mkdir(ts.MkAbs("certs"), 0o777))
-	ts.Check(os.WriteFile(ts.MkAbs("certs/ca.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}), 0o666))
+	for name, block := range map[string]pem.Block{"ca": {Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}, "key": {Type: "PRIVATE KEY", Bytes: key}} {
+		ts.Check(os.WriteFile(ts.MkAbs("certs/"+name+".pem"), pem.EncodeToMemory(&block), 0o600))
+	}
 }
 
 // [!] calls N [METHOD...] checks how many calls the scheduler has had, of any method if none is named.

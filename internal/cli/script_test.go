@@ -16,6 +16,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/kiruna-sdk/kiruna/internal/cli"
+	"github.com/kiruna-sdk/kiruna/internal/zktest"
 )
 
 func TestMain(m *testing.M) {
@@ -24,15 +25,24 @@ func TestMain(m *testing.M) {
 
 // TestScripts runs each script beside a fake scheduler of its own, which $AURORA_URL names, and the files of
 // testdata/jobs.
-func TestScripts(t *testing.T) {
+func TestScripts(t *testing.T) { runScripts(t, "script", "") }
+
+// TestZooKeeper does the same beside a real ZooKeeper too, which $ZOOKEEPER names.
+func TestZooKeeper(t *testing.T) {
+	t.Parallel()
+	runScripts(t, "zookeeper", zktest.Start(t).Addr)
+}
+
+func runScripts(t *testing.T, dir, zooKeeper string) {
 	testscript.Run(t, testscript.Params{
-		Dir:                 filepath.Join("testdata", "script"),
+		Dir:                 filepath.Join("testdata", dir),
 		RequireExplicitExec: true,
 		Deadline:            time.Now().Add(3 * time.Minute),
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("AURORA_CONFIG_ROOT", env.WorkDir) // never the machine's clusters.json
 			env.Setenv("AURORA_POLL_INTERVAL", "10ms")
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Setenv("ZOOKEEPER", zooKeeper)
 			w := &world{}
 			env.Values[worldKey{}] = w
 			env.Defer(func() { w.srv.Close() })
