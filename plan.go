@@ -145,7 +145,7 @@ func (c *Client) addDetail(ctx context.Context, plan *Plan, request *aurora.JobU
 // populate returns a request's configuration as the scheduler would store it, by asking what it would add as a spare
 // instance. PopulateJobConfig would also apply checks that an update is spared, such as on the environment's name.
 func (c *Client) populate(ctx context.Context, request aurora.JobUpdateRequest, spare int32) (*aurora.TaskConfig, error) {
-	request.InstanceCount = spare + 1
+	request.InstanceCount = max(request.InstanceCount, spare+1) // an SLA policy is judged by the count
 	request.Settings = &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: rangesOfIDs([]int32{spare})}
 	diff, err := c.GetJobUpdateDiff(ctx, &request)
 	if err != nil {

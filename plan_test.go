@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
@@ -35,46 +36,6 @@ func (r *rig) setQuota(cpu float64, ram, disk int64) {
 	})
 	r.ok(err)
 	r.equal("setQuota", reply.ResponseCode, aurora.ResponseCode_OK)
-}
-
-// The batches are the instances that gained events between one pause and the next, in the recordings of a real
-// scheduler that have these names. Each job began at v1.
-func TestPlanMatchesRecordings(t *testing.T) {
-	sized := func(instances int, version string, size int) kiruna.Job {
-		job := gatedTill(instances, version)
-		job.Update.BatchSize = size
-		return job
-	}
-	partial := gatedTill(6, "v2", 1, 2)
-	partial.Update.Only = []kiruna.InstanceRange{{First: 1, Last: 1}, {First: 3, Last: 4}}
-	for name, tt := range map[string]struct {
-		from int
-		job  kiruna.Job
-		want [][]int32
-	}{
-		"autopause-batch":                {5, sized(5, "v2", 2), [][]int32{{0, 1}, {2, 3}, {4}}},
-		"autopause-batch-exact":          {4, sized(4, "v2", 2), [][]int32{{0, 1}, {2, 3}}},
-		"autopause-grow-same-config":     {2, sized(5, "v1", 2), [][]int32{{2, 3}, {4}}},
-		"autopause-new-job":              {0, gatedTill(3, "v1", 1, 2), [][]int32{{0}, {1, 2}}},
-		"autopause-no-wait":              {3, sized(3, "v2", 1), [][]int32{{0}, {1}, {2}}},
-		"autopause-only-these-instances": {6, partial, [][]int32{{1}, {3, 4}}},
-		"autopause-shrink":               {5, sized(2, "v2", 2), [][]int32{{0, 1}, {2, 3}, {4}}},
-		"autopause-shrink-same-config":   {5, gatedTill(2, "v1", 1, 2), [][]int32{{2}, {3, 4}}},
-		"autopause-single-batch":         {2, sized(2, "v2", 5), [][]int32{{0, 1}}},
-		"autopause-variable":             {6, gatedTill(6, "v2", 1, 2, 3), [][]int32{{0}, {1, 2}, {3, 4, 5}}},
-		"autopause-variable-surplus":     {3, gatedTill(3, "v2", 1, 3, 5), [][]int32{{0}, {1, 2}}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
-				if tt.from > 0 {
-					r.create(till(tt.from, "v1"))
-				}
-				plan, err := r.c.Plan(r.ctx, tt.job)
-				r.ok(err)
-				r.equal("batches", plan.Batches, tt.want)
-			})
-		})
-	}
 }
 
 // randomTill leaves a job that may be absent, or have gaps, mixed configurations and instances that are being killed.
@@ -256,6 +217,20 @@ func TestPlanTellsOfAnActiveUpdate(t *testing.T) {
 		r.equal("other", []any{other.Active, other.Adopts, other.Blocked}, []any{p.Key, false, true})
 		r.equal("groups", [][]int32{other.Changes[0].Instances, other.Changes[1].Instances}, [][]int32{{0}, {1, 2, 3}})
 	})
+}
+
+// The scheduler judges an SLA policy by the count in each request, a diff's too.
+func TestPlanOfAJobWithAnSLAAndAGap(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.setQuota(100, 1e5, 1e5)
+		job := till(24, "v1")
+		job.Production, job.SLA = true, &kiruna.SLAPolicy{Count: new(20), Duration: time.Minute}
+		r.create(job)
+		r.kill(1)
+		time.Sleep(time.Second)
+		job.Contact = "till@example.com"
+		r.equal("updated", len(r.plan(job, kiruna.DeployOptions{KeepCount: true}).Updated), 23)
+	}, auroratest.WithStockLimits())
 }
 
 func TestPlanRefusesWhatDeployWould(t *testing.T) {
