@@ -194,17 +194,27 @@ func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
 	return done, nil
 }
 
-// checkUnchanged makes sure that the running tasks are the ones wanted: the job may have been changed during the wait.
+// checkUnchanged makes sure that the running tasks are the ones wanted: the job may have been changed during the wait,
+// and a poll that falls between a task's end and its replacement lacks the very instance that is not running.
 func (d *deployment) checkUnchanged(ctx context.Context, tasks []*aurora.ScheduledTask) error {
 	request, err := d.goal.requestFor(tasks)
 	if err != nil {
 		return err
 	}
-	diff, err := d.client.GetJobUpdateDiff(ctx, request)
+	reply, err := d.client.GetJobUpdateDiff(ctx, request)
 	if err != nil {
 		return err
 	}
-	if len(tasks) == 0 || len(slices.Concat(diff.Add, diff.Update, diff.Remove)) > 0 {
+	diff, err := newUpdateDiff(reply)
+	if err != nil {
+		return err
+	}
+	polled := tasksByInstance(tasks)
+	missed := func(id int32) bool { return polled[id] == nil && inUpdateScope(d.goal.request.Settings, id) }
+	switch {
+	case slices.ContainsFunc(diff.ids(fateUnchanged), missed):
+		return errPollAgain
+	case len(tasks) == 0 || len(slices.Concat(reply.Add, reply.Update, reply.Remove)) > 0:
 		return errors.New("someone else has changed or killed its instances meanwhile")
 	}
 	return nil

@@ -1,8 +1,11 @@
 package kiruna_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -221,6 +224,48 @@ func TestNoChangeIsNotFooledByACrashLoop(t *testing.T) {
 		_, err := r.c.Deploy(r.within(2*time.Minute), till(1, "v1"), kiruna.DeployOptions{})
 		r.fails(err, context.DeadlineExceeded, "out of coins")
 	}, auroratest.WithOutcomes(crash))
+}
+
+// twoSchedulers sends reads of tasks to another scheduler until a time.
+type twoSchedulers struct {
+	usual, other *auroratest.Server
+	until        time.Time
+}
+
+func (s twoSchedulers) RoundTrip(req *http.Request) (*http.Response, error) {
+	body, err := io.ReadAll(req.Body)
+	if err != nil {
+		return nil, err
+	}
+	to := s.usual
+	if time.Now().Before(s.until) && bytes.Contains(body, []byte("getTasksWithoutConfigs")) {
+		to = s.other
+	}
+	sent, err := http.NewRequestWithContext(req.Context(), req.Method, to.URL+req.URL.Path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	sent.Header = req.Header
+	return to.Client().Transport.RoundTrip(sent)
+}
+
+// A real scheduler reads without a lock, so a poll can miss both a task that ends and its replacement.
+func TestNoChangeIsNotFooledByAPollThatMissesAnInstance(t *testing.T) {
+	for _, keepCount := range []bool{false, true} {
+		onRig(t, func(r *rig) {
+			r.create(till(2, "v1"))
+			short := &rig{T: r.T, ctx: r.ctx, srv: auroratest.Start(r.T, auroratest.WithInMemory())}
+			short.c = short.newClient()
+			short.create(till(1, "v1"))
+
+			transport := twoSchedulers{usual: r.srv, other: short.srv, until: time.Now().Add(time.Second / 2)}
+			c, err := kiruna.NewClient(kiruna.WithURL(r.srv.URL), kiruna.WithHTTPClient(&http.Client{Transport: transport}))
+			r.ok(err)
+			defer c.Close()
+			_, err = c.Deploy(r.within(time.Minute), till(2, "v1"), kiruna.DeployOptions{KeepCount: keepCount})
+			r.fails(err, context.DeadlineExceeded, "instance 1 STARTING")
+		}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance == 1} }))
+	}
 }
 
 func TestNoChangeMindsOnlyItsOwnInstances(t *testing.T) {

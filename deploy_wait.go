@@ -53,6 +53,9 @@ func (c *Client) endGrowth(ctx context.Context, update *aurora.JobUpdateSummary)
 	return errors.WithMessage(err, "end the job's growth")
 }
 
+// errPollAgain is the answer to awaitJob for a snapshot that proves to be incomplete.
+const errPollAgain = sentinel("the poll missed an instance")
+
 // awaitJob watches a job until awaited returns no tasks, or an error. It tells report why it waits, when that changes.
 func (c *Client) awaitJob(ctx context.Context, job aurora.JobKey, report func([]Problem), awaited func(Snapshot) ([]*aurora.ScheduledTask, error)) error {
 	var (
@@ -64,6 +67,9 @@ func (c *Client) awaitJob(ctx context.Context, job aurora.JobKey, report func([]
 			continue // the watch ends after one that will not pass
 		}
 		tasks, err := awaited(s)
+		if errors.Is(err, errPollAgain) {
+			continue
+		}
 		if err != nil || len(tasks) == 0 {
 			return err
 		}
