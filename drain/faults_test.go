@@ -211,6 +211,31 @@ func TestMisleadingReads(t *testing.T) {
 	})
 }
 
+func TestLateMark(t *testing.T) {
+	late := auroratest.Fault{Method: "startMaintenance", Kind: auroratest.ApplyLate, Late: 8 * time.Second, Times: 1}
+	scenario(t, "does not reopen a host that was called drained", func(t *testing.T, c *cluster) {
+		c.Inject(late)
+		c.drain(drain.Options{}, hostA)
+		time.Sleep(time.Minute)
+		equal(t, "mode", c.mode(hostA), drained)
+		equal(t, "blocked events", len(c.blocked(drain.ReasonRequest)), 1)
+	})
+	scenario(t, "does not cancel the scheduler's SLA drain", func(t *testing.T, c *cluster) {
+		c.start(c.guarded("db", 1), hostA, hostC)
+		c.Inject(late)
+		c.drain(drain.Options{}, hostA)
+	})
+	scenario(t, "is not waited for past the deadline, or after a clean mark", func(t *testing.T, c *cluster) {
+		began := time.Now()
+		c.drain(drain.Options{}, hostA)
+		c.Inject(auroratest.Fault{Method: "startMaintenance", Kind: auroratest.DropAfter, Times: 1})
+		c.drain(drain.Options{Deadline: began}, hostB)
+		if took := time.Since(began); took > 3*time.Second {
+			t.Errorf("two empty hosts took %v", took)
+		}
+	})
+}
+
 func TestSealing(t *testing.T) {
 	scenario(t, "a task placed since the snapshot is not evicted", func(t *testing.T, c *cluster) {
 		reads := 0

@@ -30,6 +30,10 @@ func TestRandomClusters(t *testing.T) {
 	for seed := range uint64(*clusters) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := auroratest.Hosts(3 + random.IntN(5))
+		var timings auroratest.Timings
+		if seed%3 == 0 { // as slow as a stock scheduler
+			timings = auroratest.Timings{Schedule: time.Duration(500+random.IntN(5000)) * time.Millisecond, Start: 2 * time.Second, DrainPoll: time.Minute}
+		}
 		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, c *cluster) {
 			x := &trial{cluster: c, Rand: random}
 			x.build(hosts)
@@ -37,7 +41,7 @@ func TestRandomClusters(t *testing.T) {
 			runs += x.drainToTheEnd()
 			moves += x.checkMoves()
 			x.checkHandOvers()
-		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2))
+		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings))
 	}
 	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged", *clusters, runs, moves)
 }
