@@ -14,17 +14,19 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// launchToDrain starts a job on one host, with one other to move to.
-func launchToDrain(ctx context.Context, t *testing.T, c *kiruna.Client, instances int) (job kiruna.Job, busy []string) {
+// launchToDrain starts a job on two hosts, and returns the busier one and the job's tasks there, which are no
+// fewer than least. Closing the other host for the launch would not do: a real scheduler would shun it for minutes after.
+func launchToDrain(ctx context.Context, t *testing.T, c *kiruna.Client, least int) (job kiruna.Job, busy []string, tasks int) {
 	t.Helper()
-	hosts := reserveHosts(t, 2)
-	job = pinned(newService(t, instances), hosts...)
-	_, err := c.DrainHosts(ctx, hosts[1])
-	check(t, err)
-	launch(ctx, t, c, job)
-	_, err = c.EndMaintenance(ctx, hosts[1])
-	check(t, err)
-	return job, hosts[:1]
+	job = pinned(newService(t, 2*least-1), reserveHosts(t, 2)...)
+	onHost := map[string]int{}
+	for _, task := range launch(ctx, t, c, job) {
+		host := task.AssignedTask.SlaveHost
+		if onHost[host]++; onHost[host] > tasks {
+			busy, tasks = []string{host}, onHost[host]
+		}
+	}
+	return job, busy, tasks
 }
 
 // drainUntil runs a drain, and kills it at the first event that stop accepts. The scheduler is free to put a
@@ -74,7 +76,7 @@ func mostDownAtOnce(tasks []*aurora.ScheduledTask, minHealthy time.Duration) (mo
 
 func TestDrainKeepsItsBudgetAcrossARerun(t *testing.T) {
 	ctx, c := testContext(t), newClient(t)
-	job, busy := launchToDrain(ctx, t, c, 3)
+	job, busy, moves := launchToDrain(ctx, t, c, 3)
 
 	_, err := drainUntil(ctx, t, c, busy, func(e drain.Event) bool { return e.Kind == drain.EventTaskMarked && e.Task.Job == job.Key() })
 	wantError(t, err, context.Canceled)
@@ -83,22 +85,22 @@ func TestDrainKeepsItsBudgetAcrossARerun(t *testing.T) {
 
 	wantEqual(t, "drained", result.Drained(), busy)
 	tasks := everyTask(ctx, t, c, job)
-	wantEqual(t, "tasks ever", len(tasks), 6)
+	wantEqual(t, "tasks ever", len(tasks), job.Instances+moves)
 	wantEqual(t, "most down at once", mostDownAtOnce(tasks, time.Second), 1)
 }
 
 func TestDrainForcesAtTheDeadline(t *testing.T) {
 	ctx, c := testContext(t), newClient(t)
-	job, busy := launchToDrain(ctx, t, c, 2)
+	job, busy, moves := launchToDrain(ctx, t, c, 2)
 
 	opts := drain.Options{MinHealthy: time.Second, Deadline: time.Now()}
 	preview, err := drain.Plan(ctx, c, busy, opts)
 	check(t, err)
-	wantEqual(t, "planned moves", len(slices.DeleteFunc(preview.Moves, func(task drain.Task) bool { return task.Job != job.Key() })), 2)
+	wantEqual(t, "planned moves", len(slices.DeleteFunc(preview.Moves, func(task drain.Task) bool { return task.Job != job.Key() })), moves)
 	result, err := drain.Run(ctx, c, busy, opts)
 	check(t, err)
 	wantEqual(t, "drained", result.Drained(), busy)
-	wantEqual(t, "most down at once", mostDownAtOnce(everyTask(ctx, t, c, job), time.Second), 2)
+	wantEqual(t, "most down at once", mostDownAtOnce(everyTask(ctx, t, c, job), time.Second), moves)
 }
 
 func TestDrainStopsMovingAJobThatComesBack(t *testing.T) {
@@ -132,7 +134,7 @@ func TestDrainNoticesThatItWasCancelled(t *testing.T) {
 
 func TestDetachedDrainCanBeFollowed(t *testing.T) {
 	ctx, c := testContext(t), newClient(t)
-	job, busy := launchToDrain(ctx, t, c, 2)
+	job, busy, moves := launchToDrain(ctx, t, c, 2)
 
 	opts := drain.Options{MinHealthy: time.Second}
 	_, err := drain.Detach(ctx, c, busy, opts)
@@ -140,5 +142,5 @@ func TestDetachedDrainCanBeFollowed(t *testing.T) {
 	result, err := drain.Monitor(ctx, c, busy, opts)
 	check(t, err)
 	wantEqual(t, "drained", result.Drained(), busy)
-	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), 4)
+	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), job.Instances+moves)
 }
