@@ -54,7 +54,7 @@ func outcomeOf(err error) Outcome {
 // try takes one call to the leader, without retries.
 func (c *Client) try(ctx context.Context, method string, args thrift.TStruct, result reply) error {
 	if classOf(method) != read {
-		defer c.polls.wrote(subjectOf(args))
+		defer c.polls.wrote(ctx, subjectOf(args))
 	}
 	return c.pass(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 		return c.exchange(ctx, endpoint, method, args, result)

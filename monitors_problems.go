@@ -97,7 +97,18 @@ type lastLook struct {
 	diagnosis atomic.Pointer[diagnosis]
 }
 
-// lookBeforeDeadline arranges the monitor's last look at a job, if it has a deadline.
+// take keeps the diagnosis that it has unless it can finish a new one.
+func (l *lastLook) take(m *monitor, job aurora.JobKey) {
+	if !l.wanted.Load() {
+		return
+	}
+	if d := m.client.polls.diagnose(m.ctx, job, false); d != nil && m.ctx.Err() == nil {
+		l.diagnosis.Store(d)
+	}
+}
+
+// lookBeforeDeadline arranges the monitor's last look at a job, if it has a deadline. It looks twice: early enough for
+// a slow scheduler to answer, and then late enough to see what has only just gone wrong.
 func (m *monitor) lookBeforeDeadline(job aurora.JobKey) *lastLook {
 	look := new(lastLook)
 	deadline, ok := m.ctx.Deadline()
@@ -108,9 +119,9 @@ func (m *monitor) lookBeforeDeadline(job aurora.JobKey) *lastLook {
 	done := make(chan struct{})
 	timer := time.AfterFunc(left-min(left/2, diagnosisTime), func() {
 		defer close(done)
-		if look.wanted.Load() {
-			look.diagnosis.Store(m.client.polls.diagnose(m.ctx, job, false))
-		}
+		look.take(m, job)
+		sleep(m.ctx, time.Until(deadline)*3/4)
+		look.take(m, job)
 	})
 	stop := m.stop
 	m.stop = func() {

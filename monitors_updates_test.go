@@ -235,7 +235,7 @@ func TestUpdateTimeoutSaysWhy(t *testing.T) {
 		if len(p.Problems) != 1 {
 			t.Errorf("last saw %v", p)
 		}
-		s.wantCalls(1, "getPendingReason")
+		s.wantCalls(2, "getPendingReason")
 
 		time.AfterFunc(30*time.Second, s.StepDown)
 		_, err = s.c.MonitorJobUpdate(s.ctx, key, kiruna.Timeout(time.Minute))

@@ -65,6 +65,7 @@ func (c *Client) once(ctx context.Context, w write) error {
 		return err
 	}
 	c.log.WarnContext(ctx, "reply lost; looking for the write's effect", "method", w.method, "error", lost.last.Error())
+	defer c.polls.wrote(ctx, subject{all: true}) // it may land after the try that told the monitors of it
 	return w.settle(ctx, r, lost.last)
 }
 

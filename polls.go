@@ -55,8 +55,8 @@ func newPolls(c *Client) *polls {
 func (p *polls) close() { p.hub.Close() }
 
 // wrote keeps monitors from acting on answers that a write has overtaken.
-func (p *polls) wrote(s subject) {
-	p.hub.Wrote(poll.Write{Job: s.job, Hosts: slices.Clone(s.hosts), Task: s.task != "", All: s.all})
+func (p *polls) wrote(ctx context.Context, s subject) {
+	p.hub.Wrote(ctx, poll.Write{Job: s.job, Hosts: slices.Clone(s.hosts), Task: s.task != "", All: s.all})
 }
 
 // changesUpdatesOf matches the writes that may change a job's updates.
@@ -113,7 +113,7 @@ func keyMayCause(err error) bool {
 	if errors.As(err, &refusal) {
 		return refusal.Code == aurora.ResponseCode_ERROR || refusal.Code == aurora.ResponseCode_INVALID_REQUEST
 	}
-	return errors.As(err, &badItemError{})
+	return errors.As(err, &badItemError{}) || failureOf(err).TooLarge
 }
 
 func inParallel[T any](items []T, do func(T)) {

@@ -213,6 +213,9 @@ func (c *Client) pollDetails(ctx context.Context, keys []UpdateKey, answer poll.
 			view, err = viewOfUpdate(key, found[0], sent)
 		}
 		answer(key, view, err)
+		if retryable(err) {
+			c.budget.spend(ctx) // or a failing scheduler would get a request for every key, every round
+		}
 	})
 }
 

@@ -237,7 +237,7 @@ func TestOnlyARelevantWriteSpoilsAnAnswer(t *testing.T) {
 			s := newStore(t)
 			time.AfterFunc(latency/2, func() {
 				s.value.Store(1)
-				s.hub.Wrote(Write{Hosts: []string{written}})
+				s.hub.Wrote(t.Context(), Write{Hosts: []string{written}})
 			})
 			if got := s.first(t.Context(), "a"); got != want {
 				t.Errorf("after a write to %s, got %d, want %d", written, got, want)
@@ -256,7 +256,7 @@ func TestConstantWritesStarveNobody(t *testing.T) {
 		writer.Go(func() {
 			for ctx.Err() == nil {
 				n, start := s.value.Add(1), time.Now()
-				s.hub.Wrote(Write{Hosts: []string{"a"}})
+				s.hub.Wrote(t.Context(), Write{Hosts: []string{"a"}})
 				if held := time.Since(start); held > latency {
 					t.Errorf("a write was held for %v", held)
 				}
@@ -283,9 +283,15 @@ func TestHungRoundHoldsAWriteForASecondAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, start := newStore(t), time.Now()
 		defer s.hub.writes.hold(func(Write) bool { return true })()
-		s.hub.Wrote(Write{All: true})
+		s.hub.Wrote(t.Context(), Write{All: true})
 		if held := time.Since(start); held != maxHold {
 			t.Errorf("held for %v, want %v", held, maxHold)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), maxHold/10)
+		defer cancel()
+		s.hub.Wrote(ctx, Write{All: true})
+		if held := time.Since(start) - maxHold; held != maxHold/10 {
+			t.Errorf("held for %v, past the write's deadline", held)
 		}
 	})
 }

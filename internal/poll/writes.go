@@ -23,11 +23,11 @@ type Write struct {
 // Wrote records a write. Call it once the write can have taken effect, and before telling its caller.
 //
 // A client that wrote without pause would overtake every answer, and its monitors would never decide. So once a
-// monitor has lost a few rounds in a row, Wrote waits for its next one, for a second at most. The write is not slowed
-// on its way to the scheduler; its caller just hears of it after the monitor has looked.
-func (h *Hub) Wrote(w Write) {
+// monitor has lost a few rounds in a row, Wrote waits for its next one, for a second at most, or until ctx ends.
+// The write is not slowed on its way to the scheduler; its caller just hears of it after the monitor has looked.
+func (h *Hub) Wrote(ctx context.Context, w Write) {
 	if starved := h.writes.heldBy(w); len(starved) > 0 {
-		ctx, cancel := context.WithTimeout(h.ctx, maxHold)
+		ctx, cancel := context.WithTimeout(ctx, maxHold)
 		defer cancel()
 		for _, released := range starved {
 			select {

@@ -20,6 +20,7 @@ type Error struct {
 	MayHaveArrived bool     // the scheduler may have run the call
 	Temporary      bool     // another attempt may do better
 	Broken         bool     // the scheduler failed while writing its reply: a 500, or a body that stops short
+	TooLarge       bool     // the reply is over the limit, so asking for less may do better
 	Status         int      // the HTTP status, if that was the failure
 	Location       *url.URL // where a redirect points
 }
@@ -91,7 +92,7 @@ func cutOff(ctx context.Context, err error) *Error {
 }
 
 func tooLarge(limit int64) *Error {
-	return &Error{Err: errors.Errorf("reply is larger than the limit of %d bytes", limit), MayHaveArrived: true}
+	return &Error{Err: errors.Errorf("reply is larger than the limit of %d bytes", limit), MayHaveArrived: true, TooLarge: true}
 }
 
 // undecodable classes a 200 reply that gave no result.
@@ -99,7 +100,7 @@ func undecodable(err error, contentType string) *Error {
 	var exception thrift.TApplicationException
 	switch {
 	case errors.Is(err, errTooManyElements):
-		return &Error{Err: errTooManyElements, MayHaveArrived: true}
+		return &Error{Err: errTooManyElements, MayHaveArrived: true, TooLarge: true}
 	case errors.As(err, &exception):
 		notRun := exception.TypeId() == thrift.UNKNOWN_METHOD || exception.TypeId() == thrift.PROTOCOL_ERROR
 		return &Error{Err: errors.Errorf("thrift exception %.200q", err), MayHaveArrived: !notRun}
