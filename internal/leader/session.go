@@ -31,6 +31,7 @@ func withSession(ctx context.Context, servers []string, use func(context.Context
 
 	err = use(s.ctx, conn)
 	s.end(nil)
+	conn.Close()       // returns once the call above has, which can take a second
 	for range events { // closed when the library's goroutines have ended
 	}
 	return err
