@@ -69,7 +69,7 @@ func timeoutError(after time.Duration) error {
 }
 
 func outputError(err error) error {
-	return kindedError{kindError, fmt.Errorf("cannot write the output: %w", err)}
+	return fmt.Errorf("cannot write the output: %w", err)
 }
 
 // inputError is for a failure to read a file or a setting, which is bad usage unless we stopped waiting for it.

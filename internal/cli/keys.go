@@ -15,13 +15,17 @@ import (
 
 // connectToJob connects to the cluster of a job's key, "[cluster/]role/env/name", and returns the rest.
 func (a *app) connectToJob(ctx context.Context, text string) (key aurora.JobKey, err error) {
-	if text, err = a.takeCluster(text, 3); err != nil {
+	rest, err := a.takeCluster(text, 3)
+	if err != nil {
 		return key, err
 	}
-	if key, err = kiruna.ParseJobKey(text); err != nil {
+	if key, err = kiruna.ParseJobKey(rest); err != nil {
 		return key, usageError(err)
 	}
-	return key, a.connect(ctx)
+	if err = a.connect(ctx); rest != text {
+		err = advise(err, "A key of four parts is cluster/role/env/name.")
+	}
+	return key, err
 }
 
 var uuidSuffix = regexp.MustCompile(`/[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)

@@ -37,14 +37,12 @@ func Main(args []string) int {
 
 	a := &app{settings: connect.NewSettings()}
 	a.out = console.New(os.Stdin, os.Stdout, os.Stderr, func(err error) { stop(outputError(err)) })
+	defer a.close()
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.out)
 	cmd, err := root.ExecuteContextC(ctx)
 	a.out.EndProgress()
-	for _, f := range slices.Backward(a.defers) {
-		f()
-	}
 
 	if err == nil && a.out.Err() != nil {
 		err = outputError(a.out.Err())
@@ -53,6 +51,12 @@ func Main(args []string) int {
 		err = advise(usageError(err), fmt.Sprintf("Run '%s --help' for usage.", cmd.CommandPath()))
 	}
 	return a.report(err)
+}
+
+func (a *app) close() {
+	for _, f := range slices.Backward(a.defers) {
+		f()
+	}
 }
 
 // stopOnSignal ends the context at the first signal. A second one kills the process.
@@ -105,8 +109,9 @@ func (a *app) command(use, short string, least, most int, run action) *cobra.Com
 		if a.timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, timeoutError(a.timeout))
-			defer cancel()
+			a.defers = append(a.defers, cancel)
 		}
+		a.out.Limit(ctx)
 		return blameContext(ctx, run(ctx, args))
 	}
 	return cmd

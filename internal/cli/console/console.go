@@ -4,6 +4,7 @@ package console
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -44,13 +45,14 @@ type Console struct {
 	reading chan reply // the read in progress, if any
 
 	mu      sync.Mutex
+	limit   context.Context
 	failure error
 	bar     bar
 }
 
 // New returns a console on three streams. It calls onFailure when a write to out first fails.
 func New(in, out, err *os.File, onFailure func(error)) *Console {
-	c := &Console{in: in, out: out, err: err, onFailure: onFailure, terminal: isTerminal(out)}
+	c := &Console{in: in, out: out, err: err, onFailure: onFailure, terminal: isTerminal(out), limit: context.Background()}
 	c.sharedNotes = c.terminal && isTerminal(err)
 	c.animated = c.terminal && os.Getenv("TERM") != "dumb"
 	c.colored = c.animated && os.Getenv("NO_COLOR") == ""
@@ -73,11 +75,38 @@ func (c *Console) Write(p []byte) (int, error) {
 	if c.failure != nil {
 		return 0, c.failure
 	}
-	n, err := c.bar.above(c.out).Write(p)
-	if err != nil {
+	if err := writeUntil(c.limit, c.bar.above(c.out), p); err != nil {
 		c.fail(err)
+		return 0, err
 	}
-	return n, err
+	return len(p), nil
+}
+
+// Limit keeps a reader that has stopped reading from holding the command long after ctx has ended.
+func (c *Console) Limit(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limit = ctx
+}
+
+// writeUntil leaves a write to end with the process if it is still blocked a second after ctx has ended.
+func writeUntil(ctx context.Context, w io.Writer, p []byte) error {
+	done := make(chan error, 1)
+	go func(p []byte) {
+		_, err := w.Write(p)
+		done <- err
+	}(bytes.Clone(p))
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(time.Second):
+		return context.Cause(ctx)
+	}
 }
 
 func (c *Console) fail(err error) {
