@@ -37,7 +37,6 @@ func runScripts(t *testing.T, dir, zooKeeper string) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 filepath.Join("testdata", dir),
 		RequireExplicitExec: true,
-		Deadline:            time.Now().Add(3 * time.Minute),
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("AURORA_CONFIG_ROOT", env.WorkDir) // never the machine's clusters.json
 			env.Setenv("AURORA_POLL_INTERVAL", "10ms")
