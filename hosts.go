@@ -23,8 +23,30 @@ func (c *Client) MaintenanceStatus(ctx context.Context, hosts ...string) (map[st
 
 // StartMaintenance marks hosts SCHEDULED, so that the scheduler prefers others. It may still place tasks on them. On a
 // host that is DRAINING or DRAINED, this cancels the drain.
+//
+// After a lost reply it succeeds if the hosts are SCHEDULED. It is resent only after 10 s, since a late first copy would
+// cancel a drain that the caller begins next.
 func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
-	return forHosts(ctx, "startMaintenance", hosts, c.rpc().StartMaintenance)
+	const method = "startMaintenance"
+	unmarked := func(host *aurora.HostStatus) bool { return host.Mode != aurora.MaintenanceMode_SCHEDULED }
+	return forHosts(ctx, method, hosts, func(ctx context.Context, hosts *aurora.Hosts) (resp *aurora.Response, err error) {
+		err = c.once(ctx, write{
+			method: method,
+			send: func(ctx context.Context) (err error) {
+				resp, err = c.oneTry().StartMaintenance(ctx, hosts)
+				return err
+			},
+			look: func(ctx context.Context) (_ finding, err error) {
+				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
+				if now, err := hostStatusesOf(resp, err); err != nil || slices.ContainsFunc(now, unmarked) {
+					return mayResend, err
+				}
+				return applied, nil
+			},
+			grace: 10 * time.Second,
+		})
+		return resp, err
+	})
 }
 
 // DrainHosts moves every task off the hosts at once, with no regard for any SLA. Package drain moves them gently.

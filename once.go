@@ -27,7 +27,7 @@ type write struct {
 	look func(context.Context) (finding, error)
 	// idle, if set, is send's error for "there was nothing to do", which then holds for a late first copy too.
 	idle error
-	// grace is how long a late first copy is given to land before a second is sent.
+	// grace is how long a late first copy is given to land before a second is sent, but at most half the time left.
 	grace time.Duration
 }
 
@@ -76,6 +76,9 @@ func (w write) settle(ctx context.Context, r *retries, last error) error {
 		waited   bool
 		answered bool // a second copy got an answer, but the first may have caused it
 	)
+	if deadline, ok := ctx.Deadline(); ok {
+		w.grace = min(w.grace, time.Until(deadline)/2)
+	}
 	for {
 		found, err := w.look(ctx)
 		if since.IsZero() {
@@ -91,7 +94,7 @@ func (w write) settle(ctx context.Context, r *retries, last error) error {
 		case answered, found == unseen && time.Since(since) >= patience:
 			return gaveUp(ctx, w.method, true, last)
 		case found == mayResend && waited && time.Since(since) < w.grace:
-			sleep(ctx, w.grace-time.Since(since))
+			sleep(ctx, min(w.grace-time.Since(since), time.Second))
 			continue
 		case found == mayResend && waited:
 			if last = w.send(ctx); last == nil {

@@ -91,7 +91,7 @@ func trialWrites() []trialWrite {
 		{"scheduleCronJob", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
 		{"replaceCronTemplate", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
 		{"descheduleCronJob", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
-		{"startMaintenance", none, onHost((*Client).StartMaintenance), nil},
+		{"startMaintenance", none, onHost((*Client).StartMaintenance), func(r *rig) int { return min(accepted(r, "startMaintenance"), 1) }},
 		{"drainHosts", (*rig).service, onHost((*Client).DrainHosts), nil},
 		{"endMaintenance", none, onHost((*Client).EndMaintenance), nil},
 		{"forceTaskState", (*rig).service, func(ctx context.Context, r *rig) error {

@@ -1,6 +1,7 @@
 package kiruna
 
 import (
+	"context"
 	"strings"
 	"sync"
 	"testing"
@@ -109,6 +110,22 @@ func TestKillWaitsForALateCopy(t *testing.T) {
 		r.srv.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.ApplyLate, Times: 1, Late: time.Second})
 		if killed, err := r.c.KillJob(r.ctx, r.job.Key()); !killed || err != nil || r.srv.Count("killTasks") != 1 {
 			r.Errorf("got %v, %v after %d calls", killed, err, r.srv.Count("killTasks"))
+		}
+	})
+}
+
+func TestLostMarkIsResentAfterAWait(t *testing.T) {
+	withRig(t, func(r *rig) {
+		for timeout, wait := range map[time.Duration]time.Duration{time.Hour: 10 * time.Second, 4 * time.Second: 2 * time.Second} {
+			r.spoil("startMaintenance", auroratest.DropBefore, 0)
+			ctx, cancel := context.WithTimeout(r.ctx, timeout)
+			start := time.Now()
+			modes, err := r.c.StartMaintenance(ctx, "agent-01")
+			cancel()
+			if took := time.Since(start); err != nil || modes["agent-01"] != aurora.MaintenanceMode_SCHEDULED || took != wait {
+				r.Errorf("with %v to spare: got %v, %v after %v, want a wait of %v", timeout, modes, err, took, wait)
+			}
+			valueOf(r.c.EndMaintenance(r.ctx, "agent-01"))
 		}
 	})
 }

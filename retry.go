@@ -27,13 +27,13 @@ func classOf(method string) class {
 		return read
 
 	case "scheduleCronJob", "replaceCronTemplate", "descheduleCronJob", "pauseJobUpdate", "abortJobUpdate",
-		"pulseJobUpdate", "startMaintenance", "drainHosts", "endMaintenance", "setQuota", "forceTaskState", "snapshot",
+		"pulseJobUpdate", "drainHosts", "endMaintenance", "setQuota", "forceTaskState", "snapshot",
 		"performBackup", "triggerExplicitTaskReconciliation", "triggerImplicitTaskReconciliation", "deleteRecoveryTasks",
 		"unloadRecovery":
 		return repeatable
 
 	case "createJob", "addInstances", "restartShards", "killTasks", "startCronJob", "startJobUpdate", "resumeJobUpdate",
-		"rollbackJobUpdate", "slaDrainHosts", "stageRecovery", "commitRecovery", "pruneTasks":
+		"rollbackJobUpdate", "startMaintenance", "slaDrainHosts", "stageRecovery", "commitRecovery", "pruneTasks":
 		return once
 	}
 	if strings.HasPrefix(method, "/") { // a page

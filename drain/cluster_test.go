@@ -3,7 +3,6 @@ package drain_test
 import (
 	"context"
 	"net/http"
-	"net/http/httptrace"
 	"slices"
 	"strings"
 	"sync"
@@ -86,9 +85,6 @@ func (c *cluster) newClient(opts ...kiruna.Option) *kiruna.Client {
 }
 
 func (c *cluster) RoundTrip(req *http.Request) (*http.Response, error) {
-	if trace := httptrace.ContextClientTrace(req.Context()); trace != nil {
-		trace.WroteHeaders() // as net/http's transport does
-	}
 	if c.around != nil {
 		return c.around(req, c.Client().Transport)
 	}

@@ -218,18 +218,18 @@ func TestLateMark(t *testing.T) {
 		c.drain(drain.Options{}, hostA)
 		time.Sleep(time.Minute)
 		equal(t, "mode", c.mode(hostA), drained)
-		equal(t, "blocked events", len(c.blocked(drain.ReasonRequest)), 1)
+		equal(t, "marks sent", c.Count("startMaintenance"), 1)
 	})
 	scenario(t, "does not cancel the scheduler's SLA drain", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 1), hostA, hostC)
 		c.Inject(late)
 		c.drain(drain.Options{}, hostA)
 	})
-	scenario(t, "is not waited for past the deadline, or after a clean mark", func(t *testing.T, c *cluster) {
+	scenario(t, "is not waited for once a mark has shown its effect", func(t *testing.T, c *cluster) {
 		began := time.Now()
 		c.drain(drain.Options{}, hostA)
 		c.Inject(auroratest.Fault{Method: "startMaintenance", Kind: auroratest.DropAfter, Times: 1})
-		c.drain(drain.Options{Deadline: began}, hostB)
+		c.drain(drain.Options{}, hostB)
 		if took := time.Since(began); took > 3*time.Second {
 			t.Errorf("two empty hosts took %v", took)
 		}

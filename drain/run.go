@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http/httptrace"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -75,26 +73,17 @@ type drainer struct {
 	readErr  error // why the last round failed, if it did
 }
 
-// lateMarkGrace is how long hosts stay open after a startMaintenance that was sent more than once. A copy that is still
-// on its way does nothing to a SCHEDULED host, but would reopen a sealed one.
-const lateMarkGrace = 10 * time.Second
-
 // mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
 func (d *drainer) mark(ctx context.Context) error {
 	fresh := slices.DeleteFunc(slices.Clone(d.names), d.marked)
 	if len(fresh) == 0 {
 		return nil
 	}
-	var copies atomic.Int32 // a call that succeeds does not say whether the client resent it
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { copies.Add(1) }})
 	if _, err := d.client.StartMaintenance(ctx, fresh...); err != nil {
 		return err
 	}
 	for _, name := range fresh {
 		d.hosts[name].Mode = aurora.MaintenanceMode_SCHEDULED
-		if copies.Load() > 1 {
-			d.hosts[name].openUntil = time.Now().Add(lateMarkGrace)
-		}
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
 	d.deliver()

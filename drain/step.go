@@ -21,7 +21,6 @@ type hostView struct {
 	mode       aurora.MaintenanceMode
 	tasks      []*task
 	handedOver bool // slaDrainHosts has or may have arrived
-	lateMark   bool // a copy of startMaintenance may yet arrive
 }
 
 type jobView struct {
@@ -80,7 +79,7 @@ func (s *stepper) host(h hostView) {
 	}
 	switch {
 	case len(h.tasks) == 0 && h.mode == aurora.MaintenanceMode_SCHEDULED:
-		s.seal = s.addClosing(s.seal, h)
+		s.seal = append(s.seal, h.name)
 	case len(h.tasks) == 0 && closed:
 		s.blockers = append(s.blockers, Blocker{Host: h.name, Reason: ReasonStopping, Detail: "empty, but the scheduler has yet to call it DRAINED"})
 	case len(h.tasks) == 0:
@@ -95,17 +94,6 @@ func (s *stepper) host(h hostView) {
 	default:
 		s.sort(h, staying, ignored)
 	}
-}
-
-// addClosing adds a host to those that are to be sealed or handed over, unless that could yet be undone.
-func (s *stepper) addClosing(hosts []string, h hostView) []string {
-	if !h.lateMark || s.overdue {
-		return append(hosts, h.name)
-	}
-	s.blockers = append(s.blockers, Blocker{
-		Host: h.name, Reason: ReasonRequest, Detail: "not sealed yet: startMaintenance was resent, and a late copy would reopen it",
-	})
-	return hosts
 }
 
 // forceEach forces tasks one by one, where drainHosts has been called or would evict an ignored job.
@@ -145,7 +133,7 @@ func (s *stepper) sort(h hostView, staying []*task, ignored bool) {
 	}
 
 	if len(sla) > 0 && len(sla) == len(h.tasks) && !h.handedOver {
-		s.handOver = s.addClosing(s.handOver, h)
+		s.handOver = append(s.handOver, h.name)
 		return
 	}
 	for _, t := range sla {

@@ -31,7 +31,6 @@ type host struct {
 	HostResult
 	closing    bool      // a request that has the scheduler drain it may have arrived
 	handedOver time.Time // when slaDrainHosts was sent, unless it is known not to have arrived
-	openUntil  time.Time // a copy of our startMaintenance may still arrive
 }
 
 func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker {
@@ -124,9 +123,7 @@ func (k *tracker) observe(r *reading) view {
 		h := k.hosts[name]
 		k.observeHost(h, onHost[name])
 		if h.State != HostCancelled {
-			v.hosts = append(v.hosts, hostView{
-				name: name, mode: h.Mode, tasks: onHost[name], handedOver: !h.handedOver.IsZero(), lateMark: r.sent.Before(h.openUntil),
-			})
+			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.handedOver.IsZero()})
 		}
 	}
 	return v
