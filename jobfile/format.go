@@ -116,6 +116,10 @@ func (f *file) readJob(n *yaml.Node, known []format, alone bool) (kiruna.Job, bo
 		f.errorf(n.Line, "", "expected a job, with keys such as role and name")
 		return kiruna.Job{}, false
 	}
+	if countValues(n) > maxJobValues {
+		f.errorf(n.Line, "", "the job has more than the limit of %d keys and values", maxJobValues)
+		return kiruna.Job{}, false
+	}
 	d := newDecoder(f, n)
 	d.format = likeliest(known, newDecoder(&file{}, n).entries(n, "")) // a first look, whose errors would come twice
 	d.others = known
@@ -124,7 +128,8 @@ func (f *file) readJob(n *yaml.Node, known []format, alone bool) (kiruna.Job, bo
 	}
 	job := d.format.read(d, n)
 	if len(d.jobErrors()) == 0 { // or else Validate would only echo what could not be read
-		for _, problem := range fieldErrors(job) {
+		problems := fieldErrors(job)
+		for _, problem := range problems[:min(len(problems), maxProblems)] {
 			d.fail(d.origin(problem.Field), "%s", problem.Message)
 		}
 	}

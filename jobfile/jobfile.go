@@ -5,7 +5,8 @@
 //   - the JSON of the official Aurora client, as "aurora job inspect --write-json" prints it.
 //
 // It refuses what it would have to guess at, such as a repeated key, a misspelt key or a duration with no unit, and
-// names the line. It also refuses a file of more than 8 MiB, or whose YAML aliases expand to more than 32 MiB.
+// names the line. It also refuses a file of more than 8 MiB, or whose YAML aliases expand to more than 32 MiB, and a job
+// of more than 250,000 keys and values.
 package jobfile
 
 import (

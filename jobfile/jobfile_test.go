@@ -153,6 +153,7 @@ func TestBadFiles(t *testing.T) {
 		"tag":              {native + "contact: !me x", `f:8: YAML reads "!me" as a tag`},
 		"Latin-1":          {native + "contact: \xe9", "f:8: the file is not UTF-8"},
 		"too large":        {native + strings.Repeat(" ", 8<<20), "f: the file is larger than the limit of 8 MiB"},
+		"huge job":         {`{"processes": [` + strings.Repeat("{},", 250_000) + "{}]}", "f:1: the job has more than the limit of 250000"},
 		"alias bomb":       {bomb, "f: the file holds too much"},
 		"text bomb":        {textBomb, "f: the file holds too much"},
 		"alias cycle":      {"a: &a [*a]", "f:1: values or aliases are nested"},

@@ -21,6 +21,8 @@ const (
 	maxExpandedSize = 32 << 20
 	nodeSize        = 16
 	maxDepth        = 100
+	// maxJobValues bounds the work of finding every fault in one job.
+	maxJobValues = 250_000
 )
 
 // parse returns the file's documents, or none if it has recorded an error.
@@ -101,6 +103,15 @@ func (f *file) checkTree(n *yaml.Node, depth int, room *int) bool {
 		}
 	}
 	return true
+}
+
+// countValues counts the nodes under n, which checkTree has passed, with aliases expanded.
+func countValues(n *yaml.Node) int {
+	count := 0
+	for _, child := range unalias(n).Content {
+		count += 1 + countValues(child)
+	}
+	return count
 }
 
 // plainTag matches the tags that leave the meaning of a value's text as it is.
