@@ -139,8 +139,9 @@ type thermosTaskJSON[P any] struct {
 	Resources   thermosResources     `json:"resources"`
 }
 
-// MarshalJSON implements [json.Marshaler]. The same task always gives the same bytes.
-func (t *ThermosTask) MarshalJSON() ([]byte, error) {
+// MarshalJSON implements [json.Marshaler]. The same task always gives the same bytes, whether it is marshalled by value
+// or through a pointer.
+func (t ThermosTask) MarshalJSON() ([]byte, error) {
 	return json.Marshal(thermosTaskJSON[*ThermosProcess]{t.sortedProcesses(), t.Constraints, t.Resources})
 }
 

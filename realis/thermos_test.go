@@ -85,6 +85,9 @@ func TestThermosJSON(t *testing.T) {
 		`{"name":"a","cmdline":"x","daemon":false,"ephemeral":false,"max_failures":1,"min_duration":5,"final":false},`+
 		`{"name":"b","cmdline":"y","daemon":false,"ephemeral":false,"max_failures":0,"min_duration":5,"final":false}],`+
 		`"constraints":[{"order":["b","a"]}],"resources":{"cpu":0.5,"ram":1}}}`)
+	byValue, err := json.Marshal(executor)
+	check(t, err)
+	wantEqual(t, string(byValue), string(got))
 
 	wantRefusal(t, executor.Task.UnmarshalJSON([]byte(`{"processes": {}}`)), "Thermos task")
 	wantRefusal(t, executor.Task.UnmarshalJSON([]byte(`{"processes": [1]}`)), "Thermos process")
