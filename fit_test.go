@@ -143,6 +143,7 @@ func TestFitAgreesWithPlacement(t *testing.T) {
 	for i := range hosts {
 		hosts[i].CPU = 4.5
 	}
+	hosts = append(hosts, auroratest.Host{Name: "lender", RevocableCPU: 4.5}) // in no rack
 	synctest.Test(t, func(t *testing.T) {
 		srv := auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithHosts(hosts...))
 		c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
@@ -173,7 +174,7 @@ func TestFitAgreesWithPlacement(t *testing.T) {
 		}
 
 		job.Tier, job.Constraints = "revocable", nil
-		if fit, err := c.Fit(t.Context(), job, nil); err != nil || fit.Hosts[5].Reason != "not enough revocable CPU" {
+		if fit, err := c.Fit(t.Context(), job, nil); err != nil || fit.Count != 4 || fit.Hosts[5].Reason != "not enough revocable CPU" {
 			t.Errorf("revocable: got %+v, %v", fit, err)
 		}
 		job.Tier = "gold"

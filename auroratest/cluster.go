@@ -22,6 +22,8 @@ type Host struct {
 	RAM, Disk int
 	// Ports is how many there are from 31000 up, 1001 if zero.
 	GPUs, Ports int
+	// IPAddrs is the amount of the scheduler's ipAddr resource.
+	IPAddrs int
 }
 
 // Hosts returns n hosts like those of the default cluster, which is Hosts(12). They are named from
@@ -48,7 +50,7 @@ func modelHosts(hosts []Host) ([]sim.Host, error) {
 			return nil, errors.New("a host has no name")
 		case seen[h.Name]:
 			return nil, fmt.Errorf("host %q is given twice", h.Name)
-		case min(h.CPU, h.RevocableCPU) < 0 || min(h.RAM, h.Disk, h.GPUs, h.Ports) < 0:
+		case min(h.CPU, h.RevocableCPU) < 0 || min(h.RAM, h.Disk, h.GPUs, h.Ports, h.IPAddrs) < 0:
 			return nil, fmt.Errorf("host %q has negative resources", h.Name)
 		case h.Ports > maxPorts:
 			return nil, fmt.Errorf("host %q has more than %d ports", h.Name, maxPorts)

@@ -102,6 +102,50 @@ func TestPartitionPolicy(t *testing.T) {
 	}
 }
 
+func TestPartitionedTasks(t *testing.T) {
+	const (
+		cutOff   = aurora.ScheduleStatus_PARTITIONED
+		killing  = aurora.ScheduleStatus_KILLING
+		draining = aurora.ScheduleStatus_DRAINING
+		givenUp  = "LOST Action performed on partitioned task, marking as LOST."
+	)
+	for want, moves := range map[string][]aurora.ScheduleStatus{
+		"PARTITIONED, LOST Task partitioned for too long.; replaced": {cutOff, aurora.ScheduleStatus_KILLED},
+		"PARTITIONED, FINISHED":                            {cutOff, aurora.ScheduleStatus_FINISHED},
+		"PARTITIONED, RUNNING":                             {cutOff, aurora.ScheduleStatus_RUNNING},
+		"PARTITIONED, KILLING, " + givenUp:                 {cutOff, killing},
+		"KILLING, PARTITIONED, " + givenUp:                 {killing, cutOff},
+		"PARTITIONED, DRAINING, " + givenUp + "; replaced": {cutOff, draining},
+		"DRAINING, PARTITIONED, " + givenUp + "; replaced": {draining, cutOff},
+	} {
+		play(t, func(t *testing.T, s scene) {
+			config := service("")
+			config.PartitionPolicy = &aurora.PartitionPolicy{Reschedule: true, DelaySecs: new(int64(60))}
+			s.run(config, 1)
+			id := s.Tasks()[0].ID
+			for _, to := range moves {
+				s.ok(s.Admin().ForceTaskState(ctx, id, to))
+			}
+			time.Sleep(time.Hour)
+			task := s.ok(s.Admin().GetTasksStatus(ctx, &aurora.TaskQuery{TaskIds: []string{id}})).ScheduleStatusResult_.Tasks[0]
+			var events []string
+			for _, e := range task.TaskEvents[4:] { // after RUNNING
+				events = append(events, strings.TrimSuffix(e.Status.String()+" "+e.GetMessage(), " Transition forced by UNSECURE"))
+			}
+			equal(t, "history", strings.Join(events, ", ")+strings.Repeat("; replaced", len(s.Tasks())-1), want)
+		})
+	}
+}
+
+func TestPendingReasonIsThatOfTheNearestFit(t *testing.T) {
+	play(t, func(t *testing.T, s scene) {
+		config := service("")
+		config.Resources = []*aurora.Resource{{NumCpus: new(9.0)}, {RamMb: new(int64(1000))}, {DiskMb: new(int64(1000))}}
+		s.run(config, 1)
+		equal(t, "reason", s.whereabouts(), []string{"Insufficient: RAM,Insufficient: disk"})
+	}, auroratest.WithHosts(auroratest.Host{Name: "far short", CPU: 1}, auroratest.Host{Name: "just short", RAM: 900, Disk: 900}))
+}
+
 // whereabouts returns each task's host, or why it has none, sorted.
 func (s scene) whereabouts() []string {
 	var places []string
@@ -136,6 +180,7 @@ func TestPlacement(t *testing.T) {
 		"disk":             {auroratest.Host{Disk: 20}, plain, "Insufficient: disk; h"},
 		"ports":            {auroratest.Host{Ports: 1}, ask(aurora.Resource{NamedPort: new("http")}), "Insufficient: ports; h"},
 		"GPUs":             {auroratest.Host{GPUs: 3}, ask(aurora.Resource{NumGpus: new(int64(2))}), "Insufficient: GPU; h"},
+		"IP addresses":     {auroratest.Host{IPAddrs: 1}, ask(aurora.Resource{IpAddr: new(int64(1))}), "Insufficient: IP; h"},
 		"revocable":        {auroratest.Host{RevocableCPU: 0.5}, func(t *aurora.TaskConfig) { t.Tier = new("revocable") }, "Insufficient: CPU; h"},
 		"limit":            {auroratest.Host{Attributes: attributes{"rack": "a"}}, constrain("rack", one), "Limit not satisfied: rack; h"},
 		"no attribute":     {auroratest.Host{}, constrain("rack", one), "Constraint not satisfied: rack; Constraint not satisfied: rack"},

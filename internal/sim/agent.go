@@ -28,10 +28,9 @@ func (s *Scheduler) drive(t *task) {
 		s.moveLater(t, start-start/3, running, null)
 	case status == running && ended(t.outcome.Exit):
 		s.moveLater(t, cmp.Or(t.outcome.After, s.settings.Timings.Run), t.outcome.Exit, cmp.Or(t.outcome.Message, null))
-	case status == partitioned && t.config.PartitionPolicy == nil:
-		s.moveLater(t, 0, lost, null)
-	case status == partitioned && t.config.PartitionPolicy.Reschedule:
-		s.moveLater(t, time.Duration(t.config.PartitionPolicy.GetDelaySecs())*time.Second, lost, null)
+	case status == partitioned && (t.config.PartitionPolicy == nil || t.config.PartitionPolicy.Reschedule):
+		delay := time.Duration(orZero(t.config.PartitionPolicy).GetDelaySecs()) * time.Second
+		s.moveLater(t, delay, lost, "Task partitioned for too long.")
 	case stopping(status):
 		s.kill(t)
 	case ended(status):
@@ -50,10 +49,6 @@ func (s *Scheduler) moveLater(t *task, d time.Duration, to aurora.ScheduleStatus
 }
 
 func (s *Scheduler) kill(t *task) {
-	if t.TaskEvents[len(t.TaskEvents)-2].Status == partitioned {
-		s.moveLater(t, 0, lost, null) // its agent cannot be told
-		return
-	}
 	d := cmp.Or(t.outcome.Kill, s.settings.Timings.Kill)
 	if d >= transientTimeout {
 		s.moveLater(t, transientTimeout, lost, "Task timed out")

@@ -120,6 +120,7 @@ func total(set []*aurora.Resource) resources {
 		sum[ram] += float64(r.GetRamMb())
 		sum[disk] += float64(r.GetDiskMb())
 		sum[gpus] += float64(r.GetNumGpus())
+		sum[ips] += float64(r.GetIpAddr())
 		if r.NamedPort != nil {
 			sum[ports]++
 		}
@@ -194,7 +195,7 @@ func resourceName(r *aurora.Resource) string {
 	case r.NumGpus != nil:
 		return resourceNames[gpus]
 	case r.IpAddr != nil:
-		return "IP"
+		return resourceNames[ips]
 	default:
 		return resourceNames[ports]
 	}

@@ -66,19 +66,31 @@ func (s *Scheduler) offersPage() []object {
 		for _, name := range slices.Sorted(maps.Keys(h.attributes)) {
 			attributes = append(attributes, object{"name": name, "type": "TEXT", "text": object{"value": strings.Join(h.attributes[name], ",")}})
 		}
-		scalar := func(name string, kind int) object {
-			return object{"name": name, "type": "SCALAR", "scalar": object{"value": h.free[kind]}}
-		}
 		offers = append(offers, object{
 			"id": object{"value": h.name + "-offer"}, "framework_id": object{"value": "aurora"},
-			"agent_id": object{"value": h.agentID()}, "hostname": h.name, "attributes": attributes,
-			"resources": []object{
-				scalar("cpus", cpu), scalar("mem", ram), scalar("disk", disk), scalar("gpus", gpus),
-				{"name": "ports", "type": "RANGES", "ranges": object{"range": h.freePorts()}},
-			},
+			"agent_id": object{"value": h.agentID()}, "hostname": h.name, "attributes": attributes, "resources": h.offered(),
 		})
 	}
 	return offers
+}
+
+func (h *host) offered() []object {
+	scalar := func(name string, kind int) object {
+		return object{"name": name, "type": "SCALAR", "scalar": object{"value": h.free[kind]}}
+	}
+	offered := []object{
+		scalar("cpus", cpu), scalar("mem", ram), scalar("disk", disk), scalar("gpus", gpus),
+		{"name": "ports", "type": "RANGES", "ranges": object{"range": h.freePorts()}},
+	}
+	if h.free[ips] > slack {
+		offered = append(offered, scalar("ips", ips))
+	}
+	if h.free[revocableCPU] > slack {
+		lent := scalar("cpus", revocableCPU)
+		lent["revocable"] = object{}
+		offered = append(offered, lent)
+	}
+	return offered
 }
 
 func (h *host) freePorts() []object {

@@ -20,13 +20,18 @@ const (
 	disk
 	ports
 	gpus
+	ips
 	revocableCPU
 	resourceKinds
 )
 
 type resources [resourceKinds]float64
 
-var resourceNames = [resourceKinds]string{"CPU", "RAM", "disk", "ports", "GPU", "CPU"}
+var (
+	resourceNames = [resourceKinds]string{"CPU", "RAM", "disk", "ports", "GPU", "IP", "CPU"}
+	// typicalHost is what the scheduler measures a shortfall against.
+	typicalHost = resources{cpu: 16, ram: 24 << 10, disk: 450 << 10, ports: 1000, gpus: 4, ips: 128, revocableCPU: 16}
+)
 
 // slack absorbs the rounding in sums of fractions of a core.
 const slack = 1e-6
@@ -63,7 +68,7 @@ func (s *Scheduler) addHost(spec Host) {
 		attributes: map[string][]string{"host": {spec.Name}},
 		free: resources{
 			cpu: spec.CPU, revocableCPU: spec.RevocableCPU, ram: float64(spec.RAM), disk: float64(spec.Disk),
-			ports: float64(spec.Ports), gpus: float64(spec.GPUs),
+			ports: float64(spec.Ports), gpus: float64(spec.GPUs), ips: float64(spec.IPAddrs),
 		},
 		ports:  make([]bool, spec.Ports),
 		tasks:  map[*task]bool{},
@@ -82,11 +87,12 @@ func (h *host) agentID() string { return h.name + "-id" }
 // A veto is why a host will not take a task. Of all hosts' vetoes, the mildest is the task's
 // pending reason.
 type veto struct {
-	severity int
+	severity float64
 	reason   string
 }
 
-// The severity of a lack of resources is the number of kinds that are short.
+// Each kind of resource that is short adds up to 1 to a veto's severity. The real scheduler ranks a
+// limit level with a constraint, but does not ask a host again once a constraint has ruled it out.
 const (
 	vetoLimit = resourceKinds + 1 + iota
 	vetoConstraint
@@ -188,12 +194,14 @@ func (h *host) veto(c *config, peers map[attribute]int) veto {
 		}
 	}
 	var short []string
+	var severity float64
 	for kind, need := range c.footprint {
 		if need > h.free[kind]+slack {
 			short = append(short, "Insufficient: "+resourceNames[kind])
+			severity += min((need-h.free[kind])/typicalHost[kind], 1)
 		}
 	}
-	return veto{len(short), strings.Join(short, ",")}
+	return veto{severity, strings.Join(short, ",")}
 }
 
 func overlap(a, b []string) bool {

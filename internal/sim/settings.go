@@ -35,6 +35,7 @@ type Host struct {
 	CPU, RevocableCPU float64
 	RAM, Disk         int
 	GPUs, Ports       int
+	IPAddrs           int
 }
 
 // Timings says how long things take.

@@ -57,7 +57,9 @@ func legal(from, to aurora.ScheduleStatus) bool {
 	case from == pending:
 		return to == assigned || to == killing
 	case stopping(from):
-		return ended(to) || to == killing
+		return ended(to) || to == killing || to == partitioned
+	case from == partitioned:
+		return to != killed && to != initial && !waiting(to)
 	case to == starting:
 		return from != running
 	default:
@@ -151,15 +153,14 @@ func (s *Scheduler) addTasks(c *config, first, count int32) {
 
 // move changes a task's state if that is legal, and reports whether it was.
 func (s *Scheduler) move(t *task, to aurora.ScheduleStatus, message string) bool {
-	switch {
-	case t.deleted:
+	switch from := t.Status; {
+	case t.deleted || !legal(from, to):
 		return false
-	case to == partitioned && stopping(t.Status):
-		s.enter(t, lost, message)
-	case !legal(t.Status, to):
-		return false
-	case to == killing && waiting(t.Status):
+	case to == killing && waiting(from):
 		s.deleteTask(t)
+	case from == partitioned && stopping(to) || stopping(from) && to == partitioned: // its agent cannot be told
+		s.enter(t, to, message)
+		s.enter(t, lost, "Action performed on partitioned task, marking as LOST.")
 	default:
 		s.enter(t, to, message)
 	}
@@ -201,11 +202,11 @@ func (t *task) needsReplacing(from aurora.ScheduleStatus) bool {
 	case stopping(from):
 		return evicting(from)
 	case t.Status == finished:
-		return t.config.IsService
+		return t.config.IsService && from != partitioned // sic
 	case t.Status == failed:
 		return t.config.IsService || t.config.MaxTaskFailures == -1 || t.FailureCount < t.config.MaxTaskFailures
 	default:
-		return true
+		return !t.wasEver(killing)
 	}
 }
 
