@@ -169,6 +169,9 @@ func canonical(name string, tree any) any {
 	if timeFields.MatchString(name) {
 		return fmt.Sprintf("<time as %T>", tree)
 	}
+	if text, ok := tree.(string); ok && name == "reason" { // a set of vetoes
+		return strings.Join(slices.Sorted(strings.SplitSeq(text, ",")), ",")
+	}
 	if text, ok := tree.(string); ok && name == "message" {
 		return quotedSet.ReplaceAllStringFunc(penalty.ReplaceAllString(text, "<time>"), func(members string) string {
 			return fmt.Sprint(slices.Sorted(slices.Values(setMember.FindAllString(members, -1))))

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"slices"
@@ -24,22 +25,29 @@ import (
 )
 
 // A real run leaves things to chance, such as which of two tasks crashes first, and later replies
-// depend on them. So a recording passes if the fake reproduces it with one of this many seeds.
-const replaySeeds = 96
+// depend on them. So a recording passes if the fake reproduces it with some seed. The more there is
+// to chance, the more seeds it takes: the search goes on while they still fail in new ways.
+const (
+	replayPatience = 96 // seeds in a row that show nothing new
+	replayLimit    = 1000
+)
 
 // TestReplay plays conversations with a real scheduler against the fake.
 func TestReplay(t *testing.T) {
 	for _, r := range loadRecordings(t) {
 		t.Run(r.name, func(t *testing.T) {
 			furthest, reason := -1, error(nil)
-			fleeting := map[int]bool{}
-			for seed := range uint64(replaySeeds) {
+			fleeting, seen := map[int]bool{}, map[string]bool{}
+			for seed, news := uint64(0), uint64(0); seed < min(news+replayPatience, replayLimit); seed++ {
 				var reached int
 				var err error
 				synctest.Test(t, func(t *testing.T) { reached, err = replay(t, r, seed, fleeting) })
 				if err == nil {
 					t.Logf("reproduced with seed %d", seed)
 					return
+				}
+				if way := fmt.Sprint(reached, gist(err)); !seen[way] {
+					seen[way], news = true, seed
 				}
 				// Perhaps the answer waited for had come and gone. Try it both ways.
 				fleeting[reached] = !fleeting[reached]
@@ -50,6 +58,26 @@ func TestReplay(t *testing.T) {
 			t.Error(reason)
 		})
 	}
+}
+
+// gist tells one failure of a step from another.
+func gist(err error) string {
+	if diff, ok := errors.AsType[lazyDiff](err); ok {
+		return masked(diff.got)
+	}
+	return err.Error()
+}
+
+// speeds returns timings within the range of the recorded scheduler, whose back-offs have jitter.
+func speeds(chance *rand.Rand) auroratest.Timings {
+	oneOf := func(ms ...time.Duration) time.Duration { return ms[chance.IntN(len(ms))] * time.Millisecond }
+	return auroratest.Timings{Schedule: oneOf(10, 30, 80), SLARetry: oneOf(1000, 750, 500), Throttle: oneOf(1000, 300, 50)}
+}
+
+// pace returns how much of a recorded wait passes before the first read. The recording does not say
+// when in that time the answer came true. Most seeds keep one pace throughout.
+func pace(seed uint64, chance *rand.Rand) float64 {
+	return []float64{1, 0.7, 0.3, 0, min(1.5*chance.Float64(), 1)}[seed%5]
 }
 
 // A player is one attempt at a recording.
@@ -63,10 +91,9 @@ type player struct {
 // scheduler and its client are. Reads at the fleeting steps are repeated from the first moment.
 func replay(t *testing.T, r recording, seed uint64, fleeting map[int]bool) (int, error) {
 	p := &player{ids: map[string]string{}, servers: r.servers()}
-	pace := []float64{1, 0.7, 0.3, 0}[seed%4] // how much of a recorded wait passes before the first read
-	timings := auroratest.Timings{Schedule: []time.Duration{10, 30, 80}[seed%3] * time.Millisecond}
+	chance := rand.New(rand.NewPCG(seed, 0))
 	coordinator := &coordinator{unasked: slices.Clone(r.callbacks)}
-	p.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithSeed(seed), auroratest.WithTimings(timings),
+	p.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithSeed(seed), auroratest.WithTimings(speeds(chance)),
 		auroratest.WithLogin("aurora", "secret"), auroratest.WithUsers(auroratest.User{Name: "nobody", Password: "secret2"}),
 		auroratest.WithEndpoints(len(p.servers)), auroratest.WithAdvertisedAddrs(p.servers...),
 		auroratest.WithPlacement(r.placement()), auroratest.WithCoordinatorClient(&http.Client{Transport: coordinator}))
@@ -81,7 +108,7 @@ func replay(t *testing.T, r recording, seed uint64, fleeting map[int]bool) (int,
 		if s.Settled && fleeting[i] {
 			wait = 0
 		} else if s.Settled {
-			wait = time.Duration(float64(gap) * pace)
+			wait = time.Duration(float64(gap) * pace(seed, chance))
 		}
 		if err := p.play(s, wait, time.Now().Add(gap+5*time.Second)); err != nil {
 			return i, errors.Join(fmt.Errorf("step %d, %q: %w", i+1, s.Step, err), coordinator.mismatch())
