@@ -79,7 +79,7 @@ func (c *Client) awaitJob(ctx context.Context, job aurora.JobKey, report func([]
 		}
 	}
 	if len(problems) > 0 {
-		return errors.WithMessage(failure, listSome(problems, "; "))
+		return errors.WithMessage(failure, "waiting for "+listSome(problems, "; "))
 	}
 	return failure
 }

@@ -81,6 +81,22 @@ func TestRestartSaysWhyItWaitsAndCarriesOnFromThere(t *testing.T) {
 	}, auroratest.WithHosts(auroratest.Hosts(1)...))
 }
 
+func TestRestartBlamesTheSchedulerOnlyIfItIsSilent(t *testing.T) {
+	const waiting = `restart shop/prod/till: waiting for instance 0 RUNNING: "being watched": `
+	for want, silent := range map[string]bool{
+		waiting + "context deadline exceeded": false,
+		waiting + "waiting for a look at the cluster: the scheduler last answered 10s ago: context deadline exceeded": true,
+	} {
+		onOldTill(t, func(r *rig) {
+			if silent {
+				time.AfterFunc(10500*time.Millisecond, func() { r.srv.Inject(auroratest.Fault{Delay: time.Minute}) })
+			}
+			_, err := r.c.Restart(r.within(20200*time.Millisecond), tillKey, kiruna.RestartOptions{Instances: []int32{0}})
+			r.fails(err, context.DeadlineExceeded, want)
+		})
+	}
+}
+
 func TestRestartOutlastsAFailover(t *testing.T) {
 	onOldTill(t, func(r *rig) {
 		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{BatchSize: 2, OnProgress: func(p kiruna.RestartProgress) {

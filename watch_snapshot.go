@@ -78,11 +78,20 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 			return !yield(Snapshot{}, err)
 		})
 		if err != nil {
-			yield(Snapshot{}, m.explain(err, "a snapshot", func() string {
-				return fmt.Sprintf("the last is %v old", time.Since(last).Round(time.Millisecond))
-			}))
+			yield(Snapshot{}, m.explainWatch(err, time.Since(last)))
 		}
 	}
+}
+
+// explainWatch is explain for a watch whose last snapshot has the given age. Only its caller knows what it was waiting
+// for, so the watch blames the scheduler if that has fallen behind, and otherwise adds nothing.
+func (m *monitor) explainWatch(err error, age time.Duration) error {
+	if errors.Is(err, errGaveUp) && m.answered && m.pollErr == nil && age < m.interval+time.Second {
+		return errors.WithStack(m.cause())
+	}
+	return m.explain(err, "a look at the cluster", func() string {
+		return fmt.Sprintf("the scheduler last answered %v ago", age.Round(time.Second))
+	})
 }
 
 func (s Scope) check() error {
