@@ -118,12 +118,12 @@ func exited(ts *testscript.TestScript, args []string) {
 	checkExit(ts, args[0], cmd.ProcessState.ExitCode(), cmd.Args)
 }
 
-// await file NAME waits for a file with something in it, and await call METHOD [N] for so many calls.
+// await file NAME [TEXT] waits for a file with that text or any in it, and await call METHOD [N] for so many calls.
 func await(ts *testscript.TestScript, args []string) {
 	happened := func() bool {
 		if args[0] == "file" {
-			info, err := os.Stat(ts.MkAbs(args[1]))
-			return err == nil && info.Size() > 0
+			text, _ := os.ReadFile(ts.MkAbs(args[1])) // it may not be there yet
+			return len(text) > 0 && strings.Contains(string(text), append(args, "")[2])
 		}
 		return worldOf(ts).srv.Count(args[1]) >= atoi(ts, append(args, "1")[2])
 	}

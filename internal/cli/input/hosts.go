@@ -8,11 +8,14 @@ import (
 	"unicode"
 )
 
-var hostName = regexp.MustCompile(`^[\pL\pN_:][\pL\pN_.:-]{0,254}$`)
+const maxHostName = 255
+
+// The length is checked apart: as a counted repeat, it would take most of the command's time to start.
+var hostName = regexp.MustCompile(`^[\pL\pN_:][\pL\pN_.:-]*$`)
 
 // CheckHost refuses what could be neither a host's name or address, nor the start of one.
 func CheckHost(name string) error {
-	if !hostName.MatchString(name) {
+	if len(name) > maxHostName || !hostName.MatchString(name) {
 		return fmt.Errorf("%.80q is not a host name", name)
 	}
 	return nil

@@ -34,6 +34,7 @@ func TestHosts(t *testing.T) {
 		"[]":                         "lists no hosts",
 		"a\nb replaces c\n":          "line 2",
 		"a\x1b[2J":                   `"a\x1b[2J" is not a host name`,
+		strings.Repeat("a", 256):     "is not a host name",
 		`["a", null]`:                "item 2",
 		`["a", "b"`:                  "JSON array",
 		`{"hosts": ["a"]}`:           "line 1",
