@@ -79,15 +79,19 @@ func (a *app) leaderCommand() *cobra.Command {
 
 func (a *app) versionCommand() *cobra.Command {
 	return a.command("version", "Print the version of this command", 0, 0, func(context.Context, []string) error {
-		version := "(devel)"
-		if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-			version = info.Main.Version
-		}
-		a.out.Emit(struct {
-			Version string `json:"version"`
-			Go      string `json:"go"`
-		}{version, runtime.Version()})
-		a.out.Printf("kiruna %s, built with %s", version, runtime.Version())
+		a.printVersion()
 		return nil
 	})
+}
+
+func (a *app) printVersion() {
+	version := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		version = info.Main.Version
+	}
+	a.out.Emit(struct {
+		Version string `json:"version"`
+		Go      string `json:"go"`
+	}{version, runtime.Version()})
+	a.out.Printf("kiruna %s, built with %s", version, runtime.Version())
 }

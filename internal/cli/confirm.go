@@ -9,16 +9,16 @@ import (
 var errDeclined error = kindedError{kindDeclined, errors.New("not confirmed, so nothing was changed")}
 
 // mustBeAbleToConfirm refuses what could not be confirmed, so that it can be called before any request.
-func (a *app) mustBeAbleToConfirm(yes bool, what string) error {
-	if yes || a.out.Interactive() {
+func (a *app) mustBeAbleToConfirm(what string) error {
+	if a.yes || a.out.Interactive() {
 		return nil
 	}
 	return usagef("%s must be confirmed, and there is no terminal to ask at: give --yes", what)
 }
 
 // confirm returns nil if --yes was given, or the answer is exactly "y".
-func (a *app) confirm(ctx context.Context, yes bool, question string) error {
-	if yes {
+func (a *app) confirm(ctx context.Context, question string) error {
+	if a.yes {
 		return nil
 	}
 	answer, err := a.out.Ask(ctx, question+" [y/N]")

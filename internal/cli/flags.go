@@ -53,6 +53,16 @@ func oneOf(names ...string) rule {
 	}
 }
 
+// explained adds to a rule's refusal the reason, or the way out.
+func explained(check rule, why string) rule {
+	return func(flags *pflag.FlagSet) error {
+		if err := check(flags); err != nil {
+			return fmt.Errorf("%w: %s", err, why)
+		}
+		return nil
+	}
+}
+
 // positive refuses a zero that would be taken to mean the default.
 func positive(name string) rule {
 	return func(flags *pflag.FlagSet) error {

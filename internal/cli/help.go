@@ -25,40 +25,51 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 
 func unknownCommand(parent *cobra.Command, args []string) error {
 	if len(args) == 0 {
-		var names []string
-		for _, cmd := range parent.Commands() {
-			if cmd.IsAvailableCommand() {
-				names = append(names, cmd.Name())
-			}
-		}
-		return fmt.Errorf("name a command: %s", strings.Join(names, ", "))
+		return fmt.Errorf("name a command: %s", commandNames(parent))
 	}
 	if near := parent.SuggestionsFor(args[0]); len(near) > 0 {
 		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
 	}
-	return fmt.Errorf("unknown command %q", args[0])
+	return fmt.Errorf("unknown command %q; want one of %s", args[0], commandNames(parent))
+}
+
+func commandNames(parent *cobra.Command) string {
+	var names []string
+	for _, cmd := range parent.Commands() {
+		if cmd.IsAvailableCommand() {
+			names = append(names, cmd.Name())
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 func argumentCount(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
+	return func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(args) < least:
-			return fmt.Errorf("too few arguments: want %s %s", cmd.Parent().CommandPath(), cmd.Use)
+			return errors.New("too few arguments")
 		case len(args) > most:
-			return fmt.Errorf("too many arguments: want %s %s", cmd.Parent().CommandPath(), cmd.Use)
+			return errors.New("too many arguments")
 		}
 		return nil
 	}
 }
 
 // flagError never repeats what follows an unknown flag, which may be a password.
-func flagError(_ *cobra.Command, err error) error {
-	var unknown *pflag.NotExistError
+func flagError(cmd *cobra.Command, err error) error {
+	var (
+		invalid *pflag.InvalidValueError
+		unknown *pflag.NotExistError
+	)
 	switch {
+	case errors.As(err, &invalid) && invalid.GetFlag().Value.Type() == "duration":
+		return fmt.Errorf("--%s wants a time with its unit, such as 30s or 1h, not %q", invalid.GetFlag().Name, invalid.GetValue())
 	case !errors.As(err, &unknown):
 		return err
 	case unknown.GetSpecifiedName() == "password":
 		return errors.New("a password is never an argument: set AURORA_PASSWORD or use --password-file")
+	case cmd.Flags().Lookup(unknown.GetSpecifiedShortnames()) != nil:
+		return fmt.Errorf("write --%s, with two dashes", unknown.GetSpecifiedShortnames())
 	case len(unknown.GetSpecifiedShortnames()) > 1:
 		return fmt.Errorf("unknown flag: -%s (long flags take two dashes)", unknown.GetSpecifiedName())
 	}
@@ -101,6 +112,18 @@ func (a *app) printUsage(cmd *cobra.Command) error {
 		fmt.Fprintf(w, "\nExamples:\n%s\n", cmd.Example)
 	}
 
+	fmt.Fprintf(w, "\nFlags:\n%s\n", a.ownFlags(cmd).FlagUsagesWrapped(80))
+	if cmd.HasParent() {
+		fmt.Fprintln(w, "Run 'kiruna --help' for the flags that find the scheduler and log in.")
+		return nil
+	}
+	fmt.Fprintf(w, "Connection flags (each has a variable too: AURORA_URL, AURORA_ZK_PATH, ...):\n%s\n%s\n",
+		a.settings.Flags.FlagUsagesWrapped(80), exitCodesHelp)
+	return nil
+}
+
+// ownFlags returns a command's flags, less those of the connection.
+func (a *app) ownFlags(cmd *cobra.Command) *pflag.FlagSet {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	own.SortFlags = false
 	for _, flags := range []*pflag.FlagSet{cmd.LocalFlags(), cmd.InheritedFlags()} {
@@ -110,12 +133,16 @@ func (a *app) printUsage(cmd *cobra.Command) error {
 			}
 		})
 	}
-	fmt.Fprintf(w, "\nFlags:\n%s\n", own.FlagUsagesWrapped(80))
-	if cmd.HasParent() {
-		fmt.Fprintln(w, "Run 'kiruna --help' for the flags that find the scheduler and log in.")
-		return nil
+	return own
+}
+
+// briefUsage returns the lines that follow a refused command line: enough to mend most, without the whole help.
+func (a *app) briefUsage(cmd *cobra.Command) []string {
+	more := fmt.Sprintf("Run '%s --help' for more.", cmd.CommandPath())
+	if cmd.HasSubCommands() {
+		return []string{more}
 	}
-	fmt.Fprintf(w, "Connection flags (each has a variable too: AURORA_URL, AURORA_ZK_PATH, ...):\n%s\n%s\n",
-		a.settings.Flags.FlagUsagesWrapped(80), exitCodesHelp)
-	return nil
+	usage := fmt.Sprintf("Usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
+	a.ownFlags(cmd).VisitAll(func(f *pflag.Flag) { usage += " [--" + f.Name + "]" })
+	return []string{usage, more}
 }

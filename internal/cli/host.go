@@ -15,7 +15,11 @@ import (
 )
 
 func (a *app) hostCommand() *cobra.Command {
-	return group("host", "Drain hosts for maintenance", a.drainCommand(), a.hostStatusCommand(), a.hostWaitCommand())
+	status := a.hostStatusCommand()
+	status.Aliases = []string{"list"}
+	cmd := group("host", "Drain hosts for maintenance", a.drainCommand(), status, a.hostWaitCommand())
+	cmd.SuggestFor = []string{"node"}
+	return cmd
 }
 
 type hostJSON struct {

@@ -17,7 +17,7 @@ const (
 
 type drainFlags struct {
 	enable, disable, monitor, dryRun bool
-	detach, keepIneligible, yes      bool
+	detach, keepIneligible           bool
 	force, noDeadline                bool
 	deadline                         time.Duration
 	postDrain                        string
@@ -49,17 +49,19 @@ take no tasks afterwards, until --disable.`
 	flags.StringVar(&f.postDrain, "post-drain", "", "run this shell `command` for each host that drained, with $KIRUNA_HOST")
 	flags.BoolVar(&f.detach, "detach", false, "hand over to the scheduler's SLA drain, and do not wait")
 	flags.BoolVar(&f.keepIneligible, "keep-ineligible", false, "with --disable, keep the hosts marked")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
 	setRules(cmd,
-		oneOf("enable", "disable", "monitor", "dry-run"),
+		explained(oneOf("enable", "disable", "monitor", "dry-run"), "--enable starts the drain"),
 		excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "min-healthy",
 			"system", "ignore-system", "post-drain"),
-		excludes("keep-ineligible", "enable", "monitor", "dry-run"),
-		excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force"),
+		explained(excludes("keep-ineligible", "enable", "monitor", "dry-run"), "it goes with --disable, and a drain keeps its hosts marked anyway"),
+		explained(excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force"),
+			"--monitor only follows a drain that runs elsewhere, and --enable follows its own"),
 		excludes("deadline", "no-deadline", "force"),
 		excludes("force", "no-deadline", "max-parallel"),
-		excludes("detach", "dry-run", "max-parallel", "system", "ignore-system", "post-drain"),
-		positive("deadline"), positive("max-parallel"))
+		explained(excludes("detach", "dry-run", "max-parallel", "system", "ignore-system", "post-drain"),
+			"the scheduler's own drain has no such thing, so leave out one of them"),
+		explained(positive("deadline"), "give --force to force at once, or --no-deadline never to"),
+		positive("max-parallel"))
 	return cmd
 }
 
@@ -108,24 +110,24 @@ func (a *app) confirmDrain(ctx context.Context, choice hostChoice, f drainFlags)
 		return nil, usageError(err)
 	}
 	forces := f.force && !f.dryRun
-	if err := a.mustBeAbleToConfirm(f.yes || !forces, "a forced drain"); err != nil {
+	if err := a.mustBeAbleToConfirm("a forced drain"); forces && err != nil {
 		return nil, err
 	}
 	choice.confirmPrefix = func(ctx context.Context, prefix, host string) error {
-		if f.yes || f.dryRun {
+		if a.yes || f.dryRun {
 			a.out.Notef("Taking %s to mean %s.", prefix, host)
 			return nil
 		}
-		if err := a.mustBeAbleToConfirm(false, fmt.Sprintf("that %s means %s", prefix, host)); err != nil {
+		if err := a.mustBeAbleToConfirm(fmt.Sprintf("that %s means %s", prefix, host)); err != nil {
 			return err
 		}
-		return a.confirm(ctx, false, fmt.Sprintf("Does %s mean %s?", prefix, host))
+		return a.confirm(ctx, fmt.Sprintf("Does %s mean %s?", prefix, host))
 	}
 	hosts, err := a.connectToHosts(ctx, choice)
-	if err != nil {
-		return nil, err
+	if err != nil || !forces {
+		return hosts, err
 	}
-	return hosts, a.confirm(ctx, f.yes || !forces, fmt.Sprintf("Force every task off %s at once?", listSome(hosts)))
+	return hosts, a.confirm(ctx, fmt.Sprintf("Force every task off %s at once?", listSome(hosts)))
 }
 
 func (a *app) suggestDrain(flag string, hosts []string) string {

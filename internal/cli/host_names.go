@@ -30,7 +30,10 @@ type hostChoice struct {
 func (a *app) hostsCommand(use, short string, run func(context.Context, hostChoice) error) *cobra.Command {
 	var choice hostChoice
 	cmd := a.command(use, short, 0, many, func(ctx context.Context, args []string) error {
-		if choice.args = args; choice.self && (len(args) > 0 || choice.file != "") {
+		for _, arg := range args {
+			choice.args = append(choice.args, strings.Split(arg, ",")...)
+		}
+		if choice.self && (len(args) > 0 || choice.file != "") {
 			return usagef("--self cannot be used with other hosts")
 		}
 		return run(ctx, choice)

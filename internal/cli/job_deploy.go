@@ -55,8 +55,8 @@ func (a *app) showPlan(ctx context.Context, job kiruna.Job, opts kiruna.DeployOp
 
 type deployFlags struct {
 	kiruna.DeployOptions
-	gate string
-	yes  bool
+	gate   string
+	dryRun bool
 }
 
 func (a *app) deployCommand() *cobra.Command {
@@ -68,12 +68,13 @@ func (a *app) deployCommand() *cobra.Command {
 		return inTurn(jobs, func(job kiruna.Job) error { return a.deploy(ctx, job, f) })
 	})
 	cmd.Long = `Show the plan, start the update, and follow it to its end. Where the update
-pauses between batches, ask whether to go on. Run again, it picks up its own
-update. The jobs of a file are deployed in turn, until one fails.`
+pauses between batches, run the --gate, or go on under --yes, or else ask. Run
+again, it picks up its own update. The jobs of a file are deployed in turn,
+until one fails.`
 	cmd.Example = "  kiruna job deploy till.yaml --gate './smoke-test \"$KIRUNA_JOB\"'"
 	flags := cmd.Flags()
 	flags.StringVar(&f.gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, and any other holds")
-	flags.BoolVarP(&f.yes, "yes", "y", false, "at each pause, continue without asking")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
 	flags.BoolVar(&f.Detach, "detach", false, "start the update, and do not wait")
 	flags.BoolVar(&f.KeepCount, "keep-count", false, keepCountUsage)
 	flags.StringVarP(&f.Message, "message", "m", "", "`text` to record with the update")
@@ -87,6 +88,10 @@ func (a *app) deploy(ctx context.Context, job kiruna.Job, f deployFlags) error {
 		return adviseIfStopped(ctx, err, "The deploy of "+keyOf(job)+" was not begun.")
 	}
 	a.out.Emit(plan)
+	if f.dryRun {
+		a.done(job.Key(), "dry_run", "Dry run: %s was not changed.", keyOf(job))
+		return nil
+	}
 
 	opts := f.DeployOptions
 	opts.OnProgress, opts.OnWait = (&updateView{app: a}).show, (&waitView{app: a, job: job.Key()}).show

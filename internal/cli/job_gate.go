@@ -18,7 +18,7 @@ func (a *app) gate(f deployFlags) func(context.Context, kiruna.Progress) (kiruna
 		switch {
 		case f.gate != "":
 			return a.runGate(ctx, f.gate, p)
-		case f.yes:
+		case a.yes:
 			return kiruna.Continue, nil
 		case a.out.Interactive():
 			return a.askGate(ctx, p)

@@ -12,8 +12,8 @@ import (
 )
 
 type killFlags struct {
-	instances   instanceList
-	yes, detach bool
+	instances instanceList
+	detach    bool
 }
 
 func (a *app) killCommand() *cobra.Command {
@@ -22,13 +22,12 @@ func (a *app) killCommand() *cobra.Command {
 		return a.kill(ctx, key, f)
 	})
 	cmd.Flags().Var(&f.instances, "instances", "only these instances, such as 0,2-4")
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
 	cmd.Flags().BoolVar(&f.detach, "detach", false, "do not wait for the tasks to end")
 	return cmd
 }
 
 func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
-	if err := a.mustBeAbleToConfirm(f.yes, "a kill"); err != nil {
+	if err := a.mustBeAbleToConfirm("a kill"); err != nil {
 		return err
 	}
 	name := kiruna.FormatJobKey(key)
@@ -42,7 +41,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 		return nil
 	}
 	what := fmt.Sprintf("%s of %s", nameInstances(instancesOf(doomed)), name)
-	if err := a.confirm(ctx, f.yes, "Kill "+what+"?"); err != nil {
+	if err := a.confirm(ctx, "Kill "+what+"?"); err != nil {
 		return err
 	}
 	if f.instances == nil {

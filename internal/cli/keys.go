@@ -15,6 +15,11 @@ import (
 
 // connectToJob connects to the cluster of a job's key, "[cluster/]role/env/name", and returns the rest.
 func (a *app) connectToJob(ctx context.Context, text string) (key aurora.JobKey, err error) {
+	defer func() {
+		if parts := strings.Split(text, "/"); len(parts) > 3 && new(instanceList).Set(parts[len(parts)-1]) == nil {
+			err = advise(err, "Instances are no part of a key: 'job kill' and 'job restart' take --instances.")
+		}
+	}()
 	rest, err := a.takeCluster(text, 3)
 	if err != nil {
 		return key, err

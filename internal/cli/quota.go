@@ -119,6 +119,7 @@ func (a *app) setQuotaCommand() *cobra.Command {
 	cmd.Flags().Float64Var(&quota.CPU, "cpu", 0, "`cores`")
 	cmd.Flags().Var((*megabytes)(&quota.RAM), "ram", "RAM, in MB or with a unit")
 	cmd.Flags().Var((*megabytes)(&quota.Disk), "disk", "disk, in MB or with a unit")
-	setRules(cmd, oneOf("cpu"), oneOf("ram"), oneOf("disk"))
+	const why = "a quota is set whole, so --cpu, --ram and --disk are all needed"
+	setRules(cmd, explained(oneOf("cpu"), why), explained(oneOf("ram"), why), explained(oneOf("disk"), why))
 	return cmd
 }

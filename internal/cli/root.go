@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -23,6 +22,7 @@ type app struct {
 	out      *console.Console
 	settings *connect.Settings
 	timeout  time.Duration
+	yes      bool
 
 	client *kiruna.Client // nil until connect
 	began  bool           // the command line was accepted
@@ -48,7 +48,7 @@ func Main(args []string) int {
 		err = outputError(a.out.Err())
 	} else if err != nil && !a.began {
 		a.out.JSON = a.out.JSON || slices.Contains(args, "--json") // parsing may have stopped before it
-		err = advise(usageError(err), fmt.Sprintf("Run '%s --help' for usage.", cmd.CommandPath()))
+		err = advise(usageError(err), a.briefUsage(cmd)...)
 	}
 	return a.report(err)
 }
@@ -87,7 +87,16 @@ func (a *app) rootCommand() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.out.JSON, "json", false, "print JSON, one value to a line")
 	flags.DurationVar(&a.timeout, "timeout", 0, "give up after this long, with exit code 4")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "answer yes to any question")
 	flags.AddFlagSet(a.settings.Flags)
+	version := root.Flags().Bool("version", false, "print the version of this command")
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if *version && len(args) == 0 {
+			a.printVersion()
+			return nil
+		}
+		return unknownCommand(cmd, args)
+	}
 	a.setUpHelp(root)
 	_ = root.RegisterFlagCompletionFunc("cluster", a.completeClusters) // fails only for an unknown flag
 	return root

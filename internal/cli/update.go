@@ -22,6 +22,7 @@ func (a *app) updateCommand() *cobra.Command {
 		a.steerCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
 		a.steerCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
 		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeOnly, a.pulse))
+	cmd.SuggestFor = []string{"rollout"}
 	cmd.Long = `Follow and steer updates. An update's key is role/env/name/id. A job's key means
 its active update or, for status and wait, its latest if none is active.`
 	return cmd

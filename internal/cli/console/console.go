@@ -198,5 +198,5 @@ func (c *Console) Notef(format string, args ...any) {
 	if !strings.HasPrefix(line, " ") {
 		line = fit(c.err, line, 0)
 	}
-	fmt.Fprintln(w, line)
+	_ = writeUntil(c.limit, w, []byte(line+"\n")) // there is nowhere else to say so
 }
