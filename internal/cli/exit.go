@@ -80,11 +80,14 @@ func inputError(ctx context.Context, err error) error {
 	return usageError(err)
 }
 
-// blameContext makes an error that came of the context's end say why it ended.
+// blameContext makes an error that came of the context's end say why it ended, and be of that kind.
 func blameContext(ctx context.Context, err error) error {
 	cause := context.Cause(ctx)
-	if cause == nil || !errors.Is(err, ctx.Err()) || errors.Is(err, cause) {
+	switch {
+	case cause == nil || !errors.Is(err, ctx.Err()):
 		return err
+	case errors.Is(err, cause): // it says so already, but an error can match a cause that errors.As cannot reach
+		return kindedError{kindOf(cause), err}
 	}
 	return fmt.Errorf("%w: %w", cause, err)
 }

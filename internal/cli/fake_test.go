@@ -82,7 +82,7 @@ func fake(ts *testscript.TestScript, args []string) {
 		serveTLS(ts, w.srv.URL)
 	case "drop": // METHOD: lose its requests
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.DropBefore}))
-	case "hang": // METHOD: apply it, and keep the reply back
+	case "hang": // METHOD, or '' for all: apply it, and keep the reply back
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], ReplyDelay: time.Hour}))
 	case "mend":
 		for _, remove := range w.faults {

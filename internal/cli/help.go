@@ -71,7 +71,7 @@ func flagError(cmd *cobra.Command, err error) error {
 	case cmd.Flags().Lookup(unknown.GetSpecifiedShortnames()) != nil:
 		return fmt.Errorf("write --%s, with two dashes", unknown.GetSpecifiedShortnames())
 	case len(unknown.GetSpecifiedShortnames()) > 1:
-		return fmt.Errorf("unknown flag: -%s (long flags take two dashes)", unknown.GetSpecifiedName())
+		return fmt.Errorf("unknown flag: -%s (long flags take two dashes, as in --yes)", unknown.GetSpecifiedName())
 	}
 	return err
 }
@@ -142,7 +142,7 @@ func (a *app) briefUsage(cmd *cobra.Command) []string {
 	if cmd.HasSubCommands() {
 		return []string{more}
 	}
-	usage := fmt.Sprintf("Usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
-	a.ownFlags(cmd).VisitAll(func(f *pflag.Flag) { usage += " [--" + f.Name + "]" })
-	return []string{usage, more}
+	flags := "Flags:"
+	a.ownFlags(cmd).VisitAll(func(f *pflag.Flag) { flags += " --" + f.Name })
+	return []string{fmt.Sprintf("Usage: %s %s", cmd.Parent().CommandPath(), cmd.Use), flags, more}
 }

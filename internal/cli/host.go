@@ -108,6 +108,8 @@ func (a *app) hostWaitCommand() *cobra.Command {
 their tasks are healthy elsewhere. A cancelled drain is exit code 3.`
 	cmd.Flags().StringVar(&mode, "mode", "", "wait only for this maintenance `mode`, such as NONE")
 	cmd.Flags().DurationVar(&minHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
+	modes := cobra.FixedCompletions([]string{"NONE", "SCHEDULED", "DRAINING", "DRAINED"}, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc("mode", modes) // fails only for an unknown flag
 	setRules(cmd, excludes("mode", "min-healthy"))
 	return cmd
 }
