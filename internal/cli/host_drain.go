@@ -98,7 +98,7 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	}
 	err = a.followDrain(ctx, drain.Run, hosts, f.options(), f.postDrain)
 	return adviseIfStopped(ctx, err,
-		"The hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
+		"Marked hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
 			"except on hosts handed over to the scheduler's SLA drain.",
 		"To carry on, run the same command again. To return the hosts to service:",
 		a.suggestDrain("--disable", hosts))

@@ -53,6 +53,7 @@ func runScripts(t *testing.T, dir, zooKeeper string) {
 			"signal": positive(signal),
 			"exited": positive(exited),
 			"await":  positive(await),
+			"tab":    positive(tab),
 			"edit":   positive(edit),
 			"expand": positive(expand),
 			"fake":   positive(fake),
@@ -120,13 +121,24 @@ func exited(ts *testscript.TestScript, args []string) {
 
 // await file NAME [TEXT] waits for a file with that text or any in it, and await call METHOD [N] for so many calls.
 func await(ts *testscript.TestScript, args []string) {
-	happened := func() bool {
+	eventually(ts, func() bool {
 		if args[0] == "file" {
 			text, _ := os.ReadFile(ts.MkAbs(args[1])) // it may not be there yet
 			return len(text) > 0 && strings.Contains(string(text), append(args, "")[2])
 		}
 		return worldOf(ts).srv.Count(args[1]) >= atoi(ts, append(args, "1")[2])
-	}
+	})
+}
+
+// tab WORD... completes a command line. Completion gives up on a slow machine, so it is tried until it offers something.
+func tab(ts *testscript.TestScript, args []string) {
+	eventually(ts, func() bool {
+		ts.Check(ts.Exec("kiruna", append([]string{"__complete"}, args...)...))
+		return !strings.HasPrefix(ts.ReadFile("stdout"), ":")
+	})
+}
+
+func eventually(ts *testscript.TestScript, happened func() bool) {
 	for deadline := time.Now().Add(30 * time.Second); !happened(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("it did not happen")
