@@ -78,6 +78,7 @@ func TestLongReplies(t *testing.T) {
 	for i := range 1500 {
 		task := scriptedTask(aurora.ScheduleStatus_RUNNING)
 		task.AssignedTask.TaskId = strings.Repeat("t", i%300)
+		task.FailureCount, task.TaskEvents = int32(-i), []*aurora.TaskEvent{{Timestamp: int64(i-700) << 40}}
 		tasks = append(tasks, task)
 	}
 	tasks[700].AncestorId = strings.Repeat("longer than the buffer", 10_000)

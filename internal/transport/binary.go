@@ -38,3 +38,21 @@ func (p inPlace) ReadString(ctx context.Context) (string, error) {
 	_, err := p.in.Discard(end)
 	return string(b[4:end]), err
 }
+
+func (p inPlace) ReadI32(ctx context.Context) (int32, error) {
+	b := p.buffered()
+	if len(b) < 4 {
+		return p.TProtocol.ReadI32(ctx)
+	}
+	_, err := p.in.Discard(4)
+	return int32(binary.BigEndian.Uint32(b)), err
+}
+
+func (p inPlace) ReadI64(ctx context.Context) (int64, error) {
+	b := p.buffered()
+	if len(b) < 8 {
+		return p.TProtocol.ReadI64(ctx)
+	}
+	_, err := p.in.Discard(8)
+	return int64(binary.BigEndian.Uint64(b)), err
+}
