@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // This file holds the ways of looking at a job, and of waiting for it, that Plan, Deploy and Restart share.
@@ -90,7 +91,7 @@ func (c *Client) whyAwaited(ctx context.Context, job aurora.JobKey, tasks []*aur
 	if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool {
 		return t.Status == aurora.ScheduleStatus_PENDING || t.AncestorId != ""
 	}) {
-		found = valueOr(c.polls.diagnose(ctx, job, false), found)
+		found = valueOr(c.polls.diagnose(ctx, new(poll.Round), job, false), found)
 	}
 	ended := tasksByID(found.tasks)
 	problems := make([]Problem, len(tasks))

@@ -78,7 +78,7 @@ func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView
 		r.view = view
 	}
 	if r.diagnose(r.view, round) {
-		if d := r.polls.diagnose(ctx, r.key.Job, r.view.hasFailures()); d != nil {
+		if d := r.polls.diagnose(ctx, round, r.key.Job, r.view.hasFailures()); d != nil {
 			r.diagnosis = d
 		}
 	}

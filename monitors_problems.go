@@ -22,15 +22,14 @@ type diagnosis struct {
 
 // diagnose finds a job's pending and crashed tasks, and with killed also those that were drained or preempted. It
 // returns nil if the scheduler does not tell in time.
-func (p *polls) diagnose(ctx context.Context, job aurora.JobKey, killed bool) *diagnosis {
+func (p *polls) diagnose(ctx context.Context, round *poll.Round, job aurora.JobKey, killed bool) *diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, diagnosisTime)
 	defer cancel()
 	feed := p.troubled
 	if killed {
 		feed = p.troubledWide
 	}
-	var round poll.Round
-	tasks, err := feed.Get(ctx, &round, job)
+	tasks, err := feed.Get(ctx, round, job)
 	if err != nil {
 		return nil
 	}
@@ -41,7 +40,7 @@ func (p *polls) diagnose(ctx context.Context, job aurora.JobKey, killed bool) *d
 			pending = append(pending, t.AssignedTask.TaskId)
 		}
 	}
-	reasons, _ := p.reasons.Read(ctx, &round, pending...) // crashes are worth telling even without these
+	reasons, _ := p.reasons.Read(ctx, round, pending...) // crashes are worth telling even without these
 	for i, reason := range reasons {
 		d.reasons[pending[i]] = reason
 	}
@@ -102,7 +101,7 @@ func (l *lastLook) take(m *monitor, job aurora.JobKey) {
 	if !l.wanted.Load() {
 		return
 	}
-	if d := m.client.polls.diagnose(m.ctx, job, false); d != nil && m.ctx.Err() == nil {
+	if d := m.client.polls.diagnose(m.ctx, new(poll.Round), job, false); d != nil && m.ctx.Err() == nil {
 		l.diagnosis.Store(d)
 	}
 }

@@ -143,7 +143,7 @@ func TestWatchersShareTheirDiagnoses(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		s.ResetCalls()
 		time.Sleep(10 * time.Second)
-		if got := s.Count(); got > 20 || s.Count("getPendingReason") == 0 || s.Count("getJobUpdateDetails") > 0 {
+		if got := s.Count(); got > 14 || s.Count("getPendingReason") == 0 || s.Count("getJobUpdateDetails") > 0 {
 			t.Errorf("10 rounds took %d requests: %v", got, s.Calls())
 		}
 	})
