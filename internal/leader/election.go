@@ -8,10 +8,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 )
+
+// watchDelay is how long after a session's first read its watch is set. The library (v1.0.4) has a data race on its
+// last transaction id if it finds a watch while it is still starting the session, and does not say when it has finished.
+const watchDelay = 100 * time.Millisecond
 
 // election is what the schedulers' directory in ZooKeeper holds.
 type election struct {
@@ -23,6 +28,16 @@ type election struct {
 // watchElection reports the election now and at each change, until ctx ends or the connection is lost.
 func watchElection(ctx context.Context, servers []string, dir string, secure bool, report func(election)) error {
 	return withSession(ctx, servers, func(ctx context.Context, conn *zk.Conn) error {
+		nodes, err := listNodes(conn, dir)
+		if err != nil && !errors.Is(err, zk.ErrNoNode) {
+			return err
+		}
+		report(electionOf(nodes, secure))
+		select {
+		case <-time.After(watchDelay):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 		for {
 			nodes, changed, err := watchNodes(conn, dir)
 			if err != nil {

@@ -22,15 +22,22 @@ type Node struct {
 func (z *ZooKeeper) Nodes(timeout time.Duration) (nodes []Node, err error) {
 	ctx, cancel := context.WithTimeout(z.ctx, timeout)
 	defer cancel()
-	err = withSession(ctx, z.servers, func(ctx context.Context, conn *zk.Conn) error {
-		names, _, err := conn.Children(z.path)
-		if err != nil {
+	err = withSession(ctx, z.servers, func(ctx context.Context, conn *zk.Conn) (err error) {
+		if nodes, err = listNodes(conn, z.path); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		nodes, err = readNodes(conn, z.path, names)
-		return err
+		return nil
 	})
 	return nodes, errors.Wrapf(err, "read %s from ZooKeeper at %v", z.path, z.servers)
+}
+
+// listNodes reads all of a directory's children, and sets no watch.
+func listNodes(conn *zk.Conn, dir string) ([]Node, error) {
+	names, _, err := conn.Children(dir)
+	if err != nil {
+		return nil, errors.WithStack(err)
+	}
+	return readNodes(conn, dir, names)
 }
 
 // readNodes reads the named children, oldest first. It skips those that have gone since they were listed.
