@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
@@ -54,7 +56,7 @@ func outcomeOf(err error) Outcome {
 // try takes one call to the leader, without retries.
 func (c *Client) try(ctx context.Context, method string, args thrift.TStruct, result reply) error {
 	if classOf(method) != read {
-		defer c.polls.wrote(ctx, subjectOf(args))
+		defer c.polls.hub.Wrote(ctx, subjectOf(args))
 	}
 	return c.pass(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 		return c.exchange(ctx, endpoint, method, args, result)
@@ -146,21 +148,14 @@ func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string,
 	return refusal
 }
 
-// subject is what a write can change, so that monitors of it drop the answers to earlier polls.
-type subject struct {
-	job   aurora.JobKey
-	hosts []string
-	task  string
-	all   bool
-}
-
-func subjectOf(args thrift.TStruct) subject {
+// subjectOf says what a write can change, so that monitors of it drop the answers to earlier polls.
+func subjectOf(args thrift.TStruct) poll.Write {
 	var job *aurora.JobKey
 	switch a := args.(type) {
 	case interface{ GetJob() *aurora.JobKey }:
 		job = a.GetJob()
 	case interface{ GetKey() *aurora.JobUpdateKey }:
-		return subject{job: UpdateKeyOf(a.GetKey()).Job}
+		return poll.Write{Job: UpdateKeyOf(a.GetKey()).Job}
 	case interface{ GetKey() *aurora.InstanceKey }:
 		if key := a.GetKey(); key != nil {
 			job = key.JobKey
@@ -179,13 +174,13 @@ func subjectOf(args thrift.TStruct) subject {
 		}
 	case interface{ GetHosts() *aurora.Hosts }:
 		if hosts := a.GetHosts(); hosts != nil {
-			return subject{hosts: hosts.HostNames}
+			return poll.Write{Hosts: slices.Clone(hosts.HostNames)}
 		}
 	case *aurora.AuroraAdminForceTaskStateArgs:
-		return subject{task: a.TaskId}
+		return poll.Write{Task: a.TaskId != ""}
 	}
 	if job == nil {
-		return subject{all: true}
+		return poll.Write{All: true}
 	}
-	return subject{job: *job}
+	return poll.Write{Job: *job}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // patience is how long to go on looking for a write's effect while the scheduler answers and shows none.
@@ -65,7 +66,7 @@ func (c *Client) once(ctx context.Context, w write) error {
 		return err
 	}
 	c.log.WarnContext(ctx, "reply lost; looking for the write's effect", "method", w.method, "error", lost.last.Error())
-	defer c.polls.wrote(ctx, subject{all: true}) // it may land after the try that told the monitors of it
+	defer c.polls.hub.Wrote(ctx, poll.Write{All: true}) // it may land after the try that told the monitors of it
 	return w.settle(ctx, r, lost.last)
 }
 

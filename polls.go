@@ -54,11 +54,6 @@ func newPolls(c *Client) *polls {
 // close waits for the polls in flight.
 func (p *polls) close() { p.hub.Close() }
 
-// wrote keeps monitors from acting on answers that a write has overtaken.
-func (p *polls) wrote(ctx context.Context, s subject) {
-	p.hub.Wrote(ctx, poll.Write{Job: s.job, Hosts: slices.Clone(s.hosts), Task: s.task != "", All: s.all})
-}
-
 // changesUpdatesOf matches the writes that may change a job's updates.
 func changesUpdatesOf(job aurora.JobKey) func(poll.Write) bool {
 	return func(w poll.Write) bool { return w.All || w.Job == job }
