@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -143,8 +142,7 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 	} else if _, err = c.Leader(ctx); err == nil {
 		hosts = c.leader.Hosts()
 	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts), err
+	return sortedSet(hosts), err
 }
 
 // PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].

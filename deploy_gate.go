@@ -209,9 +209,6 @@ func (c *Client) untilArrived(ctx context.Context, write func() error) error {
 		if errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
 			return err
 		}
-		select {
-		case <-time.After(c.pollInterval):
-		case <-ctx.Done(): // the next try fails at once, and says why
-		}
+		sleep(ctx, c.pollInterval) // if ctx ends, the next try fails at once, and says why
 	}
 }
