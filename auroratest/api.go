@@ -14,12 +14,13 @@ import (
 
 // An exchange is one call on its way through the server.
 type exchange struct {
-	life     context.Context // of the endpoint
-	endpoint *endpoint
-	request  *sim.Request
-	protocol protocol // of the reply
-	user     User
-	call     *Call // guarded by the server's lock
+	life      context.Context // of the endpoint
+	endpoint  *endpoint
+	request   *sim.Request
+	protocol  protocol // of the reply
+	user      User
+	call      *Call         // guarded by the server's lock
+	halfWrite time.Duration // how long a read waits for a write to overlap
 }
 
 func (s *Server) serveAPI(life context.Context, e *endpoint, r *http.Request, body []byte) *reply {
@@ -94,12 +95,18 @@ func (s *Server) run(x *exchange) *reply {
 }
 
 func (s *Server) apply(x *exchange) *aurora.Response {
+	var resp *aurora.Response
+	if x.halfWrite > 0 {
+		resp = s.model.ReadHalfWrite(x.life, x.request, x.halfWrite)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if x.life.Err() != nil || s.leader != x.endpoint.index && x.request.NeedsStorage() {
 		return sim.NotReady()
 	}
-	resp := s.model.Run(x.request, cmp.Or(x.user.Name, anonymous))
+	if x.call.HalfWrite = resp != nil; resp == nil {
+		resp = s.model.Run(x.request, cmp.Or(x.user.Name, anonymous))
+	}
 	if resp != nil && resp.ResponseCode != aurora.ResponseCode_ERROR_TRANSIENT {
 		x.call.Applied, x.call.AppliedAt = true, time.Now()
 		x.call.Code, x.call.Messages = resp.ResponseCode, sim.Messages(resp)

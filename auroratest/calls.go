@@ -31,6 +31,8 @@ type Call struct {
 	AppliedAt time.Time
 	Code      aurora.ResponseCode
 	Messages  []string
+	// HalfWrite says that the answer was from the middle of a write: see [Fault].
+	HalfWrite bool
 }
 
 func (s *Server) log(c *Call) {

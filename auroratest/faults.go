@@ -57,6 +57,11 @@ type Fault struct {
 	// Late is how long ApplyLate holds the call: if zero, until [Server.Release]. The call is lost if
 	// by then its endpoint has been stopped or does not lead.
 	Late time.Duration
+	// HalfWrite, with any Kind, holds a read for up to this long, until a write changes its answer in
+	// several steps. The read is answered from between two of them: a task has ended and has no
+	// replacement yet, or only some instances are added or killed, or only some hosts are marked.
+	// A fault with HalfWrite matches only reads.
+	HalfWrite time.Duration
 }
 
 // Inject adds a fault, and returns a function that removes it. The delays of all faults that match a
@@ -99,7 +104,7 @@ func (s *Server) Release() int {
 func (s *Server) takeFault(method string) Fault {
 	var sum Fault
 	s.faults = slices.DeleteFunc(s.faults, func(f *Fault) bool {
-		if f.Method != "" && f.Method != method || f.Kind != Slow && sum.Kind != Slow {
+		if f.Method != "" && f.Method != method || f.Kind != Slow && sum.Kind != Slow || f.HalfWrite > 0 && !sim.IsRead(method) {
 			return false
 		}
 		if f.Skip > 0 {
@@ -108,6 +113,7 @@ func (s *Server) takeFault(method string) Fault {
 		}
 		sum.Delay += f.Delay
 		sum.ReplyDelay += f.ReplyDelay
+		sum.HalfWrite += f.HalfWrite
 		if f.Kind != Slow {
 			sum.Kind, sum.Status, sum.Late = f.Kind, cmp.Or(f.Status, http.StatusBadGateway), f.Late
 		}
@@ -122,6 +128,7 @@ func (s *Server) answer(x *exchange, f Fault) *reply {
 	if !sleep(x.life, f.Delay) {
 		return nil
 	}
+	x.halfWrite = f.HalfWrite
 	rep := s.spoil(x, f)
 	if !sleep(x.life, f.ReplyDelay) {
 		return nil

@@ -111,8 +111,12 @@ func (s *Server) serve(life context.Context, e *endpoint, r *http.Request, body 
 	if rep == nil || life.Err() != nil {
 		return nil
 	}
+	now := s.options.model.Now().UTC()
+	if !s.options.noDate {
+		rep.with("Date", now.Add(s.options.dateSkew).Format(http.TimeFormat))
+	}
 	if _, _, basic := r.BasicAuth(); basic && s.options.loginsOn() && r.URL.Path == "/api" {
-		yesterday := time.Now().UTC().AddDate(0, 0, -1).Format("Mon, 02-Jan-2006 15:04:05 GMT")
+		yesterday := now.AddDate(0, 0, -1).Format("Mon, 02-Jan-2006 15:04:05 GMT")
 		rep.with("Set-Cookie", "rememberMe=deleteMe; Path=/; Max-Age=0; Expires="+yesterday)
 	}
 	if rep.status == http.StatusOK {

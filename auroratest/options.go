@@ -22,6 +22,8 @@ type options struct {
 	users     map[string]User
 	negotiate func(token []byte) (user string, ok bool)
 	callLimit int
+	dateSkew  time.Duration
+	noDate    bool
 
 	inMemory           bool
 	endpoints          int
@@ -86,6 +88,16 @@ func WithHosts(hosts ...Host) Option { return func(o *options) { o.hosts = hosts
 
 // WithTimings changes how long things take.
 func WithTimings(t Timings) Option { return func(o *options) { o.timings = t } }
+
+// WithClockSkew sets the scheduler's clock ahead by d, or behind if d is negative. Its timestamps, cron
+// runs and Date header follow it. The times in a [Call] or [TaskChange] stay those of the test.
+func WithClockSkew(d time.Duration) Option { return func(o *options) { o.model.ClockSkew = d } }
+
+// WithDateSkew makes the Date header differ from the scheduler's clock by d, as when a proxy writes it.
+func WithDateSkew(d time.Duration) Option { return func(o *options) { o.dateSkew = d } }
+
+// WithoutDate leaves the Date header out of replies.
+func WithoutDate() Option { return func(o *options) { o.noDate = true } }
 
 // WithSeed varies what a real scheduler leaves to chance: ids, ports, and the order in which tasks
 // are listed, placed and drained. The same seed and calls give the same run.

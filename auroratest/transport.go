@@ -66,7 +66,7 @@ func (s *Server) handler(life context.Context, e *endpoint) http.HandlerFunc {
 		if rep == nil {
 			panic(http.ErrAbortHandler)
 		}
-		w.Header()["Content-Type"] = nil // or net/http would guess one
+		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil // or net/http would add its own
 		maps.Copy(w.Header(), rep.header)
 		w.Header().Set("Content-Length", strconv.Itoa(len(rep.body)))
 		w.WriteHeader(rep.status)

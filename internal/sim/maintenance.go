@@ -15,7 +15,7 @@ type drainRequest struct {
 	deadlineMs int64
 }
 
-// eachHost applies change to those of the hosts that are known, and returns their modes.
+// eachHost applies change, if any, to those of the hosts that are known, and returns their modes.
 func (s *Scheduler) eachHost(hosts *aurora.Hosts, change func(*host)) ([]*aurora.HostStatus, *aurora.Response) {
 	if hosts == nil || hosts.HostNames == nil {
 		return nil, bareFailure()
@@ -23,7 +23,10 @@ func (s *Scheduler) eachHost(hosts *aurora.Hosts, change func(*host)) ([]*aurora
 	var statuses []*aurora.HostStatus
 	for _, name := range hosts.HostNames {
 		if h := s.hostByName[name]; h != nil {
-			change(h)
+			if change != nil {
+				change(h)
+				s.stored()
+			}
 			statuses = append(statuses, &aurora.HostStatus{Host: name, Mode: h.mode})
 		}
 	}
@@ -38,7 +41,7 @@ func (s *Scheduler) setMode(mode aurora.MaintenanceMode) func(*host) {
 }
 
 func (s *Scheduler) maintenanceStatus(a *aurora.AuroraAdminMaintenanceStatusArgs) *aurora.Response {
-	statuses, refusal := s.eachHost(a.Hosts, func(*host) {})
+	statuses, refusal := s.eachHost(a.Hosts, nil)
 	return cmp.Or(refusal, result(&aurora.Result_{MaintenanceStatusResult_: &aurora.MaintenanceStatusResult_{Statuses: statuses}}))
 }
 

@@ -152,6 +152,7 @@ func (s *Scheduler) getPendingReason(a *aurora.ReadOnlySchedulerGetPendingReason
 	case len(q.Statuses) > 0:
 		return invalid("Statuses is not supported in %s", thriftText(reflect.ValueOf(q)))
 	}
+	q = new(*q) // a held read runs more than once
 	q.Statuses = []aurora.ScheduleStatus{pending}
 	tasks, refusal := s.findPage(q)
 	r := &aurora.GetPendingReasonResult_{}

@@ -46,6 +46,7 @@ type Scheduler struct {
 	backups    map[string]*backup
 	staged     *backup
 	asking     map[string]bool // coordinators with a question in flight
+	heldReads  []*heldRead
 
 	placing, polling, pruning bool // whether that round is already in the queue
 }
@@ -66,7 +67,7 @@ type job struct {
 func New(settings Settings) *Scheduler {
 	s := &Scheduler{
 		settings:   settings,
-		started:    time.Now(),
+		started:    settings.Now(),
 		rand:       rand.New(rand.NewPCG(settings.Seed, 0)),
 		suspended:  true,
 		hostByName: map[string]*host{},
@@ -122,13 +123,14 @@ func (s *Scheduler) halt() {
 // lock takes the lock and brings the model up to the present.
 func (s *Scheduler) lock() {
 	s.mu.Lock()
-	now := time.Now()
+	now := s.settings.Now()
 	for !s.suspended && len(s.events) > 0 && !s.events[0].due.After(now) {
 		e := heap.Pop(&s.events).(event)
 		if e.due.After(s.now) {
 			s.now = e.due
 		}
 		e.run()
+		s.endWrite()
 	}
 	s.now = now
 }
@@ -136,15 +138,16 @@ func (s *Scheduler) lock() {
 // unlock sets the timer for the next event and releases the lock.
 func (s *Scheduler) unlock() {
 	defer s.mu.Unlock()
+	s.endWrite()
 	idle := s.suspended || len(s.events) == 0
 	switch {
 	case idle && s.timer != nil:
 		s.timer.Stop()
 	case idle:
 	case s.timer != nil:
-		s.timer.Reset(time.Until(s.events[0].due))
+		s.timer.Reset(s.events[0].due.Sub(s.settings.Now()))
 	default:
-		s.timer = time.AfterFunc(time.Until(s.events[0].due), func() {
+		s.timer = time.AfterFunc(s.events[0].due.Sub(s.settings.Now()), func() {
 			s.lock()
 			s.unlock()
 		})

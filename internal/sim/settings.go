@@ -18,6 +18,7 @@ type Settings struct {
 	// Seed settles what a real scheduler leaves to chance.
 	Seed        uint64
 	Coordinator *http.Client
+	ClockSkew   time.Duration
 
 	// These are optional, and are called with the scheduler locked.
 	Outcome func(Task) Outcome
@@ -27,6 +28,9 @@ type Settings struct {
 	// Halted is called, in a goroutine of its own, after the scheduler has suspended itself.
 	Halted func()
 }
+
+// Now reads the scheduler's clock.
+func (s *Settings) Now() time.Time { return time.Now().Add(s.ClockSkew) }
 
 // A Host is an agent.
 type Host struct {

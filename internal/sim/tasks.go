@@ -182,16 +182,17 @@ func (s *Scheduler) enter(t *task, to aurora.ScheduleStatus, message string) {
 	s.announce(t, from)
 	if ended(to) {
 		s.retire(t)
-		if t.needsReplacing(from) {
-			s.replace(t)
-		}
+	}
+	s.stored()
+	if ended(to) && t.needsReplacing(from) {
+		s.replace(t)
 	}
 	s.drive(t)
 }
 
 func (s *Scheduler) announce(t *task, from aurora.ScheduleStatus) {
 	if s.settings.Observe != nil {
-		s.settings.Observe(t.view(), s.now, from, t.deleted)
+		s.settings.Observe(t.view(), s.now.Add(-s.settings.ClockSkew), from, t.deleted)
 	}
 	s.tellUpdater(t)
 }
@@ -251,5 +252,6 @@ func (s *Scheduler) deleteTask(t *task) {
 		delete(t.host.tasks, t)
 	}
 	s.announce(t, t.Status)
+	s.stored()
 	s.planUpdatePruning()
 }

@@ -97,6 +97,7 @@ func (u *update) details() *aurora.JobUpdateDetails {
 func (s *Scheduler) setStatus(u *update, to aurora.JobUpdateStatus, user, message string) {
 	u.events = append(u.events, &aurora.JobUpdateEvent{Status: to, TimestampMs: s.nowMs(), User: optional(user), Message: optional(message)})
 	u.status, u.modifiedMs, u.sequence, u.pass = to, s.nowMs(), s.next(), nil
+	s.stored()
 	if d := u.direction(); d == nil {
 		s.planUpdatePruning()
 	} else if to == d.rolling {
@@ -109,6 +110,7 @@ func (s *Scheduler) record(u *update, id int32, action aurora.JobUpdateAction, m
 	e := &aurora.JobInstanceUpdateEvent{InstanceId: id, TimestampMs: s.nowMs(), Action: action, Message: optional(message)}
 	u.instanceEvents, u.history[id] = append(u.instanceEvents, e), append(u.history[id], e)
 	u.modifiedMs, u.sequence = s.nowMs(), s.next()
+	s.stored()
 }
 
 func (s *Scheduler) recordOnce(u *update, id int32, action aurora.JobUpdateAction, message string) {
