@@ -7,31 +7,32 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // SetQuota sets a role's quota for production tasks. It must hold exactly CPU, RAM and disk.
 func (c *Client) SetQuota(ctx context.Context, role string, quota *aurora.ResourceAggregate) error {
-	return errorOf(c.rpc().SetQuota(ctx, role, quota))
+	return wire.ErrorOf(c.rpc().SetQuota(ctx, role, quota))
 }
 
 // Snapshot has the scheduler compact its log, and returns when it has.
 func (c *Client) Snapshot(ctx context.Context) error {
-	return errorOf(c.rpc().Snapshot(ctx))
+	return wire.ErrorOf(c.rpc().Snapshot(ctx))
 }
 
 // TriggerExplicitTaskReconciliation has the scheduler ask Mesos about each task that it believes to be active.
 func (c *Client) TriggerExplicitTaskReconciliation(ctx context.Context, settings aurora.ExplicitReconciliationSettings) error {
-	return errorOf(c.rpc().TriggerExplicitTaskReconciliation(ctx, &settings))
+	return wire.ErrorOf(c.rpc().TriggerExplicitTaskReconciliation(ctx, &settings))
 }
 
 // TriggerImplicitTaskReconciliation has the scheduler ask Mesos for all the tasks that it knows of.
 func (c *Client) TriggerImplicitTaskReconciliation(ctx context.Context) error {
-	return errorOf(c.rpc().TriggerImplicitTaskReconciliation(ctx))
+	return wire.ErrorOf(c.rpc().TriggerImplicitTaskReconciliation(ctx))
 }
 
 // PerformBackup has the scheduler write a backup.
 func (c *Client) PerformBackup(ctx context.Context) error {
-	return errorOf(c.rpc().PerformBackup(ctx))
+	return wire.ErrorOf(c.rpc().PerformBackup(ctx))
 }
 
 // ListBackups returns the names of the leader's backups, sorted.
@@ -40,7 +41,7 @@ func (c *Client) ListBackups(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sortedSet(resp.Result_.ListBackupsResult_.Backups), nil
+	return wire.SortedSet(resp.Result_.ListBackupsResult_.Backups), nil
 }
 
 // StageRecovery loads a backup beside the live state, to be inspected, edited and committed.
@@ -56,7 +57,7 @@ func (c *Client) StageRecovery(ctx context.Context, backup string) error {
 			wasEmpty = err == nil && !staged
 			return onlyIfUnavailable(err)
 		},
-		send: func(ctx context.Context) error { return errorOf(c.oneTry().StageRecovery(ctx, backup)) },
+		send: func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().StageRecovery(ctx, backup)) },
 		look: func(ctx context.Context) (finding, error) {
 			staged, err := c.recoveryStaged(ctx)
 			return appliedIf(wasEmpty && staged), err
@@ -74,19 +75,19 @@ func (c *Client) recoveryStaged(ctx context.Context) (bool, error) {
 
 // QueryRecovery returns the matching tasks of the staged backup.
 func (c *Client) QueryRecovery(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-	return inParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
+	return wire.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
 		resp, err := c.rpc().QueryRecovery(ctx, part)
 		if err != nil {
 			return nil, err
 		}
-		return checked(resp.Result_.QueryRecoveryResult_.Tasks, checkTask)
+		return wire.Checked(resp.Result_.QueryRecoveryResult_.Tasks, wire.CheckTask)
 	})
 }
 
 // DeleteRecoveryTasks deletes the matching tasks from the staged backup. The scheduler reads an empty query, a blank
 // role or an empty set as "everything", so each of them is an error.
 func (c *Client) DeleteRecoveryTasks(ctx context.Context, query aurora.TaskQuery) error {
-	q, err := tidyQuery(query)
+	q, err := wire.TidyQuery(query)
 	if err != nil {
 		return err
 	}
@@ -95,7 +96,7 @@ func (c *Client) DeleteRecoveryTasks(ctx context.Context, query aurora.TaskQuery
 		q.Equals(&aurora.TaskQuery{Offset: q.Offset, Limit: q.Limit}) {
 		return errors.New("deleteRecoveryTasks: the query, or a term of it, is empty and would match every task")
 	}
-	return errorOf(c.rpc().DeleteRecoveryTasks(ctx, &q))
+	return wire.ErrorOf(c.rpc().DeleteRecoveryTasks(ctx, &q))
 }
 
 func isEmptySet[T any](set []T) bool { return set != nil && len(set) == 0 }
@@ -103,10 +104,10 @@ func isEmptySet[T any](set []T) bool { return set != nil && len(set) == 0 }
 // CommitRecovery replaces all of the scheduler's state with the staged backup, and stops the scheduler. It is never
 // resent: a lost reply is [ErrOutcomeUnknown].
 func (c *Client) CommitRecovery(ctx context.Context) error {
-	return errorOf(c.rpc().CommitRecovery(ctx))
+	return wire.ErrorOf(c.rpc().CommitRecovery(ctx))
 }
 
 // UnloadRecovery discards the staged backup, if there is one.
 func (c *Client) UnloadRecovery(ctx context.Context) error {
-	return errorOf(c.rpc().UnloadRecovery(ctx))
+	return wire.ErrorOf(c.rpc().UnloadRecovery(ctx))
 }

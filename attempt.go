@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
-	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 const defaultAttemptTimeout = 30 * time.Second
@@ -40,7 +39,7 @@ const (
 )
 
 func outcomeOf(err error) Outcome {
-	switch failure := failureOf(err); {
+	switch failure := transport.FailureOf(err); {
 	case err == nil:
 		return OutcomeOK
 	case failure.MayHaveArrived:
@@ -53,19 +52,19 @@ func outcomeOf(err error) Outcome {
 	return OutcomeRefused
 }
 
-// try takes one call to the leader, without retries.
-func (c *Client) try(ctx context.Context, method string, args thrift.TStruct, result reply) error {
+// callOnce takes one call to the leader, without retries.
+func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
 	if classOf(method) != read {
 		defer c.polls.hub.Wrote(ctx, subjectOf(args))
 	}
-	return c.pass(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
+	return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 		return c.exchange(ctx, endpoint, method, args, result)
 	})
 }
 
-// pass sends to each scheduler that may lead, until one answers or may have run the call. Its error is a
+// toLeader sends to each scheduler that may lead, until one answers or may have run the call. Its error is a
 // *ResponseError, or wraps a *transport.Error.
-func (c *Client) pass(ctx context.Context, method string, send leader.Send) error {
+func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) error {
 	var refusal *ResponseError
 	err := c.leader.Do(ctx, func(ctx context.Context, endpoint *url.URL) error {
 		err := c.attempt(ctx, method, endpoint, send)
@@ -81,7 +80,7 @@ func (c *Client) pass(ctx context.Context, method string, send leader.Send) erro
 	if err == nil {
 		return nil
 	}
-	failure := failureOf(err)
+	failure := transport.FailureOf(err)
 	failure.Err = errors.WithMessage(err, method)
 	failure.MayHaveArrived = failure.MayHaveArrived && classOf(method) != read // a read leaves nothing in doubt
 	return &failure
@@ -98,7 +97,7 @@ func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, 
 	start := time.Now()
 	err := send(limited, endpoint)
 	c.hangUpIfClosed()
-	if status := failureOf(err).Status; loginError(status) != nil {
+	if status := transport.FailureOf(err).Status; loginError(status) != nil {
 		err = &transport.Error{Err: errors.WithMessagef(loginError(status), "HTTP %d", status), Status: status}
 	}
 
@@ -124,7 +123,7 @@ func (c *Client) timeoutFor(method string) time.Duration {
 }
 
 // exchange makes one RPC at one endpoint, and judges the response.
-func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result reply) error {
+func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result wire.Reply) error {
 	earlier := result.GetSuccess() // a call's attempts share its result
 	if err := c.transport.Call(ctx, endpoint, method, args, result); err != nil {
 		return err
@@ -133,7 +132,7 @@ func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string,
 	if resp == earlier {
 		resp = nil
 	}
-	if err := checkResponse(method, resp); err != nil {
+	if err := wire.CheckResponse(method, resp); err != nil {
 		return &transport.Error{Err: errors.WithMessage(err, "malformed reply"), MayHaveArrived: true}
 	}
 	if resp.ResponseCode == aurora.ResponseCode_OK {
@@ -146,41 +145,4 @@ func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string,
 		return &transport.Error{Err: sentinel(refusal.reason()), Temporary: true, MayHaveArrived: unsaved}
 	}
 	return refusal
-}
-
-// subjectOf says what a write can change, so that monitors of it drop the answers to earlier polls.
-func subjectOf(args thrift.TStruct) poll.Write {
-	var job *aurora.JobKey
-	switch a := args.(type) {
-	case interface{ GetJob() *aurora.JobKey }:
-		job = a.GetJob()
-	case interface{ GetKey() *aurora.JobUpdateKey }:
-		return poll.Write{Job: UpdateKeyOf(a.GetKey()).Job}
-	case interface{ GetKey() *aurora.InstanceKey }:
-		if key := a.GetKey(); key != nil {
-			job = key.JobKey
-		}
-	case interface {
-		GetDescription() *aurora.JobConfiguration
-	}:
-		if config := a.GetDescription(); config != nil {
-			job = config.Key
-		}
-	case interface {
-		GetRequest() *aurora.JobUpdateRequest
-	}:
-		if request := a.GetRequest(); request != nil && request.TaskConfig != nil {
-			job = request.TaskConfig.Job
-		}
-	case interface{ GetHosts() *aurora.Hosts }:
-		if hosts := a.GetHosts(); hosts != nil {
-			return poll.Write{Hosts: slices.Clone(hosts.HostNames)}
-		}
-	case *aurora.AuroraAdminForceTaskStateArgs:
-		return poll.Write{Task: a.TaskId != ""}
-	}
-	if job == nil {
-		return poll.Write{All: true}
-	}
-	return poll.Write{Job: *job}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
@@ -26,7 +27,7 @@ func (c *Client) newCensus(job aurora.JobKey, instances ...int32) *census {
 // take is a write's prepare step.
 func (s *census) take(ctx context.Context) error {
 	tasks, err := s.c.GetTasksWithoutConfigs(ctx, s.query)
-	s.before, s.failed = tasksByID(tasks), err
+	s.before, s.failed = task.ByID(tasks), err
 	return onlyIfUnavailable(err)
 }
 
@@ -45,7 +46,7 @@ func (s *census) retake(ctx context.Context) (map[string]*aurora.ScheduledTask, 
 		return nil, s.failed
 	}
 	tasks, err := s.c.GetTasksWithoutConfigs(ctx, s.query)
-	return tasksByID(tasks), err
+	return task.ByID(tasks), err
 }
 
 // created returns the tasks that are new since the census and replace no other, in order of instance.
@@ -94,17 +95,4 @@ func (c *Client) fullConfig(ctx context.Context, task *aurora.ScheduledTask) (*a
 		return nil, err
 	}
 	return tasks[0].AssignedTask.Task, nil
-}
-
-func tasksByID(tasks []*aurora.ScheduledTask) map[string]*aurora.ScheduledTask {
-	byID := make(map[string]*aurora.ScheduledTask, len(tasks))
-	for _, task := range tasks {
-		byID[task.AssignedTask.TaskId] = task
-	}
-	return byID
-}
-
-// stays reports whether a task is active and not being killed, so that its instance goes on.
-func stays(task *aurora.ScheduledTask) bool {
-	return task.Status != aurora.ScheduleStatus_KILLING && slices.Contains(aurora.ACTIVE_STATES, task.Status)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Client talks to one Aurora cluster. It is safe for any number of goroutines, and is best shared: its callers then
@@ -120,9 +121,9 @@ func (c *Client) Leader(ctx context.Context) (string, error) {
 	const method = "getTierConfigs" // the cheapest call that a follower redirects
 	var answered *url.URL
 	err := c.retry(ctx, method, func(ctx context.Context) error {
-		return c.pass(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
+		return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 			answered = endpoint
-			return c.exchange(ctx, endpoint, method, new(noArguments), new(anyResult))
+			return c.exchange(ctx, endpoint, method, new(wire.NoArguments), new(wire.AnyResult))
 		})
 	})
 	if err != nil {
@@ -142,7 +143,7 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 	} else if _, err = c.Leader(ctx); err == nil {
 		hosts = c.leader.Hosts()
 	}
-	return sortedSet(hosts), err
+	return wire.SortedSet(hosts), err
 }
 
 // PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].
@@ -154,7 +155,7 @@ func (c *Client) PollInterval() time.Duration { return c.pollInterval }
 // A refusal comes back as a response with its code, not as an error. Arguments are not checked: an empty set can mean
 // "everything". A write that is unsafe to repeat fails with [ErrOutcomeUnknown] as soon as its reply is lost.
 func (c *Client) Thrift() thrift.TClient {
-	return caller(func(ctx context.Context, method string, args thrift.TStruct, result reply) error {
+	return caller(func(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
 		err := c.call(ctx, method, args, result)
 		if refusal := new(ResponseError); errors.As(err, &refusal) {
 			return nil
@@ -166,20 +167,20 @@ func (c *Client) Thrift() thrift.TClient {
 // rpc returns a generated client for one call, with retries.
 func (c *Client) rpc() *aurora.AuroraAdminClient { return aurora.NewAuroraAdminClient(caller(c.call)) }
 
-// oneTry returns a generated client for one call, which finds the leader but does not retry.
-func (c *Client) oneTry() *aurora.AuroraAdminClient {
-	return aurora.NewAuroraAdminClient(caller(c.try))
+// rpcNoRetry returns a generated client for one call, which finds the leader but does not retry.
+func (c *Client) rpcNoRetry() *aurora.AuroraAdminClient {
+	return aurora.NewAuroraAdminClient(caller(c.callOnce))
 }
 
-// call is try with retries.
-func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, result reply) error {
-	return c.retry(ctx, method, func(ctx context.Context) error { return c.try(ctx, method, args, result) })
+// call is callOnce with retries.
+func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
+	return c.retry(ctx, method, func(ctx context.Context) error { return c.callOnce(ctx, method, args, result) })
 }
 
 // getPage fetches one of the leader's JSON pages, such as "/offers", with retries.
 func (c *Client) getPage(ctx context.Context, path string) (body []byte, err error) {
 	err = c.retry(ctx, path, func(ctx context.Context) error {
-		return c.pass(ctx, path, func(ctx context.Context, endpoint *url.URL) (err error) {
+		return c.toLeader(ctx, path, func(ctx context.Context, endpoint *url.URL) (err error) {
 			body, err = c.transport.Get(ctx, leader.Base(endpoint).JoinPath(path))
 			return err
 		})
@@ -188,10 +189,10 @@ func (c *Client) getPage(ctx context.Context, path string) (body []byte, err err
 }
 
 // caller makes a function into a thrift.TClient.
-type caller func(ctx context.Context, method string, args thrift.TStruct, result reply) error
+type caller func(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error
 
 func (f caller) Call(ctx context.Context, method string, args, result thrift.TStruct) (thrift.ResponseMeta, error) {
-	r, ok := result.(reply)
+	r, ok := result.(wire.Reply)
 	if !ok {
 		return thrift.ResponseMeta{}, errors.Errorf("%s: %T is not the result of an Aurora RPC", method, result)
 	}

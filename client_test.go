@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 func TestEveryRPCHasAMethod(t *testing.T) {
@@ -156,7 +157,7 @@ func TestUnknownHosts(t *testing.T) {
 func TestWriteToHostsThatFailsPartWay(t *testing.T) {
 	withRig(t, func(r *rig) {
 		hosts := []string{"agent-01"}
-		for i := range maxHostsPerCall {
+		for i := range wire.MaxHostsPerCall {
 			hosts = append(hosts, fmt.Sprint("other-", i))
 		}
 		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})

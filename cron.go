@@ -7,21 +7,22 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // ScheduleCronJob creates or replaces a cron job. A run in progress keeps its configuration.
 func (c *Client) ScheduleCronJob(ctx context.Context, config *aurora.JobConfiguration) error {
-	return errorOf(c.rpc().ScheduleCronJob(ctx, config))
+	return wire.ErrorOf(c.rpc().ScheduleCronJob(ctx, config))
 }
 
 // ReplaceCronTemplate replaces a cron job, and returns [ErrNotFound] if there is none.
 func (c *Client) ReplaceCronTemplate(ctx context.Context, config *aurora.JobConfiguration) error {
-	return errorOf(c.rpc().ReplaceCronTemplate(ctx, config))
+	return wire.ErrorOf(c.rpc().ReplaceCronTemplate(ctx, config))
 }
 
 // DescheduleCronJob removes a job's schedule, if it has one. A run in progress goes on.
 func (c *Client) DescheduleCronJob(ctx context.Context, job aurora.JobKey) error {
-	return errorOf(c.rpc().DescheduleCronJob(ctx, &job))
+	return wire.ErrorOf(c.rpc().DescheduleCronJob(ctx, &job))
 }
 
 // StartCronJob runs a cron job now, subject to its collision policy. The tasks appear after it returns.
@@ -33,7 +34,7 @@ func (c *Client) StartCronJob(ctx context.Context, job aurora.JobKey) error {
 	return c.onceInTurn(ctx, job, write{
 		method:  "startCronJob",
 		prepare: tasks.take,
-		send:    func(ctx context.Context) error { return errorOf(c.oneTry().StartCronJob(ctx, &job)) },
+		send:    func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().StartCronJob(ctx, &job)) },
 		look:    func(ctx context.Context) (finding, error) { return lookForCronRun(ctx, tasks) },
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // DeployOptions says how [Client.Deploy] goes about it. The zero value deploys to the end, and asks nobody.
@@ -107,7 +108,7 @@ const deployLooks = 8
 func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 	var unchanged bool
 	for range deployLooks {
-		now, err := d.client.lookAtJob(ctx, d.goal.job)
+		now, err := d.client.readJob(ctx, d.goal.job)
 		if err != nil {
 			return UpdateKey{}, err
 		}
@@ -129,7 +130,7 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
 				unchanged, err = true, nil
 			case errors.Is(err, ErrJobUpdating):
-				err = d.client.endGrowth(ctx, now.Update)
+				err = d.client.abortScaleUp(ctx, now.Update)
 			}
 		}
 		if err != nil {
@@ -209,7 +210,7 @@ func (d *deployment) checkUnchanged(ctx context.Context, tasks []*aurora.Schedul
 	if err != nil {
 		return err
 	}
-	polled := tasksByInstance(tasks)
+	polled := task.ByInstance(tasks)
 	missed := func(id int32) bool { return polled[id] == nil && inUpdateScope(d.goal.request.Settings, id) }
 	switch {
 	case slices.ContainsFunc(diff.ids(fateUnchanged), missed):

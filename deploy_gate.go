@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 )
 
 // Decision is a gate's answer at an auto-pause.
@@ -102,7 +103,7 @@ func (d *deployment) steer(ctx context.Context, key UpdateKey) (Progress, error)
 		}
 		last = p
 		if d.opts.OnProgress != nil {
-			d.opts.OnProgress(ownCopy(p))
+			d.opts.OnProgress(deepcopy.Of(p))
 		}
 		if !p.AutoPaused || p.Seq == handled {
 			continue
@@ -116,9 +117,9 @@ func (d *deployment) steer(ctx context.Context, key UpdateKey) (Progress, error)
 	}
 	switch {
 	case last.Status != aurora.JobUpdateStatus_ROLLED_FORWARD:
-		return last, errors.WithStack(&UpdateError{Progress: ownCopy(last)})
+		return last, errors.WithStack(&UpdateError{Progress: deepcopy.Of(last)})
 	case rejected:
-		return last, errors.Wrap(&UpdateError{Progress: ownCopy(last)}, "the gate said to roll back, but too late")
+		return last, errors.Wrap(&UpdateError{Progress: deepcopy.Of(last)}, "the gate said to roll back, but too late")
 	}
 	return last, nil
 }
@@ -154,7 +155,7 @@ func (d *deployment) ask(ctx context.Context, p Progress) (Decision, error) {
 			}
 		}
 	})
-	return d.opts.Gate(ctx, ownCopy(p))
+	return d.opts.Gate(ctx, deepcopy.Of(p))
 }
 
 // act carries out the decision for the pause p. It returns nil if the update is to be followed further.
@@ -164,9 +165,9 @@ func (d *deployment) act(ctx context.Context, p Progress, decision Decision, gat
 	case ctx.Err() != nil:
 		return nil // the watch says why
 	case decision == Continue:
-		err = d.client.untilArrived(ctx, func() error { return d.client.ApproveBatch(ctx, p) })
+		err = d.client.retryUnsent(ctx, func() error { return d.client.ApproveBatch(ctx, p) })
 	case decision == Rollback:
-		err = d.client.untilArrived(ctx, func() error { return d.rollBack(ctx, p) })
+		err = d.client.retryUnsent(ctx, func() error { return d.rollBack(ctx, p) })
 	case gateErr != nil:
 		err = fmt.Errorf("%w: %w", ErrHeld, gateErr)
 	default:
@@ -202,8 +203,8 @@ func (d *deployment) movedOn(ctx context.Context, p Progress) bool {
 	return d.glance(ctx, p.Key).Seq > p.Seq
 }
 
-// untilArrived makes a write again for as long as it is known not to have been applied, so as to outlast a failover.
-func (c *Client) untilArrived(ctx context.Context, write func() error) error {
+// retryUnsent makes a write again for as long as it is known not to have been applied, so as to outlast a failover.
+func (c *Client) retryUnsent(ctx context.Context, write func() error) error {
 	for {
 		err := write()
 		if errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, ErrUnavailable) || ctx.Err() != nil {

@@ -12,13 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
-)
-
-// Keys of an update's metadata. Other processes and later releases read them, so they cannot change.
-const (
-	reservedKeyPrefix = "kiruna."
-	deployKey         = "kiruna.deploy" // the fingerprint of a deploy
-	growthKey         = "kiruna.scale"  // set by package scale
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // deployGoal is what a deploy wants. Its methods are the pure steps that Deploy and Plan share.
@@ -55,8 +49,8 @@ func checkDeployable(job Job) error {
 		return errors.Errorf("%d instances are more than the limit of %d", job.Instances, batch.MaxIDs)
 	}
 	for _, item := range job.Update.Metadata {
-		if strings.HasPrefix(item.Key, reservedKeyPrefix) {
-			return errors.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", item.Key, reservedKeyPrefix)
+		if strings.HasPrefix(item.Key, task.ReservedPrefix) {
+			return errors.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", item.Key, task.ReservedPrefix)
 		}
 	}
 	return nil
@@ -74,7 +68,7 @@ func fingerprintOf(request aurora.JobUpdateRequest, keepCount bool) (*aurora.Met
 		return nil, errors.Wrap(err, "fingerprint the update")
 	}
 	sum := sha256.Sum256(text)
-	return &aurora.Metadata{Key: deployKey, Value: hex.EncodeToString(sum[:16])}, nil
+	return &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}, nil
 }
 
 // deployMove is how a deploy begins.
@@ -91,7 +85,7 @@ func (g deployGoal) next(now JobSnapshot) deployMove {
 	switch {
 	case now.Update != nil && slices.ContainsFunc(now.Update.Metadata, g.fingerprint.Equals):
 		return adoptUpdate
-	case now.Update != nil && !isGrowth(now.Update):
+	case now.Update != nil && !task.IsScaleUp(now.Update):
 		return yieldToUpdate
 	case len(g.dying(now.Tasks)) > 0:
 		return awaitKills
@@ -99,28 +93,22 @@ func (g deployGoal) next(now JobSnapshot) deployMove {
 	return startUpdate
 }
 
-// isGrowth reports whether package scale started an active update, and no person has paused it or rolled it back.
-func isGrowth(update *aurora.JobUpdateSummary) bool {
-	return update != nil && update.State.Status == aurora.JobUpdateStatus_ROLLING_FORWARD &&
-		slices.ContainsFunc(update.Metadata, func(m *aurora.Metadata) bool { return m.Key == growthKey })
-}
-
 // keeps reports whether the job's present size overrides the request's.
 func (g deployGoal) keeps(tasks []*aurora.ScheduledTask) bool {
-	return g.keepCount && slices.ContainsFunc(tasks, stays)
+	return g.keepCount && slices.ContainsFunc(tasks, task.IsLive)
 }
 
 // covered returns the tasks that are the deploy's business.
 func (g deployGoal) covered(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 	keeps := g.keeps(tasks)
 	return slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool {
-		return keeps && !stays(t) || !inUpdateScope(g.request.Settings, t.AssignedTask.InstanceId)
+		return keeps && !task.IsLive(t) || !inUpdateScope(g.request.Settings, t.AssignedTask.InstanceId)
 	})
 }
 
 // dying returns the covered tasks that are being killed.
 func (g deployGoal) dying(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
-	return slices.DeleteFunc(g.covered(tasks), stays)
+	return slices.DeleteFunc(g.covered(tasks), task.IsLive)
 }
 
 // requestFor returns the request to send to a job with the given active tasks.
@@ -128,15 +116,15 @@ func (g deployGoal) requestFor(tasks []*aurora.ScheduledTask) (*aurora.JobUpdate
 	if !g.keeps(tasks) {
 		return g.request, nil
 	}
-	ids := instancesOfTasks(g.covered(tasks))
+	ids := task.Instances(g.covered(tasks))
 	if len(ids) == 0 {
 		return nil, errors.New("update.only names none of the job's instances, and its count is to be kept")
 	}
 	request, settings := *g.request, *g.request.Settings
 	request.Settings = &settings
-	kept := instancesOfTasks(stayingTasks(tasks))
+	kept := task.Instances(task.Live(tasks))
 	request.InstanceCount = kept[len(kept)-1] + 1
-	settings.UpdateOnlyTheseInstances = rangesOfIDs(ids) // which leaves gaps unfilled, and dying instances to die
+	settings.UpdateOnlyTheseInstances = task.Ranges(ids) // which leaves gaps unfilled, and dying instances to die
 	return &request, nil
 }
 
@@ -150,31 +138,5 @@ func (g deployGoal) pulse() time.Duration {
 
 func inUpdateScope(settings *aurora.JobUpdateSettings, id int32) bool {
 	scope := settings.UpdateOnlyTheseInstances
-	return len(scope) == 0 || slices.ContainsFunc(scope, func(r *aurora.Range) bool { return r.First <= id && id <= r.Last })
-}
-
-func stayingTasks(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
-	return slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool { return !stays(t) })
-}
-
-// instancesOfTasks returns the tasks' instances, ascending.
-func instancesOfTasks(tasks []*aurora.ScheduledTask) []int32 {
-	ids := make([]int32, len(tasks))
-	for i, t := range tasks {
-		ids[i] = t.AssignedTask.InstanceId
-	}
-	return sortedSet(ids)
-}
-
-// rangesOfIDs joins ascending ids into ranges.
-func rangesOfIDs(ids []int32) []*aurora.Range {
-	var ranges []*aurora.Range
-	for _, id := range ids {
-		if n := len(ranges); n > 0 && ranges[n-1].Last == id-1 {
-			ranges[n-1].Last = id
-		} else {
-			ranges = append(ranges, &aurora.Range{First: id, Last: id})
-		}
-	}
-	return ranges
+	return len(scope) == 0 || task.InRanges(scope, id)
 }

@@ -10,12 +10,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // This file holds the ways of looking at a job, and of waiting for it, that Plan, Deploy and Restart share.
 
-// lookAtJob reads a job's active update and then its active tasks. Unlike a watcher, it gives up when retries run out.
-func (c *Client) lookAtJob(ctx context.Context, job aurora.JobKey) (now JobSnapshot, err error) {
+// readJob reads a job's active update and then its active tasks. Unlike a watcher, it gives up when retries run out.
+func (c *Client) readJob(ctx context.Context, job aurora.JobKey) (now JobSnapshot, err error) {
 	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
 	if err != nil {
 		return now, err
@@ -30,7 +32,7 @@ func (c *Client) lookAtJob(ctx context.Context, job aurora.JobKey) (now JobSnaps
 // checkNotHeld returns the refusal that a write would meet during any update but a growth, for callers to treat like
 // the scheduler's own.
 func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
-	if update == nil || isGrowth(update) {
+	if update == nil || task.IsScaleUp(update) {
 		return nil
 	}
 	key := UpdateKeyOf(update.Key)
@@ -42,9 +44,9 @@ func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
 	})
 }
 
-// endGrowth aborts an update if it is a growth. That loses nothing: a growth creates all its tasks as it starts.
-func (c *Client) endGrowth(ctx context.Context, update *aurora.JobUpdateSummary) error {
-	if !isGrowth(update) {
+// abortScaleUp aborts an update if it is a growth. That loses nothing: a growth creates all its tasks as it starts.
+func (c *Client) abortScaleUp(ctx context.Context, update *aurora.JobUpdateSummary) error {
+	if !task.IsScaleUp(update) {
 		return nil
 	}
 	err := c.AbortJobUpdate(ctx, UpdateKeyOf(update.Key), "Making way for other work; the new instances stay")
@@ -80,7 +82,7 @@ func (c *Client) awaitJob(ctx context.Context, job aurora.JobKey, report func([]
 		}
 	}
 	if len(problems) > 0 {
-		return errors.WithMessage(failure, "waiting for "+listSome(problems, "; "))
+		return errors.WithMessage(failure, "waiting for "+text.List(problems, "; "))
 	}
 	return failure
 }
@@ -93,7 +95,7 @@ func (c *Client) whyAwaited(ctx context.Context, job aurora.JobKey, tasks []*aur
 	}) {
 		found = valueOr(c.polls.diagnose(ctx, new(poll.Round), job, false), found)
 	}
-	ended := tasksByID(found.tasks)
+	ended := task.ByID(found.tasks)
 	problems := make([]Problem, len(tasks))
 	for i, t := range tasks {
 		p := Problem{Instance: t.AssignedTask.InstanceId, TaskID: t.AssignedTask.TaskId, Status: t.Status}
@@ -101,7 +103,7 @@ func (c *Client) whyAwaited(ctx context.Context, job aurora.JobKey, tasks []*aur
 		case found.reasons[p.TaskID] != "":
 			p.Message = found.reasons[p.TaskID]
 		case before != nil:
-			p.Message = fmt.Sprintf("the task before it ended as %s: %s", before.Status, lastTaskMessage(before))
+			p.Message = fmt.Sprintf("the task before it ended as %s: %s", before.Status, task.LastMessage(before))
 		case t.Status == aurora.ScheduleStatus_RUNNING:
 			p.Message = "being watched"
 		}
@@ -138,7 +140,7 @@ func (s *steadiness) unsteady(tasks []*aurora.ScheduledTask, look time.Time) []*
 	if s.clock == nil {
 		s.clock, s.trusted = stopwatch{}, map[string]bool{}
 		for _, t := range tasks {
-			_, since := taskSpan(t)
+			_, since := task.Span(t)
 			settled := t.AncestorId == "" || look.Sub(time.UnixMilli(since)) >= s.watch
 			s.trusted[t.AssignedTask.TaskId] = settled && t.Status == aurora.ScheduleStatus_RUNNING
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Test for these with [errors.Is]. An error can match more than one: after a write, test for ErrOutcomeUnknown first.
@@ -53,7 +53,7 @@ type ResponseError struct {
 }
 
 func newResponseError(method string, resp *aurora.Response) *ResponseError {
-	e := &ResponseError{Method: method, Code: resp.ResponseCode, Messages: messagesOf(resp)}
+	e := &ResponseError{Method: method, Code: resp.ResponseCode, Messages: wire.MessagesOf(resp)}
 	if resp.Result_ != nil && resp.Result_.StartJobUpdateResult_ != nil {
 		e.Update = UpdateKeyOf(resp.Result_.StartJobUpdateResult_.Key)
 	}
@@ -142,20 +142,6 @@ func (e *gaveUpError) Is(target error) bool {
 	}
 	return errors.Is(e.last, target)
 }
-
-// failureOf returns how an attempt failed. It is the zero value for an answer, and for a call that has given up.
-func failureOf(err error) transport.Error {
-	if failure := new(transport.Error); errors.As(err, &failure) {
-		return *failure
-	}
-	return transport.Error{}
-}
-
-// retryable reports whether another try may do better than the one that returned err.
-func retryable(err error) bool { return failureOf(err).Temporary }
-
-// brokenReply reports whether the scheduler failed while writing its reply.
-func brokenReply(err error) bool { return failureOf(err).Broken }
 
 // loginError returns the sentinel for an HTTP status that refuses a login, or nil.
 func loginError(status int) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Fit says how many more copies of a task there is room for. It takes no account of quota or preemption.
@@ -162,7 +163,7 @@ func (f *fitter) countRunning(offers []Offer) (uncounted int) {
 
 func (f *fitter) place(offer Offer, copies int) {
 	for name, values := range offer.Attributes {
-		for _, value := range sortedSet(values) {
+		for _, value := range wire.SortedSet(values) {
 			f.placed[hostAttribute{name, value}] += copies
 		}
 	}

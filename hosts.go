@@ -8,10 +8,8 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
-
-// maxHostsPerCall keeps the generated writer's quadratic search for duplicates to milliseconds.
-const maxHostsPerCall = 2000
 
 // MaintenanceStatus returns the mode of each host.
 //
@@ -33,12 +31,12 @@ func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[str
 		err = c.once(ctx, write{
 			method: method,
 			send: func(ctx context.Context) (err error) {
-				resp, err = c.oneTry().StartMaintenance(ctx, hosts)
+				resp, err = c.rpcNoRetry().StartMaintenance(ctx, hosts)
 				return err
 			},
 			look: func(ctx context.Context) (_ finding, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				if now, err := hostStatusesOf(resp, err); err != nil || slices.ContainsFunc(now, unmarked) {
+				if now, err := wire.HostStatusesOf(resp, err); err != nil || slices.ContainsFunc(now, unmarked) {
 					return mayResend, err
 				}
 				return applied, nil
@@ -83,16 +81,16 @@ func (c *Client) SLADrainHosts(ctx context.Context, defaultPolicy *aurora.SlaPol
 		err = c.once(ctx, write{
 			method: method,
 			prepare: func(ctx context.Context) (err error) {
-				before, err = hostStatusesOf(c.rpc().MaintenanceStatus(ctx, hosts))
+				before, err = wire.HostStatusesOf(c.rpc().MaintenanceStatus(ctx, hosts))
 				return onlyIfUnavailable(err)
 			},
 			send: func(ctx context.Context) (err error) {
-				resp, err = c.oneTry().SlaDrainHosts(ctx, hosts, defaultPolicy, seconds)
+				resp, err = c.rpcNoRetry().SlaDrainHosts(ctx, hosts, defaultPolicy, seconds)
 				return err
 			},
 			look: func(ctx context.Context) (_ finding, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				now, err := hostStatusesOf(resp, err)
+				now, err := wire.HostStatusesOf(resp, err)
 				return appliedIf(len(now) > 0 && slices.ContainsFunc(before, takesTasks) && !slices.ContainsFunc(now, takesTasks)), err
 			},
 		})
@@ -109,10 +107,10 @@ func forHosts(ctx context.Context, method string, hosts []string, call func(cont
 	if len(hosts) == 0 {
 		return nil, errors.New(method + ": no hosts given")
 	}
-	hosts = sortedSet(hosts)
+	hosts = wire.SortedSet(hosts)
 	modes := make(map[string]aurora.MaintenanceMode, len(hosts))
-	for part := range slices.Chunk(hosts, maxHostsPerCall) {
-		statuses, err := hostStatusesOf(call(ctx, &aurora.Hosts{HostNames: part}))
+	for part := range slices.Chunk(hosts, wire.MaxHostsPerCall) {
+		statuses, err := wire.HostStatusesOf(call(ctx, &aurora.Hosts{HostNames: part}))
 		if err != nil && len(modes) > 0 && classOf(method) != read {
 			return modes, gaveUp(ctx, method, true, errors.WithMessagef(err, "applied to %d of %d hosts", len(modes), len(hosts)))
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // CreateJob creates a job that is not a cron job. Its tasks start out PENDING.
@@ -22,7 +23,7 @@ func (c *Client) CreateJob(ctx context.Context, config *aurora.JobConfiguration)
 	return c.onceInTurn(ctx, *config.Key, write{
 		method:  "createJob",
 		prepare: tasks.take,
-		send:    func(ctx context.Context) error { return errorOf(c.oneTry().CreateJob(ctx, config)) },
+		send:    func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().CreateJob(ctx, config)) },
 		look: func(ctx context.Context) (finding, error) {
 			now, err := tasks.retake(ctx)
 			created := tasks.created(now)
@@ -53,8 +54,10 @@ func (c *Client) AddInstances(ctx context.Context, model aurora.InstanceKey, cou
 	return c.onceInTurn(ctx, *model.JobKey, write{
 		method:  "addInstances",
 		prepare: tasks.take,
-		send:    func(ctx context.Context) error { return errorOf(c.oneTry().AddInstances(ctx, &model, int32(count))) },
-		look:    func(ctx context.Context) (finding, error) { return c.lookForAdded(ctx, tasks, model.InstanceId, count) },
+		send: func(ctx context.Context) error {
+			return wire.ErrorOf(c.rpcNoRetry().AddInstances(ctx, &model, int32(count)))
+		},
+		look: func(ctx context.Context) (finding, error) { return c.lookForAdded(ctx, tasks, model.InstanceId, count) },
 	})
 }
 
@@ -98,12 +101,12 @@ func (c *Client) RestartShards(ctx context.Context, job aurora.JobKey, ids ...in
 	if len(ids) == 0 {
 		return errors.New("restartShards: no instances given")
 	}
-	ids = sortedSet(ids)
+	ids = wire.SortedSet(ids)
 	tasks := c.newCensus(job, ids...)
 	return c.onceInTurn(ctx, job, write{
 		method:  "restartShards",
 		prepare: tasks.take,
-		send:    func(ctx context.Context) error { return errorOf(c.oneTry().RestartShards(ctx, &job, ids)) },
+		send:    func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().RestartShards(ctx, &job, ids)) },
 		look: func(ctx context.Context) (finding, error) {
 			now, err := tasks.retake(ctx)
 			return appliedIf(allRestarted(tasks, now)), err

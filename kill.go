@@ -8,6 +8,8 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 const errNothingToKill = sentinel("No tasks to kill.") // the scheduler's words
@@ -27,7 +29,7 @@ func (c *Client) KillInstances(ctx context.Context, job aurora.JobKey, ids ...in
 	if len(ids) == 0 {
 		return false, errors.New("killTasks: no instances given; KillJob kills them all")
 	}
-	return c.kill(ctx, job, sortedSet(ids))
+	return c.kill(ctx, job, wire.SortedSet(ids))
 }
 
 func (c *Client) kill(ctx context.Context, job aurora.JobKey, ids []int32) (killed bool, err error) {
@@ -36,8 +38,8 @@ func (c *Client) kill(ctx context.Context, job aurora.JobKey, ids []int32) (kill
 		method:  "killTasks",
 		prepare: tasks.take,
 		send: func(ctx context.Context) error {
-			resp, err := c.oneTry().KillTasks(ctx, &job, ids, token.sign(""))
-			if err == nil && slices.Contains(messagesOf(resp), string(errNothingToKill)) {
+			resp, err := c.rpcNoRetry().KillTasks(ctx, &job, ids, token.sign(""))
+			if err == nil && slices.Contains(wire.MessagesOf(resp), string(errNothingToKill)) {
 				return errNothingToKill
 			}
 			return err
@@ -57,19 +59,19 @@ func (c *Client) kill(ctx context.Context, job aurora.JobKey, ids []int32) (kill
 
 func lookForKill(tasks *census, now map[string]*aurora.ScheduledTask, token token) finding {
 	created := make(map[int32]bool)
-	for _, task := range tasks.created(now) {
-		created[task.AssignedTask.InstanceId] = true
+	for _, t := range tasks.created(now) {
+		created[t.AssignedTask.InstanceId] = true
 	}
 	var survivors, deleted bool
-	for id, task := range now {
-		if tasks.gained(task, func(e *aurora.TaskEvent) bool { return token.signed(e.GetMessage()) }) {
+	for id, t := range now {
+		if tasks.gained(t, func(e *aurora.TaskEvent) bool { return token.signed(e.GetMessage()) }) {
 			return applied
 		}
-		old := tasks.before[id] != nil || !created[task.AssignedTask.InstanceId] // or an old one's replacement
-		survivors = survivors || (old && stays(task))
+		old := tasks.before[id] != nil || !created[t.AssignedTask.InstanceId] // or an old one's replacement
+		survivors = survivors || (old && task.IsLive(t))
 	}
-	for id, task := range tasks.before {
-		deleted = deleted || (stays(task) && now[id] == nil) // a task killed before it is placed leaves no event
+	for id, t := range tasks.before {
+		deleted = deleted || (task.IsLive(t) && now[id] == nil) // a task killed before it is placed leaves no event
 	}
 	switch {
 	case deleted && !survivors:

@@ -10,6 +10,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // MonitorOption changes how a monitor or watcher waits.
@@ -87,7 +89,7 @@ func follow[V any](m *monitor, src poll.Source[V], done func(V) bool, failed fun
 			}
 		case m.client.ctx.Err() != nil:
 			return errGaveUp
-		case !retryable(err):
+		case !transport.Retryable(err):
 			return err
 		default:
 			if m.pollErr == nil {
@@ -136,7 +138,7 @@ func checkWanted[T fmt.Stringer](what string, want []T) error {
 		return errors.Errorf("no %s to wait for", what)
 	}
 	for _, value := range want {
-		if !known(value) {
+		if !wire.Known(value) {
 			return errors.Errorf("unknown %s %#v", what, value)
 		}
 	}

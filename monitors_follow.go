@@ -9,7 +9,9 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // updateFollower is what differs between the update monitors and the update watcher.
@@ -43,7 +45,7 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 		return f.done(v, v.problems(reader.diagnosis)) || v.progress.Ended()
 	}, nil)
 
-	p := ownCopy(last.progress)
+	p := deepcopy.Of(last.progress)
 	p.Problems = last.problems(reader.diagnosis)
 	if d := look.diagnosis.Load(); d != nil && err != nil {
 		p.Problems = last.problems(d)
@@ -141,7 +143,7 @@ func (v *updateView) problems(d *diagnosis) []Problem {
 		if t.Status == aurora.ScheduleStatus_PENDING {
 			return state == InstanceUpdating || state == InstanceRollingBack
 		}
-		began, ended := taskSpan(t)
+		began, ended := task.Span(t)
 		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
 		return during && state != "" && state != InstanceWaiting && state != InstanceUpdated
 	})

@@ -9,6 +9,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // MonitorHostMaintenance waits until all the hosts are in wanted modes at the same time, and returns the modes that it
@@ -28,7 +30,7 @@ func (c *Client) MonitorHostMaintenance(ctx context.Context, hosts []string, wan
 	}
 	defer m.stop()
 
-	hosts = sortedSet(hosts)
+	hosts = wire.SortedSet(hosts)
 	src := poll.Source[[]aurora.MaintenanceMode]{
 		Read: func(ctx context.Context, r *poll.Round) ([]aurora.MaintenanceMode, error) {
 			return c.polls.modes.Read(ctx, r, hosts...)
@@ -54,13 +56,13 @@ func (c *Client) MonitorHostMaintenance(ctx context.Context, hosts []string, wan
 		}
 	}
 	if len(unknown) > 0 {
-		return modes, errors.Wrapf(ErrNotFound, "host %s", listSome(unknown, ", "))
+		return modes, errors.Wrapf(ErrNotFound, "host %s", text.List(unknown, ", "))
 	}
-	goal := "hosts to be " + listSome(want, " or ")
+	goal := "hosts to be " + text.List(want, " or ")
 	if last == nil {
-		goal = fmt.Sprintf("hosts %q to be %s", listSome(hosts, ", "), listSome(want, " or "))
+		goal = fmt.Sprintf("hosts %q to be %s", text.List(hosts, ", "), text.List(want, " or "))
 	}
 	return modes, m.explain(err, goal, func() string {
-		return fmt.Sprintf("%d of %d are not: %s", len(lagging), len(hosts), listSome(lagging, ", "))
+		return fmt.Sprintf("%d of %d are not: %s", len(lagging), len(hosts), text.List(lagging, ", "))
 	})
 }

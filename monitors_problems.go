@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // diagnosisTime bounds a diagnosis. It adds to an answer, and must never stand in the way of one.
@@ -57,9 +58,9 @@ func (d *diagnosis) problems(matters func(*aurora.ScheduledTask) bool) []Problem
 	for _, t := range d.tasks {
 		id, instance := t.AssignedTask.TaskId, t.AssignedTask.InstanceId
 		switch {
-		case !matters(t) || killedOnRequest(t):
+		case !matters(t) || task.Was(t, aurora.ScheduleStatus_KILLING):
 		case t.Status != aurora.ScheduleStatus_PENDING:
-			if other := crashes[instance]; other == nil || supersedes(t, other) {
+			if other := crashes[instance]; other == nil || task.Supersedes(t, other) {
 				crashes[instance] = t
 			}
 		case d.reasons[id] != "":
@@ -69,24 +70,11 @@ func (d *diagnosis) problems(matters func(*aurora.ScheduledTask) bool) []Problem
 	var problems []Problem
 	for _, instance := range slices.Sorted(maps.Keys(crashes)) {
 		t := crashes[instance]
-		problems = append(problems, Problem{Instance: instance, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: lastTaskMessage(t)})
+		problems = append(problems, Problem{Instance: instance, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: task.LastMessage(t)})
 	}
 	problems = append(problems, waits...)
 	slices.SortStableFunc(problems, func(a, b Problem) int { return int(a.Instance) - int(b.Instance) })
 	return problems
-}
-
-func killedOnRequest(t *aurora.ScheduledTask) bool {
-	return slices.ContainsFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool { return e.Status == aurora.ScheduleStatus_KILLING })
-}
-
-func lastTaskMessage(t *aurora.ScheduledTask) string {
-	for _, e := range slices.Backward(t.TaskEvents) {
-		if e.GetMessage() != "" {
-			return e.GetMessage()
-		}
-	}
-	return ""
 }
 
 // lastLook is a diagnosis made in the background shortly before a monitor's deadline, so that the timeout can say why

@@ -9,7 +9,10 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // MonitorInstances waits until a job has exactly n active tasks, and all are RUNNING. An unknown job has none, so
@@ -54,7 +57,7 @@ func (c *Client) awaitTasks(ctx context.Context, goal taskGoal, opts []MonitorOp
 	defer m.stop()
 
 	feed := c.polls.activeTasks
-	if slices.ContainsFunc(goal.want, taskStatusHasEnded) {
+	if slices.ContainsFunc(goal.want, task.IsEndStatus) {
 		feed = c.polls.allTasks
 	}
 	var tasks, wanted []*aurora.ScheduledTask
@@ -68,9 +71,9 @@ func (c *Client) awaitTasks(ctx context.Context, goal taskGoal, opts []MonitorOp
 		return len(wanted) == goal.n && (!goal.only || len(tasks) == goal.n)
 	}, nil)
 	if err == nil {
-		return ownCopy(wanted), nil
+		return deepcopy.Of(wanted), nil
 	}
-	return ownCopy(tasks), m.explain(err, goal.String(), func() string { return goal.shortfall(tasks, look.diagnosis.Load()) })
+	return deepcopy.Of(tasks), m.explain(err, goal.String(), func() string { return goal.shortfall(tasks, look.diagnosis.Load()) })
 }
 
 func jobSource(feed *jobFeed, job aurora.JobKey) poll.Source[[]*aurora.ScheduledTask] {
@@ -85,7 +88,7 @@ func jobSource(feed *jobFeed, job aurora.JobKey) poll.Source[[]*aurora.Scheduled
 func (g taskGoal) unwanted(t *aurora.ScheduledTask) bool { return !slices.Contains(g.want, t.Status) }
 
 func (g taskGoal) String() string {
-	return fmt.Sprintf("%d instances of %s to be %s", g.n, FormatJobKey(g.job), listSome(g.want, " or "))
+	return fmt.Sprintf("%d instances of %s to be %s", g.n, FormatJobKey(g.job), text.List(g.want, " or "))
 }
 
 // shortfall says how the tasks miss the goal, and why if the diagnosis tells.
@@ -100,12 +103,12 @@ func (g taskGoal) shortfall(tasks []*aurora.ScheduledTask, d *diagnosis) string 
 			wanted++
 		}
 	}
-	text := fmt.Sprintf("%d of %d are", wanted, g.n)
+	s := fmt.Sprintf("%d of %d are", wanted, g.n)
 	if len(tasks) == 0 {
-		text += ", and the job has no active tasks"
+		s += ", and the job has no active tasks"
 	}
 	for _, status := range slices.Sorted(maps.Keys(others)) {
-		text += fmt.Sprintf(", %d %s", others[status], status)
+		s += fmt.Sprintf(", %d %s", others[status], status)
 	}
 	problems := d.problems(func(t *aurora.ScheduledTask) bool {
 		id, now := t.AssignedTask.TaskId, newest[t.AssignedTask.InstanceId]
@@ -115,9 +118,9 @@ func (g taskGoal) shortfall(tasks []*aurora.ScheduledTask, d *diagnosis) string 
 		return g.unwanted(now) && (id == now.AssignedTask.TaskId || id == now.AncestorId || t.AncestorId != "")
 	})
 	if len(problems) > 0 {
-		text += "; " + listSome(problems, "; ")
+		s += "; " + text.List(problems, "; ")
 	}
-	return text
+	return s
 }
 
 // newestTasks keeps each instance's newest task, out of tasks that are in order of instance.
@@ -127,31 +130,9 @@ func newestTasks(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 		switch last := len(newest) - 1; {
 		case last < 0 || newest[last].AssignedTask.InstanceId != t.AssignedTask.InstanceId:
 			newest = append(newest, t)
-		case supersedes(t, newest[last]):
+		case task.Supersedes(t, newest[last]):
 			newest[last] = t
 		}
 	}
 	return newest
-}
-
-// supersedes reports whether t came after another task of the same instance.
-func supersedes(t, other *aurora.ScheduledTask) bool {
-	if ended := taskStatusHasEnded(t.Status); ended != taskStatusHasEnded(other.Status) {
-		return !ended
-	}
-	began, _ := taskSpan(t)
-	otherBegan, _ := taskSpan(other)
-	return began > otherBegan || began == otherBegan && t.AncestorId == other.AssignedTask.TaskId
-}
-
-// taskSpan returns the times of a task's first and last events, in the scheduler's milliseconds.
-func taskSpan(t *aurora.ScheduledTask) (first, last int64) {
-	if len(t.TaskEvents) == 0 {
-		return 0, 0
-	}
-	return t.TaskEvents[0].Timestamp, t.TaskEvents[len(t.TaskEvents)-1].Timestamp
-}
-
-func taskStatusHasEnded(s aurora.ScheduleStatus) bool {
-	return slices.Contains(aurora.TERMINAL_STATES, s)
 }

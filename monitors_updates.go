@@ -8,7 +8,9 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // MonitorJobUpdate waits for an update to end. The error is nil only for ROLLED_FORWARD, which can include tolerated
@@ -26,7 +28,7 @@ func (c *Client) MonitorJobUpdateStatus(ctx context.Context, key UpdateKey, want
 	if err := checkWanted("update status", want); err != nil {
 		return Progress{Key: key}, err
 	}
-	return c.awaitUpdate(ctx, key, "to be "+listSome(want, " or "), opts, func(v *updateView) (bool, error) {
+	return c.awaitUpdate(ctx, key, "to be "+text.List(want, " or "), opts, func(v *updateView) (bool, error) {
 		return slices.Contains(want, v.progress.Status), nil
 	})
 }
@@ -70,7 +72,7 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, goal string, op
 	case ok || refusal != nil:
 		return p, refusal
 	}
-	return p, errors.WithStack(&UpdateError{Progress: ownCopy(p)})
+	return p, errors.WithStack(&UpdateError{Progress: deepcopy.Of(p)})
 }
 
 // MonitorJobUpdateQuery waits until at least one update matches the query, and returns all that do, newest first.
@@ -90,7 +92,7 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 		if err != nil {
 			return nil, err
 		}
-		return ownCopy(matches), nil
+		return deepcopy.Of(matches), nil
 	}
 
 	m, err := c.newMonitor(ctx, opts)
@@ -110,7 +112,7 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 		matches = found
 		return len(matches) > 0
 	}, nil)
-	return ownCopy(matches), m.explain(err, "an update to match "+filter.String(), func() string { return "none does" })
+	return deepcopy.Of(matches), m.explain(err, "an update to match "+filter.String(), func() string { return "none does" })
 }
 
 // updateFilterOf refuses the queries that no update could ever match.
@@ -158,10 +160,10 @@ func (f updateFilter) String() string {
 		terms = append(terms, fmt.Sprintf("user %q", f.user))
 	}
 	if f.statuses != 0 {
-		terms = append(terms, "status "+listSome(f.statuses.list(), " or "))
+		terms = append(terms, "status "+text.List(f.statuses.list(), " or "))
 	}
 	if f.offset > 0 {
 		terms = append(terms, fmt.Sprintf("offset %d", f.offset))
 	}
-	return "{" + listSome(terms, ", ") + "}"
+	return "{" + text.List(terms, ", ") + "}"
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
 // patience is how long to go on looking for a write's effect while the scheduler answers and shows none.
@@ -101,7 +102,7 @@ func (w write) settle(ctx context.Context, r *retries, last error) error {
 			if last = w.send(ctx); last == nil {
 				return nil
 			}
-			if answered = !retryable(last); answered {
+			if answered = !transport.Retryable(last); answered {
 				continue
 			}
 		}

@@ -7,6 +7,8 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Plan is what a deploy would do if it started now. Print it for people, or encode it as JSON; no list in it is null.
@@ -67,7 +69,7 @@ func (c *Client) PlanDeploy(ctx context.Context, job Job, opts DeployOptions) (*
 }
 
 func (c *Client) plan(ctx context.Context, goal deployGoal) (*Plan, error) {
-	now, err := c.lookAtJob(ctx, goal.job)
+	now, err := c.readJob(ctx, goal.job)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +87,7 @@ func (c *Client) plan(ctx context.Context, goal deployGoal) (*Plan, error) {
 	}
 	move := goal.next(now)
 	if move != adoptUpdate && move != yieldToUpdate {
-		diff.forget(request, instancesOfTasks(slices.DeleteFunc(now.Tasks, stays)))
+		diff.forget(request, task.Instances(slices.DeleteFunc(now.Tasks, task.IsLive)))
 	}
 	if err := diff.checkScope(request.Settings); err != nil && move != adoptUpdate {
 		return nil, err
@@ -110,7 +112,7 @@ func (c *Client) plan(ctx context.Context, goal deployGoal) (*Plan, error) {
 
 // batchesLeft groups instances by the batches of an update in progress, which were cut when it started.
 func batchesLeft(p Progress, ids []int32) [][]int32 {
-	ids = sortedSet(ids)
+	ids = wire.SortedSet(ids)
 	batches := make([][]int32, p.Batches)
 	for _, instance := range p.Instances {
 		if _, left := slices.BinarySearch(ids, instance.ID); left && instance.Batch > 0 {
@@ -146,7 +148,7 @@ func (c *Client) addDetail(ctx context.Context, plan *Plan, request *aurora.JobU
 // instance. PopulateJobConfig would also apply checks that an update is spared, such as on the environment's name.
 func (c *Client) populate(ctx context.Context, request aurora.JobUpdateRequest, spare int32) (*aurora.TaskConfig, error) {
 	request.InstanceCount = max(request.InstanceCount, spare+1) // an SLA policy is judged by the count
-	request.Settings = &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: rangesOfIDs([]int32{spare})}
+	request.Settings = &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: task.Ranges([]int32{spare})}
 	diff, err := c.GetJobUpdateDiff(ctx, &request)
 	if err != nil {
 		return nil, err

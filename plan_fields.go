@@ -14,6 +14,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // FieldChange is one difference between two task configurations.
@@ -89,7 +90,7 @@ func withSortedValues(c *aurora.TaskConstraint) *aurora.TaskConstraint {
 	if c == nil || c.Value == nil {
 		return c
 	}
-	return &aurora.TaskConstraint{Value: &aurora.ValueConstraint{Negated: c.Value.Negated, Values: sortedSet(c.Value.Values)}}
+	return &aurora.TaskConstraint{Value: &aurora.ValueConstraint{Negated: c.Value.Negated, Values: wire.SortedSet(c.Value.Values)}}
 }
 
 // payloadTree decodes executor data, with Thermos's processes by name. It returns nil unless the data is a JSON object.
@@ -134,7 +135,7 @@ func compareTrees(changes []FieldChange, path string, old, next any) []FieldChan
 	switch a := old.(type) {
 	case jsonObject:
 		if b, ok := next.(jsonObject); ok {
-			for _, key := range sortedSet(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))) {
+			for _, key := range wire.SortedSet(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))) {
 				changes = compareTrees(changes, fieldPath(path, key), a[key], b[key])
 			}
 			return changes

@@ -2,8 +2,10 @@ package kiruna
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
+
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // String describes the plan in several lines, for people. Control characters are escaped, so it is safe to print.
@@ -18,10 +20,10 @@ func (p *Plan) String() string {
 			lines = append(lines, fmt.Sprintf("  %-10s %s", label, text))
 		}
 	}
-	row("add", formatIDs(p.Added))
-	row("update", formatIDs(p.Updated))
-	row("remove", formatIDs(p.Removed))
-	row("unchanged", formatIDs(p.Unchanged))
+	row("add", task.FormatInstances(p.Added))
+	row("update", task.FormatInstances(p.Updated))
+	row("remove", task.FormatInstances(p.Removed))
+	row("unchanged", task.FormatInstances(p.Unchanged))
 	row("batches", p.batchesText())
 	if p.Queue > 0 && !p.NoChange() {
 		row("queue", fmt.Sprintf("%d at a time", p.Queue))
@@ -37,14 +39,14 @@ func (p *Plan) String() string {
 	}
 	switch {
 	case p.Adopts:
-		row("adopts", "its own update "+escapeControls(p.Active.ID))
+		row("adopts", "its own update "+text.Escape(p.Active.ID))
 	case p.Blocked:
-		row("blocked", "by update "+escapeControls(p.Active.ID))
+		row("blocked", "by update "+text.Escape(p.Active.ID))
 	case p.Active != UpdateKey{}:
-		row("growing", "by update "+escapeControls(p.Active.ID))
+		row("growing", "by update "+text.Escape(p.Active.ID))
 	}
 	for _, change := range p.Changes {
-		row("changes", "to "+formatIDs(change.Instances))
+		row("changes", "to "+task.FormatInstances(change.Instances))
 		for _, field := range change.Fields {
 			lines = append(lines, "    "+field.String())
 		}
@@ -55,9 +57,9 @@ func (p *Plan) String() string {
 func (p *Plan) batchesText() string {
 	batches := make([]string, len(p.Batches))
 	for i, ids := range p.Batches {
-		batches[i] = "[" + formatIDs(ids) + "]"
+		batches[i] = "[" + task.FormatInstances(ids) + "]"
 	}
-	text := listSome(batches, " ")
+	text := text.List(batches, " ")
 	if p.AutoPause && len(batches) > 1 {
 		text += ", pausing between them"
 	}
@@ -69,34 +71,9 @@ func (p *Plan) batchesText() string {
 func (c FieldChange) String() string {
 	switch {
 	case c.Old == nil:
-		return escapeControls(fmt.Sprintf("+ %s: %s", c.Path, c.New))
+		return text.Escape(fmt.Sprintf("+ %s: %s", c.Path, c.New))
 	case c.New == nil:
-		return escapeControls(fmt.Sprintf("- %s: %s", c.Path, c.Old))
+		return text.Escape(fmt.Sprintf("- %s: %s", c.Path, c.Old))
 	}
-	return escapeControls(fmt.Sprintf("~ %s: %s -> %s", c.Path, c.Old, c.New))
-}
-
-// formatIDs lists instances with runs shortened, as in "0-2,5".
-func formatIDs(ids []int32) string {
-	var runs []string
-	for _, r := range rangesOfIDs(ids) {
-		run := strconv.Itoa(int(r.First))
-		if r.Last > r.First {
-			run += "-" + strconv.Itoa(int(r.Last))
-		}
-		runs = append(runs, run)
-	}
-	return strings.Join(runs, ",")
-}
-
-func escapeControls(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
+	return text.Escape(fmt.Sprintf("~ %s: %s -> %s", c.Path, c.Old, c.New))
 }

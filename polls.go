@@ -4,11 +4,14 @@ import (
 	"context"
 	"slices"
 
+	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/pkg/errors"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // pollsAtOnce bounds the requests that one fetch has in flight.
@@ -41,8 +44,8 @@ func newPolls(c *Client) *polls {
 		hub:          hub,
 		summaries:    poll.NewFeed(hub, c.pollSummaries),
 		details:      poll.NewFeed(hub, c.pollDetails),
-		modes:        poll.NewFeed(hub, inChunks(maxHostsPerCall, c.pollModes)),
-		reasons:      poll.NewFeed(hub, inChunks(maxQueryTerms, c.pollReasons)),
+		modes:        poll.NewFeed(hub, inChunks(wire.MaxHostsPerCall, c.pollModes)),
+		reasons:      poll.NewFeed(hub, inChunks(wire.MaxQueryTerms, c.pollReasons)),
 		hostTasks:    poll.NewFeed(hub, tasksByHost(c)),
 		activeTasks:  poll.NewFeed(hub, tasksByJob(c, aurora.ACTIVE_STATES)),
 		allTasks:     poll.NewFeed(hub, tasksByJob(c, nil)),
@@ -108,7 +111,7 @@ func keyMayCause(err error) bool {
 	if errors.As(err, &refusal) {
 		return refusal.Code == aurora.ResponseCode_ERROR || refusal.Code == aurora.ResponseCode_INVALID_REQUEST
 	}
-	return errors.As(err, &badItemError{}) || failureOf(err).TooLarge
+	return errors.As(err, &badItemError{}) || transport.FailureOf(err).TooLarge
 }
 
 func inParallel[T any](items []T, do func(T)) {
@@ -127,7 +130,7 @@ func inParallel[T any](items []T, do func(T)) {
 const unknownHost aurora.MaintenanceMode = 0
 
 func (c *Client) pollModes(ctx context.Context, hosts []string) (map[string]aurora.MaintenanceMode, error) {
-	statuses, err := hostStatusesOf(c.oneTry().MaintenanceStatus(ctx, &aurora.Hosts{HostNames: hosts}))
+	statuses, err := wire.HostStatusesOf(c.rpcNoRetry().MaintenanceStatus(ctx, &aurora.Hosts{HostNames: hosts}))
 	modes := make(map[string]aurora.MaintenanceMode, len(statuses))
 	for _, s := range statuses {
 		modes[s.Host] = s.Mode
@@ -136,7 +139,7 @@ func (c *Client) pollModes(ctx context.Context, hosts []string) (map[string]auro
 }
 
 func (c *Client) pollReasons(ctx context.Context, taskIDs []string) (map[string]string, error) {
-	resp, err := c.oneTry().GetPendingReason(ctx, &aurora.TaskQuery{TaskIds: taskIDs})
+	resp, err := c.rpcNoRetry().GetPendingReason(ctx, &aurora.TaskQuery{TaskIds: taskIDs})
 	if err != nil {
 		return nil, err
 	}
@@ -145,4 +148,41 @@ func (c *Client) pollReasons(ctx context.Context, taskIDs []string) (map[string]
 		reasons[p.TaskId] = p.Reason
 	}
 	return reasons, nil
+}
+
+// subjectOf says what a write can change, so that monitors of it drop the answers to earlier polls.
+func subjectOf(args thrift.TStruct) poll.Write {
+	var job *aurora.JobKey
+	switch a := args.(type) {
+	case interface{ GetJob() *aurora.JobKey }:
+		job = a.GetJob()
+	case interface{ GetKey() *aurora.JobUpdateKey }:
+		return poll.Write{Job: UpdateKeyOf(a.GetKey()).Job}
+	case interface{ GetKey() *aurora.InstanceKey }:
+		if key := a.GetKey(); key != nil {
+			job = key.JobKey
+		}
+	case interface {
+		GetDescription() *aurora.JobConfiguration
+	}:
+		if config := a.GetDescription(); config != nil {
+			job = config.Key
+		}
+	case interface {
+		GetRequest() *aurora.JobUpdateRequest
+	}:
+		if request := a.GetRequest(); request != nil && request.TaskConfig != nil {
+			job = request.TaskConfig.Job
+		}
+	case interface{ GetHosts() *aurora.Hosts }:
+		if hosts := a.GetHosts(); hosts != nil {
+			return poll.Write{Hosts: slices.Clone(hosts.HostNames)}
+		}
+	case *aurora.AuroraAdminForceTaskStateArgs:
+		return poll.Write{Task: a.TaskId != ""}
+	}
+	if job == nil {
+		return poll.Write{All: true}
+	}
+	return poll.Write{Job: *job}
 }

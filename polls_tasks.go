@@ -8,6 +8,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // maxExecutorless bounds what a taskPoll remembers. Forgetting costs one request.
@@ -67,14 +69,14 @@ func (p *taskPoll[K]) fetch(ctx context.Context, keys []K, answer poll.Answer[K,
 	p.mu.Unlock()
 
 	var apart sync.WaitGroup
-	apart.Go(func() { inChunks(maxQueryTerms, p.readInFull)(ctx, executorless, answer) })
-	inChunks(maxQueryTerms, p.read)(ctx, usual, answer)
+	apart.Go(func() { inChunks(wire.MaxQueryTerms, p.readInFull)(ctx, executorless, answer) })
+	inChunks(wire.MaxQueryTerms, p.read)(ctx, usual, answer)
 	apart.Wait()
 }
 
 func (p *taskPoll[K]) read(ctx context.Context, keys []K) (map[K][]*aurora.ScheduledTask, error) {
-	tasks, err := tasksOf(p.client.oneTry().GetTasksWithoutConfigs(ctx, p.query(keys)))
-	if brokenReply(err) {
+	tasks, err := wire.TasksOf(p.client.rpcNoRetry().GetTasksWithoutConfigs(ctx, p.query(keys)))
+	if transport.BrokenReply(err) {
 		return p.readInFull(ctx, keys)
 	}
 	if err != nil {
@@ -84,7 +86,7 @@ func (p *taskPoll[K]) read(ctx context.Context, keys []K) (map[K][]*aurora.Sched
 }
 
 func (p *taskPoll[K]) readInFull(ctx context.Context, keys []K) (map[K][]*aurora.ScheduledTask, error) {
-	tasks, err := tasksOf(p.client.oneTry().GetTasksStatus(ctx, p.query(keys)))
+	tasks, err := wire.TasksOf(p.client.rpcNoRetry().GetTasksStatus(ctx, p.query(keys)))
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +117,7 @@ func (p *taskPoll[K]) readInFull(ctx context.Context, keys []K) (map[K][]*aurora
 func (p *taskPoll[K]) group(tasks []*aurora.ScheduledTask) (map[K][]*aurora.ScheduledTask, error) {
 	groups := map[K][]*aurora.ScheduledTask{}
 	for _, t := range tasks {
-		if err := checkTask(t); err != nil {
+		if err := wire.CheckTask(t); err != nil {
 			return nil, badItemError{err}
 		}
 		key := p.keyOf(t.AssignedTask)

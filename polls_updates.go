@@ -8,6 +8,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // fewUpdateQueries is how many narrow queries are cheaper than a broad one that brings history or task configs.
@@ -142,7 +144,7 @@ func (c *Client) readSummaries(ctx context.Context, filters []updateFilter) (map
 	if len(filters) > 1 {
 		asked = coveringFilter(filters)
 	}
-	summaries, err := summariesOf(c.oneTry().GetJobUpdateSummaries(ctx, asked.query()))
+	summaries, err := wire.SummariesOf(c.rpcNoRetry().GetJobUpdateSummaries(ctx, asked.query()))
 	if err != nil {
 		return nil, err
 	}
@@ -151,14 +153,14 @@ func (c *Client) readSummaries(ctx context.Context, filters []updateFilter) (map
 		job := UpdateKeyOf(s.Key).Job
 		byJob[job] = append(byJob[job], s)
 	}
-	if _, err := checked(byJob[aurora.JobKey{}], checkSummary); err != nil { // without a key, it could be anyone's
+	if _, err := wire.Checked(byJob[aurora.JobKey{}], wire.CheckSummary); err != nil { // without a key, it could be anyone's
 		return nil, badItemError{err}
 	}
 	byJob[aurora.JobKey{}] = summaries // in a filter, the zero key means any job
 
 	matches := make(map[updateFilter][]*aurora.JobUpdateSummary, len(filters))
 	for _, f := range filters {
-		if _, err := checked(byJob[f.job], checkSummary); err != nil {
+		if _, err := wire.Checked(byJob[f.job], wire.CheckSummary); err != nil {
 			return nil, badItemError{err}
 		}
 		rest := f
@@ -179,15 +181,15 @@ type updateView struct {
 }
 
 func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails, sent time.Time) (*updateView, error) {
-	if err := checkDetails(details); err != nil {
+	if err := wire.CheckDetails(details); err != nil {
 		return nil, err
 	}
 	if got := UpdateKeyOf(details.Update.Summary.Key); got != key {
-		return nil, malformed("asked for update %q, and got %q", key, got)
+		return nil, wire.Malformed("asked for update %q, and got %q", key, got)
 	}
 	in := details.Update.Instructions
 	if _, err := instanceOrder(in); err != nil {
-		return nil, malformed("update %q: %v", key, err)
+		return nil, wire.Malformed("update %q: %v", key, err)
 	}
 	v := &updateView{summary: details.Update.Summary, progress: UpdateProgress(details)}
 	_, v.autoPause = batch.Strategy(in.Settings)
@@ -213,7 +215,7 @@ func (c *Client) pollDetails(ctx context.Context, keys []UpdateKey, answer poll.
 			view, err = viewOfUpdate(key, found[0], sent)
 		}
 		answer(key, view, err)
-		if retryable(err) {
+		if transport.Retryable(err) {
 			c.budget.spend(ctx) // or a failing scheduler would get a request for every key, every round
 		}
 	})
@@ -227,7 +229,7 @@ func (c *Client) sweepDetails(ctx context.Context, keys []UpdateKey, broad updat
 	}
 	sent := time.Now()
 	all, err := c.readDetails(ctx, broad)
-	if err != nil && !keyMayCause(err) && !brokenReply(err) {
+	if err != nil && !keyMayCause(err) && !transport.BrokenReply(err) {
 		for _, key := range keys {
 			answer(key, nil, err)
 		}
@@ -235,7 +237,7 @@ func (c *Client) sweepDetails(ctx context.Context, keys []UpdateKey, broad updat
 	}
 	found := make(map[UpdateKey]*aurora.JobUpdateDetails, len(all))
 	for _, details := range all {
-		if checkDetails(details) == nil {
+		if wire.CheckDetails(details) == nil {
 			found[UpdateKeyOf(details.Update.Summary.Key)] = details
 		}
 	}
@@ -250,5 +252,5 @@ func (c *Client) sweepDetails(ctx context.Context, keys []UpdateKey, broad updat
 }
 
 func (c *Client) readDetails(ctx context.Context, f updateFilter) ([]*aurora.JobUpdateDetails, error) {
-	return detailsOf(c.oneTry().GetJobUpdateDetails(ctx, nil, f.query()))
+	return wire.DetailsOf(c.rpcNoRetry().GetJobUpdateDetails(ctx, nil, f.query()))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Progress is how far an update has come.
@@ -120,22 +121,9 @@ func (p Progress) String() string {
 		fmt.Fprintf(&b, ", %d rolled back", p.RolledBack)
 	}
 	if len(p.Problems) > 0 {
-		b.WriteString("; " + listSome(p.Problems, "; "))
+		b.WriteString("; " + text.List(p.Problems, "; "))
 	}
 	return b.String()
-}
-
-// listSome joins the first few items, and counts the rest.
-func listSome[T any](items []T, sep string) string {
-	const most = 20
-	var parts []string
-	for _, item := range items[:min(len(items), most)] {
-		parts = append(parts, fmt.Sprint(item))
-	}
-	if len(items) > most {
-		parts = append(parts, fmt.Sprintf("and %d more", len(items)-most))
-	}
-	return strings.Join(parts, sep)
 }
 
 // UpdateError reports that an update ended otherwise than wanted.

@@ -16,6 +16,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 func scriptedTask(status aurora.ScheduleStatus) *aurora.ScheduledTask {
@@ -190,7 +191,7 @@ func FuzzReplies(f *testing.F) {
 
 		if tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{}); err == nil {
 			for _, task := range tasks {
-				if task.AssignedTask.Task.Job == nil || !known(task.Status) {
+				if task.AssignedTask.Task.Job == nil || !wire.Known(task.Status) {
 					t.Errorf("accepted the task %v", task)
 				}
 			}
@@ -202,7 +203,7 @@ func FuzzReplies(f *testing.F) {
 		if got, err := c.StartJobUpdate(ctx, request, ""); err == nil && got.ID == "" {
 			t.Error("started an update with no id")
 		}
-		if modes, err := c.DrainHosts(ctx, "h"); err == nil && !known(modes["h"]) {
+		if modes, err := c.DrainHosts(ctx, "h"); err == nil && !wire.Known(modes["h"]) {
 			t.Errorf("accepted the modes %v", modes)
 		}
 		if got, err := c.GetConfigSummary(ctx, key.Job); err == nil && got == nil {

@@ -10,6 +10,10 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // RestartOptions says what [Client.Restart] restarts, and how fast. The zero value restarts every instance, one at a time.
@@ -40,11 +44,11 @@ type RestartProgress struct {
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.
 func (p RestartProgress) String() string {
 	total := len(p.Restarted) + len(p.Current) + len(p.Remaining)
-	text := fmt.Sprintf("batch %d/%d, %d of %d instances restarted", p.Batch, p.Batches, len(p.Restarted), total)
+	s := fmt.Sprintf("batch %d/%d, %d of %d instances restarted", p.Batch, p.Batches, len(p.Restarted), total)
 	if len(p.Problems) > 0 {
-		text += "; " + listSome(p.Problems, "; ")
+		s += "; " + text.List(p.Problems, "; ")
 	}
-	return text
+	return s
 }
 
 // RestartError reports that a restarted instance did not stay up.
@@ -66,7 +70,7 @@ func (c *Client) Restart(ctx context.Context, job aurora.JobKey, opts RestartOpt
 	r := &restart{client: c, job: job, watch: cmp.Or(opts.Watch, defaultUpdateWatch), onProgress: opts.OnProgress}
 	err := r.run(ctx, opts)
 	if err != nil && len(r.progress.Remaining) > 0 {
-		err = errors.WithMessagef(err, "stopped short of instances %s", formatIDs(r.progress.Remaining))
+		err = errors.WithMessagef(err, "stopped short of instances %s", task.FormatInstances(r.progress.Remaining))
 	}
 	return r.progress, errors.WithMessagef(err, "restart %s", FormatJobKey(job))
 }
@@ -84,13 +88,13 @@ func (r *restart) run(ctx context.Context, opts RestartOptions) error {
 	if err := cmp.Or(checkWatchedJob(r.job), opts.check()); err != nil {
 		return err
 	}
-	now, err := r.client.lookAtJob(ctx, r.job)
+	now, err := r.client.readJob(ctx, r.job)
 	if err != nil {
 		return err
 	}
-	ids := sortedSet(opts.Instances)
+	ids := wire.SortedSet(opts.Instances)
 	if ids == nil {
-		ids = instancesOfTasks(stayingTasks(now.Tasks))
+		ids = task.Instances(task.Live(now.Tasks))
 	}
 	if _, err := tasksToRestart(now, ids); err != nil {
 		return err
@@ -125,7 +129,7 @@ func tasksToRestart(now JobSnapshot, ids []int32) ([]*aurora.ScheduledTask, erro
 	if len(ids) == 0 {
 		return nil, errors.Wrap(ErrNotFound, "active instances")
 	}
-	byInstance := tasksByInstance(stayingTasks(now.Tasks))
+	byInstance := task.ByInstance(task.Live(now.Tasks))
 	tasks := make([]*aurora.ScheduledTask, len(ids))
 	for i, id := range ids {
 		if tasks[i] = byInstance[id]; tasks[i] == nil {
@@ -156,22 +160,22 @@ func (r *restart) restartBatch(ctx context.Context, ids []int32) error {
 
 // send restarts those of the instances that are on a host and not already leaving it, and returns the tasks of all.
 func (r *restart) send(ctx context.Context, ids []int32) (old []*aurora.ScheduledTask, err error) {
-	err = r.client.untilArrived(ctx, func() error {
-		now, err := r.client.lookAtJob(ctx, r.job)
+	err = r.client.retryUnsent(ctx, func() error {
+		now, err := r.client.readJob(ctx, r.job)
 		if err != nil {
 			return err
 		}
 		if old, err = tasksToRestart(now, ids); err != nil {
 			return err
 		}
-		placed := slices.DeleteFunc(slices.Clone(old), func(t *aurora.ScheduledTask) bool { return unplaced(t) || leaving(t) })
+		placed := slices.DeleteFunc(slices.Clone(old), func(t *aurora.ScheduledTask) bool { return task.IsUnplaced(t) || task.IsBeingReplaced(t) })
 		if len(placed) == 0 {
 			return nil
 		}
-		if err := r.client.endGrowth(ctx, now.Update); err != nil {
+		if err := r.client.abortScaleUp(ctx, now.Update); err != nil {
 			return err
 		}
-		return r.client.RestartShards(ctx, r.job, instancesOfTasks(placed)...)
+		return r.client.RestartShards(ctx, r.job, task.Instances(placed)...)
 	})
 	return old, err
 }
@@ -184,7 +188,7 @@ func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) e
 			return nil, err
 		}
 		var waiting []*aurora.ScheduledTask
-		byInstance := tasksByInstance(now.Tasks)
+		byInstance := task.ByInstance(now.Tasks)
 		for _, before := range old {
 			t := byInstance[before.AssignedTask.InstanceId]
 			switch {
@@ -216,10 +220,10 @@ func (r *restart) explainLoss(ctx context.Context, before *aurora.ScheduledTask)
 	for _, t := range history {
 		switch {
 		case !isOrSucceeds(t, before):
-		case !taskStatusHasEnded(t.Status):
+		case !task.IsEndStatus(t.Status):
 			return nil
 		case isFresh(t, before):
-			problem = Problem{Instance: id, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: lastTaskMessage(t)}
+			problem = Problem{Instance: id, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: task.LastMessage(t)}
 		}
 	}
 	r.progress.Problems = []Problem{problem}
@@ -229,13 +233,13 @@ func (r *restart) explainLoss(ctx context.Context, before *aurora.ScheduledTask)
 func (r *restart) report(problems []Problem) {
 	r.progress.Problems = problems
 	if r.onProgress != nil {
-		r.onProgress(ownCopy(r.progress))
+		r.onProgress(deepcopy.Of(r.progress))
 	}
 }
 
 // isFresh reports whether t is the task that a restart of before is to bring up.
 func isFresh(t, before *aurora.ScheduledTask) bool {
-	if unplaced(before) {
+	if task.IsUnplaced(before) {
 		return t.AssignedTask.TaskId == before.AssignedTask.TaskId
 	}
 	return t.AncestorId == before.AssignedTask.TaskId
@@ -243,21 +247,4 @@ func isFresh(t, before *aurora.ScheduledTask) bool {
 
 func isOrSucceeds(t, before *aurora.ScheduledTask) bool {
 	return t.AssignedTask.TaskId == before.AssignedTask.TaskId || isFresh(t, before)
-}
-
-func unplaced(t *aurora.ScheduledTask) bool {
-	return t.Status == aurora.ScheduleStatus_PENDING || t.Status == aurora.ScheduleStatus_THROTTLED
-}
-
-// leaving reports whether a task has been told to stop, and will be replaced.
-func leaving(t *aurora.ScheduledTask) bool {
-	return t.Status == aurora.ScheduleStatus_RESTARTING || t.Status == aurora.ScheduleStatus_DRAINING || t.Status == aurora.ScheduleStatus_PREEMPTING
-}
-
-func tasksByInstance(tasks []*aurora.ScheduledTask) map[int32]*aurora.ScheduledTask {
-	byInstance := make(map[int32]*aurora.ScheduledTask, len(tasks))
-	for _, t := range tasks {
-		byInstance[t.AssignedTask.InstanceId] = t
-	}
-	return byInstance
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
 // class says whether an RPC may be sent again after an attempt that may have arrived. Any RPC may be after one that
@@ -68,7 +70,7 @@ func (r *retries) run(ctx context.Context, try func(context.Context) error) erro
 		if err == nil {
 			return nil
 		}
-		failure := failureOf(err)
+		failure := transport.FailureOf(err)
 		inDoubt = inDoubt || failure.MayHaveArrived
 		if !failure.Temporary && !inDoubt {
 			return err

@@ -19,6 +19,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 type scriptedAnswer = func(method string) (*http.Response, error)
@@ -104,7 +105,7 @@ func TestRetryClasses(t *testing.T) {
 			check("a read", err, 3, ErrUnavailable)
 			check("a repeatable write", c.UnloadRecovery(t.Context()), 3, verdict)
 			check("another write", c.CommitRecovery(t.Context()), onceSent, verdict)
-			_, err = c.Thrift().Call(t.Context(), "fromALaterScheduler", new(noArguments), new(anyResult))
+			_, err = c.Thrift().Call(t.Context(), "fromALaterScheduler", new(wire.NoArguments), new(wire.AnyResult))
 			check("an unknown RPC", err, onceSent, verdict)
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // This file has the means to script replies that the fake scheduler would never give.
@@ -62,7 +63,7 @@ func encodeReply(method string, resp *aurora.Response) []byte {
 func writeReply(out thrift.TProtocol, method string, resp *aurora.Response) {
 	ctx := context.Background()
 	_ = out.WriteMessageBegin(ctx, method, thrift.REPLY, 1)
-	if err := (&anyResult{Success: resp}).Write(ctx, out); err != nil {
+	if err := (&wire.AnyResult{Success: resp}).Write(ctx, out); err != nil {
 		panic(err)
 	}
 	_ = out.WriteMessageEnd(ctx)

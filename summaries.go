@@ -6,6 +6,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // GetRoleSummary returns how many jobs and cron jobs each role has.
@@ -24,7 +25,7 @@ func (c *Client) GetJobSummary(ctx context.Context, role string) ([]*aurora.JobS
 	if err != nil {
 		return nil, err
 	}
-	return checked(result.JobSummaryResult_.Summaries, checkJobSummary)
+	return wire.Checked(result.JobSummaryResult_.Summaries, wire.CheckJobSummary)
 }
 
 // GetJobs returns the active jobs and cron jobs of a role, or of all roles if it is empty. The scheduler scans every
@@ -34,16 +35,16 @@ func (c *Client) GetJobs(ctx context.Context, role string) ([]*aurora.JobConfigu
 	if err != nil {
 		return nil, err
 	}
-	return checked(result.GetJobsResult_.Configs, checkJobConfiguration)
+	return wire.Checked(result.GetJobsResult_.Configs, wire.CheckJobConfiguration)
 }
 
 // callForRole leaves an empty role off the wire, which the generated client cannot. Sent as "", it would mean every
 // role's tasks but no cron jobs.
 func (c *Client) callForRole(ctx context.Context, method, role string, args thrift.TStruct) (*aurora.Result_, error) {
 	if role == "" {
-		args = new(noArguments)
+		args = new(wire.NoArguments)
 	}
-	var result anyResult
+	var result wire.AnyResult
 	if err := c.call(ctx, method, args, &result); err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func (c *Client) GetConfigSummary(ctx context.Context, job aurora.JobKey) (*auro
 		return nil, err
 	}
 	summary := resp.Result_.ConfigSummaryResult_.Summary
-	if _, err := checked(summary.Groups, checkConfigGroup); err != nil {
+	if _, err := wire.Checked(summary.Groups, wire.CheckConfigGroup); err != nil {
 		return nil, err
 	}
 	return summary, nil

@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // updateTokenKey is the key, in an update's metadata, of the token by which StartJobUpdate knows its own.
@@ -31,7 +32,7 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 	err := c.once(ctx, write{
 		method: "startJobUpdate",
 		send: func(ctx context.Context) error {
-			resp, err := c.oneTry().StartJobUpdate(ctx, &marked, message)
+			resp, err := c.rpcNoRetry().StartJobUpdate(ctx, &marked, message)
 			if err != nil {
 				return err
 			}
@@ -58,12 +59,12 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 
 // PauseJobUpdate pauses an update at once: an instance that has been killed but not replaced stays down.
 func (c *Client) PauseJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return errorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), message))
+	return wire.ErrorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), message))
 }
 
 // AbortJobUpdate ends an update where it stands.
 func (c *Client) AbortJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return errorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), message))
+	return wire.ErrorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), message))
 }
 
 // ResumeJobUpdate resumes a paused update, whichever pause it is at; [Client.ApproveBatch] resumes a given one.
@@ -112,7 +113,7 @@ func (c *Client) updateStep(method string, rpc updateRPC, key UpdateKey, message
 	return write{
 		method: method,
 		send: func(ctx context.Context) error {
-			return errorOf(rpc(c.oneTry(), ctx, key.Thrift(), token.sign(message)))
+			return wire.ErrorOf(rpc(c.rpcNoRetry(), ctx, key.Thrift(), token.sign(message)))
 		},
 		look: func(ctx context.Context) (finding, error) {
 			details, err := c.GetJobUpdate(ctx, key)
@@ -138,22 +139,22 @@ func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobU
 // GetJobUpdateSummaries returns the updates that match a query, the last modified first. Leave a term nil to skip it:
 // an empty one matches nothing.
 func (c *Client) GetJobUpdateSummaries(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
-	query.UpdateStatuses = sortedSet(query.UpdateStatuses)
-	summaries, err := summariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
+	query.UpdateStatuses = wire.SortedSet(query.UpdateStatuses)
+	summaries, err := wire.SummariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
 	if err != nil {
 		return nil, err
 	}
-	return checked(summaries, checkSummary)
+	return wire.Checked(summaries, wire.CheckSummary)
 }
 
 // GetJobUpdateDetails is [Client.GetJobUpdateSummaries] with each update's instructions and events.
 func (c *Client) GetJobUpdateDetails(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
-	query.UpdateStatuses = sortedSet(query.UpdateStatuses)
-	details, err := detailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
+	query.UpdateStatuses = wire.SortedSet(query.UpdateStatuses)
+	details, err := wire.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
 	if err != nil {
 		return nil, err
 	}
-	return checked(details, checkDetails)
+	return wire.Checked(details, wire.CheckDetails)
 }
 
 // GetJobUpdate returns the details of one update, or [ErrNotFound].
@@ -178,7 +179,7 @@ func (c *Client) GetJobUpdateDiff(ctx context.Context, request *aurora.JobUpdate
 		return nil, err
 	}
 	diff := resp.Result_.GetJobUpdateDiffResult_
-	if _, err := checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), checkConfigGroup); err != nil {
+	if _, err := wire.Checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), wire.CheckConfigGroup); err != nil {
 		return nil, err
 	}
 	return diff, nil

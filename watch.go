@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
@@ -45,7 +46,7 @@ func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...Moni
 					return false
 				}
 				last = p
-				return !yield(ownCopy(p), nil)
+				return !yield(deepcopy.Of(p), nil)
 			},
 		})
 		if err != nil {
@@ -74,10 +75,10 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 		err = follow(m, jobSource(c.polls.activeTasks, job), func(tasks []*aurora.ScheduledTask) bool {
 			changed := first || !slices.EqualFunc(tasks, last, sameTaskState)
 			first, last = false, tasks
-			return changed && !yield(ownCopy(tasks), nil)
+			return changed && !yield(deepcopy.Of(tasks), nil)
 		}, nil)
 		if err != nil {
-			yield(ownCopy(last), m.explain(err, "changes to "+FormatJobKey(job), func() string {
+			yield(deepcopy.Of(last), m.explain(err, "changes to "+FormatJobKey(job), func() string {
 				return fmt.Sprintf("it has %d active tasks", len(last))
 			}))
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
@@ -69,7 +70,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 		var last time.Time
 		err = follow(m, scope.source(c.polls), func(s Snapshot) bool {
 			last = s.Time
-			s.Jobs, s.Hosts = ownCopy(s.Jobs), ownCopy(s.Hosts)
+			s.Jobs, s.Hosts = deepcopy.Of(s.Jobs), deepcopy.Of(s.Hosts)
 			return !yield(s, nil)
 		}, func(err error) bool {
 			if !errors.Is(err, ErrUnavailable) {

@@ -125,3 +125,17 @@ func rootCause(err error) string {
 		return "invalid data"
 	}
 }
+
+// FailureOf returns how an attempt failed. It is the zero value for an answer, and for a call that has given up.
+func FailureOf(err error) Error {
+	if failure := new(Error); errors.As(err, &failure) {
+		return *failure
+	}
+	return Error{}
+}
+
+// Retryable reports whether another try may do better than the one that returned err.
+func Retryable(err error) bool { return FailureOf(err).Temporary }
+
+// BrokenReply reports whether the scheduler failed while writing its reply.
+func BrokenReply(err error) bool { return FailureOf(err).Broken }

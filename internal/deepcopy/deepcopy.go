@@ -1,10 +1,11 @@
-package kiruna
+// Package deepcopy copies values that are shared or belong to a caller.
+package deepcopy
 
 import "reflect"
 
-// ownCopy returns a copy of a polled value that shares no memory with it. The value must have no cycles and no
+// Of returns a copy of a value that shares no memory with it. The value must have no cycles and no
 // unexported fields, which holds for the generated types and for Progress.
-func ownCopy[T any](value T) T {
+func Of[T any](value T) T {
 	unshare(reflect.ValueOf(&value).Elem())
 	return value
 }

@@ -1,4 +1,6 @@
-package kiruna
+// Package wire checks the scheduler's replies, so that no other code meets a nil where the scheduler always sends
+// something, and keeps requests within what the scheduler and the generated writers take.
+package wire
 
 import (
 	"fmt"
@@ -11,26 +13,24 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// This file checks replies, so that no other code meets a nil where the scheduler always sends something.
-
-// reply is the generated result of any RPC.
-type reply interface {
+// Reply is the generated result of any RPC.
+type Reply interface {
 	thrift.TStruct
 	GetSuccess() *aurora.Response
 }
 
 // For calls made without a generated client. On the wire, every RPC's result is alike.
 type (
-	noArguments = aurora.ReadOnlySchedulerGetRoleSummaryArgs
-	anyResult   = aurora.ReadOnlySchedulerGetRoleSummaryResult
+	NoArguments = aurora.ReadOnlySchedulerGetRoleSummaryArgs
+	AnyResult   = aurora.ReadOnlySchedulerGetRoleSummaryResult
 )
 
-// checkResponse checks a response's code, and that an OK comes with the result that its RPC gives.
-func checkResponse(method string, resp *aurora.Response) error {
+// CheckResponse checks a response's code, and that an OK comes with the result that its RPC gives.
+func CheckResponse(method string, resp *aurora.Response) error {
 	switch {
 	case resp == nil:
 		return errors.New("it has no response")
-	case !known(resp.ResponseCode):
+	case !Known(resp.ResponseCode):
 		return errors.Errorf("unknown response code %d", resp.ResponseCode)
 	case resp.ResponseCode == aurora.ResponseCode_INVALID_REQUEST && len(resp.Details) == 0:
 		return errors.New("it has no response code") // an absent code reads as this one, which always has a message
@@ -75,15 +75,15 @@ func hasResult(method string, resp *aurora.Response) bool {
 	case "queryRecovery":
 		return r.IsSetQueryRecoveryResult_()
 	case "pulseJobUpdate":
-		return r.IsSetPulseJobUpdateResult_() && known(r.PulseJobUpdateResult_.Status)
+		return r.IsSetPulseJobUpdateResult_() && Known(r.PulseJobUpdateResult_.Status)
 	case "startJobUpdate":
 		if resp.Result_ == nil {
-			return slices.ContainsFunc(messagesOf(resp), func(m string) bool { return strings.HasPrefix(m, "Job is unchanged") })
+			return slices.ContainsFunc(MessagesOf(resp), func(m string) bool { return strings.HasPrefix(m, "Job is unchanged") })
 		}
 		return r.IsSetStartJobUpdateResult_() && completeKey(r.StartJobUpdateResult_.Key)
 	case "maintenanceStatus", "startMaintenance", "drainHosts", "slaDrainHosts", "endMaintenance":
 		statuses, ok := hostStatuses(r)
-		return ok && !slices.ContainsFunc(statuses, func(s *aurora.HostStatus) bool { return !known(s.Mode) })
+		return ok && !slices.ContainsFunc(statuses, func(s *aurora.HostStatus) bool { return !Known(s.Mode) })
 	}
 	return true
 }
@@ -102,10 +102,11 @@ func hostStatuses(r *aurora.Result_) (statuses []*aurora.HostStatus, ok bool) {
 	return nil, false
 }
 
-// known reports whether a generated enum has a name for its value.
-func known(enum fmt.Stringer) bool { return enum.String() != "<UNSET>" }
+// Known reports whether a generated enum has a name for its value.
+func Known(enum fmt.Stringer) bool { return enum.String() != "<UNSET>" }
 
-func messagesOf(resp *aurora.Response) []string {
+// MessagesOf returns the messages of a response that are not empty.
+func MessagesOf(resp *aurora.Response) []string {
 	var messages []string
 	for _, detail := range resp.Details {
 		if detail.Message != "" {
@@ -115,32 +116,35 @@ func messagesOf(resp *aurora.Response) []string {
 	return messages
 }
 
-// These take what a generated client returns. The items in their results have not been checked.
+// ErrorOf drops the response that a generated client returns.
+func ErrorOf(_ *aurora.Response, err error) error { return err }
 
-func errorOf(_ *aurora.Response, err error) error { return err }
-
-func tasksOf(resp *aurora.Response, err error) ([]*aurora.ScheduledTask, error) {
+// TasksOf returns the tasks of a response, unchecked.
+func TasksOf(resp *aurora.Response, err error) ([]*aurora.ScheduledTask, error) {
 	if err != nil {
 		return nil, err
 	}
 	return resp.Result_.ScheduleStatusResult_.Tasks, nil
 }
 
-func summariesOf(resp *aurora.Response, err error) ([]*aurora.JobUpdateSummary, error) {
+// SummariesOf returns the summaries of a response, unchecked.
+func SummariesOf(resp *aurora.Response, err error) ([]*aurora.JobUpdateSummary, error) {
 	if err != nil {
 		return nil, err
 	}
 	return resp.Result_.GetJobUpdateSummariesResult_.UpdateSummaries, nil
 }
 
-func detailsOf(resp *aurora.Response, err error) ([]*aurora.JobUpdateDetails, error) {
+// DetailsOf returns the details of a response, unchecked.
+func DetailsOf(resp *aurora.Response, err error) ([]*aurora.JobUpdateDetails, error) {
 	if err != nil {
 		return nil, err
 	}
 	return resp.Result_.GetJobUpdateDetailsResult_.DetailsList, nil
 }
 
-func hostStatusesOf(resp *aurora.Response, err error) ([]*aurora.HostStatus, error) {
+// HostStatusesOf returns the hosts of a response.
+func HostStatusesOf(resp *aurora.Response, err error) ([]*aurora.HostStatus, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -148,8 +152,8 @@ func hostStatusesOf(resp *aurora.Response, err error) ([]*aurora.HostStatus, err
 	return statuses, nil
 }
 
-// checked returns items if each passes check.
-func checked[T any](items []T, check func(T) error) ([]T, error) {
+// Checked returns items if each passes check.
+func Checked[T any](items []T, check func(T) error) ([]T, error) {
 	for _, item := range items {
 		if err := check(item); err != nil {
 			return nil, err
@@ -158,84 +162,92 @@ func checked[T any](items []T, check func(T) error) ([]T, error) {
 	return items, nil
 }
 
-func checkedTasks(tasks []*aurora.ScheduledTask, err error) ([]*aurora.ScheduledTask, error) {
+// CheckedTasks returns tasks if each passes [CheckTask].
+func CheckedTasks(tasks []*aurora.ScheduledTask, err error) ([]*aurora.ScheduledTask, error) {
 	if err != nil {
 		return nil, err
 	}
-	return checked(tasks, checkTask)
+	return Checked(tasks, CheckTask)
 }
 
-func malformed(format string, args ...any) error {
+// Malformed returns the error for a reply that makes no sense.
+func Malformed(format string, args ...any) error {
 	return errors.Errorf("malformed reply: "+format, args...)
 }
 
-func checkTask(task *aurora.ScheduledTask) error {
+// CheckTask checks that a task has a job and a known status.
+func CheckTask(task *aurora.ScheduledTask) error {
 	switch a := task.AssignedTask; {
 	case a == nil:
-		return malformed("a task has no assignedTask")
+		return Malformed("a task has no assignedTask")
 	case a.Task == nil || a.Task.Job == nil:
-		return malformed("task %q has no configuration with a job key", a.TaskId)
-	case !known(task.Status):
-		return malformed("task %q has the unknown status %d", a.TaskId, task.Status)
+		return Malformed("task %q has no configuration with a job key", a.TaskId)
+	case !Known(task.Status):
+		return Malformed("task %q has the unknown status %d", a.TaskId, task.Status)
 	}
 	return nil
 }
 
 func completeKey(key *aurora.JobUpdateKey) bool { return key != nil && key.Job != nil && key.ID != "" }
 
-func checkSummary(summary *aurora.JobUpdateSummary) error {
+// CheckSummary checks that an update's summary has a key and a known status.
+func CheckSummary(summary *aurora.JobUpdateSummary) error {
 	switch {
 	case summary == nil || !completeKey(summary.Key):
-		return malformed("an update has no summary with a key")
+		return Malformed("an update has no summary with a key")
 	case summary.State == nil:
-		return malformed("update %q has no state", UpdateKeyOf(summary.Key))
-	case !known(summary.State.Status):
-		return malformed("update %q has the unknown status %d", UpdateKeyOf(summary.Key), summary.State.Status)
+		return Malformed("update %q has no state", summary.Key.ID)
+	case !Known(summary.State.Status):
+		return Malformed("update %q has the unknown status %d", summary.Key.ID, summary.State.Status)
 	}
 	return nil
 }
 
-func checkDetails(details *aurora.JobUpdateDetails) error {
+// CheckDetails checks an update's summary, settings and events.
+func CheckDetails(details *aurora.JobUpdateDetails) error {
 	if details.Update == nil {
-		return malformed("an update's details have no update")
+		return Malformed("an update's details have no update")
 	}
-	if err := checkSummary(details.Update.Summary); err != nil {
+	if err := CheckSummary(details.Update.Summary); err != nil {
 		return err
 	}
-	key := UpdateKeyOf(details.Update.Summary.Key)
+	key := details.Update.Summary.Key.ID
 	if in := details.Update.Instructions; in == nil || in.Settings == nil {
-		return malformed("update %q has no instructions with settings", key)
+		return Malformed("update %q has no instructions with settings", key)
 	}
 	for _, event := range details.UpdateEvents {
-		if !known(event.Status) {
-			return malformed("update %q has an event with the unknown status %d", key, event.Status)
+		if !Known(event.Status) {
+			return Malformed("update %q has an event with the unknown status %d", key, event.Status)
 		}
 	}
 	for _, event := range details.InstanceEvents {
-		if !known(event.Action) {
-			return malformed("update %q has an event with the unknown action %d", key, event.Action)
+		if !Known(event.Action) {
+			return Malformed("update %q has an event with the unknown action %d", key, event.Action)
 		}
 	}
 	return nil
 }
 
-func checkJobConfiguration(config *aurora.JobConfiguration) error {
+// CheckJobConfiguration checks that a job has a key and a task configuration.
+func CheckJobConfiguration(config *aurora.JobConfiguration) error {
 	if config == nil || config.Key == nil || config.TaskConfig == nil {
-		return malformed("a job has no key or no task configuration")
+		return Malformed("a job has no key or no task configuration")
 	}
 	return nil
 }
 
-func checkJobSummary(summary *aurora.JobSummary) error {
+// CheckJobSummary checks a job's stats and configuration.
+func CheckJobSummary(summary *aurora.JobSummary) error {
 	if summary.Stats == nil {
-		return malformed("a job's summary has no stats")
+		return Malformed("a job's summary has no stats")
 	}
-	return checkJobConfiguration(summary.Job)
+	return CheckJobConfiguration(summary.Job)
 }
 
-func checkConfigGroup(group *aurora.ConfigGroup) error {
+// CheckConfigGroup checks that a group has a configuration.
+func CheckConfigGroup(group *aurora.ConfigGroup) error {
 	if group.Config == nil {
-		return malformed("a group of instances has no configuration")
+		return Malformed("a group of instances has no configuration")
 	}
 	return nil
 }

@@ -1,0 +1,95 @@
+// Package task answers questions about the scheduler's tasks. Above all it decides, for every operation, whether a task
+// is healthy.
+package task
+
+import (
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// IsEndStatus reports whether a task with the status has ended.
+func IsEndStatus(s aurora.ScheduleStatus) bool { return slices.Contains(aurora.TERMINAL_STATES, s) }
+
+// IsLive reports whether a task is active and not being killed, so that its instance goes on.
+func IsLive(t *aurora.ScheduledTask) bool {
+	return t.Status != aurora.ScheduleStatus_KILLING && slices.Contains(aurora.ACTIVE_STATES, t.Status)
+}
+
+// IsUnplaced reports whether a task is waiting for a host.
+func IsUnplaced(t *aurora.ScheduledTask) bool {
+	return t.Status == aurora.ScheduleStatus_PENDING || t.Status == aurora.ScheduleStatus_THROTTLED
+}
+
+// IsBeingReplaced reports whether a task has been told to stop, and will get a replacement.
+func IsBeingReplaced(t *aurora.ScheduledTask) bool {
+	return IsStopStatus(t.Status) && t.Status != aurora.ScheduleStatus_KILLING
+}
+
+// IsStopStatus reports whether a task with the status has been told to stop, and has not ended yet.
+func IsStopStatus(s aurora.ScheduleStatus) bool {
+	switch s {
+	case aurora.ScheduleStatus_KILLING, aurora.ScheduleStatus_RESTARTING, aurora.ScheduleStatus_DRAINING,
+		aurora.ScheduleStatus_PREEMPTING:
+		return true
+	}
+	return false
+}
+
+// Was reports whether a task has, or has had, a status.
+func Was(t *aurora.ScheduledTask, status aurora.ScheduleStatus) bool {
+	return t.Status == status || slices.ContainsFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool { return e.Status == status })
+}
+
+// Span returns the times of a task's first and last events in the scheduler's milliseconds, or zeros if it has none.
+func Span(t *aurora.ScheduledTask) (first, last int64) {
+	if len(t.TaskEvents) == 0 {
+		return 0, 0
+	}
+	return t.TaskEvents[0].Timestamp, t.TaskEvents[len(t.TaskEvents)-1].Timestamp
+}
+
+// LastMessage returns the latest message among a task's events, or "".
+func LastMessage(t *aurora.ScheduledTask) string {
+	for _, e := range slices.Backward(t.TaskEvents) {
+		if e.GetMessage() != "" {
+			return e.GetMessage()
+		}
+	}
+	return ""
+}
+
+// Supersedes reports whether t came after another task of the same instance.
+func Supersedes(t, other *aurora.ScheduledTask) bool {
+	if ended := IsEndStatus(t.Status); ended != IsEndStatus(other.Status) {
+		return !ended
+	}
+	began, _ := Span(t)
+	otherBegan, _ := Span(other)
+	return began > otherBegan || began == otherBegan && t.AncestorId == other.AssignedTask.TaskId
+}
+
+// Live returns the tasks for which [IsLive] holds.
+func Live(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
+	return slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool { return !IsLive(t) })
+}
+
+// ByID indexes tasks by their ids.
+func ByID(tasks []*aurora.ScheduledTask) map[string]*aurora.ScheduledTask {
+	byID := make(map[string]*aurora.ScheduledTask, len(tasks))
+	for _, t := range tasks {
+		byID[t.AssignedTask.TaskId] = t
+	}
+	return byID
+}
+
+// ByInstance returns each instance's newest task.
+func ByInstance(tasks []*aurora.ScheduledTask) map[int32]*aurora.ScheduledTask {
+	byInstance := make(map[int32]*aurora.ScheduledTask, len(tasks))
+	for _, t := range tasks {
+		if other := byInstance[t.AssignedTask.InstanceId]; other == nil || Supersedes(t, other) {
+			byInstance[t.AssignedTask.InstanceId] = t
+		}
+	}
+	return byInstance
+}
