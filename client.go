@@ -149,6 +149,17 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 // PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].
 func (c *Client) PollInterval() time.Duration { return c.pollInterval }
 
+// SchedulerTime returns a time that the scheduler's clock is known to have reached: the Date header of the latest reply,
+// less a minute in case a proxy wrote it. It sends nothing, and is the zero time until a reply has had that header.
+// Compare it with the scheduler's timestamps, never with this machine's clock.
+func (c *Client) SchedulerTime() time.Time {
+	date := c.transport.Date()
+	if date.IsZero() {
+		return date
+	}
+	return date.Add(-time.Minute)
+}
+
 // Thrift returns a client for the generated bindings, as in aurora.NewAuroraAdminClient(c.Thrift()). It finds the
 // leader, logs in and retries, and is safe for concurrent use, though a generated client is not.
 //

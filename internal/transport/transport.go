@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/pkg/errors"
@@ -20,6 +21,16 @@ type Transport struct {
 	Auth     func(*http.Request) error // adds credentials; may be nil
 	Protocol Protocol
 	MaxReply int64 // bytes, after decompression
+
+	date atomic.Pointer[time.Time]
+}
+
+// Date returns the Date header of the latest 200 reply that had one, or the zero time.
+func (t *Transport) Date() time.Time {
+	if date := t.date.Load(); date != nil {
+		return *date
+	}
+	return time.Time{}
 }
 
 // Call posts one Thrift call to endpoint and decodes the reply into result. Any error is an *Error.
@@ -70,6 +81,9 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		return badStatus(resp, u)
+	}
+	if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+		t.date.Store(&date)
 	}
 	return t.readBody(ctx, resp, read)
 }
