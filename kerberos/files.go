@@ -17,8 +17,8 @@ import (
 	"github.com/jcmturner/gokrb5/v8/credentials"
 	"github.com/jcmturner/gokrb5/v8/keytab"
 	"github.com/pkg/errors"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // maxFileSize is the size of the largest cache, keytab or configuration that is read.
@@ -109,12 +109,12 @@ func defaultConfigFile() string {
 }
 
 func loadConfig(path string) (conf *config.Config, err error) {
-	text, err := readFile(path)
+	data, err := readFile(path)
 	if err != nil {
 		return nil, errors.Wrap(err, "read the configuration")
 	}
 	err = recovering(func() error {
-		conf, err = config.NewFromReader(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)))
+		conf, err = config.NewFromReader(text.NewReader(bytes.NewReader(data)))
 		return err
 	})
 	// The directives that gokrb5 does not support are Kerberos 4's, and it has skipped them.

@@ -8,9 +8,11 @@ import (
 
 func TestEscape(t *testing.T) {
 	for in, want := range map[string]string{
-		`plain "é" \ 世`: `plain "é" \ 世`,
-		"a\x1b[2J\nb":   `a\x1b[2J\nb`,
-		"\u202eabc\xff": `\u202eabc\xff`,
+		`plain "é" 日本 \d`:  `plain "é" 日本 \d`,
+		"a\tb\r\n":         `a\tb\r\n`,
+		"\x1b]0;title\a":   `\x1b]0;title\a`,
+		"\x7f\u009b\u202e": `\x7f\u009b\u202e`,
+		"\x9b\xff":         `\x9b\xff`,
 	} {
 		if got := Escape(in); got != want {
 			t.Errorf("Escape(%q) = %s, want %s", in, got, want)

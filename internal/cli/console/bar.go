@@ -8,6 +8,8 @@ import (
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // bar is the progress bar that stays below the lines printed on a terminal.
@@ -31,7 +33,7 @@ func (c *Console) Progress(label string, done, total int) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.bar.state.Store(&barState{Escape(label), done, total})
+	c.bar.state.Store(&barState{text.Escape(label), done, total})
 	c.bar.show(c.out)
 }
 

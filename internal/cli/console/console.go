@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Color is the colour of a line on a terminal.
@@ -129,11 +131,11 @@ func (c *Console) Logf(color Color, format string, args ...any) {
 	c.print(color, clock+fmt.Sprintf(format, args...), len(clock)+4)
 }
 
-func (c *Console) print(color Color, text string, indent int) {
+func (c *Console) print(color Color, s string, indent int) {
 	if c.JSON {
 		return
 	}
-	line := fit(c.out, Escape(text), indent)
+	line := fit(c.out, text.Escape(s), indent)
 	if c.colored && color != Plain {
 		line = "\x1b[" + string(color) + "m" + line + "\x1b[0m"
 	}
@@ -161,7 +163,7 @@ func writeRows(w io.Writer, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = Escape(cell); cell == "" {
+			if cells[i] = text.Escape(cell); cell == "" {
 				cells[i] = "-"
 			}
 		}
@@ -194,7 +196,7 @@ func (c *Console) Notef(format string, args ...any) {
 	if c.sharedNotes {
 		w = c.bar.above(c.err)
 	}
-	line := Escape(fmt.Sprintf(format, args...))
+	line := text.Escape(fmt.Sprintf(format, args...))
 	if !strings.HasPrefix(line, " ") {
 		line = fit(c.err, line, 0)
 	}

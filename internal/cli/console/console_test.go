@@ -13,20 +13,6 @@ import (
 	"unicode"
 )
 
-func TestEscape(t *testing.T) {
-	for text, want := range map[string]string{
-		`plain "é" 日本 \d`:  `plain "é" 日本 \d`,
-		"a\tb\r\n":         `a\tb\r\n`,
-		"\x1b]0;title\a":   `\x1b]0;title\a`,
-		"\x7f\u009b\u202e": `\x7f\u009b\u202e`,
-		"\x9b\xff":         `\x9b\xff`,
-	} {
-		if got := Escape(text); got != want {
-			t.Errorf("Escape(%q) = %q, want %q", text, got, want)
-		}
-	}
-}
-
 func TestEscapedJSONIsSafeAndMeansTheSame(t *testing.T) {
 	for r := rune(0); r <= unicode.MaxRune; r += 1 + r/0x1000 { // every one below U+1000, and then ever fewer
 		text := `\` + string(r) + "0"

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // reply is one read from the terminal.
@@ -30,7 +32,7 @@ func (c *Console) Ask(ctx context.Context, question string) (answer string, err 
 		}()
 	}
 	err = c.Yield(func(stderr *os.File) (err error) {
-		fmt.Fprint(stderr, Escape(question), " ")
+		fmt.Fprint(stderr, text.Escape(question), " ")
 		select {
 		case r := <-c.reading:
 			c.reading, answer, err = nil, r.line, r.err

@@ -10,8 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Await returns the result of read, or the context's cause if that ends first. A read from a terminal or a pipe cannot
@@ -44,22 +43,22 @@ func Open(path string) (r io.ReadCloser, name string, err error) {
 }
 
 // readText returns a file of at most limit KiB as UTF-8, with no byte order mark and "\n" at the ends of lines.
-func readText(path string, limit int) (text, name string, err error) {
+func readText(path string, limit int) (content, name string, err error) {
 	r, name, err := Open(path)
 	if err != nil {
 		return "", name, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), int64(limit<<10+1)))
-	switch text = string(data); {
+	data, err := io.ReadAll(io.LimitReader(text.NewReader(r), int64(limit<<10+1)))
+	switch content = string(data); {
 	case err != nil:
 		return "", name, err
-	case len(text) > limit<<10:
+	case len(content) > limit<<10:
 		return "", name, fmt.Errorf("%s is larger than the limit of %d KiB", name, limit)
-	case !utf8.ValidString(text) || strings.Contains(text, "\x00"):
+	case !utf8.ValidString(content) || strings.Contains(content, "\x00"):
 		return "", name, fmt.Errorf("%s is not UTF-8 text", name)
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), name, nil
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(content), name, nil
 }
 
 // Password returns the one line of a file that is not blank, without the space around it.
