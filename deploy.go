@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -108,7 +109,7 @@ const deployLooks = 8
 func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 	var unchanged bool
 	for range deployLooks {
-		now, err := d.client.readJob(ctx, d.goal.job)
+		now, err := rollout.ReadJob(ctx, d.client, d.goal.job)
 		if err != nil {
 			return UpdateKey{}, err
 		}
@@ -130,7 +131,7 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
 				unchanged, err = true, nil
 			case errors.Is(err, ErrJobUpdating):
-				err = d.client.abortScaleUp(ctx, now.Update)
+				err = rollout.AbortScaleUp(ctx, d.client, now.Update, abortScaleUpMessage)
 			}
 		}
 		if err != nil {
@@ -140,7 +141,7 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 	return UpdateKey{}, errors.Wrap(ErrJobUpdating, "others keep changing the job")
 }
 
-func (d *deployment) start(ctx context.Context, now JobSnapshot) (UpdateKey, error) {
+func (d *deployment) start(ctx context.Context, now rollout.Job) (UpdateKey, error) {
 	request, err := d.goal.requestFor(now.Tasks)
 	if err != nil {
 		return UpdateKey{}, err
@@ -160,7 +161,7 @@ func (d *deployment) glance(ctx context.Context, key UpdateKey) Progress {
 // awaitKills waits until the tasks that are being killed have ended, or an update holds the job.
 func (d *deployment) awaitKills(ctx context.Context) error {
 	err := d.client.awaitJob(ctx, d.goal.job, d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := s.Jobs[d.goal.job]
+		now := rollout.Job(s.Jobs[d.goal.job])
 		if d.goal.next(now) != awaitKills {
 			return nil, nil
 		}
@@ -180,7 +181,7 @@ func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
 	}
 	health := steadiness{watch: d.goal.watch()}
 	err := d.client.awaitJob(ctx, d.goal.job, d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := s.Jobs[d.goal.job]
+		now := rollout.Job(s.Jobs[d.goal.job])
 		if err := checkNotHeld("startJobUpdate", now.Update); err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -81,7 +82,7 @@ const (
 	awaitKills               // the scheduler would count the dying instances as present, and not add them again
 )
 
-func (g deployGoal) next(now JobSnapshot) deployMove {
+func (g deployGoal) next(now rollout.Job) deployMove {
 	switch {
 	case now.Update != nil && slices.ContainsFunc(now.Update.Metadata, g.fingerprint.Equals):
 		return adoptUpdate

@@ -16,19 +16,6 @@ import (
 
 // This file holds the ways of looking at a job, and of waiting for it, that Plan, Deploy and Restart share.
 
-// readJob reads a job's active update and then its active tasks. Unlike a watcher, it gives up when retries run out.
-func (c *Client) readJob(ctx context.Context, job aurora.JobKey) (now JobSnapshot, err error) {
-	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
-	if err != nil {
-		return now, err
-	}
-	if len(updates) > 0 {
-		now.Update = updates[0]
-	}
-	now.Tasks, err = c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES})
-	return now, err
-}
-
 // checkNotHeld returns the refusal that a write would meet during any update but a growth, for callers to treat like
 // the scheduler's own.
 func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
@@ -44,17 +31,8 @@ func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
 	})
 }
 
-// abortScaleUp aborts an update if it is a growth. That loses nothing: a growth creates all its tasks as it starts.
-func (c *Client) abortScaleUp(ctx context.Context, update *aurora.JobUpdateSummary) error {
-	if !task.IsScaleUp(update) {
-		return nil
-	}
-	err := c.AbortJobUpdate(ctx, UpdateKeyOf(update.Key), "Making way for other work; the new instances stay")
-	if refusal := new(ResponseError); errors.As(err, &refusal) && refusal.Code == aurora.ResponseCode_INVALID_REQUEST {
-		return nil // it has just ended by itself
-	}
-	return errors.WithMessage(err, "end the job's growth")
-}
+// abortScaleUpMessage goes on a scale-up that a deploy or a restart aborts.
+const abortScaleUpMessage = "Making way for other work; the new instances stay"
 
 // errPollAgain is the answer to awaitJob for a snapshot that proves to be incomplete.
 const errPollAgain = sentinel("the poll missed an instance")

@@ -7,6 +7,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -69,7 +70,7 @@ func (c *Client) PlanDeploy(ctx context.Context, job Job, opts DeployOptions) (*
 }
 
 func (c *Client) plan(ctx context.Context, goal deployGoal) (*Plan, error) {
-	now, err := c.readJob(ctx, goal.job)
+	now, err := rollout.ReadJob(ctx, c, goal.job)
 	if err != nil {
 		return nil, err
 	}

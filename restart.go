@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -88,7 +89,7 @@ func (r *restart) run(ctx context.Context, opts RestartOptions) error {
 	if err := cmp.Or(checkWatchedJob(r.job), opts.check()); err != nil {
 		return err
 	}
-	now, err := r.client.readJob(ctx, r.job)
+	now, err := rollout.ReadJob(ctx, r.client, r.job)
 	if err != nil {
 		return err
 	}
@@ -122,7 +123,7 @@ func (o RestartOptions) check() error {
 }
 
 // tasksToRestart returns the tasks of the instances, or why they cannot be restarted now.
-func tasksToRestart(now JobSnapshot, ids []int32) ([]*aurora.ScheduledTask, error) {
+func tasksToRestart(now rollout.Job, ids []int32) ([]*aurora.ScheduledTask, error) {
 	if err := checkNotHeld("restartShards", now.Update); err != nil {
 		return nil, err
 	}
@@ -161,7 +162,7 @@ func (r *restart) restartBatch(ctx context.Context, ids []int32) error {
 // send restarts those of the instances that are on a host and not already leaving it, and returns the tasks of all.
 func (r *restart) send(ctx context.Context, ids []int32) (old []*aurora.ScheduledTask, err error) {
 	err = r.client.retryUnsent(ctx, func() error {
-		now, err := r.client.readJob(ctx, r.job)
+		now, err := rollout.ReadJob(ctx, r.client, r.job)
 		if err != nil {
 			return err
 		}
@@ -172,7 +173,7 @@ func (r *restart) send(ctx context.Context, ids []int32) (old []*aurora.Schedule
 		if len(placed) == 0 {
 			return nil
 		}
-		if err := r.client.abortScaleUp(ctx, now.Update); err != nil {
+		if err := rollout.AbortScaleUp(ctx, r.client, now.Update, abortScaleUpMessage); err != nil {
 			return err
 		}
 		return r.client.RestartShards(ctx, r.job, task.Instances(placed)...)
