@@ -12,6 +12,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/pages"
 )
 
 // Offer is what is free on one host, as Mesos has offered it to the scheduler.
@@ -43,6 +44,29 @@ func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
 	}
 	offers, err := parseOffers(body)
 	return offers, errors.Wrap(err, "/offers: malformed reply")
+}
+
+// Host is a machine whose Mesos agent the scheduler knows.
+type Host struct {
+	Name string
+	Mode aurora.MaintenanceMode
+	// Attributes has the values that constraints are matched against. A value with a comma in it reads as two.
+	Attributes map[string][]string
+}
+
+// Hosts returns every host that has ever made the scheduler an offer, sorted by name. That includes hosts that are
+// full or in maintenance, and those that have since left the cluster.
+func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
+	body, err := c.getPage(ctx, "/agents")
+	if err != nil {
+		return nil, err
+	}
+	agents, err := pages.Agents(body)
+	var hosts []Host
+	for _, agent := range agents {
+		hosts = append(hosts, Host(agent))
+	}
+	return hosts, errors.Wrap(err, "/agents: malformed reply")
 }
 
 // HostsInMaintenance returns the mode of each host that is SCHEDULED, DRAINING or DRAINED. The scheduler leaves out a

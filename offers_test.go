@@ -83,6 +83,36 @@ func TestHostsInMaintenanceReadsEachMode(t *testing.T) {
 	}
 }
 
+func TestHostsReadsTheTableOfAgents(t *testing.T) {
+	const page = `<html><body><table class="table"><thead><th>Host<th>Agent ID<th>Maintenance mode<th>Attributes</thead><tbody>
+		<tr>
+		  <td><a href="http://b:1338">b</a>
+		  <td>s-2
+		  <td>DRAINING
+		  <td>dedicated=[r/a,r/b], host=[b], team=[r&amp;d [x]], vlans=[]
+		</tr>
+		<tr><td><a href="http://a:1338">a</a><td><td>NONE<td></tr>
+		</tbody></table></body></html>`
+	got, err := pageClient(t, "/agents", page).Hosts(t.Context())
+	want := []kiruna.Host{
+		{Name: "a", Mode: aurora.MaintenanceMode_NONE, Attributes: map[string][]string{}},
+		{Name: "b", Mode: aurora.MaintenanceMode_DRAINING, Attributes: map[string][]string{
+			"dedicated": {"r/a", "r/b"}, "host": {"b"}, "team": {"r&amp;d [x]"}, "vlans": nil,
+		}},
+	}
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("error %v (-want +got):\n%s", err, diff)
+	}
+	for _, body := range []string{
+		"", "<html>Log in</html>", "<table><tr><td>User<td><input></tr></table>", "<table><tr><td>a<td>s-1<td>NONE<td></table>",
+		page[:strings.Index(page, "</tbody>")], strings.Replace(page, "NONE", "ASLEEP", 1),
+	} {
+		if got, err := pageClient(t, "/agents", body).Hosts(t.Context()); err == nil {
+			t.Errorf("hosts from %q: got %v, want an error", body, got)
+		}
+	}
+}
+
 func TestPagesOfAnotherShapeAreErrors(t *testing.T) {
 	for _, body := range []string{"", "<html>Log in</html>", `{"error": "busy"}`, `[{}]`, `[null]`} {
 		if got, err := pageClient(t, "/offers", body).Offers(t.Context()); err == nil {
