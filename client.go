@@ -11,6 +11,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/keylock"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -34,9 +35,9 @@ type Client struct {
 	log            *slog.Logger
 	onAttempt      func(context.Context, Attempt) // may be nil
 
-	budget *retryBudget
-	turns  jobTurns
-	polls  *polls
+	budget   *retryBudget
+	jobLocks keylock.Map[aurora.JobKey]
+	polls    *polls
 }
 
 // NewClient returns a client for the cluster that [WithURL], [WithZooKeeper] or [WithCluster] names. It does no

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/pkg/errors"
@@ -117,47 +116,11 @@ func (w write) settle(ctx context.Context, r *retries, last error) error {
 func (c *Client) onceInTurn(ctx context.Context, job aurora.JobKey, w write) error {
 	ctx, stop := c.bind(ctx)
 	defer stop()
-	if !c.turns.take(ctx, job) {
+	if c.jobLocks.Lock(ctx, job) != nil {
 		return gaveUp(ctx, w.method, false, errors.Errorf("another write to %s was still in progress", FormatJobKey(job)))
 	}
-	defer c.turns.leave(job)
+	defer c.jobLocks.Unlock(job)
 	return c.once(ctx, w)
-}
-
-// jobTurns lets one caller at a time work on each job. The zero value is ready to use.
-type jobTurns struct {
-	mu    sync.Mutex
-	taken map[aurora.JobKey]chan struct{} // closed when the turn ends
-}
-
-// take waits for a turn, and reports false if ctx ends first.
-func (t *jobTurns) take(ctx context.Context, job aurora.JobKey) bool {
-	for {
-		t.mu.Lock()
-		ended, busy := t.taken[job]
-		if !busy {
-			if t.taken == nil {
-				t.taken = make(map[aurora.JobKey]chan struct{})
-			}
-			t.taken[job] = make(chan struct{})
-		}
-		t.mu.Unlock()
-		if !busy {
-			return true
-		}
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return false
-		}
-	}
-}
-
-func (t *jobTurns) leave(job aurora.JobKey) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	close(t.taken[job])
-	delete(t.taken, job)
 }
 
 // token marks one write, so that it can be told from any other.
