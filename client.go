@@ -189,7 +189,7 @@ func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, r
 	return c.retry(ctx, method, func(ctx context.Context) error { return c.callOnce(ctx, method, args, result) })
 }
 
-// getPage fetches one of the leader's JSON pages, such as "/offers", with retries.
+// getPage fetches one of the leader's pages, such as "/offers", with retries.
 func (c *Client) getPage(ctx context.Context, path string) (body []byte, err error) {
 	err = c.retry(ctx, path, func(ctx context.Context) error {
 		return c.toLeader(ctx, path, func(ctx context.Context, endpoint *url.URL) (err error) {

@@ -229,3 +229,28 @@ func TestExistingJobIsARefusal(t *testing.T) {
 		}
 	})
 }
+
+func TestKillWithAMessage(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault     auroratest.FaultKind
+		wantCalls int
+	}{"reply lost": {auroratest.DropAfter, 2}, "request lost": {auroratest.DropBefore, 3}} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				const message = "Scaled to 1"
+				r.service()
+				r.spoil("killTasks", tc.fault, lostAfter)
+				r.meanwhile(func() { valueOf(r.other.KillInstancesWithMessage(r.ctx, r.job.Key(), message, 2)) })
+				killed, err := r.c.KillInstancesWithMessage(r.ctx, r.job.Key(), message, 1, 2)
+				r.settle()
+				if calls := r.srv.Count("killTasks"); !killed || err != nil || calls != tc.wantCalls {
+					r.Errorf("got %v, %v after %d calls", killed, err, calls)
+				}
+				events := valueOf(r.c.GetTasksStatus(r.ctx, aurora.TaskQuery{InstanceIds: []int32{1}}))[0].TaskEvents
+				if e := events[len(events)-2]; e.Status != aurora.ScheduleStatus_KILLING || e.GetMessage() != "Killed by UNSECURE.\n"+message {
+					r.Errorf("the event is %v, with the message %q", e.Status, e.GetMessage())
+				}
+			})
+		})
+	}
+}

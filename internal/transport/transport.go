@@ -44,9 +44,9 @@ func (t *Transport) Call(ctx context.Context, endpoint *url.URL, method string, 
 	})
 }
 
-// Get fetches one of the scheduler's JSON pages. Any error is an *Error.
+// Get fetches one of the scheduler's pages, each of which has one format: JSON or HTML. Any error is an *Error.
 func (t *Transport) Get(ctx context.Context, page *url.URL) (data []byte, err error) {
-	err = t.exchange(ctx, http.MethodGet, page, nil, "application/json", func(body io.Reader) (err error) {
+	err = t.exchange(ctx, http.MethodGet, page, nil, "*/*", func(body io.Reader) (err error) {
 		data, err = io.ReadAll(body)
 		return err
 	})
