@@ -9,10 +9,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-func (s scene) fetch(path string) *http.Response {
-	resp := must(s.Client().Get(s.URL + path))
-	s.t.Cleanup(func() { resp.Body.Close() })
-	return resp
+func (s scene) header(path string) http.Header {
+	_, header, _ := s.get(0, path)
+	return header
 }
 
 func TestClockSkew(t *testing.T) {
@@ -21,7 +20,7 @@ func TestClockSkew(t *testing.T) {
 		hook := auroratest.WithTaskHook(func(c auroratest.TaskChange) { hookTimes = append(hookTimes, c.Time) })
 		play(t, func(t *testing.T, s scene) {
 			start := time.Now()
-			equal(t, "Date", s.fetch("/health").Header.Get("Date"), start.Add(skew).UTC().Format(http.TimeFormat))
+			equal(t, "Date", s.header("/health").Get("Date"), start.Add(skew).UTC().Format(http.TimeFormat))
 			key := s.update(service(""), 1, batches(false, 1))
 			time.Sleep(time.Second)
 			equal(t, "the hook's time of RUNNING", hookTimes[3].Sub(start), 160*time.Millisecond)
@@ -37,11 +36,11 @@ func TestDateHeader(t *testing.T) {
 	for transport, opts := range map[string][]auroratest.Option{"sockets": nil, "memory": {auroratest.WithInMemory()}} {
 		t.Run(transport, func(t *testing.T) {
 			s := scene{auroratest.Start(t, append(opts, auroratest.WithClockSkew(time.Hour), auroratest.WithDateSkew(-3*time.Hour))...), t}
-			date := must(http.ParseTime(s.fetch("/nowhere").Header.Get("Date")))
+			date := must(http.ParseTime(s.header("/nowhere").Get("Date")))
 			equal(t, "how far Date is off", time.Until(date).Round(time.Hour), -2*time.Hour)
 
 			s = scene{auroratest.Start(t, append(opts, auroratest.WithoutDate())...), t}
-			equal(t, "Date when dropped", s.fetch("/health").Header.Values("Date"), nil)
+			equal(t, "Date when dropped", s.header("/health").Values("Date"), nil)
 		})
 	}
 }

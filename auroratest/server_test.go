@@ -125,7 +125,7 @@ func TestPages(t *testing.T) {
 			"/offers":      `"hostname":"agent-01","id":{"value":"agent-01-offer"},"resources":[{"name":"cpus","scalar":{"value":255.5}`,
 			"/quotas":      `{"www":{"cpu_cores":100.0,"disk_mb":10000,"ram_mb":10000}}`,
 			"/cron":        `{"scheduled":{"www/prod/report":"0 3 * * *"}}`,
-			"/agents":      "<td>agent-02</td><td>agent-02-id</td><td>SCHEDULED</td>",
+			"/agents":      "<td><a href=\"http://agent-02:1338\">agent-02</a>\n<td>agent-02-id\n<td>SCHEDULED\n<td>host=[agent-02], rack=[rack-1]\n</tr>",
 		} {
 			if status, _, body := s.get(0, path); status != http.StatusOK || !strings.Contains(body, want) {
 				t.Errorf("%s: got %d %s, want %s", path, status, body, want)
@@ -134,6 +134,14 @@ func TestPages(t *testing.T) {
 			equal(t, "redirect", header.Get("Location"), s.URL+path)
 		}
 	}, auroratest.WithEndpoints(2))
+}
+
+func TestAgentsPageEscapesNothing(t *testing.T) {
+	play(t, func(t *testing.T, s scene) {
+		if _, _, body := s.get(0, "/agents"); !strings.Contains(body, "<td>host=[h], team=[r&d,<ops>]\n") || strings.Contains(body, "</td>") {
+			t.Errorf("got %s", body)
+		}
+	}, auroratest.WithHosts(auroratest.Host{Name: "h", Attributes: map[string]string{"team": "r&d,<ops>"}}))
 }
 
 // FuzzRequests checks that no request, however odd, makes the fake panic then or later.

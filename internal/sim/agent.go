@@ -29,7 +29,7 @@ func (s *Scheduler) drive(t *task) {
 	case status == running && ended(t.outcome.Exit):
 		s.moveLater(t, cmp.Or(t.outcome.After, s.settings.Timings.Run), t.outcome.Exit, cmp.Or(t.outcome.Message, null))
 	case status == partitioned && (t.config.PartitionPolicy == nil || t.config.PartitionPolicy.Reschedule):
-		delay := time.Duration(orZero(t.config.PartitionPolicy).GetDelaySecs()) * time.Second
+		delay := seconds(orZero(t.config.PartitionPolicy).GetDelaySecs())
 		s.moveLater(t, delay, lost, "Task partitioned for too long.")
 	case stopping(status):
 		s.kill(t)

@@ -27,7 +27,7 @@ func parseSchedule(spec string) cron.Schedule {
 	if len(fields) != 5 || strings.TrimSpace(spec) != spec {
 		return nil
 	}
-	for item := range strings.SplitSeq(strings.Join(fields, ","), ",") {
+	for item := range strings.FieldsFuncSeq(strings.Join(fields, ","), func(r rune) bool { return r == ',' }) {
 		m := cronItem.FindStringSubmatch(item)
 		if m == nil {
 			return nil
@@ -39,7 +39,7 @@ func parseSchedule(spec string) cron.Schedule {
 	}
 	parsed, err := cron.ParseStandard("TZ=UTC " + spec)
 	schedule, ok := parsed.(*cron.SpecSchedule)
-	if err != nil || !ok {
+	if err != nil || !ok || min(schedule.Minute, schedule.Hour, schedule.Dom, schedule.Month, schedule.Dow) == 0 {
 		return nil
 	}
 	// Day or weekday must be unrestricted. Without the wildcard bit, package cron would fire on either.

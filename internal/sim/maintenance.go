@@ -65,7 +65,7 @@ func (s *Scheduler) drainHosts(a *aurora.AuroraAdminDrainHostsArgs) *aurora.Resp
 
 func (s *Scheduler) slaDrainHosts(a *aurora.AuroraAdminSlaDrainHostsArgs) *aurora.Response {
 	statuses, refusal := s.eachHost(a.Hosts, func(h *host) {
-		s.requestDrain(h, drainRequest{policy: a.DefaultSlaPolicy, deadlineMs: s.nowMs() + a.TimeoutSecs*1000})
+		s.requestDrain(h, drainRequest{policy: a.DefaultSlaPolicy, deadlineMs: s.nowMs() + seconds(a.TimeoutSecs).Milliseconds()})
 	})
 	return cmp.Or(refusal, result(&aurora.Result_{DrainHostsResult_: &aurora.DrainHostsResult_{Statuses: statuses}}))
 }

@@ -3,7 +3,6 @@ package sim
 import (
 	"encoding/json"
 	"fmt"
-	"html"
 	"maps"
 	"slices"
 	"strings"
@@ -125,11 +124,17 @@ func (s *Scheduler) cronPage() object {
 	return object{"scheduled": scheduled}
 }
 
+// agentsPage leaves its cells unclosed and escapes nothing, as the real one does.
 func (s *Scheduler) agentsPage() string {
-	rows := make([]string, len(s.hosts))
-	for i, h := range s.hosts {
-		rows[i] = fmt.Sprintf("<tr><td>%s</td><td>%s</td><td>%v</td><td>%s</td></tr>\n",
-			html.EscapeString(h.name), html.EscapeString(h.agentID()), h.mode, html.EscapeString(fmt.Sprint(h.attributes)))
+	var page strings.Builder
+	page.WriteString("<html>\n<title>Agents</title>\n<table>\n<thead><th>Host<th>Agent ID<th>Maintenance mode<th>Attributes</thead>\n<tbody>\n")
+	for _, h := range s.hosts {
+		var attributes []string
+		for _, name := range slices.Sorted(maps.Keys(h.attributes)) {
+			attributes = append(attributes, name+"=["+strings.Join(h.attributes[name], ",")+"]")
+		}
+		fmt.Fprintf(&page, "<tr>\n<td><a href=\"http://%[1]s:1338\">%[1]s</a>\n<td>%s\n<td>%v\n<td>%s\n</tr>\n",
+			h.name, h.agentID(), h.mode, strings.Join(attributes, ", "))
 	}
-	return "<!doctype html>\n<title>Agents</title>\n<table>\n" + strings.Join(rows, "") + "</table>\n"
+	return page.String() + "</tbody>\n</table>\n</html>\n"
 }

@@ -39,7 +39,7 @@ const slack = 1e-6
 // plus returns r + n×other.
 func (r resources) plus(other resources, n int) resources {
 	for i := range r {
-		r[i] += other[i] * float64(n)
+		r[i] += float64(other[i] * float64(n)) // rounded twice on every processor, as in Java
 	}
 	return r
 }
@@ -92,9 +92,11 @@ type veto struct {
 }
 
 // Each kind of resource that is short adds up to 1 to a veto's severity. The real scheduler ranks a
-// limit level with a constraint, but does not ask a host again once a constraint has ruled it out.
+// constraint level with a limit, but does not ask a host again once a constraint has ruled it out. So
+// a limit, or a DRAINING host that meets the constraints, is the reason that remains.
 const (
 	vetoLimit = resourceKinds + 1 + iota
+	vetoDraining
 	vetoConstraint
 	vetoMaintenance
 	vetoDedicated
@@ -175,13 +177,19 @@ func (h *host) veto(c *config, peers map[attribute]int) veto {
 	if h.attributes[dedicated] != nil && !c.dedicated {
 		return veto{vetoDedicated, "Host is dedicated"}
 	}
+	unmet := slices.IndexFunc(c.Constraints, func(con *aurora.Constraint) bool {
+		v := orZero(con.Constraint).Value
+		return v != nil && v.Negated == overlap(v.Values, h.attributes[con.Name])
+	})
 	if h.mode == aurora.MaintenanceMode_DRAINING || h.mode == aurora.MaintenanceMode_DRAINED {
-		return veto{vetoMaintenance, "Host " + strings.ToLower(h.mode.String()) + " for maintenance"}
-	}
-	for _, con := range c.Constraints {
-		if v := orZero(con.Constraint).Value; v != nil && v.Negated == overlap(v.Values, h.attributes[con.Name]) {
-			return veto{vetoConstraint, "Constraint not satisfied: " + text(con.Name)}
+		v := veto{vetoMaintenance, "Host " + strings.ToLower(h.mode.String()) + " for maintenance"}
+		if unmet < 0 && h.mode == aurora.MaintenanceMode_DRAINING {
+			v.severity = vetoDraining
 		}
+		return v
+	}
+	if unmet >= 0 {
+		return veto{vetoConstraint, "Constraint not satisfied: " + text(c.Constraints[unmet].Name)}
 	}
 	for _, con := range c.Constraints {
 		limit, values := orZero(con.Constraint).Limit, h.attributes[con.Name]

@@ -91,7 +91,7 @@ func (s *Scheduler) checkQuota(role string, want resources) *aurora.Response {
 func excess(want, quota resources) []string {
 	var over []string
 	for kind, unit := range []string{cpu: "core(s)", ram: "MB", disk: "MB"} {
-		if by := want[kind] - quota[kind]; by > slack {
+		if by := want[kind] - quota[kind]; by > 0 { // the real sums are not rounded either
 			over = append(over, fmt.Sprintf("%s quota exceeded by %.2f %s", resourceNames[kind], by, unit))
 		}
 	}

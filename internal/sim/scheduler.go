@@ -183,6 +183,12 @@ func (s *Scheduler) next() uint64 {
 
 func (s *Scheduler) nowMs() int64 { return s.now.UnixMilli() }
 
+// seconds does not overflow, so that the largest number means "never".
+func seconds(n int64) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60
+	return time.Duration(max(-century, min(n, century))) * time.Second
+}
+
 func (s *Scheduler) uuid() string {
 	a, b := s.rand.Uint64(), s.rand.Uint64()
 	return fmt.Sprintf("%08x-%04x-4%03x-%04x-%012x", a>>32, a>>16&0xffff, a&0xfff, b>>50|0x8000, b&(1<<48-1))

@@ -45,10 +45,10 @@ func (s *Scheduler) canSpare(t *task, policy *aurora.SlaPolicy) bool {
 		return true
 	}
 	count, percent := policy.CountSlaPolicy, policy.PercentageSlaPolicy
-	seconds := orZero(count).DurationSecs + orZero(percent).DurationSecs
+	duration := seconds(orZero(count).DurationSecs + orZero(percent).DurationSecs)
 	others := 0
 	for _, other := range t.job.active {
-		if other != t && other.Status == running && s.nowMs()-other.since() > seconds*1000 {
+		if other != t && other.Status == running && s.nowMs()-other.since() > duration.Milliseconds() {
 			others++
 		}
 	}

@@ -20,6 +20,14 @@ type strategy struct {
 	queue, variable, autoPause bool
 }
 
+// total adds up the batch sizes. It overflows as the real sum does.
+func (st strategy) total() (sum int32) {
+	for _, n := range st.sizes {
+		sum += n
+	}
+	return sum
+}
+
 func strategyOf(s *aurora.JobUpdateStrategy) strategy {
 	switch {
 	case s.QueueStrategy != nil:
@@ -52,7 +60,7 @@ func checkRequest(req *aurora.JobUpdateRequest) *aurora.Response {
 	switch st := strategyOf(set.UpdateStrategy); {
 	case st.variable && len(st.sizes) > 0 && slices.Min(st.sizes) <= 0:
 		return invalid("All update group sizes must be positive.")
-	case len(st.sizes) == 0 || st.sizes[0] <= 0:
+	case st.total() <= 0:
 		return invalid("Update results in no instance being modified.")
 	case set.MaxPerInstanceFailures < 0:
 		return invalid("maxPerInstanceFailures must be non-negative.")
