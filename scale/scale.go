@@ -12,14 +12,15 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
 	// maxCount is far above the 4,000 instances that a scheduler allows unless its operator says otherwise.
 	maxCount = 100_000
-	// maxLooks bounds how often Scale looks again because the job changed between its look and its write.
-	maxLooks = 8
-	// killTime is how long a growth waits for the ids of instances that are being killed, before it takes higher ones.
+	// maxTries bounds how often Scale starts over because the job changed between its read and its write.
+	maxTries = 8
+	// killTime is how long a scale-up waits for the ids of instances that are being killed, before it takes higher ones.
 	killTime = time.Minute
 )
 
@@ -35,7 +36,7 @@ type Action struct {
 	// Keys that start with "kiruna." are reserved.
 	Reason   string
 	Metadata map[string]string
-	// DryRun looks at the job, and returns any error that the look gives, but changes nothing.
+	// DryRun reads the job, and returns any error that this shows, but changes nothing.
 	DryRun bool
 }
 
@@ -44,7 +45,7 @@ func (a Action) check() error {
 		return errors.Errorf("the count must be from 1 to %d", maxCount)
 	}
 	for key := range a.Metadata {
-		if strings.HasPrefix(key, "kiruna.") {
+		if strings.HasPrefix(key, task.ReservedPrefix) {
 			return errors.Errorf("the metadata key %q is reserved", key)
 		}
 	}
@@ -69,7 +70,7 @@ func (a Action) killMessage() string {
 //
 // It shrinks by killing the highest ids. It grows by an update of the lowest missing ids alone, with the configuration
 // that most instances have. If one of these ids is still being killed, it waits up to a minute for it, and then takes a
-// higher one. A growth that is still active, even another process's, gives way to a different count.
+// higher one. A scale-up that is still active, even another process's, gives way to a different count.
 //
 // During any other update it returns [ErrSkipped]. A job with no instances is [kiruna.ErrNotFound].
 func (t *Target) Scale(ctx context.Context, job aurora.JobKey, action Action) error {
@@ -102,8 +103,8 @@ func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) er
 	switch {
 	case s.wrote:
 		t.changed(job)
-	case s.growing:
-		_, _ = t.use(job) // so that the growth is timed, even if nobody asks for a status
+	case s.scalingUp:
+		_, _ = t.use(job) // so that the scale-up is timed, even if nobody asks for a status
 	}
 	if err != nil && s.doubt != nil {
 		return s.inDoubt(ctx, err)
@@ -152,15 +153,15 @@ type scaling struct {
 	job    aurora.JobKey
 	action Action
 
-	waited  bool  // for instances that are being killed
-	wrote   bool  // or may have
-	growing bool  // at the last look
-	doubt   error // of a kill whose reply was lost
+	waited    bool  // for instances that are being killed
+	wrote     bool  // or may have
+	scalingUp bool  // at the last read
+	doubt     error // of a kill whose reply was lost
 }
 
 func (s *scaling) run(ctx context.Context) error {
-	for range maxLooks {
-		now, err := s.look(ctx)
+	for range maxTries {
+		now, err := s.readJob(ctx)
 		if err != nil {
 			return err
 		}
@@ -168,7 +169,7 @@ func (s *scaling) run(ctx context.Context) error {
 		if err != nil || s.action.DryRun {
 			return err
 		}
-		s.growing = now.Update != nil
+		s.scalingUp = now.Update != nil
 		if done, err := s.apply(ctx, m, now); done || err != nil {
 			return err
 		}
@@ -176,8 +177,8 @@ func (s *scaling) run(ctx context.Context) error {
 	return errors.Wrap(ErrSkipped, "others keep changing the job")
 }
 
-// look reads the job afresh: the cache is too old to write by.
-func (s *scaling) look(ctx context.Context) (now kiruna.JobSnapshot, err error) {
+// readJob reads the job afresh: the cache is too old to write by.
+func (s *scaling) readJob(ctx context.Context) (now kiruna.JobSnapshot, err error) {
 	updates, err := s.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &s.job, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
 	if err != nil {
 		return now, err
@@ -189,24 +190,24 @@ func (s *scaling) look(ctx context.Context) (now kiruna.JobSnapshot, err error) 
 	return now, err
 }
 
-// apply makes a move, or clears the way for it. If it is not done, the job needs another look.
-func (s *scaling) apply(ctx context.Context, m move, now kiruna.JobSnapshot) (done bool, err error) {
+// apply takes a step, or clears the way for it. If it is not done, the job must be read again.
+func (s *scaling) apply(ctx context.Context, m step, now kiruna.JobSnapshot) (done bool, err error) {
 	switch {
 	case len(m.add)+len(m.kill) == 0:
 		return true, nil
-	case m.crowded && !s.waited:
+	case len(m.dying) > 0 && !s.waited:
 		s.waited = true
 		return false, s.awaitKills(ctx)
 	case now.Update != nil:
 		s.wrote = true
-		return false, s.endGrowth(ctx, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
+		return false, s.abortScaleUp(ctx, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
 	case len(m.kill) > 0:
 		return s.shrink(ctx, m.kill)
 	}
-	return s.grow(ctx, sizeOf(now.Tasks).staying, m.add)
+	return s.grow(ctx, liveInstances(now.Tasks), m.add)
 }
 
-// awaitKills waits until the growth is no longer crowded, but leaves time to grow before any deadline.
+// awaitKills waits until the ids to add are free, but leaves time to grow before any deadline.
 func (s *scaling) awaitKills(ctx context.Context) error {
 	limit := killTime
 	if deadline, ok := ctx.Deadline(); ok {
@@ -216,25 +217,25 @@ func (s *scaling) awaitKills(ctx context.Context) error {
 	defer cancel()
 	for tasks, err := range s.client.WatchJob(wait, s.job) {
 		if err != nil {
-			break // time is up, or the next look fails too and says why
+			break // time is up, or the next read fails too and says why
 		}
-		if m, _ := next(kiruna.JobSnapshot{Tasks: tasks}, s.action.Count); !m.crowded {
+		if m, _ := next(kiruna.JobSnapshot{Tasks: tasks}, s.action.Count); len(m.dying) == 0 {
 			break
 		}
 	}
 	return errors.Wrap(ctx.Err(), "waiting for instances that are being killed")
 }
 
-func (s *scaling) grow(ctx context.Context, staying, add []int32) (done bool, err error) {
+func (s *scaling) grow(ctx context.Context, live, add []int32) (done bool, err error) {
 	summary, err := s.client.GetConfigSummary(ctx, s.job)
 	if err != nil {
 		return false, err
 	}
-	config := liveConfig(summary.Groups, staying)
+	config := commonestConfig(summary.Groups, live)
 	if config == nil || anyActive(summary.Groups, add) {
-		return false, nil // the job has changed, or the look fell between a task and its replacement
+		return false, nil // the job has changed, or the read fell between a task and its replacement
 	}
-	_, err = s.client.StartJobUpdate(ctx, growth(config, staying, add, s.action), s.action.Reason)
+	_, err = s.client.StartJobUpdate(ctx, scaleUpRequest(config, live, add, s.action), s.action.Reason)
 	unknown := errors.Is(err, kiruna.ErrOutcomeUnknown)
 	s.wrote = s.wrote || err == nil || unknown
 	if !unknown && (errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange)) {
@@ -243,7 +244,7 @@ func (s *scaling) grow(ctx context.Context, staying, add []int32) (done bool, er
 	return err == nil, err
 }
 
-// shrink uses the generated client, since KillInstances takes no message. After a lost reply, the next look tells
+// shrink uses the generated client, since KillInstances takes no message. After a lost reply, the next read tells
 // whether anything is left to kill; a late first copy then finds the same instances dying, and does nothing.
 func (s *scaling) shrink(ctx context.Context, ids []int32) (done bool, err error) {
 	reply, err := aurora.NewAuroraAdminClient(s.client.Thrift()).KillTasks(ctx, &s.job, ids, s.action.killMessage())
@@ -266,11 +267,11 @@ func (s *scaling) shrink(ctx context.Context, ids []int32) (done bool, err error
 	return false, errors.WithStack(refusal)
 }
 
-// endGrowth aborts a growth. Its tasks stay, pending or not.
-func (t *Target) endGrowth(ctx context.Context, update *aurora.JobUpdateSummary, message string) error {
+// abortScaleUp aborts a scale-up. Its tasks stay, pending or not.
+func (t *Target) abortScaleUp(ctx context.Context, update *aurora.JobUpdateSummary, message string) error {
 	err := t.client.AbortJobUpdate(ctx, kiruna.UpdateKeyOf(update.Key), message)
 	if refusal := new(kiruna.ResponseError); errors.As(err, &refusal) && refusal.Code == aurora.ResponseCode_INVALID_REQUEST {
 		return nil // it has just ended by itself
 	}
-	return errors.WithMessage(err, "end the earlier growth")
+	return errors.WithMessage(err, "end the earlier scale-up")
 }

@@ -59,7 +59,7 @@ func TestScaleRecordsReasonAndMetadata(t *testing.T) {
 	})
 }
 
-func TestGrowthCopiesTheCommonestConfigAndRestartsNothing(t *testing.T) {
+func TestScaleUpCopiesTheCommonestConfigAndRestartsNothing(t *testing.T) {
 	for last, want := range []string{"0:v2 1:v1 2:v1 3:v1 4:v1", "0:v2 1:v2 2:v1 3:v1 4:v1", "0:v2 1:v2 2:v2 3:v1 4:v2"} {
 		onRig(t, func(r *rig) {
 			r.create(till(4, "v1"))
@@ -74,7 +74,7 @@ func TestGrowthCopiesTheCommonestConfigAndRestartsNothing(t *testing.T) {
 	}
 }
 
-func TestGrowthLeavesNothingForTheNextDeploy(t *testing.T) {
+func TestScaleUpLeavesNothingForTheNextDeploy(t *testing.T) {
 	onRig(t, func(r *rig) {
 		job := till(1, "")
 		job.Executor, job.Owner, job.Docker = nil, new(""), &kiruna.Docker{Image: "till:1"}
@@ -86,7 +86,7 @@ func TestGrowthLeavesNothingForTheNextDeploy(t *testing.T) {
 	})
 }
 
-func TestGrowthOverInstancesThatAreBeingKilled(t *testing.T) {
+func TestScaleUpOverInstancesThatAreBeingKilled(t *testing.T) {
 	for name, tt := range map[string]struct {
 		kill, timeout time.Duration
 		want          string
@@ -107,7 +107,7 @@ func TestGrowthOverInstancesThatAreBeingKilled(t *testing.T) {
 	}
 }
 
-func TestGrowthSparesAnInstanceThatTurnsUp(t *testing.T) {
+func TestScaleUpSparesAnInstanceThatTurnsUp(t *testing.T) {
 	onRig(t, func(r *rig) {
 		r.create(till(2, "v1"))
 		r.srv.Inject(auroratest.Fault{Method: "getConfigSummary", Delay: 10 * time.Second, Times: 1})
@@ -121,7 +121,7 @@ func TestGrowthSparesAnInstanceThatTurnsUp(t *testing.T) {
 	})
 }
 
-func TestGrowthKeepsInstancesThatFailToStart(t *testing.T) {
+func TestScaleUpKeepsInstancesThatFailToStart(t *testing.T) {
 	onRig(t, func(r *rig) {
 		r.create(till(1, "v1"))
 		r.ok(r.scale(3))
@@ -134,8 +134,8 @@ func TestGrowthKeepsInstancesThatFailToStart(t *testing.T) {
 	}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance > 0} }))
 }
 
-// onStuckGrowth starts with a growth to five, by a process that is gone, of which two instances cannot be placed.
-func onStuckGrowth(t *testing.T, test func(*rig)) {
+// onStuckScaleUp starts with a scale-up to five, by a process that is gone, of which two instances cannot be placed.
+func onStuckScaleUp(t *testing.T, test func(*rig)) {
 	t.Helper()
 	onRig(t, func(r *rig) {
 		r.create(till(2, "v1"))
@@ -148,7 +148,7 @@ func onStuckGrowth(t *testing.T, test func(*rig)) {
 	}, roomForThree)
 }
 
-func TestStuckGrowthGivesWay(t *testing.T) {
+func TestStuckScaleUpGivesWay(t *testing.T) {
 	for name, test := range map[string]func(*rig){
 		"to more": func(r *rig) {
 			r.ok(r.scale(6))
@@ -198,14 +198,14 @@ func TestStuckGrowthGivesWay(t *testing.T) {
 			r.equal("writes", r.writes(), 0)
 		},
 	} {
-		t.Run(name, func(t *testing.T) { onStuckGrowth(t, test) })
+		t.Run(name, func(t *testing.T) { onStuckScaleUp(t, test) })
 	}
 }
 
 func TestScaleSkipsDuringSomeoneElsesUpdate(t *testing.T) {
 	onRig(t, func(r *rig) {
 		r.create(till(3, "v1"))
-		key := r.deploy(till(4, "v1"), kiruna.DeployOptions{Detach: true}) // stuck, and much like a growth
+		key := r.deploy(till(4, "v1"), kiruna.DeployOptions{Detach: true}) // stuck, and much like a scale-up
 		r.srv.ResetCalls()
 		for count := 3; count <= 5; count++ {
 			r.fails(r.scale(count), scale.ErrSkipped)

@@ -18,13 +18,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
 	// idleTime is how long a job stays in the cache after the last call about it.
 	idleTime = 5 * time.Minute
-	// growthTime is how long a growth may hold its job.
-	growthTime = 2 * time.Minute
+	// scaleUpTime is how long a scale-up may hold its job.
+	scaleUpTime = 2 * time.Minute
 	// A status is stale after staleRounds polls have not come, but never sooner than minStaleTime.
 	staleRounds  = 3
 	minStaleTime = 5 * time.Second
@@ -52,7 +53,7 @@ func NewTarget(c *kiruna.Client) *Target {
 }
 
 // Close stops the target's polls, and ends its calls with an error that matches [kiruna.ErrClosed]. The client stays
-// open, and a growth goes on. Close always returns nil, and may be called again.
+// open, and a scale-up goes on. Close always returns nil, and may be called again.
 func (t *Target) Close() error {
 	t.mu.Lock()
 	t.cancel(errClosed)
@@ -83,7 +84,7 @@ type Status struct {
 // for a poll, as does the first after this target has changed it; later ones send nothing. A job that nobody has asked
 // about for five minutes is dropped.
 //
-// While a job is in the cache, the target ends any growth of it that lasts two minutes, so that the job is ready again.
+// While a job is in the cache, the target ends any scale-up of it that lasts two minutes, so that the job is ready again.
 // The new instances stay.
 func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) {
 	for {
@@ -173,15 +174,15 @@ func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry) {
 	polled := sync.OnceFunc(func() { close(e.polled) })
 	defer polled()
 	defer t.drop(job, e)
-	var growth growthTimer
+	var timer scaleUpTimer
 	for snapshot, err := range t.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
 		idle := t.store(e, snapshot.Jobs[job], snapshot.Time, err)
 		polled()
 		if idle {
 			return
 		}
-		if update := snapshot.Jobs[job].Update; err == nil && growth.overdue(update, time.Now()) {
-			_ = t.endGrowth(ctx, update, "Still waiting for its new instances, which stay") // tried again when next overdue
+		if update := snapshot.Jobs[job].Update; err == nil && timer.overdue(update, time.Now()) {
+			_ = t.abortScaleUp(ctx, update, "Still waiting for its new instances, which stay") // tried again when next overdue
 		}
 	}
 }
@@ -206,45 +207,41 @@ func (t *Target) drop(job aurora.JobKey, e *entry) {
 }
 
 func statusOf(now kiruna.JobSnapshot, lastEvent time.Time) Status {
-	s := Status{Ready: now.Update == nil, Count: len(sizeOf(now.Tasks).staying), LastEvent: lastEvent}
-	saw := func(ms int64) {
-		if at := time.UnixMilli(ms); at.After(s.LastEvent) {
+	s := Status{Ready: now.Update == nil, Count: len(liveInstances(now.Tasks)), LastEvent: lastEvent}
+	for _, at := range []time.Time{task.Newest(now.Tasks), task.UpdateTime(now.Update)} {
+		if at.UnixMilli() > 0 && at.After(s.LastEvent) {
 			s.LastEvent = at
 		}
 	}
 	if now.Update != nil {
 		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
-		saw(now.Update.State.LastModifiedTimestampMs)
 	}
-	for _, task := range now.Tasks {
-		switch task.Status {
+	for _, t := range now.Tasks {
+		switch t.Status {
 		case aurora.ScheduleStatus_RUNNING:
 			s.Running++
 		case aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_THROTTLED, aurora.ScheduleStatus_ASSIGNED, aurora.ScheduleStatus_STARTING:
 			s.Pending++
 		}
-		for _, event := range task.TaskEvents {
-			saw(event.Timestamp)
-		}
 	}
 	return s
 }
 
-// growthTimer times a job's growth by this machine's clock, from when it was first seen.
-type growthTimer struct {
+// scaleUpTimer times a job's scale-up by this machine's clock, from when it was first seen.
+type scaleUpTimer struct {
 	key   kiruna.UpdateKey
 	since time.Time
 }
 
-// overdue reports whether the update is a growth that has had its time, and then starts that time again.
-func (g *growthTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) bool {
-	if !isGrowth(update) {
+// overdue reports whether the update is a scale-up that has had its time, and then starts that time again.
+func (g *scaleUpTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) bool {
+	if !task.IsScaleUp(update) {
 		return false
 	}
 	if key := kiruna.UpdateKeyOf(update.Key); key != g.key {
 		g.key, g.since = key, now
 	}
-	if now.Sub(g.since) < growthTime {
+	if now.Sub(g.since) < scaleUpTime {
 		return false
 	}
 	g.since = now

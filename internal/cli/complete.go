@@ -29,7 +29,7 @@ func (a *app) completionCommand() *cobra.Command {
 	cmd = a.command("completion SHELL", "Print a script that completes commands, jobs and hosts", 1, 1, func(_ context.Context, args []string) error {
 		generate, ok := generators[args[0]]
 		if !ok {
-			return usagef("the shell must be one of %s, not %q", listSome(shells), args[0])
+			return usagef("the shell must be one of %s, not %q", strings.Join(shells, ", "), args[0])
 		}
 		if !a.out.JSON {
 			return generate(a.out)

@@ -2,10 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 func plural(n int, noun string) string {
@@ -17,40 +19,16 @@ func plural(n int, noun string) string {
 
 func joinCommas(items []string) string { return strings.Join(items, ",") }
 
-// listSome joins the first few items for a sentence, and counts the rest.
-func listSome(items []string) string {
-	const most = 20
-	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-	}
-	return strings.Join(items, ", ")
-}
+func listSome(items []string) string { return text.List(items, ", ") }
 
-// formatInstances writes ids as --instances reads them: "0-2,5".
-func formatInstances(ids []int32) string {
-	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
-	var parts []string
-	for len(ids) > 0 {
-		run := 1
-		for run < len(ids) && ids[run] == ids[run-1]+1 {
-			run++
-		}
-		if run == 1 {
-			parts = append(parts, fmt.Sprint(ids[0]))
-		} else {
-			parts = append(parts, fmt.Sprintf("%d-%d", ids[0], ids[run-1]))
-		}
-		ids = ids[run:]
-	}
-	return joinCommas(parts)
-}
+func formatInstances(ids []int32) string { return task.FormatInstances(ids) }
 
 // nameInstances returns "instance 3" or "instances 0-2,5".
 func nameInstances(ids []int32) string {
 	if len(ids) == 1 {
-		return "instance " + formatInstances(ids)
+		return "instance " + task.FormatInstances(ids)
 	}
-	return "instances " + formatInstances(ids)
+	return "instances " + task.FormatInstances(ids)
 }
 
 // schedulerTime converts one of the scheduler's timestamps.

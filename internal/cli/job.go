@@ -9,6 +9,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 func (a *app) jobCommand() *cobra.Command {
@@ -81,7 +82,7 @@ func (a *app) awaitStart(ctx context.Context, job kiruna.Job, count int) error {
 	if err != nil || len(active) >= count {
 		return err
 	}
-	running := instancesOf(active)
+	running := task.Instances(active)
 	ended := slices.DeleteFunc(firstInstances(count), func(id int32) bool { return slices.Contains(running, id) })
 	return a.checkFinished(ctx, job.Key(), ended, seen)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 type killFlags struct {
@@ -35,12 +36,12 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 	if err != nil {
 		return err
 	}
-	doomed := slices.DeleteFunc(tasks, hasEnded)
-	if len(doomed) == 0 {
+	active := slices.DeleteFunc(tasks, hasEnded)
+	if len(active) == 0 {
 		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
 		return nil
 	}
-	what := fmt.Sprintf("%s of %s", nameInstances(instancesOf(doomed)), name)
+	what := fmt.Sprintf("%s of %s", nameInstances(task.Instances(active)), name)
 	if err := a.confirm(ctx, "Kill "+what+"?"); err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 		a.done(key, "started", "Killing %s.", what)
 		return nil
 	}
-	if _, err := a.followTasks(ctx, key, "to be killed", allGone(doomed, f.instances)); err != nil {
+	if _, err := a.followTasks(ctx, key, "to be killed", allGone(active, f.instances)); err != nil {
 		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
 	}
 	a.done(key, "killed", "Killed %s.", what)
@@ -64,16 +65,13 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 }
 
 // allGone is the goal of a kill of some instances, or of all for nil. The kill also takes tasks that appeared after the
-// doomed ones were read, but not those that someone creates after it.
-func allGone(doomed []*aurora.ScheduledTask, instances []int32) taskGoal {
-	ids := map[string]bool{}
-	for _, task := range doomed {
-		ids[task.AssignedTask.TaskId] = true
-	}
+// chosen ones were read, but not those that someone creates after it.
+func allGone(active []*aurora.ScheduledTask, instances []int32) taskGoal {
+	before := task.ByID(active)
 	return func(tasks []*aurora.ScheduledTask) bool {
-		return !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool {
-			chosen := instances == nil || slices.Contains(instances, task.AssignedTask.InstanceId)
-			return ids[task.AssignedTask.TaskId] || chosen && task.Status == aurora.ScheduleStatus_KILLING
+		return !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool {
+			chosen := instances == nil || slices.Contains(instances, t.AssignedTask.InstanceId)
+			return before[t.AssignedTask.TaskId] != nil || chosen && t.Status == aurora.ScheduleStatus_KILLING
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // connectToJob connects to the cluster of a job's key, "[cluster/]role/env/name", and returns the rest.
@@ -94,7 +95,7 @@ const maxInstance = 99_999
 // instanceList is the value of --instances: ids and ranges, such as "0,2-4". It is sorted, and never set but empty.
 type instanceList []int32
 
-func (l *instanceList) String() string { return formatInstances(*l) }
+func (l *instanceList) String() string { return task.FormatInstances(*l) }
 func (l *instanceList) Type() string   { return "ids" }
 
 func (l *instanceList) Set(text string) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -86,14 +87,6 @@ func allRunning(tasks []*aurora.ScheduledTask) bool {
 	return !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool { return task.Status != aurora.ScheduleStatus_RUNNING })
 }
 
-func instancesOf(tasks []*aurora.ScheduledTask) []int32 {
-	ids := make([]int32, len(tasks))
-	for i, task := range tasks {
-		ids[i] = task.AssignedTask.InstanceId
-	}
-	return ids
-}
-
 // countStatuses returns "2 PENDING, 5 RUNNING".
 func countStatuses(tasks []*aurora.ScheduledTask) string {
 	if len(tasks) == 0 {
@@ -107,5 +100,5 @@ func countStatuses(tasks []*aurora.ScheduledTask) string {
 	for _, status := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, fmt.Sprintf("%d %s", counts[status], status))
 	}
-	return listSome(parts)
+	return strings.Join(parts, ", ")
 }

@@ -13,17 +13,17 @@ import (
 )
 
 func (a *app) updateCommand() *cobra.Command {
-	cmd := group("update", "Follow and steer updates",
+	cmd := group("update", "Follow and control updates",
 		a.updateListCommand(),
 		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck", activeOrLatest, a.updateStatus),
 		a.updateKeyCommand("wait", "Follow an update to its end, through any pauses", activeOrLatest, a.updateWait),
-		a.steerCommand("pause", "Pause an update at once", "Paused", (*kiruna.Client).PauseJobUpdate),
-		a.steerCommand("resume", "Resume a paused update", "Resumed", (*kiruna.Client).ResumeJobUpdate),
-		a.steerCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
-		a.steerCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
+		a.controlCommand("pause", "Pause an update at once", "Paused", (*kiruna.Client).PauseJobUpdate),
+		a.controlCommand("resume", "Resume a paused update", "Resumed", (*kiruna.Client).ResumeJobUpdate),
+		a.controlCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
+		a.controlCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
 		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeOnly, a.pulse))
 	cmd.SuggestFor = []string{"rollout"}
-	cmd.Long = `Follow and steer updates. An update's key is role/env/name/id. A job's key means
+	cmd.Long = `Follow and control updates. An update's key is role/env/name/id. A job's key means
 its active update or, for status and wait, its latest if none is active.`
 	return cmd
 }
@@ -170,11 +170,11 @@ func (a *app) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
 	return nil
 }
 
-// steerCommand returns a command that makes one call on an active update.
-func (a *app) steerCommand(name, short, done string, steer func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error) *cobra.Command {
+// controlCommand returns a command that makes one call on an active update.
+func (a *app) controlCommand(name, short, done string, call func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error) *cobra.Command {
 	var message string
 	cmd := a.updateKeyCommand(name, short, activeOnly, func(ctx context.Context, key kiruna.UpdateKey) error {
-		if err := steer(a.client, ctx, key, message); err != nil {
+		if err := call(a.client, ctx, key, message); err != nil {
 			return err
 		}
 		a.out.Emit(doneJSON{Action: name, Update: key.String()})

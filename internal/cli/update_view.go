@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // instanceChanges gathers the instances of which the same is to be said, in order of first mention.
@@ -191,7 +192,7 @@ func (a *app) printUpdateStatus(p kiruna.Progress) {
 	for i, instance := range p.Instances {
 		ids = append(ids, instance.ID)
 		if row := cells(instance); i+1 == len(p.Instances) || cells(p.Instances[i+1]) != row {
-			rows, ids = append(rows, []string{row[0], formatInstances(ids), row[1], row[2]}), nil
+			rows, ids = append(rows, []string{row[0], task.FormatInstances(ids), row[1], row[2]}), nil
 		}
 	}
 	a.out.Table([]string{"BATCH", "INSTANCES", "STATE", "MESSAGE"}, rows)
