@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -92,59 +93,23 @@ func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) er
 	if err := action.check(); err != nil {
 		return err
 	}
-	leave, err := t.takeTurn(ctx, job)
-	if err != nil {
-		return err
+	if t.ctx.Err() != nil {
+		return errClosed
 	}
-	defer leave()
+	if err := t.scaling.Lock(ctx, job); err != nil {
+		return errors.Wrap(err, "waiting for another call that is scaling the job")
+	}
+	defer t.scaling.Unlock(job)
 
 	s := &scaling{Target: t, job: job, action: action}
-	err = s.run(ctx)
+	err := s.run(ctx)
 	switch {
 	case s.wrote:
 		t.changed(job)
 	case s.scalingUp:
 		_, _ = t.use(job) // so that the scale-up is timed, even if nobody asks for a status
 	}
-	if err != nil && s.doubt != nil {
-		return s.inDoubt(ctx, err)
-	}
 	return err
-}
-
-// inDoubt keeps the text of an error that followed a lost kill, but not its claim that nothing was done.
-func (s *scaling) inDoubt(ctx context.Context, later error) error {
-	if ctx.Err() != nil {
-		return fmt.Errorf("%w; then %w", s.doubt, ctx.Err())
-	}
-	return fmt.Errorf("%w; then %s", s.doubt, later.Error())
-}
-
-// takeTurn waits until no other call is scaling the job.
-func (t *Target) takeTurn(ctx context.Context, job aurora.JobKey) (leave func(), err error) {
-	for t.ctx.Err() == nil {
-		t.mu.Lock()
-		ended, busy := t.scaling[job]
-		if !busy {
-			ended = make(chan struct{})
-			t.scaling[job] = ended
-		}
-		t.mu.Unlock()
-		if !busy {
-			return func() {
-				t.mu.Lock()
-				defer t.mu.Unlock()
-				delete(t.scaling, job)
-				close(ended)
-			}, nil
-		}
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return nil, errors.Wrap(ctx.Err(), "waiting for another call that is scaling the job")
-		}
-	}
-	return nil, errClosed
 }
 
 // scaling is one call of Scale.
@@ -153,15 +118,14 @@ type scaling struct {
 	job    aurora.JobKey
 	action Action
 
-	waited    bool  // for instances that are being killed
-	wrote     bool  // or may have
-	scalingUp bool  // at the last read
-	doubt     error // of a kill whose reply was lost
+	waited    bool // for instances that are being killed
+	wrote     bool // or may have
+	scalingUp bool // at the last read
 }
 
 func (s *scaling) run(ctx context.Context) error {
 	for range maxTries {
-		now, err := s.readJob(ctx)
+		now, err := rollout.ReadJob(ctx, s.client, s.job) // the cache is too old to write by
 		if err != nil {
 			return err
 		}
@@ -177,21 +141,8 @@ func (s *scaling) run(ctx context.Context) error {
 	return errors.Wrap(ErrSkipped, "others keep changing the job")
 }
 
-// readJob reads the job afresh: the cache is too old to write by.
-func (s *scaling) readJob(ctx context.Context) (now kiruna.JobSnapshot, err error) {
-	updates, err := s.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &s.job, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
-	if err != nil {
-		return now, err
-	}
-	for _, update := range updates { // one at most
-		now.Update = update
-	}
-	now.Tasks, err = s.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.job}, Statuses: aurora.ACTIVE_STATES})
-	return now, err
-}
-
 // apply takes a step, or clears the way for it. If it is not done, the job must be read again.
-func (s *scaling) apply(ctx context.Context, m step, now kiruna.JobSnapshot) (done bool, err error) {
+func (s *scaling) apply(ctx context.Context, m step, now rollout.Job) (done bool, err error) {
 	switch {
 	case len(m.add)+len(m.kill) == 0:
 		return true, nil
@@ -200,9 +151,10 @@ func (s *scaling) apply(ctx context.Context, m step, now kiruna.JobSnapshot) (do
 		return false, s.awaitKills(ctx)
 	case now.Update != nil:
 		s.wrote = true
-		return false, s.abortScaleUp(ctx, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
+		return false, rollout.AbortScaleUp(ctx, s.client, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
 	case len(m.kill) > 0:
-		return s.shrink(ctx, m.kill)
+		_, err := s.client.KillInstancesWithMessage(ctx, s.job, s.action.killMessage(), m.kill...)
+		return s.afterWrite(err)
 	}
 	return s.grow(ctx, liveInstances(now.Tasks), m.add)
 }
@@ -219,7 +171,7 @@ func (s *scaling) awaitKills(ctx context.Context) error {
 		if err != nil {
 			break // time is up, or the next read fails too and says why
 		}
-		if m, _ := next(kiruna.JobSnapshot{Tasks: tasks}, s.action.Count); len(m.dying) == 0 {
+		if m, _ := next(rollout.Job{Tasks: tasks}, s.action.Count); len(m.dying) == 0 {
 			break
 		}
 	}
@@ -236,42 +188,15 @@ func (s *scaling) grow(ctx context.Context, live, add []int32) (done bool, err e
 		return false, nil // the job has changed, or the read fell between a task and its replacement
 	}
 	_, err = s.client.StartJobUpdate(ctx, scaleUpRequest(config, live, add, s.action), s.action.Reason)
-	unknown := errors.Is(err, kiruna.ErrOutcomeUnknown)
-	s.wrote = s.wrote || err == nil || unknown
-	if !unknown && (errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange)) {
+	return s.afterWrite(err)
+}
+
+// afterWrite notes the outcome of a write. One that was refused because the job had just changed is not an error.
+func (s *scaling) afterWrite(err error) (done bool, _ error) {
+	if err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) {
+		s.wrote = true
+	} else if errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// shrink uses the generated client, since KillInstances takes no message. After a lost reply, the next read tells
-// whether anything is left to kill; a late first copy then finds the same instances dying, and does nothing.
-func (s *scaling) shrink(ctx context.Context, ids []int32) (done bool, err error) {
-	reply, err := aurora.NewAuroraAdminClient(s.client.Thrift()).KillTasks(ctx, &s.job, ids, s.action.killMessage())
-	switch {
-	case errors.Is(err, kiruna.ErrOutcomeUnknown):
-		s.wrote, s.doubt = true, err
-		return false, nil
-	case err != nil:
-		return false, err
-	case reply.ResponseCode == aurora.ResponseCode_OK:
-		s.wrote = true
-		return true, nil
-	case reply.ResponseCode == aurora.ResponseCode_JOB_UPDATING_ERROR:
-		return false, nil
-	}
-	refusal := &kiruna.ResponseError{Method: "killTasks", Code: reply.ResponseCode}
-	for _, detail := range reply.Details {
-		refusal.Messages = append(refusal.Messages, detail.GetMessage())
-	}
-	return false, errors.WithStack(refusal)
-}
-
-// abortScaleUp aborts a scale-up. Its tasks stay, pending or not.
-func (t *Target) abortScaleUp(ctx context.Context, update *aurora.JobUpdateSummary, message string) error {
-	err := t.client.AbortJobUpdate(ctx, kiruna.UpdateKeyOf(update.Key), message)
-	if refusal := new(kiruna.ResponseError); errors.As(err, &refusal) && refusal.Code == aurora.ResponseCode_INVALID_REQUEST {
-		return nil // it has just ended by itself
-	}
-	return errors.WithMessage(err, "end the earlier scale-up")
 }

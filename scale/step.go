@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -21,7 +22,7 @@ type step struct {
 }
 
 // next decides how to bring a job to count instances.
-func next(now kiruna.JobSnapshot, count int) (step, error) {
+func next(now rollout.Job, count int) (step, error) {
 	live, active := liveInstances(now.Tasks), task.Instances(now.Tasks)
 	switch {
 	case now.Update != nil && !task.IsScaleUp(now.Update):

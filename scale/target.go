@@ -18,6 +18,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/keylock"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -35,19 +37,19 @@ var errClosed = errors.WithMessage(kiruna.ErrClosed, "scale target")
 
 // Target reports and sets the sizes of services. It is safe for any number of goroutines.
 type Target struct {
-	client *kiruna.Client
-	ctx    context.Context // ends with Close
-	cancel context.CancelCauseFunc
+	client  *kiruna.Client
+	ctx     context.Context // ends with Close
+	cancel  context.CancelCauseFunc
+	scaling keylock.Map[aurora.JobKey] // held by the Scale call in progress
 
-	mu       sync.Mutex // guards the maps and their entries
+	mu       sync.Mutex // guards the cache and its entries
 	cache    map[aurora.JobKey]*entry
-	scaling  map[aurora.JobKey]chan struct{} // closed when the job's Scale call ends
 	watchers sync.WaitGroup
 }
 
 // NewTarget returns a target, which the caller must close. It does no network I/O.
 func NewTarget(c *kiruna.Client) *Target {
-	t := &Target{client: c, cache: map[aurora.JobKey]*entry{}, scaling: map[aurora.JobKey]chan struct{}{}}
+	t := &Target{client: c, cache: map[aurora.JobKey]*entry{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	return t
 }
@@ -182,7 +184,7 @@ func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry) {
 			return
 		}
 		if update := snapshot.Jobs[job].Update; err == nil && timer.overdue(update, time.Now()) {
-			_ = t.abortScaleUp(ctx, update, "Still waiting for its new instances, which stay") // tried again when next overdue
+			_ = rollout.AbortScaleUp(ctx, t.client, update, "Still waiting for its new instances, which stay") // tried again when next overdue
 		}
 	}
 }
