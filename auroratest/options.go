@@ -44,6 +44,9 @@ func newOptions(opts []Option) (options, error) {
 	if o.model.Coordinator == nil {
 		return o, errors.New("the coordinator client is nil")
 	}
+	if o.model.OfferFilter < 0 {
+		return o, errors.New("the offer filter is negative")
+	}
 	var hostsErr, timingsErr error
 	o.model.Hosts, hostsErr = modelHosts(o.hosts)
 	o.model.Timings, timingsErr = o.timings.model()
@@ -88,6 +91,11 @@ func WithHosts(hosts ...Host) Option { return func(o *options) { o.hosts = hosts
 
 // WithTimings changes how long things take.
 func WithTimings(t Timings) Option { return func(o *options) { o.timings = t } }
+
+// WithOfferFilter withholds a host's offer for d after each launch on it, as Mesos does for 5 s by
+// default. Meanwhile the host takes no task and is missing from /offers, so a task may go to a
+// SCHEDULED host. Up to five like tasks are then placed at once, and can exceed a limit constraint.
+func WithOfferFilter(d time.Duration) Option { return func(o *options) { o.model.OfferFilter = d } }
 
 // WithClockSkew sets the scheduler's clock ahead by d, or behind if d is negative. Its timestamps, cron
 // runs and Date header follow it. The times in a [Call] or [TaskChange] stay those of the test.

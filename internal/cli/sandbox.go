@@ -24,6 +24,7 @@ type sandboxFlags struct {
 	hosts                       int
 	requireLogin                bool
 	failoverEvery, failoverGap  time.Duration
+	offerFilter                 time.Duration
 }
 
 type sandboxJSON struct {
@@ -48,6 +49,7 @@ unless it is a service, and one with SLOWKILL takes 3 s to die.`
 	flags.BoolVar(&f.requireLogin, "require-login", false, "demand the login of AURORA_USER and AURORA_PASSWORD")
 	flags.DurationVar(&f.failoverEvery, "failover-every", 0, "change leader after leading this long")
 	flags.DurationVar(&f.failoverGap, "failover-gap", time.Second, "time without a leader at each failover")
+	flags.DurationVar(&f.offerFilter, "offer-filter", 0, "withhold a host's offer this long after each launch, as Mesos does for 5s")
 	return cmd
 }
 
@@ -98,6 +100,7 @@ func (a *app) sandboxOptions(ctx context.Context, f sandboxFlags) ([]auroratest.
 		auroratest.WithListenAddrs(f.listen...),
 		auroratest.WithHosts(auroratest.Hosts(f.hosts)...),
 		auroratest.WithCallLimit(0),
+		auroratest.WithOfferFilter(f.offerFilter),
 	}
 	if len(f.advertise) > 0 {
 		opts = append(opts, auroratest.WithAdvertisedAddrs(f.advertise...))
@@ -123,6 +126,8 @@ func (f sandboxFlags) check(settings *connect.Settings) error {
 		return errors.New("--user and --password-file need --require-login")
 	case f.hosts < 1 || f.hosts > maxSandboxHosts:
 		return fmt.Errorf("--hosts must be from 1 to %d", maxSandboxHosts)
+	case f.offerFilter < 0:
+		return errors.New("--offer-filter must not be negative")
 	case len(f.advertise) > 0 && len(f.advertise) != len(f.listen):
 		return fmt.Errorf("--advertise needs an address for each of --listen's %d", len(f.listen))
 	}

@@ -54,11 +54,12 @@ func (s *Scheduler) maintenancePage() object {
 	return object{"DRAINED": drained, "SCHEDULED": scheduled, "DRAINING": busy}
 }
 
-// offersPage lists what each host has free. A host with no CPU or no RAM left makes no offer.
+// offersPage lists what each host has free. A host with no CPU or no RAM left makes no offer,
+// nor does one whose offer is withheld.
 func (s *Scheduler) offersPage() []object {
 	offers := []object{}
 	for _, h := range s.hosts {
-		if h.free[cpu] < slack || h.free[ram] < slack {
+		if h.withheld || h.free[cpu] < slack || h.free[ram] < slack {
 			continue
 		}
 		var attributes []object

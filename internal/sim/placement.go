@@ -11,6 +11,9 @@ import (
 const (
 	dedicated = "dedicated"
 	firstPort = 31000
+	// tasksPerMatch is how many like tasks the real scheduler matches to offers before it counts any
+	// of them against a limit.
+	tasksPerMatch = 5
 )
 
 // Indexes into resources.
@@ -60,6 +63,7 @@ type host struct {
 	active     map[*task]bool
 	mode       aurora.MaintenanceMode
 	drain      drainRequest
+	withheld   bool // Mesos offers nothing of it, after a launch
 }
 
 func (s *Scheduler) addHost(spec Host) {
@@ -112,37 +116,40 @@ func (s *Scheduler) planPlacement() {
 func (s *Scheduler) placePending() {
 	queue := ranked(slices.Values(s.pending))
 	s.pending = nil
-	stuck := map[*config]string{}
+	stuck, peers, placed := map[*config]string{}, map[*config]map[attribute]int{}, map[*config]int{}
 	for _, t := range queue {
 		if t.deleted || t.Status != pending {
 			continue
 		}
 		reason, known := stuck[t.config]
 		if !known {
+			if s.settings.OfferFilter == 0 || placed[t.config]%tasksPerMatch == 0 {
+				peers[t.config] = t.peersByAttribute()
+			}
 			var h *host
-			if h, reason = s.choose(t); h != nil {
+			if h, reason = s.choose(t, peers[t.config]); h != nil {
 				s.launch(t, h)
+				placed[t.config]++
 				continue
 			}
 			stuck[t.config] = reason
 		}
-		t.reason = reason
+		t.reason = cmp.Or(reason, t.reason) // with no offer there is no new reason
 		s.pending = append(s.pending, t)
 	}
 }
 
 // choose returns the host for a task, or else why there is none.
-func (s *Scheduler) choose(t *task) (*host, string) {
-	peers := t.peersByAttribute()
+func (s *Scheduler) choose(t *task, peers map[attribute]int) (*host, string) {
 	if s.settings.Prefer != nil {
-		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && h.veto(t.config, peers) == (veto{}) {
+		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && !h.withheld && h.veto(t.config, peers) == (veto{}) {
 			return h, ""
 		}
 	}
 	var best *host
 	var mildest veto
 	for _, h := range s.hosts {
-		if best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
+		if h.withheld || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
 			continue
 		}
 		if v := h.veto(t.config, peers); v == (veto{}) {
@@ -236,6 +243,13 @@ func (s *Scheduler) launch(t *task, h *host) {
 	h.occupy(t)
 	t.outcome = s.outcomeOf(t)
 	s.enter(t, assigned, null)
+	if s.settings.OfferFilter > 0 {
+		h.withheld = true
+		s.after(s.settings.OfferFilter, func() {
+			h.withheld = false
+			s.planPlacement()
+		})
+	}
 }
 
 func (h *host) occupy(t *task) {

@@ -18,6 +18,7 @@ type Settings struct {
 	// Seed settles what a real scheduler leaves to chance.
 	Seed        uint64
 	Coordinator *http.Client
+	OfferFilter time.Duration
 	ClockSkew   time.Duration
 
 	// These are optional, and are called with the scheduler locked.
