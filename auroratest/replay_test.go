@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"compress/gzip"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -25,47 +26,31 @@ import (
 )
 
 // A real run leaves things to chance, such as which of two tasks crashes first, and later replies
-// depend on them. So a recording passes if the fake reproduces it with some seed. The more there is
-// to chance, the more seeds it takes: the search goes on while they still fail in new ways.
-const (
-	replayPatience = 96 // seeds in a row that show nothing new
-	replayLimit    = 1000
-)
+// depend on them. replaySeeds has the seed that reproduces each recording, where that is not 0.
+var replaySeeds = map[string]uint64{"pending-reasons": 3, "update-crash-rollback": 1}
+
+var searchSeeds = flag.Uint64("seeds", 0, "if a recording fails with its pinned seed, look among this many for one that matches")
 
 // TestReplay plays conversations with a real scheduler against the fake.
 func TestReplay(t *testing.T) {
 	for _, r := range loadRecordings(t) {
 		t.Run(r.name, func(t *testing.T) {
-			furthest, reason := -1, error(nil)
-			fleeting, seen := map[int]bool{}, map[string]bool{}
-			for seed, news := uint64(0), uint64(0); seed < min(news+replayPatience, replayLimit); seed++ {
-				var reached int
-				var err error
-				synctest.Test(t, func(t *testing.T) { reached, err = replay(t, r, seed, fleeting) })
-				if err == nil {
-					t.Logf("reproduced with seed %d", seed)
-					return
-				}
-				if way := fmt.Sprint(reached, gist(err)); !seen[way] {
-					seen[way], news = true, seed
-				}
-				// Perhaps the answer waited for had come and gone. Try it both ways.
-				fleeting[reached] = !fleeting[reached]
-				if reached > furthest {
-					furthest, reason = reached, err
+			try := func(seed uint64) (err error) {
+				synctest.Test(t, func(t *testing.T) { err = replay(t, r, seed) })
+				return err
+			}
+			err := try(replaySeeds[r.name])
+			if err == nil {
+				return
+			}
+			for seed := range *searchSeeds {
+				if try(seed) == nil {
+					t.Fatalf("it matches with seed %d, which is not the one in replaySeeds", seed)
 				}
 			}
-			t.Error(reason)
+			t.Error(err)
 		})
 	}
-}
-
-// gist tells one failure of a step from another.
-func gist(err error) string {
-	if diff, ok := errors.AsType[lazyDiff](err); ok {
-		return masked(diff.got)
-	}
-	return err.Error()
 }
 
 // speeds returns timings within the range of the recorded scheduler, whose back-offs have jitter.
@@ -87,9 +72,8 @@ type player struct {
 	ids     map[string]string // from the recording's ids to the fake's
 }
 
-// replay returns how many steps matched, and why the next did not. The seed also sets how fast the
-// scheduler and its client are. Reads at the fleeting steps are repeated from the first moment.
-func replay(t *testing.T, r recording, seed uint64, fleeting map[int]bool) (int, error) {
+// replay returns the first mismatch. The seed also sets how fast the scheduler and its client are.
+func replay(t *testing.T, r recording, seed uint64) error {
 	p := &player{ids: map[string]string{}, servers: r.servers()}
 	chance := rand.New(rand.NewPCG(seed, 0))
 	coordinator := &coordinator{unasked: slices.Clone(r.callbacks)}
@@ -105,17 +89,15 @@ func replay(t *testing.T, r recording, seed uint64, fleeting map[int]bool) (int,
 		}
 		gap := time.Duration(s.AtMs-last) * time.Millisecond
 		wait := gap
-		if s.Settled && fleeting[i] {
-			wait = 0
-		} else if s.Settled {
+		if s.Settled {
 			wait = time.Duration(float64(gap) * pace(seed, chance))
 		}
 		if err := p.play(s, wait, time.Now().Add(gap+5*time.Second)); err != nil {
-			return i, errors.Join(fmt.Errorf("step %d, %q: %w", i+1, s.Step, err), coordinator.mismatch())
+			return errors.Join(fmt.Errorf("step %d, %q: %w", i+1, s.Step, err), coordinator.mismatch())
 		}
 		last = s.AtMs
 	}
-	return len(r.steps), errors.Join(coordinator.mismatch(), coordinator.missed())
+	return errors.Join(coordinator.mismatch(), coordinator.missed())
 }
 
 // play waits, sends a step and compares the reply. It repeats a settled read until the deadline.
