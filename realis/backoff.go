@@ -44,7 +44,7 @@ func retry(policy backoff.BackOff, logger Logger, condition ConditionFunc) error
 		}
 		wait := policy.NextBackOff()
 		if wait == backoff.Stop {
-			return &retryErr{err, attempt}
+			return &retryErr{last: err, attempts: attempt}
 		}
 		if logger != nil {
 			logger.Printf("attempt %d failed, retrying in %v: %v\n", attempt, wait, err)

@@ -40,7 +40,7 @@ func (s *session) release() {
 }
 
 // NewClient returns a client for the cluster that the options name. It looks up the leader in ZooKeeper, if they say
-// so, but does not contact the scheduler.
+// so, but does not contact the scheduler. If it finds no leader, the error satisfies [IsTemporary] and [IsTimeout].
 func NewClient(opts ...ClientOption) (*Client, error) {
 	config := &clientConfig{timeout: 10 * time.Second}
 	for _, opt := range opts {
@@ -160,9 +160,9 @@ func (c *Client) do(f func(context.Context, *kiruna.Client) error) error {
 	case ctx.Err() != nil && !unknown:
 		return errors.Wrap(kiruna.ErrUnavailable, context.Cause(ctx).Error())
 	case c.config.backoff != nil && !unknown: // a step can take several requests, or none
-		return &retryErr{err, max(c.config.backoff.Steps, 1)}
+		return &retryErr{last: err, attempts: max(c.config.backoff.Steps, 1)}
 	}
-	return &retryErr{err, max(int(state.failures.Load()), 1)}
+	return &retryErr{last: err, attempts: max(int(state.failures.Load()), 1)}
 }
 
 // get is do for a call with a result.

@@ -26,8 +26,9 @@ func (e *timeoutErr) Timedout() bool { return true }
 
 // retryErr ends a call that may not be tried again.
 type retryErr struct {
-	last     error
-	attempts int
+	last      error
+	attempts  int
+	temporary bool
 }
 
 func (e *retryErr) Error() string {
@@ -37,6 +38,9 @@ func (e *retryErr) Unwrap() error { return e.last }
 
 // Timedout is always true.
 func (e *retryErr) Timedout() bool { return true }
+
+// Temporary is true if a client could not be made because ZooKeeper gave no leader.
+func (e *retryErr) Temporary() bool { return e.temporary }
 
 // RetryCount returns the number of attempts, the first included.
 func (e *retryErr) RetryCount() int { return e.attempts }

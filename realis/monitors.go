@@ -17,7 +17,7 @@ import (
 // MonitorJobUpdate waits for an update to end, and returns true if it rolled forward. Any other ending is an error.
 // A duration under 1 ms is a number of seconds.
 //
-// Like every monitor, it checks at once and then at each interval (1 s if zero), outlasts failovers, and gives up
+// Like every monitor, it checks at each interval (1 s if zero), outlasts failovers, and gives up
 // after timeout with an error that satisfies [IsTimeout].
 func (c *Client) MonitorJobUpdate(key aurora.JobUpdateKey, interval, timeout time.Duration) (bool, error) {
 	err := c.monitor(scaled(interval), scaled(timeout), func(w *wait) error {
@@ -38,9 +38,9 @@ func (c *Client) MonitorJobUpdateStatus(key aurora.JobUpdateKey, want []aurora.J
 }
 
 // MonitorJobUpdateQuery waits until some update matches a query, and returns all that do. Durations are taken
-// literally.
+// literally. The first check is delayed as for [Client.MonitorScheduleStatus].
 func (c *Client) MonitorJobUpdateQuery(query aurora.JobUpdateQuery, interval, timeout time.Duration) (matches []*aurora.JobUpdateSummary, err error) {
-	err = c.monitor(interval, timeout, func(w *wait) (err error) {
+	err = c.monitorAfterInterval(interval, timeout, func(w *wait) (err error) {
 		matches, err = w.client.MonitorJobUpdateQuery(w.ctx, query, w.option())
 		if ended := new(kiruna.UpdateError); errors.As(err, &ended) {
 			return notYet{err}
@@ -87,9 +87,11 @@ func (c *Client) MonitorInstances(key aurora.JobKey, n int32, interval, timeout 
 
 // MonitorScheduleStatus waits until exactly n of a job's tasks are in the states, ended ones included. A duration
 // under 1 ms is a number of seconds.
+//
+// The first check comes after one interval, or half the timeout if that is less.
 func (c *Client) MonitorScheduleStatus(key aurora.JobKey, n int32, want []aurora.ScheduleStatus, interval, timeout time.Duration) (bool, error) {
 	ended := func(s aurora.ScheduleStatus) bool { return slices.Contains(aurora.TERMINAL_STATES, s) }
-	err := c.monitor(scaled(interval), scaled(timeout), func(w *wait) error {
+	err := c.monitorAfterInterval(scaled(interval), scaled(timeout), func(w *wait) error {
 		if len(want) > 0 && !slices.ContainsFunc(want, ended) {
 			_, err := w.client.MonitorScheduleStatus(w.ctx, key, int(n), want, w.option())
 			return err
@@ -165,6 +167,16 @@ func notYetIfUnknown(err error) error {
 		return notYet{err}
 	}
 	return err
+}
+
+// monitorAfterInterval is monitor for what may still be as it was before the caller's last write: tasks just after
+// a create or a restart, or an update just after a pulse. Programs written for gorealis count on the delay.
+func (c *Client) monitorAfterInterval(interval, timeout time.Duration, check func(*wait) error) error {
+	var first sync.Once
+	return c.monitor(interval, timeout, func(w *wait) error {
+		first.Do(func() { time.Sleep(min(w.interval, timeout/2)) })
+		return check(w)
+	})
 }
 
 // monitor runs check, and again at each interval for as long as it returns notYet or cannot reach the scheduler.

@@ -139,6 +139,29 @@ func TestMonitorInstancesCountsLiveTasks(t *testing.T) {
 	})
 }
 
+func TestMonitorsLetAWriteTakeEffect(t *testing.T) {
+	inBubble(t, func(r rig) {
+		running := func() int {
+			ids, err := r.c.GetInstanceIds(till, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
+			check(r, err)
+			return len(ids)
+		}
+		check(r, r.c.CreateJob(tillJob(2)))
+		wantEqual(r, IsTimeout(errorOf(r.c.MonitorInstances(till, 0, 1, 5))), true)
+
+		for _, timeout := range []time.Duration{50, 1} {
+			check(r, r.c.RestartInstances(till, 0, 1))
+			r.wantTrue(r.c.MonitorInstances(till, 2, 1, timeout))
+			wantEqual(r, running(), 2)
+		}
+
+		key := r.start(tillUpdate(2, "./till2").PulseIntervalTimeout(time.Hour))
+		check(r, errorOf(r.c.PulseJobUpdate(key)))
+		_, err := r.c.MonitorJobUpdateStatus(key, aurora.AWAITNG_PULSE_JOB_UPDATE_STATES, time.Second, time.Minute)
+		wantEqual(r, IsTimeout(err), true)
+	})
+}
+
 func TestMonitorScheduleStatusCountsHistory(t *testing.T) {
 	inBubble(t, func(r rig) {
 		check(r, r.c.CreateJob(tillJob(1).IsService(false).MaxFailure(3).ThermosExecutor(thermos("CRASH"))))

@@ -191,6 +191,9 @@ func (c *clientConfig) locate(tlsConfig *tls.Config) (opts []kiruna.Option, url 
 		return []kiruna.Option{kiruna.WithURL(endpoint), kiruna.WithTLS(tlsConfig)}, c.url, err
 	}
 	if url, err = z.leaderURL(); err != nil {
+		if gaveUp := ToRetryCount(err); gaveUp != nil {
+			gaveUp.temporary = true
+		}
 		return nil, "", err
 	}
 	if !strings.HasPrefix(url, "https:") {

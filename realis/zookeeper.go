@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/internal/leader"
@@ -59,7 +60,7 @@ func ZKEndpoints(servers ...string) ZKOpt {
 	return func(z *zkConfig) { z.servers = servers }
 }
 
-// ZKPath sets the node under which the election is held.
+// ZKPath sets the node under which the election is held. It must begin with a slash.
 func ZKPath(path string) ZKOpt { return func(z *zkConfig) { z.path = path } }
 
 // ZKBackoff paces retries while ZooKeeper is out of reach or names no leader. The default is that of [BackOff].
@@ -210,10 +211,15 @@ func (z *zkConfig) read(prefix string) (matching, others []leader.Node, err erro
 		return nil, nil, err
 	}
 	defer ensemble.Close()
+	if !strings.HasPrefix(z.path, "/") {
+		return nil, nil, errors.Errorf("the ZooKeeper path %q must begin with a slash", z.path)
+	}
 	matches := func(n leader.Node) bool { return strings.HasPrefix(n.Name, prefix) }
 	var nodes []leader.Node
 	err = retry(newPolicy(z.backoff), z.logger, func() (_ bool, err error) {
-		if nodes, err = ensemble.Nodes(z.timeout); err != nil {
+		if nodes, err = ensemble.Nodes(z.timeout); errors.Is(err, zk.ErrInvalidPath) {
+			return false, err
+		} else if err != nil {
 			return false, NewTemporaryError(err)
 		}
 		if !slices.ContainsFunc(nodes, matches) {

@@ -35,12 +35,32 @@ func TestLookUpsNeedServersAndAPath(t *testing.T) {
 	wantRefusal(t, errorOf(NewClient(ZKUrl("127.0.0.1"), ZookeeperOptions(ZKEndpoints("127.0.0.1")))), "no ZooKeeper path")
 }
 
-func TestSilentZooKeeperTimesOut(t *testing.T) {
+// silentZooKeeper returns the options for two short attempts on a server that never answers.
+func silentZooKeeper(t *testing.T, path string) []ZKOpt {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
-	defer silent.Close()
-	_, err = LeaderFromZKOpts(ZKEndpoints(silent.Addr().String()), ZKPath("/aurora"), ZKTimeout(50*time.Millisecond), ZKBackoff(Backoff{Steps: 2}))
-	wantEqual(t, ToRetryCount(err).RetryCount(), 2)
+	t.Cleanup(func() { silent.Close() })
+	return []ZKOpt{ZKEndpoints(silent.Addr().String()), ZKPath(path), ZKTimeout(50 * time.Millisecond), ZKBackoff(Backoff{Steps: 2})}
+}
+
+func TestSilentZooKeeperTimesOut(t *testing.T) {
+	opts := silentZooKeeper(t, "/aurora")
+	wantEqual(t, ToRetryCount(errorOf(LeaderFromZKOpts(opts...))).RetryCount(), 2)
+
+	_, err := NewClient(ZookeeperOptions(opts...))
+	if !IsTemporary(err) || !IsTimeout(err) || ToRetryCount(err).RetryCount() != 2 {
+		t.Errorf("got %v, want a temporary timeout after two attempts", err)
+	}
+}
+
+func TestBadZooKeeperPathIsNotRetried(t *testing.T) {
+	for path, want := range map[string]string{"aurora/scheduler": "must begin with a slash", "/aurora\n": "invalid path"} {
+		opts := silentZooKeeper(t, path)
+		for _, err := range []error{errorOf(LeaderFromZKOpts(opts...)), errorOf(MesosFromZKOpts(opts...)), errorOf(NewClient(ZookeeperOptions(opts...)))} {
+			wantRefusal(t, err, want)
+			wantEqual(t, IsTemporary(err), false)
+		}
+	}
 }
 
 func TestZooKeeper(t *testing.T) {
@@ -95,6 +115,7 @@ func TestZooKeeper(t *testing.T) {
 		wantEqual(t, IsTimeout(errorOf(LeaderFromZKOpts(append(opts, ZKLogger(&out))...))), true)
 		wantEqual(t, strings.Count(out.String(), "no leader under /none"), 1)
 		wantEqual(t, IsTimeout(errorOf(NewClient(ZookeeperOptions(append(opts, ZKPath("/missing"))...)))), true)
+		wantEqual(t, IsTemporary(errorOf(NewClient(ZookeeperOptions(opts...)))), true)
 	})
 
 	t.Run("bad records", func(t *testing.T) {
