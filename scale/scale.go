@@ -3,9 +3,6 @@ package scale
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/pkg/errors"
@@ -17,186 +14,218 @@ import (
 )
 
 const (
-	// maxCount is far above the 4,000 instances that a scheduler allows unless its operator says otherwise.
-	maxCount = 100_000
 	// maxTries bounds how often Scale starts over because the job changed between its read and its write.
 	maxTries = 8
 	// killTime is how long a scale-up waits for the ids of instances that are being killed, before it takes higher ones.
-	killTime = time.Minute
+	killTime     = time.Minute
+	recoveryTime = 10 * time.Second
 )
 
-// ErrSkipped means that someone else's update holds the job, so its size was left alone. It is no reason for an
-// autoscaler to start a cooldown. It also matches [kiruna.ErrJobUpdating].
-var ErrSkipped = fmt.Errorf("skipped: %w", kiruna.ErrJobUpdating)
-
-// Action is a size for a job.
-type Action struct {
-	// Count is the number of instances wanted, at least 1.
-	Count int
-	// Reason and Metadata are recorded on the update that grows the job, or in the events of the tasks that are killed.
-	// Keys that start with "kiruna." are reserved.
-	Reason   string
-	Metadata map[string]string
-	// DryRun reads the job, and returns any error that this shows, but changes nothing.
-	DryRun bool
-}
-
-func (a Action) check() error {
-	if a.Count < 1 || a.Count > maxCount {
-		return errors.Errorf("the count must be from 1 to %d", maxCount)
-	}
-	for key := range a.Metadata {
-		if strings.HasPrefix(key, task.ReservedPrefix) {
-			return errors.Errorf("the metadata key %q is reserved", key)
-		}
-	}
-	return nil
-}
-
-// killMessage holds the metadata too, since a kill has no other place for it.
-func (a Action) killMessage() string {
-	text := fmt.Sprintf("Scaled to %d", a.Count)
-	if a.Reason != "" {
-		text += ": " + a.Reason
-	}
-	for _, key := range slices.Sorted(maps.Keys(a.Metadata)) {
-		text += fmt.Sprintf(" [%s=%s]", key, a.Metadata[key])
-	}
-	return text
-}
-
-// Scale sets the number of a service's instances, and returns once the scheduler has taken that on: new instances may
+// Scale sets the number of a service's instances, and returns once the scheduler has accepted that: new instances may
 // still be pending, and old ones being killed. It restarts nothing, and is safe to repeat, even after
 // [kiruna.ErrOutcomeUnknown]. Calls for one job take turns.
 //
-// It shrinks by killing the highest ids. It grows by an update of the lowest missing ids alone, with the configuration
-// that most instances have. If one of these ids is still being killed, it waits up to a minute for it, and then takes a
-// higher one. A scale-up that is still active, even another process's, gives way to a different count.
+// It shrinks by killing the highest ids, but returns an [*UnhealthyError] rather than kill healthy instances and keep
+// mostly unhealthy ones. It scales up by an update of the lowest missing ids alone, with the configuration that most
+// healthy instances have. If one of these ids is still being killed, it waits up to a minute for it, and then takes a
+// higher one. It aborts an active scale-up to a different count, even another process's.
+//
+// An instance that has lately crashed is healthy once it has run for 10 s. If the choice depends on one, Scale waits that long.
 //
 // During any other update it returns [ErrSkipped]. A job with no instances is [kiruna.ErrNotFound].
 func (t *Target) Scale(ctx context.Context, job aurora.JobKey, action Action) error {
+	_, err := t.scale(ctx, job, action)
+	return err
+}
+
+// Plan returns what [Target.Scale] would do now, or its refusal, and changes nothing. It does not check quota or
+// permissions, and goes round ids that are being killed where Scale would wait for them.
+func (t *Target) Plan(ctx context.Context, job aurora.JobKey, action Action) (Plan, error) {
+	action.DryRun = true
+	return t.scale(ctx, job, action)
+}
+
+func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) (Plan, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(t.ctx, cancel)()
 
-	err := t.scale(ctx, job, action)
+	s := &scaling{Target: t, job: job, action: action}
+	plan, err := s.run(ctx)
 	if t.ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = fmt.Errorf("%w: %w", errClosed, err)
 	}
-	return errors.WithMessagef(err, "scale %s to %d", kiruna.FormatJobKey(job), action.Count)
+	return plan, errors.WithMessagef(err, "scale %s to %d", kiruna.FormatJobKey(job), action.Count)
 }
 
-func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) error {
-	if _, err := kiruna.ParseJobKey(kiruna.FormatJobKey(job)); err != nil {
-		return err
-	}
-	if err := action.check(); err != nil {
-		return err
-	}
-	if t.ctx.Err() != nil {
-		return errClosed
-	}
-	if err := t.scaling.Lock(ctx, job); err != nil {
-		return errors.Wrap(err, "waiting for another call that is scaling the job")
-	}
-	defer t.scaling.Unlock(job)
-
-	s := &scaling{Target: t, job: job, action: action}
-	err := s.run(ctx)
-	switch {
-	case s.wrote:
-		t.changed(job)
-	case s.scalingUp:
-		_, _ = t.use(job) // so that the scale-up is timed, even if nobody asks for a status
-	}
-	return err
-}
-
-// scaling is one call of Scale.
+// scaling is one call of Scale or Plan.
 type scaling struct {
 	*Target
 	job    aurora.JobKey
 	action Action
+	health task.Health
 
-	waited    bool // for instances that are being killed
-	wrote     bool // or may have
-	scalingUp bool // at the last read
+	awaitedKills, awaitedRecovery bool
+	wrote                         bool // or may have
 }
 
-func (s *scaling) run(ctx context.Context) error {
+func (s *scaling) run(ctx context.Context) (Plan, error) {
+	if _, err := kiruna.ParseJobKey(kiruna.FormatJobKey(s.job)); err != nil {
+		return Plan{}, err
+	}
+	if err := s.action.check(); err != nil {
+		return Plan{}, err
+	}
+	if s.ctx.Err() != nil {
+		return Plan{}, errClosed
+	}
+	if err := s.locks.Lock(ctx, s.job); err != nil {
+		return Plan{}, errors.Wrap(err, "waiting for another call that is scaling the job")
+	}
+	defer s.locks.Unlock(s.job)
+	defer func() {
+		if s.wrote {
+			s.changed(s.job)
+		}
+	}()
+
 	for range maxTries {
-		now, err := rollout.ReadJob(ctx, s.client, s.job) // the cache is too old to write by
+		now, err := s.read(ctx)
+		if err != nil {
+			return Plan{}, err
+		}
+		step, err := nextStep(now, s.action)
+		if err != nil {
+			return Plan{}, err
+		}
+		if done, err := s.apply(ctx, step, now); done || err != nil {
+			return step.Plan, err
+		}
+	}
+	return Plan{}, errors.Wrap(ErrSkipped, "others keep changing the job")
+}
+
+// read reads what the action needs to know of the job. The cache is too old to write by.
+func (s *scaling) read(ctx context.Context) (now state, err error) {
+	sent := time.Now()
+	if now.Job, err = rollout.ReadJob(ctx, s.client, s.job); err != nil {
+		return now, err
+	}
+	now.live = liveInstances(now.Tasks)
+	if checkScalable(now) != nil || len(now.live) == s.action.Count {
+		return now, nil
+	}
+	s.health.Observe(now.Tasks, sent, s.client.SchedulerTime(), task.UpdateTime(now.Update))
+	if len(now.live) < s.action.Count {
+		summary, err := s.client.GetConfigSummary(ctx, s.job)
+		if err != nil {
+			return now, err
+		}
+		if now.configs = summary.Groups; len(now.configs) < 2 {
+			return now, nil // there is no choice for health to decide
+		}
+	}
+	return now, s.readHealth(ctx, &now)
+}
+
+// readHealth fills in which instances are healthy, and which may yet prove to be.
+func (s *scaling) readHealth(ctx context.Context, now *state) error {
+	var ancestors []string
+	for _, t := range s.health.Unhealthy(now.Tasks, recoveryTime) {
+		if t.AncestorId != "" && s.health.Healthy(t, 0) {
+			ancestors = append(ancestors, t.AncestorId)
+		}
+	}
+	var ended map[string]*aurora.ScheduledTask
+	if len(ancestors) > 0 {
+		tasks, err := s.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ancestors})
 		if err != nil {
 			return err
 		}
-		m, err := next(now, s.action.Count)
-		if err != nil || s.action.DryRun {
-			return err
-		}
-		s.scalingUp = now.Update != nil
-		if done, err := s.apply(ctx, m, now); done || err != nil {
-			return err
+		ended = task.ByID(tasks)
+	}
+	var healthy, recovering []*aurora.ScheduledTask
+	for _, t := range now.Tasks {
+		switch {
+		case !s.health.Healthy(t, 0):
+		case s.health.Healthy(t, recoveryTime) || len(task.CrashesBefore(t, ended, recoveryTime)) == 0:
+			healthy = append(healthy, t)
+		case !s.awaitedRecovery:
+			recovering = append(recovering, t)
 		}
 	}
-	return errors.Wrap(ErrSkipped, "others keep changing the job")
+	now.healthy, now.recovering = task.Instances(healthy), task.Instances(recovering)
+	return nil
 }
 
 // apply takes a step, or clears the way for it. If it is not done, the job must be read again.
-func (s *scaling) apply(ctx context.Context, m step, now rollout.Job) (done bool, err error) {
+func (s *scaling) apply(ctx context.Context, step step, now state) (done bool, err error) {
 	switch {
-	case len(m.add)+len(m.kill) == 0:
+	case step.undecided:
+		s.awaitedRecovery = true
+		return false, s.awaitRecovery(ctx, now.recovering)
+	case s.action.DryRun:
 		return true, nil
-	case len(m.dying) > 0 && !s.waited:
-		s.waited = true
-		return false, s.awaitKills(ctx)
+	case len(step.Add)+len(step.Kill) == 0:
+		if now.Update != nil {
+			_, _ = s.use(s.job) // so that the scale-up is timed, even if nobody asks for a status
+		}
+		return true, nil
+	case len(step.dying) > 0 && !s.awaitedKills:
+		s.awaitedKills = true
+		return false, s.awaitKills(ctx, step.dying)
 	case now.Update != nil:
 		s.wrote = true
 		return false, rollout.AbortScaleUp(ctx, s.client, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
-	case len(m.kill) > 0:
-		_, err := s.client.KillInstancesWithMessage(ctx, s.job, s.action.killMessage(), m.kill...)
-		return s.afterWrite(err)
+	case len(step.Kill) > 0:
+		_, err = s.client.KillInstancesWithMessage(ctx, s.job, s.action.killMessage(), step.Kill...)
+	case step.config == nil || anyActive(now.configs, step.Add):
+		return false, nil // the job has changed, or the read fell between a task and its replacement
+	default:
+		_, err = s.client.StartJobUpdate(ctx, scaleUpRequest(step.config, now.live, step.Add, s.action), s.action.Reason)
 	}
-	return s.grow(ctx, liveInstances(now.Tasks), m.add)
+	if err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) {
+		s.wrote = true
+	} else if errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange) {
+		return false, nil // the job has changed since it was read
+	}
+	return err == nil, err
 }
 
-// awaitKills waits until the ids to add are free, but leaves time to grow before any deadline.
-func (s *scaling) awaitKills(ctx context.Context) error {
+func (s *scaling) report(w Wait) {
+	if s.action.OnWait != nil {
+		s.action.OnWait(w)
+	}
+}
+
+// awaitRecovery lets enough time pass for the next read to tell whether the instances are healthy.
+func (s *scaling) awaitRecovery(ctx context.Context, ids []int32) error {
+	wait := Wait{Recovering: ids, Limit: recoveryTime}
+	s.report(wait)
+	select {
+	case <-time.After(wait.Limit):
+		return nil
+	case <-ctx.Done():
+		return errors.Wrap(ctx.Err(), wait.String())
+	}
+}
+
+// awaitKills waits until the ids to add are free, but leaves time to add others before any deadline.
+func (s *scaling) awaitKills(ctx context.Context, ids []int32) error {
 	limit := killTime
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/2)
 	}
+	s.report(Wait{Dying: ids, Limit: limit})
 	wait, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for tasks, err := range s.client.WatchJob(wait, s.job) {
 		if err != nil {
 			break // time is up, or the next read fails too and says why
 		}
-		if m, _ := next(rollout.Job{Tasks: tasks}, s.action.Count); len(m.dying) == 0 {
+		if _, dying := idsToAdd(tasks, s.action.Count); len(dying) == 0 {
 			break
 		}
 	}
 	return errors.Wrap(ctx.Err(), "waiting for instances that are being killed")
-}
-
-func (s *scaling) grow(ctx context.Context, live, add []int32) (done bool, err error) {
-	summary, err := s.client.GetConfigSummary(ctx, s.job)
-	if err != nil {
-		return false, err
-	}
-	config := commonestConfig(summary.Groups, live)
-	if config == nil || anyActive(summary.Groups, add) {
-		return false, nil // the job has changed, or the read fell between a task and its replacement
-	}
-	_, err = s.client.StartJobUpdate(ctx, scaleUpRequest(config, live, add, s.action), s.action.Reason)
-	return s.afterWrite(err)
-}
-
-// afterWrite notes the outcome of a write. One that was refused because the job had just changed is not an error.
-func (s *scaling) afterWrite(err error) (done bool, _ error) {
-	if err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) {
-		s.wrote = true
-	} else if errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange) {
-		return false, nil
-	}
-	return err == nil, err
 }

@@ -14,35 +14,93 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// step is the next change to a job. The zero value is nothing.
-type step struct {
-	add, kill []int32
-	// dying are the ids that add leaves out because they are still being killed, so the scheduler would not add them.
-	dying []int32
+// state is what a step is decided from. Its lists of instances are ascending.
+type state struct {
+	rollout.Job
+	live    []int32               // active, and not being killed
+	configs []*aurora.ConfigGroup // read only for a scale-up
+	// These are read only where they can change the step.
+	healthy, recovering []int32
 }
 
-// next decides how to bring a job to count instances.
-func next(now rollout.Job, count int) (step, error) {
-	live, active := liveInstances(now.Tasks), task.Instances(now.Tasks)
+// step is the next change to a job. The zero value is nothing.
+type step struct {
+	Plan
+	config *aurora.TaskConfig // for Add
+	// dying are the ids that Add leaves out because they are still being killed, so the scheduler would not add them.
+	dying []int32
+	// undecided means that there is no plan until it is known whether the recovering instances stay up.
+	undecided bool
+}
+
+// nextStep decides how to bring a job to the action's count.
+func nextStep(now state, action Action) (s step, err error) {
+	if err := checkScalable(now); err != nil {
+		return step{}, err
+	}
+	if action.Count < len(now.live) {
+		return shrinkStep(now, action)
+	}
+	if len(now.recovering) > 0 {
+		return step{undecided: true}, nil
+	}
+	s.Add, s.dying = idsToAdd(now.Tasks, action.Count)
+	s.config = cmp.Or(commonestConfig(now.configs, now.healthy), commonestConfig(now.configs, now.live))
+	return s, nil
+}
+
+func checkScalable(now state) error {
 	switch {
 	case now.Update != nil && !task.IsScaleUp(now.Update):
-		return step{}, errors.Wrapf(ErrSkipped, "update %q is %s", kiruna.UpdateKeyOf(now.Update.Key), now.Update.State.Status)
-	case len(live) == 0:
-		return step{}, errors.Wrap(kiruna.ErrNotFound, "an active instance to copy")
+		return errors.Wrapf(ErrSkipped, "update %q is %s", kiruna.UpdateKeyOf(now.Update.Key), now.Update.State.Status)
+	case len(now.live) == 0:
+		return errors.Wrap(kiruna.ErrNotFound, "an active instance to copy")
 	case slices.ContainsFunc(now.Tasks, func(t *aurora.ScheduledTask) bool { return !t.AssignedTask.Task.IsService }):
-		return step{}, errors.New("only a service can be scaled")
-	case count < len(live):
-		return step{kill: live[count:]}, nil
+		return errors.New("only a service can be scaled")
 	}
-	var m step
-	for id := int32(0); len(live)+len(m.add) < count; id++ {
+	return nil
+}
+
+func shrinkStep(now state, action Action) (step, error) {
+	order := now.live // those to keep come first
+	if action.UnhealthyFirst {
+		order = slices.Concat(split(now.live, now.healthy))
+	}
+	keep, kill := order[:action.Count], slices.Sorted(slices.Values(order[action.Count:]))
+	_, keptDown := split(keep, now.healthy)
+	killedUp, _ := split(kill, now.healthy)
+	switch mostlyDown := 2*len(keptDown) > len(keep); {
+	case len(now.recovering) > 0 && (mostlyDown || action.UnhealthyFirst):
+		return step{undecided: true}, nil
+	case mostlyDown && len(killedUp) > 0:
+		return step{}, errors.WithStack(&UnhealthyError{Unhealthy: keptDown, Healthy: killedUp})
+	}
+	return step{Plan: Plan{Kill: kill}}, nil
+}
+
+// idsToAdd returns the lowest free ids that bring a job to count, and the ids below them that are being killed.
+func idsToAdd(tasks []*aurora.ScheduledTask, count int) (add, dying []int32) {
+	live, active := liveInstances(tasks), task.Instances(tasks)
+	for id := int32(0); len(live)+len(add) < count; id++ {
 		if !has(active, id) {
-			m.add = append(m.add, id)
+			add = append(add, id)
 		} else if !has(live, id) {
-			m.dying = append(m.dying, id)
+			dying = append(dying, id)
 		}
 	}
-	return m, nil
+	return add, dying
+}
+
+// split parts ids into those that are in an ascending set, and the rest.
+func split(ids, set []int32) (in, out []int32) {
+	for _, id := range ids {
+		if has(set, id) {
+			in = append(in, id)
+		} else {
+			out = append(out, id)
+		}
+	}
+	return in, out
 }
 
 func liveInstances(tasks []*aurora.ScheduledTask) []int32 { return task.Instances(task.Live(tasks)) }

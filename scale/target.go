@@ -37,10 +37,10 @@ var errClosed = errors.WithMessage(kiruna.ErrClosed, "scale target")
 
 // Target reports and sets the sizes of services. It is safe for any number of goroutines.
 type Target struct {
-	client  *kiruna.Client
-	ctx     context.Context // ends with Close
-	cancel  context.CancelCauseFunc
-	scaling keylock.Map[aurora.JobKey] // held by the Scale call in progress
+	client *kiruna.Client
+	ctx    context.Context // ends with Close
+	cancel context.CancelCauseFunc
+	locks  keylock.Map[aurora.JobKey] // held by the Scale call in progress
 
 	mu       sync.Mutex // guards the cache and its entries
 	cache    map[aurora.JobKey]*entry
