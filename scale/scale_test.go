@@ -181,6 +181,15 @@ func TestStuckScaleUpGivesWay(t *testing.T) {
 			time.Sleep(3 * time.Minute)
 			r.equal("ready", r.status().Ready, true)
 		},
+		"but not to a target that keeps it": func(r *rig) {
+			r.target = scale.NewTargetWithOptions(r.c, scale.Options{KeepStuckScaleUps: true})
+			defer r.target.Close()
+			r.ok(r.scale(5))
+			time.Sleep(3 * time.Minute)
+			r.equal("ready and writes", []any{r.status().Ready, r.writes()}, []any{false, 0})
+			r.ok(r.scale(2))
+			r.wantActive("0:v1 1:v1")
+		},
 		"but not to a dry run or a deploy that is refused": func(r *rig) {
 			r.ok(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 1, DryRun: true}))
 			job := till(5, "v2")

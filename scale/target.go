@@ -38,6 +38,7 @@ var errClosed = errors.WithMessage(kiruna.ErrClosed, "scale target")
 // Target reports and sets the sizes of services. It is safe for any number of goroutines.
 type Target struct {
 	client *kiruna.Client
+	opts   Options
 	ctx    context.Context // ends with Close
 	cancel context.CancelCauseFunc
 	locks  keylock.Map[aurora.JobKey] // held by the Scale call in progress
@@ -47,9 +48,19 @@ type Target struct {
 	watchers sync.WaitGroup
 }
 
+// Options changes how a [Target] behaves.
+type Options struct {
+	// KeepStuckScaleUps stops the target from aborting a scale-up that has lasted two minutes, so that [Target.Status]
+	// never leads to a write. The job is then not ready until its new instances run, or a different count is set.
+	KeepStuckScaleUps bool
+}
+
 // NewTarget returns a target, which the caller must close. It does no network I/O.
-func NewTarget(c *kiruna.Client) *Target {
-	t := &Target{client: c, cache: map[aurora.JobKey]*entry{}}
+func NewTarget(c *kiruna.Client) *Target { return NewTargetWithOptions(c, Options{}) }
+
+// NewTargetWithOptions is [NewTarget] with options.
+func NewTargetWithOptions(c *kiruna.Client, opts Options) *Target {
+	t := &Target{client: c, opts: opts, cache: map[aurora.JobKey]*entry{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	return t
 }
@@ -86,8 +97,8 @@ type Status struct {
 // for a poll, as does the first after this target has changed it; later ones send nothing. A job that nobody has asked
 // about for five minutes is dropped.
 //
-// While a job is in the cache, the target ends any scale-up of it that lasts two minutes, so that the job is ready again.
-// The new instances stay.
+// While a job is in the cache, the target aborts any scale-up of it that lasts two minutes, so that the job is ready
+// again. The new instances stay. [Options] can turn that off.
 func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) {
 	for {
 		e, err := t.use(job)
@@ -183,7 +194,7 @@ func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry) {
 		if idle {
 			return
 		}
-		if update := snapshot.Jobs[job].Update; err == nil && timer.overdue(update, time.Now()) {
+		if update := snapshot.Jobs[job].Update; err == nil && !t.opts.KeepStuckScaleUps && timer.overdue(update, time.Now()) {
 			_ = rollout.AbortScaleUp(ctx, t.client, update, "Still waiting for its new instances, which stay") // tried again when next overdue
 		}
 	}
