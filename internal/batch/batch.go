@@ -89,3 +89,21 @@ func Cut(ids, sizes []int32) [][]int32 {
 	}
 	return batches
 }
+
+// Limit returns sizes that the scheduler accepts, and that cut the same batches. The scheduler adds the sizes in 32 bits,
+// and refuses a sum that is not positive. Other sizes stay as they are, since a deploy's fingerprint covers them.
+func Limit(sizes []int32) []int32 {
+	var sum int32
+	for _, size := range sizes {
+		sum += size
+	}
+	if sum > 0 {
+		return sizes
+	}
+	var limited []int32
+	for i, total := 0, int32(0); i < len(sizes) && total < MaxIDs; i++ {
+		limited = append(limited, min(sizes[i], MaxIDs))
+		total += limited[i]
+	}
+	return limited
+}

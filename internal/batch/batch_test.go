@@ -2,6 +2,7 @@ package batch
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -49,5 +50,19 @@ func TestStrategyWithoutUnion(t *testing.T) {
 	sizes, autoPause := Strategy(&aurora.JobUpdateSettings{UpdateGroupSize: 3, WaitForBatchCompletion: true})
 	if !cmp.Equal(sizes, []int32{3}) || autoPause {
 		t.Errorf("Strategy = %v, %v; want [3], false", sizes, autoPause)
+	}
+}
+
+func TestLimit(t *testing.T) {
+	const most = 1<<31 - 1
+	for _, tt := range [][2][]int32{
+		{{1, 2}, {1, 2}},
+		{{1, most - 1}, {1, most - 1}},
+		{{1, most}, {1, MaxIDs}},
+		{{most, 5}, {MaxIDs}},
+	} {
+		if got := Limit(tt[0]); !slices.Equal(got, tt[1]) {
+			t.Errorf("Limit(%v) = %v, want %v", tt[0], got, tt[1])
+		}
 	}
 }
