@@ -8,10 +8,9 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// DeployOptions says how [Client.Deploy] goes about it. The zero value deploys to the end, and asks nobody.
+// DeployOptions are the options of [Client.Deploy]. The zero value approves every batch and waits for the update to end.
 //
 // The functions are called on the caller's goroutine, one at a time.
 type DeployOptions struct {
@@ -39,19 +38,19 @@ type DeployOptions struct {
 // the update needs them. Giving up the wait never aborts the update.
 //
 // If an earlier Deploy of the same job, with the same settings, has an update active, Deploy adopts it in whatever
-// state it is. Any other update is [ErrJobUpdating], except for a growth by package scale, which it ends; the
-// instances that the growth added stay.
+// state it is. Any other update is [ErrJobUpdating], except for a scale-up by package scale, which it aborts; the
+// instances that the scale-up added stay.
 //
 // If there is no change, it waits until the instances are running. The progress then has no Key.
 //
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
-// ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost for good; after
+// ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect not found; after
 // either, the same call carries on.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
 	if opts.Detach && opts.Gate != nil {
 		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
 	}
-	goal, err := newDeployGoal(job, opts.KeepCount)
+	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -60,20 +59,35 @@ func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progr
 
 	for {
 		d := &deployment{client: c, goal: goal, opts: opts}
-		if p, err := d.run(ctx); err != nil || !d.missedSome(ctx, p) {
+		if p, err := d.run(ctx); err != nil || !d.leftOldInstances(ctx, p) {
 			return p, err
 		}
 	}
 }
 
+func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
+	request, err := job.UpdateRequest()
+	switch {
+	case err != nil:
+		return goal, err
+	case job.Cron != "":
+		err = errors.New("a cron job is scheduled, not deployed: the scheduler updates only services")
+	case !job.Service:
+		err = errors.New("a job that is not a service is created, not deployed: the scheduler updates only services")
+	default:
+		goal, err = rollout.NewGoal(*request, keepCount)
+	}
+	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
+}
+
 // deployment is Deploy's work on one update.
 type deployment struct {
 	client *Client
-	goal   deployGoal
+	goal   rollout.Goal
 	opts   DeployOptions
 
 	waitingFor []Problem // as last given to OnWait
-	approved   milestone // the last that the gate let through
+	approved   gatePoint // the last that the gate approved
 }
 
 func (d *deployment) run(ctx context.Context) (Progress, error) {
@@ -82,16 +96,16 @@ func (d *deployment) run(ctx context.Context) (Progress, error) {
 	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
 		return d.awaitRunning(ctx)
 	case err != nil:
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.job))
+		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 	case d.opts.Detach:
-		return d.glance(ctx, key), nil
+		return d.readProgress(ctx, key), nil
 	}
 	return d.follow(ctx, key)
 }
 
-// missedSome reports whether an update that kept the count has left old instances behind: an autoscaler can add some
-// between Deploy's look and its write. If the update's own instances have changed again, that is someone else's doing.
-func (d *deployment) missedSome(ctx context.Context, p Progress) bool {
+// leftOldInstances reports whether an update that kept the count has left old instances behind: an autoscaler can add some
+// between Deploy's read and its write. If the update's own instances differ again, someone else has changed them.
+func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 	if !d.opts.KeepCount || d.opts.Detach || p.Seq == 0 {
 		return false
 	}
@@ -102,25 +116,25 @@ func (d *deployment) missedSome(ctx context.Context, p Progress) bool {
 	return !slices.ContainsFunc(p.Instances, func(i InstanceProgress) bool { return slices.Contains(plan.Updated, i.ID) })
 }
 
-// deployLooks bounds how often Deploy looks again because the job changed between its look and its write.
-const deployLooks = 8
+// maxDeployAttempts bounds how often Deploy starts over because the job changed between its read and its write.
+const maxDeployAttempts = 8
 
-// begin starts the update or adopts it. It returns ErrNoChange only if no update but a growth is active.
+// begin starts the update or adopts it. It returns ErrNoChange only if no update but a scale-up is active.
 func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 	var unchanged bool
-	for range deployLooks {
-		now, err := rollout.ReadJob(ctx, d.client, d.goal.job)
+	for range maxDeployAttempts {
+		now, err := rollout.ReadJob(ctx, d.client, d.goal.Key())
 		if err != nil {
 			return UpdateKey{}, err
 		}
-		switch d.goal.next(now) {
-		case adoptUpdate:
+		switch d.goal.Next(now) {
+		case rollout.Adopt:
 			return UpdateKeyOf(now.Update.Key), nil
-		case yieldToUpdate:
-			return UpdateKey{}, checkNotHeld("startJobUpdate", now.Update)
-		case awaitKills:
+		case rollout.Refuse:
+			return UpdateKey{}, checkNoUpdate("startJobUpdate", now.Update)
+		case rollout.AwaitKills:
 			unchanged, err = false, d.awaitKills(ctx)
-		case startUpdate:
+		case rollout.Start:
 			if unchanged {
 				return UpdateKey{}, ErrNoChange
 			}
@@ -142,15 +156,15 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 }
 
 func (d *deployment) start(ctx context.Context, now rollout.Job) (UpdateKey, error) {
-	request, err := d.goal.requestFor(now.Tasks)
+	request, err := d.goal.Request(now)
 	if err != nil {
 		return UpdateKey{}, err
 	}
 	return d.client.StartJobUpdate(ctx, request, d.opts.Message)
 }
 
-// glance returns an update's progress, or just its key: that the update has started matters more than a failed read.
-func (d *deployment) glance(ctx context.Context, key UpdateKey) Progress {
+// readProgress returns an update's progress, or just its key: that the update has started matters more than a failed read.
+func (d *deployment) readProgress(ctx context.Context, key UpdateKey) Progress {
 	details, err := d.client.GetJobUpdate(ctx, key)
 	if err != nil {
 		return Progress{Key: key}
@@ -160,12 +174,12 @@ func (d *deployment) glance(ctx context.Context, key UpdateKey) Progress {
 
 // awaitKills waits until the tasks that are being killed have ended, or an update holds the job.
 func (d *deployment) awaitKills(ctx context.Context) error {
-	err := d.client.awaitJob(ctx, d.goal.job, d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := rollout.Job(s.Jobs[d.goal.job])
-		if d.goal.next(now) != awaitKills {
+	err := d.client.awaitJob(ctx, d.goal.Key(), d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
+		now := rollout.Job(s.Jobs[d.goal.Key()])
+		if d.goal.Next(now) != rollout.AwaitKills {
 			return nil, nil
 		}
-		return d.goal.dying(now.Tasks), nil
+		return d.goal.BeingKilled(now), nil
 	})
 	if err == nil {
 		d.waitingFor = nil
@@ -179,47 +193,24 @@ func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
 	if d.opts.Detach {
 		return done, nil
 	}
-	health := steadiness{watch: d.goal.watch()}
-	err := d.client.awaitJob(ctx, d.goal.job, d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := rollout.Job(s.Jobs[d.goal.job])
-		if err := checkNotHeld("startJobUpdate", now.Update); err != nil {
+	health := steadiness{watch: d.goal.Watch()}
+	err := d.client.awaitJob(ctx, d.goal.Key(), d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
+		now := rollout.Job(s.Jobs[d.goal.Key()])
+		if err := checkNoUpdate("startJobUpdate", now.Update); err != nil {
 			return nil, err
 		}
-		if waiting := health.unsteady(d.goal.covered(now.Tasks), s.Time); len(waiting) > 0 {
+		if waiting := health.unsteady(d.goal.InScope(now), s.Time); len(waiting) > 0 {
 			return waiting, nil
 		}
-		return nil, d.checkUnchanged(ctx, now.Tasks)
+		if reached, err := d.goal.Reached(ctx, d.client, now); reached || err != nil {
+			return nil, err
+		}
+		return nil, errPollAgain
 	})
 	if err != nil {
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.job))
+		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
 	}
 	return done, nil
-}
-
-// checkUnchanged makes sure that the running tasks are the ones wanted: the job may have been changed during the wait,
-// and a poll that falls between a task's end and its replacement lacks the very instance that is not running.
-func (d *deployment) checkUnchanged(ctx context.Context, tasks []*aurora.ScheduledTask) error {
-	request, err := d.goal.requestFor(tasks)
-	if err != nil {
-		return err
-	}
-	reply, err := d.client.GetJobUpdateDiff(ctx, request)
-	if err != nil {
-		return err
-	}
-	diff, err := newUpdateDiff(reply)
-	if err != nil {
-		return err
-	}
-	polled := task.ByInstance(tasks)
-	missed := func(id int32) bool { return polled[id] == nil && inUpdateScope(d.goal.request.Settings, id) }
-	switch {
-	case slices.ContainsFunc(diff.ids(fateUnchanged), missed):
-		return errPollAgain
-	case len(tasks) == 0 || len(slices.Concat(reply.Add, reply.Update, reply.Remove)) > 0:
-		return errors.New("someone else has changed or killed its instances meanwhile")
-	}
-	return nil
 }
 
 func (d *deployment) report(problems []Problem) {

@@ -35,25 +35,25 @@ func (d Decision) String() string {
 	return fmt.Sprintf("Decision(%d)", int(d))
 }
 
-// milestone is how much of an update is behind it. After a failover the scheduler can pause again with no new progress,
-// or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has seen this much.
-type milestone struct {
-	reached         bool
+// gatePoint identifies what a gate was asked about. After a failover the scheduler can pause again with no new progress,
+// or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has been asked already.
+type gatePoint struct {
+	set             bool
 	batch, finished int
 }
 
-func milestoneOf(p Progress) milestone {
-	return milestone{reached: true, batch: p.Batch, finished: p.Updated + p.Failed}
+func gatePointOf(p Progress) gatePoint {
+	return gatePoint{set: true, batch: p.Batch, finished: p.Updated + p.Failed}
 }
 
-// follow sees an update through to its end.
+// follow waits for an update to end, and sends its pulses meanwhile.
 func (d *deployment) follow(ctx context.Context, key UpdateKey) (p Progress, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var (
 		pulses  sync.WaitGroup
 		refusal error
 	)
-	if window := d.goal.pulse(); window > 0 {
+	if window := d.goal.Pulse(); window > 0 {
 		pulses.Go(func() {
 			if refusal = d.client.keepPulsing(ctx, key, window); refusal != nil {
 				cancel()
@@ -67,12 +67,12 @@ func (d *deployment) follow(ctx context.Context, key UpdateKey) (p Progress, err
 			err = errors.WithMessagef(refusal, "update %s cannot go on without pulses", key)
 		}
 	}()
-	return d.steer(ctx, key)
+	return d.runGates(ctx, key)
 }
 
 // keepPulsing pulses until ctx ends, or the scheduler refuses.
 func (c *Client) keepPulsing(ctx context.Context, key UpdateKey, window time.Duration) error {
-	// Two pulses in a row may be lost. Under a long window, a new leader should still hear from us soon.
+	// Two pulses in a row may be lost. Under a long window, a new leader should still get one soon.
 	ticker := time.NewTicker(min(max(window/3, 10*time.Millisecond), 10*time.Second))
 	defer ticker.Stop()
 	for {
@@ -90,8 +90,8 @@ func (c *Client) keepPulsing(ctx context.Context, key UpdateKey, window time.Dur
 	}
 }
 
-// steer reports an update's progress, and acts at its auto-pauses.
-func (d *deployment) steer(ctx context.Context, key UpdateKey) (Progress, error) {
+// runGates reports an update's progress, and acts at its auto-pauses.
+func (d *deployment) runGates(ctx context.Context, key UpdateKey) (Progress, error) {
 	var (
 		last     Progress
 		handled  int // the Seq of the last pause that was acted on
@@ -126,7 +126,7 @@ func (d *deployment) steer(ctx context.Context, key UpdateKey) (Progress, error)
 
 // decide returns the decision for a pause. With an error, that is Hold.
 func (d *deployment) decide(ctx context.Context, p Progress) (Decision, error) {
-	if d.opts.Gate == nil || d.approved == milestoneOf(p) {
+	if d.opts.Gate == nil || d.approved == gatePointOf(p) {
 		return Continue, nil
 	}
 	decision, err := d.ask(ctx, p)
@@ -134,20 +134,20 @@ func (d *deployment) decide(ctx context.Context, p Progress) (Decision, error) {
 	case err != nil:
 		return Hold, err
 	case decision == Continue:
-		d.approved = milestoneOf(p)
+		d.approved = gatePointOf(p)
 	case decision != Hold && decision != Rollback:
 		return Hold, errors.Errorf("the gate gave the unknown answer %v", decision)
 	}
 	return decision, nil
 }
 
-// ask calls the gate, and calls it off if the update leaves the pause meanwhile.
+// ask calls the gate, and cancels it if the update leaves the pause meanwhile.
 func (d *deployment) ask(ctx context.Context, p Progress) (Decision, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	var lookout sync.WaitGroup
-	defer lookout.Wait()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	defer cancel(nil)
-	lookout.Go(func() {
+	watcher.Go(func() {
 		for now, err := range d.client.WatchJobUpdate(ctx, p.Key) {
 			if err == nil && now.Seq != p.Seq {
 				cancel(ErrStale)
@@ -178,7 +178,7 @@ func (d *deployment) act(ctx context.Context, p Progress, decision Decision, gat
 		return nil
 	case errors.Is(err, ErrOutcomeUnknown):
 		// The first copy may still land, and beside a second resume it would release a batch that nobody has approved.
-	case d.movedOn(ctx, p):
+	case d.hasLeftPause(ctx, p):
 		return nil
 	}
 	return errors.WithMessagef(err, "update %s, after batch %d of %d", p.Key, p.Batch, p.Batches)
@@ -198,9 +198,9 @@ func (d *deployment) rollBack(ctx context.Context, p Progress) error {
 	return nil
 }
 
-// movedOn reports whether the update is known to have left the pause p.
-func (d *deployment) movedOn(ctx context.Context, p Progress) bool {
-	return d.glance(ctx, p.Key).Seq > p.Seq
+// hasLeftPause reports whether the update is known to have left the pause p.
+func (d *deployment) hasLeftPause(ctx context.Context, p Progress) bool {
+	return d.readProgress(ctx, p.Key).Seq > p.Seq
 }
 
 // retryUnsent makes a write again for as long as it is known not to have been applied, so as to outlast a failover.

@@ -16,9 +16,9 @@ import (
 
 // This file holds the ways of looking at a job, and of waiting for it, that Plan, Deploy and Restart share.
 
-// checkNotHeld returns the refusal that a write would meet during any update but a growth, for callers to treat like
+// checkNoUpdate returns the refusal that a write would meet during any update but a scale-up, for callers to treat like
 // the scheduler's own.
-func checkNotHeld(method string, update *aurora.JobUpdateSummary) error {
+func checkNoUpdate(method string, update *aurora.JobUpdateSummary) error {
 	if update == nil || task.IsScaleUp(update) {
 		return nil
 	}

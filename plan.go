@@ -2,13 +2,18 @@ package kiruna
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -35,7 +40,7 @@ type Plan struct {
 
 	// Active is the update that now holds the job, if any, and the rest of the plan is then what remains to be done.
 	// If Adopts is true, Deploy would follow that update. If Blocked is, it would return ErrJobUpdating. If neither is,
-	// the update is a growth, which Deploy would end.
+	// the update is a scale-up, which Deploy would abort.
 	Active  UpdateKey `json:"active,omitzero"`
 	Adopts  bool      `json:"adopts"`
 	Blocked bool      `json:"blocked"`
@@ -48,6 +53,41 @@ type ConfigChange struct {
 	Fields []FieldChange `json:"fields"`
 }
 
+// FieldChange is one difference between two task configurations.
+type FieldChange struct {
+	// Path uses the scheduler's names, and goes on into executor data that is JSON. Resources, constraints, metadata,
+	// URIs and processes go by name: "resources.ramMb", "executorConfig.data.task.processes.serve.cmdline".
+	// An item of another list is "[0]", and a name that is not a plain word is quoted: `metadata["a.b"]`.
+	Path string `json:"path"`
+	// Old and New are JSON values. Old is nil for a field that is added, and New for one that is removed.
+	Old json.RawMessage `json:"old,omitempty"`
+	New json.RawMessage `json:"new,omitempty"`
+}
+
+// QuotaCheck tells whether a role's quota has room for an update. While another update holds the job, it is an estimate.
+type QuotaCheck struct {
+	Sufficient bool `json:"sufficient"`
+	// Applies is false if the update needs no quota: it only removes instances, has started already, or its tasks are
+	// dedicated or not in a production tier. The amounts are then zero.
+	Applies bool `json:"applies"`
+	// Limit is the role's quota, Used what the role uses now, and Needed what it would use during the update.
+	Limit  QuotaAmount `json:"limit"`
+	Used   QuotaAmount `json:"used"`
+	Needed QuotaAmount `json:"needed"`
+}
+
+// QuotaAmount is an amount of the resources that quota limits.
+type QuotaAmount struct {
+	CPU  float64 `json:"cpu"`  // cores
+	RAM  int64   `json:"ram"`  // MB
+	Disk int64   `json:"disk"` // MB
+}
+
+// String gives the three amounts with their units.
+func (a QuotaAmount) String() string {
+	return fmt.Sprintf("%v cores, %d MB RAM, %d MB disk", a.CPU, a.RAM, a.Disk)
+}
+
 // NoChange reports whether the plan adds, updates and removes nothing.
 func (p *Plan) NoChange() bool { return len(p.Added)+len(p.Updated)+len(p.Removed) == 0 }
 
@@ -56,59 +96,56 @@ func (c *Client) Plan(ctx context.Context, job Job) (*Plan, error) {
 	return c.PlanDeploy(ctx, job, DeployOptions{})
 }
 
-// PlanDeploy is [Client.Plan] for a deploy with the given options. Of these, only KeepCount bears on the plan.
+// PlanDeploy is [Client.Plan] for a deploy with the given options. Of these, only KeepCount affects the plan.
 func (c *Client) PlanDeploy(ctx context.Context, job Job, opts DeployOptions) (*Plan, error) {
-	goal, err := newDeployGoal(job, opts.KeepCount)
+	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {
 		return nil, err
 	}
 	plan, err := c.plan(ctx, goal)
 	if err != nil {
-		return nil, errors.WithMessagef(err, "plan %s", FormatJobKey(goal.job))
+		return nil, errors.WithMessagef(err, "plan %s", FormatJobKey(goal.Key()))
 	}
 	return plan, nil
 }
 
-func (c *Client) plan(ctx context.Context, goal deployGoal) (*Plan, error) {
-	now, err := rollout.ReadJob(ctx, c, goal.job)
+func (c *Client) plan(ctx context.Context, goal rollout.Goal) (*Plan, error) {
+	job, err := rollout.ReadJob(ctx, c, goal.Key())
 	if err != nil {
 		return nil, err
 	}
-	request, err := goal.requestFor(now.Tasks)
+	diff, err := goal.Diff(ctx, c, job)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.GetJobUpdateDiff(ctx, request)
-	if err != nil {
-		return nil, err
+	p := &Plan{
+		Job:   goal.Key(),
+		Added: diff.Instances(rollout.Add), Updated: diff.Instances(rollout.Update),
+		Removed: diff.Instances(rollout.Remove), Unchanged: diff.Instances(rollout.Keep),
+		Changes: []ConfigChange{},
+		Quota:   QuotaCheck{Sufficient: true},
 	}
-	diff, err := newUpdateDiff(reply)
-	if err != nil {
-		return nil, err
+	touched := slices.Concat(p.Added, p.Updated, p.Removed)
+	sizes, autoPause := batch.Strategy(diff.Request.Settings)
+	p.Batches, p.AutoPause = append([][]int32{}, batch.Cut(touched, sizes)...), autoPause
+	if queue := diff.Request.Settings.UpdateStrategy.QueueStrategy; queue != nil {
+		p.Queue = int(queue.GroupSize)
 	}
-	move := goal.next(now)
-	if move != adoptUpdate && move != yieldToUpdate {
-		diff.forget(request, task.Instances(slices.DeleteFunc(now.Tasks, task.IsLive)))
+	if job.Update != nil {
+		step := goal.Next(job)
+		p.Active, p.Adopts, p.Blocked = UpdateKeyOf(job.Update.Key), step == rollout.Adopt, step == rollout.Refuse
 	}
-	if err := diff.checkScope(request.Settings); err != nil && move != adoptUpdate {
-		return nil, err
-	}
-
-	plan := diff.plan(request)
-	if now.Update != nil {
-		plan.Active, plan.Adopts, plan.Blocked = UpdateKeyOf(now.Update.Key), move == adoptUpdate, move == yieldToUpdate
-	}
-	if plan.Adopts {
-		details, err := c.GetJobUpdate(ctx, plan.Active)
+	if p.Adopts {
+		details, err := c.GetJobUpdate(ctx, p.Active)
 		if err != nil {
 			return nil, err
 		}
-		plan.Batches = batchesLeft(UpdateProgress(details), slices.Concat(plan.Added, plan.Updated, plan.Removed))
+		p.Batches = batchesLeft(UpdateProgress(details), touched)
 	}
-	if len(plan.Added)+len(plan.Updated) == 0 {
-		return plan, nil
+	if len(p.Added)+len(p.Updated) == 0 {
+		return p, nil
 	}
-	return plan, c.addDetail(ctx, plan, request, diff)
+	return p, c.addChangesAndQuota(ctx, p, diff)
 }
 
 // batchesLeft groups instances by the batches of an update in progress, which were cut when it started.
@@ -123,39 +160,100 @@ func batchesLeft(p Progress, ids []int32) [][]int32 {
 	return slices.DeleteFunc(batches, func(ids []int32) bool { return ids == nil })
 }
 
-// addDetail fills in the parts of a plan that depend on the new configuration.
-func (c *Client) addDetail(ctx context.Context, plan *Plan, request *aurora.JobUpdateRequest, diff *updateDiff) (err error) {
-	config := diff.desired
-	if config == nil {
-		if config, err = c.populate(ctx, *request, diff.spare()); err != nil {
-			return err
-		}
-	}
-	if plan.Changes, err = diff.changesTo(config); err != nil {
-		return err
-	}
-	if plan.Adopts || !usesQuota(config) { // an update in progress has its quota already
-		return nil
-	}
-	quota, err := c.GetQuota(ctx, plan.Job.Role)
+func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, diff *rollout.Diff) error {
+	desired, err := diff.Desired(ctx, c)
 	if err != nil {
 		return err
 	}
-	plan.Quota = checkQuota(quota, diff, config)
+	for _, group := range diff.Replaced() {
+		fields, err := rollout.FieldChanges(group.Config, desired)
+		if err != nil {
+			return err
+		}
+		change := ConfigChange{Instances: group.Instances, Fields: make([]FieldChange, len(fields))}
+		for i, field := range fields {
+			change.Fields[i] = FieldChange(field)
+		}
+		p.Changes = append(p.Changes, change)
+	}
+	if p.Adopts || !rollout.UsesQuota(desired) { // an update in progress has its quota already
+		return nil
+	}
+	quota, err := c.GetQuota(ctx, p.Job.Role)
+	if err != nil {
+		return err
+	}
+	limit, used, needed := diff.Quota(quota, desired)
+	p.Quota = QuotaCheck{Sufficient: limit.Covers(needed), Applies: true, Limit: QuotaAmount(limit), Used: QuotaAmount(used), Needed: QuotaAmount(needed)}
 	return nil
 }
 
-// populate returns a request's configuration as the scheduler would store it, by asking what it would add as a spare
-// instance. PopulateJobConfig would also apply checks that an update is spared, such as on the environment's name.
-func (c *Client) populate(ctx context.Context, request aurora.JobUpdateRequest, spare int32) (*aurora.TaskConfig, error) {
-	request.InstanceCount = max(request.InstanceCount, spare+1) // an SLA policy is judged by the count
-	request.Settings = &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: task.Ranges([]int32{spare})}
-	diff, err := c.GetJobUpdateDiff(ctx, &request)
-	if err != nil {
-		return nil, err
+// String describes the plan in several lines, for people. Control characters are escaped, so it is safe to print.
+func (p *Plan) String() string {
+	head := fmt.Sprintf("%d to add, %d to update, %d to remove", len(p.Added), len(p.Updated), len(p.Removed))
+	if p.NoChange() {
+		head = "no change"
 	}
-	if len(diff.Add) == 0 {
-		return nil, errors.New("the job grew while it was being read")
+	lines := []string{FormatJobKey(p.Job) + ": " + head}
+	row := func(label, value string) {
+		if value != "" {
+			lines = append(lines, fmt.Sprintf("  %-10s %s", label, value))
+		}
 	}
-	return diff.Add[0].Config, nil
+	row("add", task.FormatInstances(p.Added))
+	row("update", task.FormatInstances(p.Updated))
+	row("remove", task.FormatInstances(p.Removed))
+	row("unchanged", task.FormatInstances(p.Unchanged))
+	row("batches", p.batchesText())
+	if p.Queue > 0 && !p.NoChange() {
+		row("queue", fmt.Sprintf("%d at a time", p.Queue))
+	}
+	if p.Quota.Applies {
+		verdict := "sufficient"
+		if !p.Quota.Sufficient {
+			verdict = "NOT sufficient"
+		}
+		row("quota", verdict)
+		row("  needed", p.Quota.Needed.String())
+		row("  limit", p.Quota.Limit.String())
+	}
+	switch {
+	case p.Adopts:
+		row("adopts", "its own update "+text.Escape(p.Active.ID))
+	case p.Blocked:
+		row("blocked", "by update "+text.Escape(p.Active.ID))
+	case p.Active != UpdateKey{}:
+		row("aborts", "the scale-up "+text.Escape(p.Active.ID))
+	}
+	for _, change := range p.Changes {
+		row("changes", "to "+task.FormatInstances(change.Instances))
+		for _, field := range change.Fields {
+			lines = append(lines, "    "+field.String())
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (p *Plan) batchesText() string {
+	batches := make([]string, len(p.Batches))
+	for i, ids := range p.Batches {
+		batches[i] = "[" + task.FormatInstances(ids) + "]"
+	}
+	list := text.List(batches, " ")
+	if p.AutoPause && len(batches) > 1 {
+		list += ", pausing between them"
+	}
+	return list
+}
+
+// String describes the change in one line, marked + if the field is added, - if it is removed and otherwise ~.
+// Control characters are escaped, so it is safe to print.
+func (c FieldChange) String() string {
+	switch {
+	case c.Old == nil:
+		return text.Escape(fmt.Sprintf("+ %s: %s", c.Path, c.New))
+	case c.New == nil:
+		return text.Escape(fmt.Sprintf("- %s: %s", c.Path, c.Old))
+	}
+	return text.Escape(fmt.Sprintf("~ %s: %s -> %s", c.Path, c.Old, c.New))
 }

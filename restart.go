@@ -64,7 +64,7 @@ func (e *RestartError) Error() string { return "a new task did not stay up: " + 
 // RUNNING for the watch time. An instance that is waiting to be placed, or already being replaced, is only waited for.
 //
 // If a new task ends, Restart stops with a [*RestartError]. If an update holds the job it stops with [ErrJobUpdating],
-// but ends a growth as [Client.Deploy] does. It returns its progress even with an error.
+// but aborts a scale-up as [Client.Deploy] does. It returns its progress even with an error.
 //
 // The scheduler keeps no record of a restart, so the same call starts over. To carry on, pass the Remaining instances.
 func (c *Client) Restart(ctx context.Context, job aurora.JobKey, opts RestartOptions) (RestartProgress, error) {
@@ -124,7 +124,7 @@ func (o RestartOptions) check() error {
 
 // tasksToRestart returns the tasks of the instances, or why they cannot be restarted now.
 func tasksToRestart(now rollout.Job, ids []int32) ([]*aurora.ScheduledTask, error) {
-	if err := checkNotHeld("restartShards", now.Update); err != nil {
+	if err := checkNoUpdate("restartShards", now.Update); err != nil {
 		return nil, err
 	}
 	if len(ids) == 0 {
@@ -185,7 +185,7 @@ func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) e
 	clock := stopwatch{}
 	return r.client.awaitJob(ctx, r.job, r.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
 		now := s.Jobs[r.job]
-		if err := checkNotHeld("restartShards", now.Update); err != nil {
+		if err := checkNoUpdate("restartShards", now.Update); err != nil {
 			return nil, err
 		}
 		var waiting []*aurora.ScheduledTask

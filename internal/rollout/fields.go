@@ -1,4 +1,4 @@
-package kiruna
+package rollout
 
 import (
 	"bytes"
@@ -11,21 +11,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
-// FieldChange is one difference between two task configurations.
+// FieldChange is one difference between two task configurations. It converts to kiruna.FieldChange.
 type FieldChange struct {
-	// Path uses the scheduler's names, and goes on into executor data that is JSON. Resources, constraints, metadata,
-	// URIs and processes go by name: "resources.ramMb", "executorConfig.data.task.processes.serve.cmdline".
-	// An item of another list is "[0]", and a name that is not a plain word is quoted: `metadata["a.b"]`.
-	Path string `json:"path"`
-	// Old and New are JSON values. Old is nil for a field that is added, and New for one that is removed.
-	Old json.RawMessage `json:"old,omitempty"`
-	New json.RawMessage `json:"new,omitempty"`
+	Path     string
+	Old, New json.RawMessage
 }
 
 // jsonObject is a decoded JSON object.
@@ -33,12 +26,12 @@ type jsonObject = map[string]any
 
 const executorDataPath = "executorConfig.data"
 
-// fieldChanges lists the differences between two configurations that the scheduler has filled in.
-func fieldChanges(before, after *aurora.TaskConfig) ([]FieldChange, error) {
+// FieldChanges lists the differences between two configurations that the scheduler has filled in.
+func FieldChanges(before, after *aurora.TaskConfig) ([]FieldChange, error) {
 	old, errOld := configTree(before)
 	next, errNext := configTree(after)
 	if err := cmp.Or(errOld, errNext); err != nil {
-		return nil, errors.Wrap(err, "compare configurations")
+		return nil, fmt.Errorf("compare configurations: %w", err)
 	}
 	changes := compareTrees([]FieldChange{}, "", old, next)
 
@@ -51,7 +44,7 @@ func fieldChanges(before, after *aurora.TaskConfig) ([]FieldChange, error) {
 	return changes, nil
 }
 
-// configTree turns a configuration into decoded JSON in which the order of sets plays no part.
+// configTree turns a configuration into decoded JSON that does not depend on the order of sets.
 func configTree(config *aurora.TaskConfig) (jsonObject, error) {
 	resources, constraints, metadata, uris := namedSet{}, namedSet{}, namedSet{}, namedSet{}
 	for _, r := range config.Resources {
@@ -143,7 +136,7 @@ func compareTrees(changes []FieldChange, path string, old, next any) []FieldChan
 	case []any:
 		if b, ok := next.([]any); ok && len(a) == len(b) && isJSONObject(a[0]) {
 			for i := range a {
-				changes = compareTrees(changes, indexedField(path, i), a[i], b[i])
+				changes = compareTrees(changes, fmt.Sprintf("%s[%d]", path, i), a[i], b[i])
 			}
 			return changes
 		}

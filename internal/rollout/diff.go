@@ -1,0 +1,169 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// Differ is the part of kiruna.Client that asks what an update would change.
+type Differ interface {
+	GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error)
+}
+
+// Action is what an update does to an instance.
+type Action int
+
+// The actions of an update.
+const (
+	Add Action = iota + 1
+	Update
+	Remove
+	Keep
+	killed // it is being killed, and will not come back
+)
+
+// Diff is what an update would do to each instance.
+type Diff struct {
+	Request *aurora.JobUpdateRequest
+
+	actions map[int32]Action
+	configs map[int32]*aurora.TaskConfig // of the active instances; those that are alike share one
+	desired *aurora.TaskConfig           // nil if the scheduler would add nothing
+}
+
+func (g Goal) readDiff(ctx context.Context, c Differ, job Job) (*Diff, error) {
+	request, err := g.Request(job)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.GetJobUpdateDiff(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	d := &Diff{Request: request, actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
+	for action, groups := range map[Action][]*aurora.ConfigGroup{Add: reply.Add, Update: reply.Update, Remove: reply.Remove, Keep: reply.Unchanged} {
+		for _, group := range groups {
+			ids, err := batch.IDs(group.Instances)
+			if err != nil {
+				return nil, err
+			}
+			for _, id := range ids {
+				if d.actions[id] = action; action == Add {
+					d.desired = group.Config
+				} else {
+					d.configs[id] = group.Config
+				}
+			}
+		}
+	}
+	return d, nil
+}
+
+// Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
+func (g Goal) Diff(ctx context.Context, c Differ, job Job) (*Diff, error) {
+	d, err := g.readDiff(ctx, c, job)
+	step := g.Next(job)
+	if err != nil || step == Adopt {
+		return d, err
+	}
+	awaited := task.ByInstance(g.BeingKilled(job))
+	for _, t := range job.Tasks {
+		if step == Refuse || task.IsLive(t) {
+			continue
+		}
+		id := t.AssignedTask.InstanceId
+		switch d.actions[id] = killed; {
+		case awaited[id] == nil:
+			delete(d.configs, id) // its quota is not free yet
+		case id < d.Request.InstanceCount:
+			d.actions[id] = Add
+		}
+	}
+	for _, r := range d.Request.Settings.UpdateOnlyTheseInstances {
+		for id := r.First; id <= r.Last; id++ {
+			if action := d.actions[id]; action == 0 || action == killed {
+				return nil, fmt.Errorf("update.only names instance %d, which the job neither has nor would get", id)
+			}
+		}
+	}
+	return d, nil
+}
+
+// Reached reports whether the job's tasks are all those that the goal wants. It is false if they lack an instance that
+// the scheduler has, as a read does that falls between a task's end and its replacement. It is an error if the job
+// needs an update.
+func (g Goal) Reached(ctx context.Context, c Differ, job Job) (bool, error) {
+	d, err := g.readDiff(ctx, c, job)
+	if err != nil {
+		return false, err
+	}
+	read := task.ByInstance(job.Tasks)
+	switch {
+	case slices.ContainsFunc(d.Instances(Keep), func(id int32) bool { return read[id] == nil && g.allows(id) }):
+		return false, nil
+	case len(job.Tasks) == 0 || len(d.Instances(Keep)) < len(d.actions):
+		return false, errors.New("someone else has changed or killed its instances meanwhile")
+	}
+	return true, nil
+}
+
+// Instances returns the instances with an action, ascending and never nil.
+func (d *Diff) Instances(action Action) []int32 {
+	ids := []int32{}
+	for id, other := range d.actions {
+		if other == action {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Group is some instances with one configuration.
+type Group struct {
+	Instances []int32
+	Config    *aurora.TaskConfig
+}
+
+// Replaced groups the instances to update by their present configuration, in order of their first instance.
+func (d *Diff) Replaced() []Group {
+	var groups []Group
+	for _, id := range d.Instances(Update) {
+		i := slices.IndexFunc(groups, func(g Group) bool { return g.Config == d.configs[id] })
+		if i < 0 {
+			i, groups = len(groups), append(groups, Group{Config: d.configs[id]})
+		}
+		groups[i].Instances = append(groups[i].Instances, id)
+	}
+	return groups
+}
+
+// Desired returns the new configuration as the scheduler would store it. If the diff lacks it, Desired asks what would
+// be added as an unused instance. PopulateJobConfig would apply checks that an update does not get, such as on the
+// environment's name.
+func (d *Diff) Desired(ctx context.Context, c Differ) (*aurora.TaskConfig, error) {
+	if d.desired != nil {
+		return d.desired, nil
+	}
+	var unused int32
+	for d.actions[unused] != 0 {
+		unused++
+	}
+	request := *d.Request
+	request.InstanceCount = max(request.InstanceCount, unused+1) // an SLA policy is judged by the count
+	request.Settings = &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: task.Ranges([]int32{unused})}
+	reply, err := c.GetJobUpdateDiff(ctx, &request)
+	if err != nil {
+		return nil, err
+	}
+	if len(reply.Add) == 0 {
+		return nil, errors.New("the job was scaled up while it was being read")
+	}
+	return reply.Add[0].Config, nil
+}

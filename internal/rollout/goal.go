@@ -1,0 +1,133 @@
+package rollout
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// Goal is the update that a deploy wants. Plan and Deploy share its methods, so that they agree.
+type Goal struct {
+	request     aurora.JobUpdateRequest // before it is fitted to the job's instances
+	keepCount   bool
+	fingerprint *aurora.Metadata
+}
+
+// NewGoal returns the goal of deploying a request. With keepCount, the request's count is only for an absent job.
+func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
+	if request.InstanceCount > batch.MaxIDs {
+		return Goal{}, fmt.Errorf("%d instances are more than the limit of %d", request.InstanceCount, batch.MaxIDs)
+	}
+	for _, item := range request.Metadata {
+		if strings.HasPrefix(item.Key, task.ReservedPrefix) {
+			return Goal{}, fmt.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", item.Key, task.ReservedPrefix)
+		}
+	}
+	fingerprint, err := fingerprintOf(request, keepCount)
+	if err != nil {
+		return Goal{}, err
+	}
+	request.Metadata = append(slices.Clip(request.Metadata), fingerprint)
+	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint}, nil
+}
+
+// fingerprintOf must be the same for every run of one deploy, in every release. So it leaves out the update's metadata,
+// where a pipeline may number its runs, and a count that is to be kept.
+func fingerprintOf(request aurora.JobUpdateRequest, keepCount bool) (*aurora.Metadata, error) {
+	request.Metadata = nil
+	if keepCount {
+		request.InstanceCount = 0
+	}
+	text, err := json.Marshal(request)
+	if err != nil {
+		return nil, fmt.Errorf("fingerprint the update: %w", err)
+	}
+	sum := sha256.Sum256(text)
+	return &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}, nil
+}
+
+// Key returns the job's key.
+func (g Goal) Key() aurora.JobKey { return *g.request.TaskConfig.Job }
+
+// Watch returns how long a task must run to be healthy.
+func (g Goal) Watch() time.Duration {
+	return time.Duration(g.request.Settings.MinWaitInInstanceRunningMs) * time.Millisecond
+}
+
+// Pulse returns how long the update goes on after a pulse, or zero if it needs none.
+func (g Goal) Pulse() time.Duration {
+	return time.Duration(g.request.Settings.GetBlockIfNoPulsesAfterMs()) * time.Millisecond
+}
+
+// Step is what a deploy does first.
+type Step int
+
+// The first steps of a deploy.
+const (
+	Start      Step = iota // start an update
+	Adopt                  // follow the active update, which has the goal's fingerprint
+	Refuse                 // someone else's update is active
+	AwaitKills             // the scheduler would count instances that are being killed as present, and not add them again
+)
+
+// Next returns the step to take for a job.
+func (g Goal) Next(job Job) Step {
+	switch {
+	case job.Update != nil && slices.ContainsFunc(job.Update.Metadata, g.fingerprint.Equals):
+		return Adopt
+	case job.Update != nil && !task.IsScaleUp(job.Update):
+		return Refuse
+	case len(g.BeingKilled(job)) > 0:
+		return AwaitKills
+	}
+	return Start
+}
+
+// keepsCount reports whether the job's present size overrides the request's.
+func (g Goal) keepsCount(job Job) bool {
+	return g.keepCount && slices.ContainsFunc(job.Tasks, task.IsLive)
+}
+
+// allows reports whether update.only lets the update touch an instance.
+func (g Goal) allows(id int32) bool {
+	only := g.request.Settings.UpdateOnlyTheseInstances
+	return len(only) == 0 || task.InRanges(only, id)
+}
+
+// InScope returns the job's tasks that the deploy is responsible for.
+func (g Goal) InScope(job Job) []*aurora.ScheduledTask {
+	keeps := g.keepsCount(job)
+	return slices.DeleteFunc(slices.Clone(job.Tasks), func(t *aurora.ScheduledTask) bool {
+		return keeps && !task.IsLive(t) || !g.allows(t.AssignedTask.InstanceId)
+	})
+}
+
+// BeingKilled returns the tasks in scope that are being killed.
+func (g Goal) BeingKilled(job Job) []*aurora.ScheduledTask {
+	return slices.DeleteFunc(g.InScope(job), task.IsLive)
+}
+
+// Request returns the request to send for a job.
+func (g Goal) Request(job Job) (*aurora.JobUpdateRequest, error) {
+	request, settings := g.request, *g.request.Settings
+	request.Settings = &settings
+	if !g.keepsCount(job) {
+		return &request, nil
+	}
+	ids := task.Instances(g.InScope(job))
+	if len(ids) == 0 {
+		return nil, errors.New("update.only names none of the job's instances, and its count is to be kept")
+	}
+	request.InstanceCount = slices.Max(task.Instances(task.Live(job.Tasks))) + 1
+	settings.UpdateOnlyTheseInstances = task.Ranges(ids) // so that gaps are not filled
+	return &request, nil
+}

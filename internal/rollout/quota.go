@@ -1,0 +1,64 @@
+package rollout
+
+import (
+	"math"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+// Amount is an amount of the resources that quota limits. It converts to kiruna.QuotaAmount.
+type Amount struct {
+	CPU  float64
+	RAM  int64
+	Disk int64
+}
+
+func amountOf(resources []*aurora.Resource) (a Amount) {
+	for _, r := range resources {
+		a = a.plus(Amount{r.GetNumCpus(), r.GetRamMb(), r.GetDiskMb()}, 1)
+	}
+	return a
+}
+
+// plus adds n times b. It rounds to a millionth of a core, so that ten tenths make one.
+func (a Amount) plus(b Amount, n int) Amount {
+	cpu := math.Round((a.CPU+float64(n)*b.CPU)*1e6) / 1e6
+	return Amount{cpu, a.RAM + int64(n)*b.RAM, a.Disk + int64(n)*b.Disk}
+}
+
+func (a Amount) atLeast(b Amount) Amount {
+	return Amount{max(a.CPU, b.CPU), max(a.RAM, b.RAM), max(a.Disk, b.Disk)}
+}
+
+// Covers reports whether a has at least as much of each resource as b.
+func (a Amount) Covers(b Amount) bool { return a.atLeast(b) == a }
+
+// UsesQuota reports whether tasks with the configuration count against their role's quota.
+func UsesQuota(config *aurora.TaskConfig) bool {
+	return config.GetProduction() && !slices.ContainsFunc(config.Constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" })
+}
+
+// Quota returns a role's limit, what it uses, and what it would use during the update to desired. As in the scheduler,
+// the instances that the update touches count, for each resource, with the larger of their totals before and after it.
+func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) (limit, used, needed Amount) {
+	var before, freed Amount
+	for id, old := range d.configs {
+		if !UsesQuota(old) || d.actions[id] == Keep {
+			continue
+		}
+		amount := amountOf(old.Resources)
+		freed = freed.plus(amount, 1)
+		if d.actions[id] == Update || d.actions[id] == Remove {
+			before = before.plus(amount, 1)
+		}
+	}
+	after := Amount{}.plus(amountOf(desired.Resources), len(d.Instances(Add))+len(d.Instances(Update)))
+	if quota.Quota != nil {
+		limit = amountOf(quota.Quota.Resources)
+	}
+	if quota.ProdSharedConsumption != nil {
+		used = amountOf(quota.ProdSharedConsumption.Resources)
+	}
+	return limit, used, used.plus(freed, -1).plus(before.atLeast(after), 1)
+}
