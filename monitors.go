@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pkg/errors"
@@ -19,7 +20,19 @@ type MonitorOption func(*monitorOptions)
 
 type monitorOptions struct {
 	interval, timeout time.Duration
+	minHealthy        *time.Duration // nil without MinHealthy
+	instances         []int32        // nil for all
+	onWait            func([]Problem)
 }
+
+// optionSet is a set of the options that only some monitors take.
+type optionSet uint8
+
+const (
+	takesMinHealthy optionSet = 1 << iota
+	takesInstances
+	takesOnWait
+)
 
 // Interval sets the longest time between two looks at the scheduler. Monitors share their polls, so one may look more
 // often while another has a shorter interval. Zero means the client's interval, and less is an error.
@@ -33,45 +46,85 @@ func Timeout(d time.Duration) MonitorOption {
 	return func(o *monitorOptions) { o.timeout = d }
 }
 
-func (c *Client) monitorOptions(opts []MonitorOption) monitorOptions {
-	var o monitorOptions
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
+// MinHealthy makes [Client.MonitorInstances] wait until every task has been RUNNING for d, which may be zero. A task
+// whose instance has lately failed must last at least 10 s, and three crashes in a row, counting those before the
+// wait, end it with a [*CrashLoopError]. Other monitors refuse this option.
+func MinHealthy(d time.Duration) MonitorOption {
+	return func(o *monitorOptions) { o.minHealthy = &d }
+}
+
+// OnlyInstances makes a monitor or watcher of jobs' tasks read and count only the given instances of each job. An
+// empty list is an error. Monitors of updates and hosts refuse this option.
+func OnlyInstances(ids ...int32) MonitorOption {
+	ids = append([]int32{}, ids...)
+	return func(o *monitorOptions) { o.instances = ids }
+}
+
+// OnWait makes a monitor of tasks or of an update say why it is waiting. It calls report on the caller's goroutine
+// whenever the reasons change, which takes extra requests. Other monitors, and watchers, refuse this option.
+func OnWait(report func([]Problem)) MonitorOption {
+	return func(o *monitorOptions) { o.onWait = report }
+}
+
+func (o monitorOptions) check(takes optionSet) error {
+	switch {
+	case o.interval < 0:
+		return errors.Errorf("interval %v is negative", o.interval)
+	case o.timeout < 0:
+		return errors.Errorf("timeout %v is negative", o.timeout)
+	case o.minHealthy != nil && takes&takesMinHealthy == 0:
+		return errors.New("MinHealthy is only for MonitorInstances")
+	case o.minHealthy != nil && *o.minHealthy < 0:
+		return errors.Errorf("minimum healthy time %v is negative", *o.minHealthy)
+	case o.instances != nil && takes&takesInstances == 0:
+		return errors.New("OnlyInstances is only for monitors and watchers of jobs' tasks")
+	case o.instances != nil && (len(o.instances) == 0 || slices.Min(o.instances) < 0):
+		return errors.New("OnlyInstances needs at least one instance, and none that is negative")
+	case o.onWait != nil && takes&takesOnWait == 0:
+		return errors.New("OnWait is only for monitors of tasks and of one update")
 	}
-	o.interval = cmp.Or(o.interval, c.pollInterval)
-	return o
+	return nil
 }
 
 // monitor is one wait: what the monitors and watchers have in common.
 type monitor struct {
-	client   *Client
-	ctx      context.Context
-	stop     context.CancelFunc
-	interval time.Duration
+	monitorOptions
+	client *Client
+	ctx    context.Context
+	stop   context.CancelFunc
 
-	answered bool  // some round has succeeded
-	pollErr  error // of the last round
+	answered bool      // some round has succeeded
+	pollErr  error     // of the last round
+	reported []Problem // as last given to onWait
 }
 
 // newMonitor starts a wait. The caller must call stop.
-func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption) (*monitor, error) {
-	o := c.monitorOptions(opts)
-	if o.interval < 0 {
-		return nil, errors.Errorf("interval %v is negative", o.interval)
+func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet) (*monitor, error) {
+	m := &monitor{client: c}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&m.monitorOptions)
+		}
 	}
-	if o.timeout < 0 {
-		return nil, errors.Errorf("timeout %v is negative", o.timeout)
+	if err := m.check(takes); err != nil {
+		return nil, err
 	}
-	m := &monitor{client: c, interval: o.interval}
+	m.interval = cmp.Or(m.interval, c.pollInterval)
 	m.ctx, m.stop = c.bind(ctx)
-	if o.timeout > 0 {
+	if m.timeout > 0 {
 		unbind := m.stop
-		timed, cancel := context.WithTimeout(m.ctx, o.timeout)
+		timed, cancel := context.WithTimeout(m.ctx, m.timeout)
 		m.ctx, m.stop = timed, func() { cancel(); unbind() }
 	}
 	return m, nil
+}
+
+// report calls onWait if the problems have changed.
+func (m *monitor) report(problems []Problem) {
+	if m.onWait != nil && m.ctx.Err() == nil && !slices.Equal(problems, m.reported) {
+		m.reported = problems
+		m.onWait(slices.Clone(problems))
+	}
 }
 
 // errGaveUp is what follow returns when the monitor's context has ended. explain replaces it.

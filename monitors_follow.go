@@ -1,6 +1,7 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,10 +15,14 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
+// diagnosisPeriod is how often the problems of an update in progress are looked up, in intervals.
+const diagnosisPeriod = 5
+
 // updateFollower is what differs between the update monitors and the update watcher.
 type updateFollower struct {
-	// diagnose reports whether this round's view needs its problems looked up.
-	diagnose func(*updateView, *poll.Round) bool
+	takes optionSet
+	// returnsAt reports whether a monitor will return this view. It is nil for the watcher, which yields them all.
+	returnsAt func(*updateView) bool
 	// done takes each round's view, and reports whether to stop before the update has ended.
 	done func(*updateView, []Problem) bool
 }
@@ -27,29 +32,33 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 	if err := checkWatchedUpdate(key); err != nil {
 		return Progress{Key: key}, err
 	}
-	m, err := c.newMonitor(ctx, opts)
+	m, err := c.newMonitor(ctx, opts, f.takes)
 	if err != nil {
 		return Progress{Key: key}, err
 	}
-	look := m.lookBeforeDeadline(key.Job)
 	defer m.stop()
 
-	reader := &updateReader{polls: c.polls, key: key, diagnose: f.diagnose}
+	reader := &updateReader{polls: c.polls, key: key, returnsAt: f.returnsAt}
+	if f.returnsAt == nil || m.onWait != nil {
+		reader.period = diagnosisPeriod * m.interval
+	}
 	last, vanished := &updateView{progress: Progress{Key: key}}, false
-	err = follow(m, poll.Source[*updateView]{Read: reader.read, ChangedBy: changesUpdatesOf(key.Job)}, func(v *updateView) bool {
+	src := poll.Source[*updateView]{Read: reader.read, ChangedBy: changesUpdatesOf(key.Job), ExplainsTimeout: true}
+	err = follow(m, src, func(v *updateView) bool {
 		if vanished = v == nil; vanished || v.progress.Seq == 0 { // an update is stored just before its first event
 			return vanished
 		}
 		last = v
-		look.wanted.Store(v.hasWork())
-		return f.done(v, v.problems(reader.diagnosis)) || v.progress.Ended()
+		problems := v.problems(reader.diagnosis)
+		if f.done(v, problems) || v.progress.Ended() {
+			return true
+		}
+		m.report(problems)
+		return false
 	}, nil)
 
 	p := deepcopy.Of(last.progress)
 	p.Problems = last.problems(reader.diagnosis)
-	if d := look.diagnosis.Load(); d != nil && err != nil {
-		p.Problems = last.problems(d)
-	}
 	if vanished {
 		return p, errors.Wrapf(ErrNotFound, "update %s", key)
 	}
@@ -58,12 +67,15 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 
 // updateReader reads one update round after round, and fetches its details only when its summary has moved.
 type updateReader struct {
-	polls    *polls
-	key      UpdateKey
-	diagnose func(*updateView, *poll.Round) bool
+	polls     *polls
+	key       UpdateKey
+	returnsAt func(*updateView) bool // may be nil
+	period    time.Duration          // between diagnoses, or 0 if nobody hears of problems during the wait
 
 	view      *updateView
 	diagnosis *diagnosis
+	diagnosed time.Time // the period of the last diagnosis
+	failed    int       // instances that had failed by then
 }
 
 // read returns nil for an unknown update.
@@ -79,12 +91,20 @@ func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView
 		}
 		r.view = view
 	}
-	if r.diagnose(r.view, round) {
-		if d := r.polls.diagnose(ctx, round, r.key.Job, r.view.hasFailures()); d != nil {
-			r.diagnosis = d
-		}
+	if ids := r.view.unfinished(); len(ids) > 0 && r.needsDiagnosis(round) {
+		r.diagnosed, r.failed = round.Sent().Truncate(r.period), r.view.progress.Failed
+		r.diagnosis = cmp.Or(r.polls.diagnoseTasks(ctx, round, jobTasks(r.key.Job, ids...)), r.diagnosis)
 	}
 	return r.view, nil
+}
+
+func (r *updateReader) needsDiagnosis(round *poll.Round) bool {
+	if v := r.view; v.progress.Ended() || r.returnsAt != nil && r.returnsAt(v) {
+		return v.hasFailures()
+	}
+	// Periods are cut from the clock, so that all watchers look in the same round and share the requests.
+	return round.NearDeadline ||
+		r.period > 0 && (r.view.progress.Failed != r.failed || !round.Sent().Truncate(r.period).Equal(r.diagnosed))
 }
 
 func (r *updateReader) moved(ctx context.Context, round *poll.Round) (bool, error) {
@@ -118,9 +138,14 @@ func (v *updateView) hasInstanceIn(states ...InstanceState) bool {
 	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return slices.Contains(states, i.State) })
 }
 
-// hasWork reports whether any instance could have a problem.
-func (v *updateView) hasWork() bool {
-	return v.hasFailures() || v.hasInstanceIn(InstanceUpdating, InstanceRollingBack)
+// unfinished returns the instances that the update has taken on and not seen succeed.
+func (v *updateView) unfinished() (ids []int32) {
+	for _, i := range v.progress.Instances {
+		if i.State != InstanceWaiting && i.State != InstanceUpdated {
+			ids = append(ids, i.ID)
+		}
+	}
+	return ids
 }
 
 func (v *updateView) hasFailures() bool {

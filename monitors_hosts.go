@@ -24,7 +24,7 @@ func (c *Client) MonitorHostMaintenance(ctx context.Context, hosts []string, wan
 	if err := checkWanted("maintenance mode", want); err != nil {
 		return nil, err
 	}
-	m, err := c.newMonitor(ctx, opts)
+	m, err := c.newMonitor(ctx, opts, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,14 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
+
+	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
@@ -21,16 +24,20 @@ type diagnosis struct {
 	reasons map[string]string       // by task id
 }
 
-// diagnose finds a job's pending and crashed tasks, and with killed also those that were drained or preempted. It
-// returns nil if the scheduler does not tell in time.
-func (p *polls) diagnose(ctx context.Context, round *poll.Round, job aurora.JobKey, killed bool) *diagnosis {
+// diagnose is diagnoseTasks for a whole job.
+func (p *polls) diagnose(ctx context.Context, round *poll.Round, job aurora.JobKey, _ bool) *diagnosis {
+	d := p.diagnoseTasks(ctx, round, jobTasks(job))
+	if d != nil {
+		d.tasks = slices.DeleteFunc(slices.Clone(d.tasks), func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_KILLED })
+	}
+	return d
+}
+
+// diagnoseTasks finds pending and ended tasks. It returns nil if the scheduler does not tell in time.
+func (p *polls) diagnoseTasks(ctx context.Context, round *poll.Round, key taskKey) *diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, diagnosisTime)
 	defer cancel()
-	feed := p.troubled
-	if killed {
-		feed = p.troubledWide
-	}
-	tasks, err := feed.Get(ctx, round, job)
+	tasks, err := p.problemTasks.Get(ctx, round, key)
 	if err != nil {
 		return nil
 	}
@@ -64,58 +71,77 @@ func (d *diagnosis) problems(matters func(*aurora.ScheduledTask) bool) []Problem
 				crashes[instance] = t
 			}
 		case d.reasons[id] != "":
-			waits = append(waits, Problem{Instance: instance, TaskID: id, Status: t.Status, Message: d.reasons[id]})
+			waits = append(waits, problemOf(t, d.reasons[id]))
 		}
 	}
 	var problems []Problem
 	for _, instance := range slices.Sorted(maps.Keys(crashes)) {
 		t := crashes[instance]
-		problems = append(problems, Problem{Instance: instance, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: task.LastMessage(t)})
+		problems = append(problems, problemOf(t, task.LastMessage(t)))
 	}
-	problems = append(problems, waits...)
-	slices.SortStableFunc(problems, func(a, b Problem) int { return int(a.Instance) - int(b.Instance) })
+	return sortProblems(append(problems, waits...))
+}
+
+func sortProblems(problems []Problem) []Problem {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Instance, b.Instance) })
 	return problems
 }
 
-// lastLook is a diagnosis made in the background shortly before a monitor's deadline, so that the timeout can say why
-// and still come on time.
-type lastLook struct {
-	wanted    atomic.Bool // the last round left something to explain
-	diagnosis atomic.Pointer[diagnosis]
+// explainTasks says why each of a job's tasks is still waited for. It reads only their instances.
+func (c *Client) explainTasks(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) []Problem {
+	var d *diagnosis
+	if ids := instancesToDiagnose(tasks); len(ids) > 0 {
+		d = c.polls.diagnoseTasks(ctx, new(poll.Round), jobTasks(job, ids...))
+	}
+	return d.explain(tasks)
 }
 
-// take keeps the diagnosis that it has unless it can finish a new one.
-func (l *lastLook) take(m *monitor, job aurora.JobKey) {
-	if !l.wanted.Load() {
-		return
-	}
-	if d := m.client.polls.diagnose(m.ctx, new(poll.Round), job, false); d != nil && m.ctx.Err() == nil {
-		l.diagnosis.Store(d)
-	}
+// instancesToDiagnose returns the instances of the tasks about which a diagnosis could tell more.
+func instancesToDiagnose(tasks []*aurora.ScheduledTask) []int32 {
+	return task.Instances(slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool {
+		return t.Status != aurora.ScheduleStatus_PENDING && t.AncestorId == ""
+	}))
 }
 
-// lookBeforeDeadline arranges the monitor's last look at a job, if it has a deadline. It looks twice: early enough for
-// a slow scheduler to answer, and then late enough to see what has only just gone wrong.
-func (m *monitor) lookBeforeDeadline(job aurora.JobKey) *lastLook {
-	look := new(lastLook)
-	deadline, ok := m.ctx.Deadline()
-	if !ok {
-		return look
-	}
-	left := time.Until(deadline)
-	done := make(chan struct{})
-	timer := time.AfterFunc(left-min(left/2, diagnosisTime), func() {
-		defer close(done)
-		look.take(m, job)
-		sleep(m.ctx, time.Until(deadline)*3/4)
-		look.take(m, job)
-	})
-	stop := m.stop
-	m.stop = func() {
-		stop()
-		if !timer.Stop() {
-			<-done
+// explain gives each task's status, with its pending reason or else the crash that it replaces. d may be nil.
+func (d *diagnosis) explain(tasks []*aurora.ScheduledTask) []Problem {
+	d = cmp.Or(d, new(diagnosis))
+	ended := task.ByID(d.tasks)
+	problems := make([]Problem, len(tasks))
+	for i, t := range tasks {
+		var message string
+		switch before := ended[t.AncestorId]; {
+		case d.reasons[t.AssignedTask.TaskId] != "":
+			message = d.reasons[t.AssignedTask.TaskId]
+		case before != nil && task.Crashed(before) && !task.IsStopStatus(t.Status):
+			message = fmt.Sprintf("the task before it ended as %s: %s", before.Status, task.LastMessage(before))
+		case t.Status == aurora.ScheduleStatus_RUNNING:
+			message = "being watched"
+		case t.Status == aurora.ScheduleStatus_STARTING:
+			message = "it has not started, or not passed its health check"
 		}
+		problems[i] = problemOf(t, message)
 	}
-	return look
+	return problems
+}
+
+func problemOf(t *aurora.ScheduledTask, message string) Problem {
+	return Problem{Instance: t.AssignedTask.InstanceId, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: message}
+}
+
+// CrashLoopError reports that an instance keeps crashing.
+type CrashLoopError struct {
+	// Problem is the last task that crashed, with its last message.
+	Problem Problem
+	// Crashes is how many tasks of the instance crashed in a row.
+	Crashes int
+}
+
+// newCrashLoopError takes the crashes latest first.
+func newCrashLoopError(crashes []*aurora.ScheduledTask) error {
+	return errors.WithStack(&CrashLoopError{Problem: problemOf(crashes[0], task.LastMessage(crashes[0])), Crashes: len(crashes)})
+}
+
+func (e *CrashLoopError) Error() string {
+	return fmt.Sprintf("%d crashes in a row: %s", e.Crashes, e.Problem)
 }

@@ -57,9 +57,10 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, goal string, op
 		refusal error
 	)
 	p, err := c.followUpdate(ctx, key, goal, opts, updateFollower{
-		diagnose: func(v *updateView, _ *poll.Round) bool {
+		takes: takesOnWait,
+		returnsAt: func(v *updateView) bool {
 			ok, _ := reached(v)
-			return (ok || v.progress.Ended()) && v.hasFailures()
+			return ok
 		},
 		done: func(v *updateView, _ []Problem) bool {
 			ok, refusal = reached(v)
@@ -95,7 +96,7 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 		return deepcopy.Of(matches), nil
 	}
 
-	m, err := c.newMonitor(ctx, opts)
+	m, err := c.newMonitor(ctx, opts, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -26,31 +26,26 @@ type polls struct {
 	modes     *poll.Feed[string, aurora.MaintenanceMode] // unknownHost for an unknown host
 	reasons   *poll.Feed[string, string]                 // why a task is pending, by task id
 
-	hostTasks    *poll.Feed[string, []*aurora.ScheduledTask] // active ones
-	activeTasks  *jobFeed
-	allTasks     *jobFeed
-	troubled     *jobFeed // tasks that are pending or have crashed
-	troubledWide *jobFeed // and killed ones, which are many and seldom to blame
+	hostTasks    *taskFeed // active ones
+	activeTasks  *taskFeed
+	allTasks     *taskFeed
+	problemTasks *taskFeed // pending or ended ones
 }
 
-type jobFeed = poll.Feed[aurora.JobKey, []*aurora.ScheduledTask]
+type taskFeed = poll.Feed[taskKey, []*aurora.ScheduledTask]
 
 func newPolls(c *Client) *polls {
 	hub := poll.NewHub(c.ctx)
-	troubled := []aurora.ScheduleStatus{
-		aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST, aurora.ScheduleStatus_FINISHED,
-	}
 	return &polls{
 		hub:          hub,
 		summaries:    poll.NewFeed(hub, c.pollSummaries),
 		details:      poll.NewFeed(hub, c.pollDetails),
 		modes:        poll.NewFeed(hub, inChunks(wire.MaxHostsPerCall, c.pollModes)),
 		reasons:      poll.NewFeed(hub, inChunks(wire.MaxQueryTerms, c.pollReasons)),
-		hostTasks:    poll.NewFeed(hub, tasksByHost(c)),
-		activeTasks:  poll.NewFeed(hub, tasksByJob(c, aurora.ACTIVE_STATES)),
-		allTasks:     poll.NewFeed(hub, tasksByJob(c, nil)),
-		troubled:     poll.NewFeed(hub, tasksByJob(c, troubled)),
-		troubledWide: poll.NewFeed(hub, tasksByJob(c, slices.Concat(troubled, []aurora.ScheduleStatus{aurora.ScheduleStatus_KILLED}))),
+		hostTasks:    newTaskFeed(hub, c, aurora.ACTIVE_STATES),
+		activeTasks:  newTaskFeed(hub, c, aurora.ACTIVE_STATES),
+		allTasks:     newTaskFeed(hub, c, nil),
+		problemTasks: newTaskFeed(hub, c, append(slices.Clone(aurora.TERMINAL_STATES), aurora.ScheduleStatus_PENDING)),
 	}
 }
 

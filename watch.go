@@ -5,15 +5,11 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
-
-// diagnosisPeriod is how often WatchJobUpdate looks up problems, in intervals.
-const diagnosisPeriod = 5
 
 // WatchJobUpdate yields an update's progress at once and then on each change, until the update ends. However it ends,
 // the final state is yielded with a nil error. Problems are looked up when an instance fails, and every fifth interval
@@ -23,22 +19,8 @@ const diagnosisPeriod = 5
 // the loop body is slow, but never reorders them. An error comes with what it last saw, and ends the sequence.
 func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) iter.Seq2[Progress, error] {
 	return func(yield func(Progress, error) bool) {
-		var (
-			last      Progress
-			diagnosed time.Time
-		)
-		period := diagnosisPeriod * c.monitorOptions(opts).interval
+		var last Progress
 		p, err := c.followUpdate(ctx, key, "to end", opts, updateFollower{
-			diagnose: func(v *updateView, round *poll.Round) bool {
-				// Periods are cut from the clock, so that all watchers look in the same round and share the requests.
-				now := round.Sent().Truncate(period)
-				news := v.progress.Failed != last.Failed || v.progress.Ended()
-				if v.hasFailures() && news || v.hasWork() && !now.Equal(diagnosed) {
-					diagnosed = now
-					return true
-				}
-				return false
-			},
 			done: func(v *updateView, problems []Problem) bool {
 				p := v.progress
 				p.Problems = problems
@@ -63,7 +45,7 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 			yield(nil, err)
 			return
 		}
-		m, err := c.newMonitor(ctx, opts)
+		m, err := c.newMonitor(ctx, opts, takesInstances)
 		if err != nil {
 			yield(nil, err)
 			return
@@ -72,7 +54,13 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 
 		var last []*aurora.ScheduledTask
 		first := true
-		err = follow(m, jobSource(c.polls.activeTasks, job), func(tasks []*aurora.ScheduledTask) bool {
+		src := poll.Source[[]*aurora.ScheduledTask]{
+			Read: func(ctx context.Context, r *poll.Round) ([]*aurora.ScheduledTask, error) {
+				return c.polls.activeTasks.Get(ctx, r, jobTasks(job, m.instances...))
+			},
+			ChangedBy: changesTasksOf(job),
+		}
+		err = follow(m, src, func(tasks []*aurora.ScheduledTask) bool {
 			changed := first || !slices.EqualFunc(tasks, last, sameTaskState)
 			first, last = false, tasks
 			return changed && !yield(deepcopy.Of(tasks), nil)

@@ -60,7 +60,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 			yield(Snapshot{}, err)
 			return
 		}
-		m, err := c.newMonitor(ctx, opts)
+		m, err := c.newMonitor(ctx, opts, takesInstances)
 		if err != nil {
 			yield(Snapshot{}, err)
 			return
@@ -68,7 +68,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 		defer m.stop()
 
 		var last time.Time
-		err = follow(m, scope.source(c.polls), func(s Snapshot) bool {
+		err = follow(m, scope.source(c.polls, m.instances), func(s Snapshot) bool {
 			last = s.Time
 			s.Jobs, s.Hosts = deepcopy.Of(s.Jobs), deepcopy.Of(s.Hosts)
 			return !yield(s, nil)
@@ -107,9 +107,11 @@ func (s Scope) check() error {
 	return nil
 }
 
-func (s Scope) source(p *polls) poll.Source[Snapshot] {
+func (s Scope) source(p *polls, instances []int32) poll.Source[Snapshot] {
 	return poll.Source[Snapshot]{
-		Read: func(ctx context.Context, round *poll.Round) (Snapshot, error) { return s.read(ctx, round, p) },
+		Read: func(ctx context.Context, round *poll.Round) (Snapshot, error) {
+			return s.read(ctx, round, p, instances)
+		},
 		ChangedBy: func(w poll.Write) bool {
 			if w.Job == (aurora.JobKey{}) {
 				return w.All || w.Task || len(w.Hosts) > 0
@@ -119,24 +121,27 @@ func (s Scope) source(p *polls) poll.Source[Snapshot] {
 	}
 }
 
-func (s Scope) read(ctx context.Context, round *poll.Round, p *polls) (Snapshot, error) {
+func (s Scope) read(ctx context.Context, round *poll.Round, p *polls, instances []int32) (Snapshot, error) {
 	modes, err := p.modes.Read(ctx, round, s.Hosts...)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	filters := make([]updateFilter, len(s.Jobs))
+	filters, jobs, hosts := make([]updateFilter, len(s.Jobs)), make([]taskKey, len(s.Jobs)), make([]taskKey, len(s.Hosts))
 	for i, job := range s.Jobs {
-		filters[i] = activeUpdates(job, "")
+		filters[i], jobs[i] = activeUpdates(job, ""), jobTasks(job, instances...)
+	}
+	for i, host := range s.Hosts {
+		hosts[i] = taskKey{host: host}
 	}
 	updates, err := p.summaries.Read(ctx, round, filters...)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	hostTasks, err := p.hostTasks.Read(ctx, round, s.Hosts...)
+	hostTasks, err := p.hostTasks.Read(ctx, round, hosts...)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	jobTasks, err := p.activeTasks.Read(ctx, round, s.Jobs...)
+	jobTasks, err := p.activeTasks.Read(ctx, round, jobs...)
 	if err != nil {
 		return Snapshot{}, err
 	}

@@ -164,12 +164,12 @@ func (q *queue[K, V]) run() {
 		case !waiting:
 			return
 		case wait > 0:
-			q.sleep(wait, q.changed)
+			sleep(q.hub.ctx, wait, q.changed)
 			continue
 		case crowd && q.gather > 0:
-			q.sleep(q.gather, nil)
+			sleep(q.hub.ctx, q.gather, nil)
 		}
-		q.sleep(patience, q.launch())
+		sleep(q.hub.ctx, patience, q.launch())
 	}
 }
 
@@ -187,16 +187,6 @@ func (q *queue[K, V]) next() (waiting, crowd bool, wait time.Duration) {
 	}
 	q.running = len(q.waiting) > 0
 	return q.running, crowd, time.Until(q.due)
-}
-
-func (q *queue[K, V]) sleep(d time.Duration, interrupt <-chan struct{}) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-interrupt:
-	case <-q.hub.ctx.Done():
-	}
 }
 
 // slot is where a reader wants a key's value.

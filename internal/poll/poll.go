@@ -18,6 +18,8 @@ const (
 	retryInterval = 500 * time.Millisecond
 	// maxSpoiled is how many rounds in a row a monitor loses to writes before writes wait for it.
 	maxSpoiled = 2
+	// deadlineMargin is how long before a deadline the first extra round is made. See Source.ExplainsTimeout.
+	deadlineMargin = 2 * time.Second
 )
 
 // Hub holds what one client's feeds have in common: their lifetime, and the client's writes.
@@ -57,6 +59,9 @@ func (h *Hub) spawn(f func()) {
 
 // Round is one look at the scheduler, which may take several reads. The zero value is due at once.
 type Round struct {
+	// NearDeadline marks the rounds that Source.ExplainsTimeout asks for.
+	NearDeadline bool
+
 	due  time.Time
 	sent time.Time
 	mark *entry // the last write before sent
@@ -73,15 +78,31 @@ type Source[V any] struct {
 	Read func(context.Context, *Round) (V, error)
 	// ChangedBy reports whether a write may have changed that state. It is called from any goroutine.
 	ChangedBy func(Write) bool
+	// ExplainsTimeout asks for two rounds shortly before the context's deadline, whatever the interval, in which Read
+	// can find out why the wait is failing. One is early enough for a slow scheduler, and one sees late changes.
+	ExplainsTimeout bool
 }
 
 // Rounds reads the source at once and then at least every interval, and yields each outcome until ctx ends. It
 // never yields a value that was asked for before the last write that may have changed it.
 func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Source[V]) iter.Seq2[V, error] {
 	return func(yield func(V, error) bool) {
-		var due time.Time
+		var (
+			due   time.Time
+			extra []time.Time
+		)
+		if deadline, ok := ctx.Deadline(); ok && src.ExplainsTimeout {
+			margin := min(time.Until(deadline)/2, deadlineMargin)
+			extra = []time.Time{deadline.Add(-margin), deadline.Add(-margin / 4)}
+		}
 		for ctx.Err() == nil {
-			value, sent, err := readFresh(ctx, h, due, src)
+			next := Round{due: due}
+			if len(extra) > 0 && !extra[0].After(due) {
+				// It waits here: in a feed's queue it would make every other monitor poll early too.
+				sleep(ctx, time.Until(extra[0]), nil)
+				next, extra = Round{NearDeadline: true}, extra[1:]
+			}
+			value, sent, err := readFresh(ctx, h, next, src)
 			if err != nil && ctx.Err() != nil {
 				return
 			}
@@ -97,16 +118,25 @@ func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Sour
 }
 
 // readFresh reads until no write has overtaken the answer.
-func readFresh[V any](ctx context.Context, h *Hub, due time.Time, src Source[V]) (V, time.Time, error) {
+func readFresh[V any](ctx context.Context, h *Hub, next Round, src Source[V]) (V, time.Time, error) {
 	for spoiled := 0; ; spoiled++ {
 		if spoiled == maxSpoiled {
 			defer h.writes.hold(src.ChangedBy)()
 		}
-		round := Round{due: due}
+		round := next
 		value, err := src.Read(ctx, &round)
 		if err != nil || !round.mark.followedBy(src.ChangedBy) {
 			return value, round.sent, err
 		}
-		due = time.Time{}
+		next.due = time.Time{}
+	}
+}
+
+// sleep waits for d, or until ctx ends or interrupt is ready.
+func sleep(ctx context.Context, d time.Duration, interrupt <-chan struct{}) {
+	select {
+	case <-time.After(d):
+	case <-interrupt:
+	case <-ctx.Done():
 	}
 }

@@ -94,21 +94,3 @@ func RanFor(t *aurora.ScheduledTask, d time.Duration) bool {
 	}
 	return false
 }
-
-// Crashed reports whether a task ended without being told to stop. A task of a one-off job that finished did not crash.
-func Crashed(t *aurora.ScheduledTask) bool {
-	return IsEndStatus(t.Status) && (t.Status != aurora.ScheduleStatus_FINISHED || t.AssignedTask.Task.IsService) &&
-		!slices.ContainsFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool { return IsStopStatus(e.Status) })
-}
-
-// CrashesBefore returns the tasks that crashed in a row before t, latest first, out of ended tasks by id. A task that
-// had run for minAge before it crashed is the last of the row.
-func CrashesBefore(t *aurora.ScheduledTask, ended map[string]*aurora.ScheduledTask, minAge time.Duration) []*aurora.ScheduledTask {
-	var crashes []*aurora.ScheduledTask
-	for t = ended[t.AncestorId]; t != nil && Crashed(t) && len(crashes) < len(ended); t = ended[t.AncestorId] {
-		if crashes = append(crashes, t); RanFor(t, minAge) {
-			break
-		}
-	}
-	return crashes
-}
