@@ -301,3 +301,14 @@ func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
 		s.wantFailure(err, context.DeadlineExceeded, `role "farm"`)
 	})
 }
+
+func TestDeployWithNoChangeSaysSo(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		job := stageJob("till", 2, "v1")
+		s.run(job)
+		p, err := s.c.Deploy(s.ctx, job, kiruna.DeployOptions{})
+		if s.must(err); p.String() != "no change" || !p.Ended() {
+			t.Errorf("got %q, and Ended() is %v", p, p.Ended())
+		}
+	})
+}

@@ -14,7 +14,7 @@ import (
 type Progress struct {
 	Key UpdateKey `json:"key"`
 	// Seq is the number of update events so far, which tells two pauses apart. 0 means that nothing was seen, and
-	// that no field but Key means anything.
+	// that no field but Key means anything. A deploy with no change has 0 too, with no Key and as ROLLED_FORWARD.
 	Seq    int                    `json:"seq"`
 	Status aurora.JobUpdateStatus `json:"status"`
 
@@ -87,14 +87,18 @@ func (p Problem) String() string {
 	return fmt.Sprintf("instance %d %s: %q", p.Instance, p.Status, p.Message)
 }
 
-// Ended reports whether the update is over, in success or otherwise.
+// Ended reports whether the update is over, in success or otherwise, or a deploy needed none.
 func (p Progress) Ended() bool {
-	return p.Seq > 0 && !updateIsActive(p.Status)
+	noChange := p.Key == UpdateKey{} && p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
+	return noChange || p.Seq > 0 && !updateIsActive(p.Status)
 }
 
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.
 func (p Progress) String() string {
-	if p.Seq == 0 {
+	switch {
+	case p.Seq == 0 && p.Ended():
+		return "no change"
+	case p.Seq == 0:
 		return "not seen yet"
 	}
 	var b strings.Builder
