@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // MonitorJobUpdate waits for an update to end, and returns true if it rolled forward. Any other ending is an error.
@@ -90,9 +91,8 @@ func (c *Client) MonitorInstances(key aurora.JobKey, n int32, interval, timeout 
 //
 // The first check comes after one interval, or half the timeout if that is less.
 func (c *Client) MonitorScheduleStatus(key aurora.JobKey, n int32, want []aurora.ScheduleStatus, interval, timeout time.Duration) (bool, error) {
-	ended := func(s aurora.ScheduleStatus) bool { return slices.Contains(aurora.TERMINAL_STATES, s) }
 	err := c.monitorAfterInterval(scaled(interval), scaled(timeout), func(w *wait) error {
-		if len(want) > 0 && !slices.ContainsFunc(want, ended) {
+		if len(want) > 0 && !slices.ContainsFunc(want, task.IsEndStatus) {
 			_, err := w.client.MonitorScheduleStatus(w.ctx, key, int(n), want, w.option())
 			return err
 		}

@@ -1,8 +1,10 @@
 package realis
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -15,7 +17,9 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // TransportProtocol is an encoding of Thrift. [ThriftJSON] and [ThriftBinary] choose one.
@@ -55,7 +59,7 @@ func SchedulerUrl(url string) ClientOption { return func(c *clientConfig) { c.ur
 
 // ZKCluster finds the leader in a cluster's ZooKeeper. It wins over [SchedulerUrl].
 func ZKCluster(cluster *Cluster) ClientOption {
-	return func(c *clientConfig) { c.cluster = clone(cluster) }
+	return func(c *clientConfig) { c.cluster = deepcopy.Of(cluster) }
 }
 
 // ZKUrl finds the leader under /aurora/scheduler, on ZooKeeper hosts that are separated by commas. It wins over
@@ -137,7 +141,8 @@ func GetCerts(dir string) (*x509.CertPool, error) {
 		if err != nil {
 			return nil, errors.Wrap(err, "read certificates")
 		}
-		pool.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\uFEFF")))
+		pem, _ = io.ReadAll(text.NewReader(bytes.NewReader(pem))) // reading from memory does not fail
+		pool.AppendCertsFromPEM(pem)
 	}
 	return pool, nil
 }

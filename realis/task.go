@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 )
 
 // AuroraTask builds a task configuration. Its setters change the receiver and return it.
@@ -24,7 +25,7 @@ func TaskFromThrift(config *aurora.TaskConfig) *AuroraTask {
 	if config == nil {
 		return NewTask()
 	}
-	t := &AuroraTask{config: copyConfig(config)}
+	t := &AuroraTask{config: deepcopy.Of(config)}
 	if t.config.Job == nil {
 		t.config.Job = new(aurora.JobKey)
 	}
@@ -245,7 +246,7 @@ func (t *AuroraTask) submission() (*aurora.TaskConfig, error) {
 	if err := t.BuildThermosPayload(); err != nil {
 		return nil, err
 	}
-	config := copyConfig(t.config)
+	config := deepcopy.Of(t.config)
 	for _, c := range config.Constraints {
 		if c != nil && c.Constraint != nil && c.Constraint.Value != nil {
 			rule := c.Constraint.Value

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 )
 
 // ThermosExecutor describes what Thermos runs. The zero value is ready to use. For health checks and announcing, see
@@ -86,15 +87,7 @@ func (t *ThermosExecutor) Clone() *ThermosExecutor {
 	if t == nil {
 		return nil
 	}
-	r := t.Task.Resources
-	c := &ThermosExecutor{Task: ThermosTask{
-		Processes:   maps.Clone(t.Task.Processes),
-		Constraints: cloneEach(t.Task.Constraints, func(k *ThermosConstraint) { k.Order = slices.Clone(k.Order) }),
-		Resources:   thermosResources{clone(r.CPU), clone(r.Disk), clone(r.RAM), clone(r.GPU)},
-	}}
-	for name, process := range c.Task.Processes {
-		c.Task.Processes[name] = clone(process)
-	}
+	c := &ThermosExecutor{Task: deepcopy.Of(t.Task)}
 	if i := slices.Index(t.Task.Constraints, t.order); i >= 0 {
 		c.order = c.Task.Constraints[i]
 	}
