@@ -14,7 +14,7 @@ import (
 
 // An exchange is one call on its way through the server.
 type exchange struct {
-	life      context.Context // of the endpoint
+	ctx       context.Context // of the endpoint
 	endpoint  *endpoint
 	request   *sim.Request
 	protocol  protocol // of the reply
@@ -23,9 +23,9 @@ type exchange struct {
 	halfWrite time.Duration // how long a read waits for a write to overlap
 }
 
-func (s *Server) serveAPI(life context.Context, e *endpoint, r *http.Request, body []byte) *reply {
+func (s *Server) serveAPI(ctx context.Context, e *endpoint, r *http.Request, body []byte) *reply {
 	user, unknown := s.options.identify(r)
-	x := &exchange{life: life, endpoint: e, protocol: replyProtocol(r), user: user}
+	x := &exchange{ctx: ctx, endpoint: e, protocol: replyProtocol(r), user: user}
 	x.call = &Call{Endpoint: e.index, User: user.Name, Time: time.Now()}
 	malformed := s.decode(x, r.Header.Get("Content-Type"), body)
 
@@ -55,13 +55,13 @@ func (s *Server) decode(x *exchange, contentType string, body []byte) *reply {
 	if refusal != nil {
 		return refusal
 	}
-	req, err := sim.Decode(x.life, p.reading(body))
+	req, err := sim.Decode(x.ctx, p.reading(body))
 	if err != nil {
 		return serverError()
 	}
 	x.request, x.call.Method = req, req.Method
 	if s.options.callLimit > 0 && req.Refusal == nil {
-		x.call.Args = readArgs(x.life, p.reading(body))
+		x.call.Args = readArgs(x.ctx, p.reading(body))
 	}
 	return nil
 }
@@ -97,11 +97,11 @@ func (s *Server) run(x *exchange) *reply {
 func (s *Server) apply(x *exchange) *aurora.Response {
 	var resp *aurora.Response
 	if x.halfWrite > 0 {
-		resp = s.model.ReadHalfWrite(x.life, x.request, x.halfWrite)
+		resp = s.model.ReadHalfWrite(x.ctx, x.request, x.halfWrite)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if x.life.Err() != nil || s.leader != x.endpoint.index && x.request.NeedsStorage() {
+	if x.ctx.Err() != nil || s.leader != x.endpoint.index && x.request.NeedsStorage() {
 		return sim.NotReady()
 	}
 	if x.call.HalfWrite = resp != nil; resp == nil {
@@ -116,7 +116,7 @@ func (s *Server) apply(x *exchange) *aurora.Response {
 
 func (x *exchange) encode(resp *aurora.Response) *reply {
 	buf := thrift.NewTMemoryBuffer()
-	if err := sim.Encode(x.life, x.protocol.over(buf), x.request, resp); err != nil {
+	if err := sim.Encode(x.ctx, x.protocol.over(buf), x.request, resp); err != nil {
 		return serverError()
 	}
 	rep := newReply(http.StatusOK, string(x.protocol), "")

@@ -26,7 +26,7 @@ type Call struct {
 	Status int
 
 	// Applied says whether the scheduler ran the call. If so, AppliedAt says when, and Code and Messages
-	// are its verdict, which may be a refusal and which the caller may never have seen.
+	// are its answer, which may be a refusal and which the caller may never have seen.
 	Applied   bool
 	AppliedAt time.Time
 	Code      aurora.ResponseCode

@@ -13,7 +13,7 @@ import (
 // A Host is a simulated agent. The executor adds 0.25 cores and 128 MB to each task on it.
 type Host struct {
 	Name string
-	// Attributes are what constraints match. Commas part several values. The attribute "host" is the
+	// Attributes are what constraints match. Commas separate several values. The attribute "host" is the
 	// name, unless it is given here.
 	Attributes map[string]string
 	// CPU is in cores, 256 if zero. Tasks of the revocable tier draw on RevocableCPU instead.
@@ -27,7 +27,7 @@ type Host struct {
 }
 
 // Hosts returns n hosts like those of the default cluster, which is Hosts(12). They are named from
-// agent-01 up, stand three to a rack (attribute "rack", from rack-1 up), and have 8 GPUs each.
+// agent-01 up, are three to a rack (attribute "rack", from rack-1 up), and have 8 GPUs each.
 func Hosts(n int) []Host {
 	var hosts []Host
 	for i := range n {
@@ -65,7 +65,7 @@ func modelHosts(hosts []Host) ([]sim.Host, error) {
 // Timings says how long things take. A zero field keeps its default; for no wait, give a nanosecond.
 type Timings struct {
 	// Schedule is how long the scheduler takes to place a task, start a cron run or act on a pulse: 10 ms.
-	// An update hears of a change to a task within twice that.
+	// An update learns of a change to a task within twice that.
 	Schedule time.Duration
 	// Start is from ASSIGNED to RUNNING: 150 ms.
 	Start time.Duration

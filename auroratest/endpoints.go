@@ -16,11 +16,11 @@ type endpoint struct {
 	index      int
 	addr       string
 	advertised string
-	life       context.Context // ends when the endpoint stops
+	ctx        context.Context // ends when the endpoint stops
 	stop       func()
 }
 
-func (e *endpoint) up() bool { return e.life.Err() == nil }
+func (e *endpoint) up() bool { return e.ctx.Err() == nil }
 
 func (s *Server) openEndpoints() error {
 	s.mu.Lock()
@@ -52,19 +52,19 @@ func (s *Server) openEndpoints() error {
 
 // boot starts an endpoint, as a follower.
 func (s *Server) boot(e *endpoint) error {
-	life, cancel := context.WithCancel(s.ctx)
+	ctx, cancel := context.WithCancel(s.ctx)
 	if s.options.inMemory {
-		e.life, e.stop = life, cancel
+		e.ctx, e.stop = ctx, cancel
 		return nil
 	}
-	listener, err := new(net.ListenConfig).Listen(life, "tcp", e.addr)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", e.addr)
 	if err != nil {
 		cancel()
 		return err
 	}
-	server := &http.Server{Handler: s.handler(life, e), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: s.handler(ctx, e), ReadHeaderTimeout: time.Minute}
 	s.wg.Go(func() { _ = server.Serve(listener) }) // it ends only when stopped
-	e.addr, e.life = listener.Addr().String(), life
+	e.addr, e.ctx = listener.Addr().String(), ctx
 	e.stop = func() {
 		cancel()
 		_ = listener.Close() // in case Serve has yet to begin
@@ -200,7 +200,7 @@ func (s *Server) announce() {
 	if s.announcer == nil {
 		return
 	}
-	var want roster
+	var want election
 	for _, e := range s.endpoints {
 		if e.up() || e.index == s.leader {
 			want.candidates = append(want.candidates, e.advertised)

@@ -38,14 +38,14 @@ const (
 	ApplyLate
 )
 
-// A Fault spoils calls. It meets only those that are not redirected or refused for a bad password.
+// A Fault delays calls or makes them fail. It affects only those that are not redirected or refused for a bad password.
 type Fault struct {
 	// Method is an RPC's name on the wire, such as "killTasks". Empty means all.
 	Method string
 	Kind   FaultKind
 	// Skip is how many calls to let through first.
 	Skip int
-	// Times is how many calls to spoil. Zero means all, until the fault is removed.
+	// Times is how many calls to affect. Zero means all, until the fault is removed.
 	Times int
 
 	// Delay holds up the call, with any Kind. It goes ahead afterwards even if its caller has given up.
@@ -65,7 +65,7 @@ type Fault struct {
 }
 
 // Inject adds a fault, and returns a function that removes it. The delays of all faults that match a
-// call add up; of the other kinds, the first injected is used and the rest wait their turn.
+// call add up; of the other kinds, the first injected is used and the rest are kept for later calls.
 //
 // Inject panics on a method, kind or status that does not exist.
 func (s *Server) Inject(f Fault) (remove func()) {
@@ -100,7 +100,7 @@ func (s *Server) Release() int {
 	return len(held)
 }
 
-// takeFault returns the sum of the faults that a call meets, and uses them up.
+// takeFault returns the sum of the faults that match a call, and uses them up.
 func (s *Server) takeFault(method string) Fault {
 	var sum Fault
 	s.faults = slices.DeleteFunc(s.faults, func(f *Fault) bool {
@@ -123,20 +123,20 @@ func (s *Server) takeFault(method string) Fault {
 	return sum
 }
 
-// answer serves a call as a fault would have it. The zero fault does no harm.
+// answer serves a call with a fault, which may be zero.
 func (s *Server) answer(x *exchange, f Fault) *reply {
-	if !sleep(x.life, f.Delay) {
+	if !sleep(x.ctx, f.Delay) {
 		return nil
 	}
 	x.halfWrite = f.HalfWrite
-	rep := s.spoil(x, f)
-	if !sleep(x.life, f.ReplyDelay) {
+	rep := s.applyFault(x, f)
+	if !sleep(x.ctx, f.ReplyDelay) {
 		return nil
 	}
 	return rep
 }
 
-func (s *Server) spoil(x *exchange, f Fault) *reply {
+func (s *Server) applyFault(x *exchange, f Fault) *reply {
 	if f.Kind == StatusAfter || f.Kind == DropAfter || f.Kind == PersistAfter {
 		s.run(x)
 	}
@@ -162,7 +162,7 @@ func (s *Server) spoil(x *exchange, f Fault) *reply {
 func (s *Server) hold(x *exchange, d time.Duration) {
 	if d > 0 {
 		s.wg.Go(func() {
-			if sleep(x.life, d) {
+			if sleep(x.ctx, d) {
 				s.run(x)
 			}
 		})

@@ -100,15 +100,15 @@ func serverError() *reply {
 	return newReply(http.StatusInternalServerError, "", "").with("Cache-Control", "must-revalidate,no-cache,no-store")
 }
 
-// serve answers one request to an endpoint, whose present run is life.
-func (s *Server) serve(life context.Context, e *endpoint, r *http.Request, body []byte) *reply {
+// serve answers one request to an endpoint, which stops when ctx ends.
+func (s *Server) serve(ctx context.Context, e *endpoint, r *http.Request, body []byte) *reply {
 	var rep *reply
 	if r.URL.Path == "/api" {
-		rep = s.serveAPI(life, e, r, body)
+		rep = s.serveAPI(ctx, e, r, body)
 	} else {
 		rep = s.servePage(e, r)
 	}
-	if rep == nil || life.Err() != nil {
+	if rep == nil || ctx.Err() != nil {
 		return nil
 	}
 	now := s.options.model.Now().UTC()

@@ -136,8 +136,8 @@ func (s *Server) Close() {
 // Client returns an HTTP client for the server's URLs. For a server in memory it is the only way in.
 func (s *Server) Client() *http.Client { return s.client }
 
-// Admin returns a generated client that acts directly on the cluster's state, for a test to set a
-// scene or check one. It needs no login, meets no faults and leaves no [Call]. While no endpoint leads,
+// Admin returns a generated client that acts directly on the cluster's state, for a test to set up
+// or check. It needs no login, ignores faults and leaves no [Call]. While no endpoint leads,
 // its answer is ERROR_TRANSIENT. Use each client in one goroutine.
 func (s *Server) Admin() *aurora.AuroraAdminClient {
 	return aurora.NewAuroraAdminClient(direct{s.model})

@@ -44,10 +44,10 @@ func (s *Server) newClient() *http.Client {
 }
 
 // admit counts a request in, so that Close waits for it, unless its endpoint has stopped.
-func (s *Server) admit(life context.Context) bool {
+func (s *Server) admit(ctx context.Context) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if life.Err() != nil {
+	if ctx.Err() != nil {
 		return false
 	}
 	s.wg.Add(1)
@@ -55,14 +55,14 @@ func (s *Server) admit(life context.Context) bool {
 }
 
 // handler serves an endpoint over a socket.
-func (s *Server) handler(life context.Context, e *endpoint) http.HandlerFunc {
+func (s *Server) handler(ctx context.Context, e *endpoint) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(io.LimitReader(r.Body, maxRequest))
-		if err != nil || !s.admit(life) {
+		if err != nil || !s.admit(ctx) {
 			panic(http.ErrAbortHandler)
 		}
 		defer s.wg.Done()
-		rep := s.serve(life, e, r, body)
+		rep := s.serve(ctx, e, r, body)
 		if rep == nil {
 			panic(http.ErrAbortHandler)
 		}
@@ -88,8 +88,8 @@ func (t memoryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, context.Cause(r.Context())
 	}
 	s := t.server
-	e, life := t.dial(r)
-	if e == nil || !s.admit(life) {
+	e, ctx := t.dial(r)
+	if e == nil || !s.admit(ctx) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}
 	body, err := readBody(r)
@@ -98,10 +98,10 @@ func (t memoryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	// The server carries on with a call whose caller has left.
-	replies, received := make(chan *reply, 1), r.Clone(life)
+	replies, received := make(chan *reply, 1), r.Clone(ctx)
 	go func() {
 		defer s.wg.Done()
-		replies <- s.serve(life, e, received, body)
+		replies <- s.serve(ctx, e, received, body)
 	}()
 	select {
 	case <-r.Context().Done():
@@ -120,7 +120,7 @@ func (t memoryTransport) dial(r *http.Request) (*endpoint, context.Context) {
 	defer s.mu.Unlock()
 	for _, e := range s.endpoints {
 		if r.URL.Scheme == "http" && r.URL.Host == e.addr {
-			return e, e.life
+			return e, e.ctx
 		}
 	}
 	return nil, nil

@@ -22,8 +22,8 @@ const (
 	zooKeeperRetry   = 100 * time.Millisecond
 )
 
-// A roster is what ZooKeeper should show. Its members are advertised addresses.
-type roster struct {
+// An election is what ZooKeeper should show. Its members are advertised addresses.
+type election struct {
 	candidates []string
 	leader     string
 }
@@ -31,18 +31,18 @@ type roster struct {
 // A node is an ephemeral child: its name before the sequence number, and its data.
 type node struct{ prefix, data string }
 
-// An announcer keeps ZooKeeper in line with a roster, through lost connections and sessions.
+// An announcer keeps ZooKeeper in line with an election, through lost connections and sessions.
 type announcer struct {
 	conn   *zk.Conn
 	dir    string
 	id     string // in the names of election nodes
 	wake   chan struct{}
-	first  chan struct{} // closed once ZooKeeper has first been put right
+	first  chan struct{} // closed once ZooKeeper first shows a leader
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
 
 	mu   sync.Mutex
-	want roster
+	want election
 	err  error // from the last attempt
 }
 
@@ -62,20 +62,20 @@ func newAnnouncer(dir string, servers []string) (*announcer, error) {
 	a.wg.Go(func() { a.run(ctx) })
 	a.wg.Go(func() {
 		for range events { // until the connection is closed
-			a.nudge()
+			a.wakeUp()
 		}
 	})
 	return a, nil
 }
 
-func (a *announcer) publish(want roster) {
+func (a *announcer) publish(want election) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.want = want
-	a.nudge()
+	a.wakeUp()
 }
 
-func (a *announcer) nudge() {
+func (a *announcer) wakeUp() {
 	select {
 	case a.wake <- struct{}{}:
 	default:
@@ -125,7 +125,7 @@ func (a *announcer) run(ctx context.Context) {
 	}
 }
 
-func (a *announcer) nodes(r roster) []node {
+func (a *announcer) nodes(r election) []node {
 	var nodes []node
 	for _, addr := range r.candidates {
 		host, port := splitAddr(addr)

@@ -27,7 +27,7 @@ type Client struct {
 }
 
 // session is a kiruna client that stays open for as long as it is current or in use, so that Close and ReestablishConn
-// cut no write short.
+// interrupt no write.
 type session struct {
 	*kiruna.Client
 	holders atomic.Int32

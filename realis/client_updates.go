@@ -42,25 +42,25 @@ func (c *Client) StartJobUpdate(update *JobUpdate, message string) (*aurora.Star
 
 // PauseJobUpdate pauses an update.
 func (c *Client) PauseJobUpdate(key *aurora.JobUpdateKey, message string) error {
-	return c.steer((*kiruna.Client).PauseJobUpdate, key, message)
+	return c.changeUpdate((*kiruna.Client).PauseJobUpdate, key, message)
 }
 
 // ResumeJobUpdate resumes a paused update. It releases one batch at most, even if a reply is lost.
 func (c *Client) ResumeJobUpdate(key aurora.JobUpdateKey, message string) error {
-	return c.steer((*kiruna.Client).ResumeJobUpdate, &key, message)
+	return c.changeUpdate((*kiruna.Client).ResumeJobUpdate, &key, message)
 }
 
 // AbortJobUpdate ends an update where it stands.
 func (c *Client) AbortJobUpdate(key aurora.JobUpdateKey, message string) error {
-	return c.steer((*kiruna.Client).AbortJobUpdate, &key, message)
+	return c.changeUpdate((*kiruna.Client).AbortJobUpdate, &key, message)
 }
 
 // RollbackJobUpdate starts to roll back an active update, and does not wait.
 func (c *Client) RollbackJobUpdate(key aurora.JobUpdateKey, message string) error {
-	return c.steer((*kiruna.Client).RollbackJobUpdate, &key, message)
+	return c.changeUpdate((*kiruna.Client).RollbackJobUpdate, &key, message)
 }
 
-func (c *Client) steer(move func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error, key *aurora.JobUpdateKey, message string) error {
+func (c *Client) changeUpdate(move func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error, key *aurora.JobUpdateKey, message string) error {
 	if key == nil || key.Job == nil {
 		return errors.New("the update key has no job key")
 	}

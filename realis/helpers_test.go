@@ -16,7 +16,7 @@ import (
 
 var till = aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
 
-// rig is a client of a fake scheduler, in a bubble where time is free.
+// rig is a client of a fake scheduler, in simulated time.
 type rig struct {
 	*testing.T
 	srv *auroratest.Server

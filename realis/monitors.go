@@ -21,7 +21,7 @@ import (
 // Like every monitor, it checks at each interval (1 s if zero), outlasts failovers, and gives up
 // after timeout with an error that satisfies [IsTimeout].
 func (c *Client) MonitorJobUpdate(key aurora.JobUpdateKey, interval, timeout time.Duration) (bool, error) {
-	err := c.monitor(scaled(interval), scaled(timeout), func(w *wait) error {
+	err := c.monitor(bareSeconds(interval), bareSeconds(timeout), func(w *wait) error {
 		_, err := w.client.MonitorJobUpdate(w.ctx, kiruna.UpdateKeyOf(&key), w.option())
 		return notYetIfUnknown(err)
 	})
@@ -91,7 +91,7 @@ func (c *Client) MonitorInstances(key aurora.JobKey, n int32, interval, timeout 
 //
 // The first check comes after one interval, or half the timeout if that is less.
 func (c *Client) MonitorScheduleStatus(key aurora.JobKey, n int32, want []aurora.ScheduleStatus, interval, timeout time.Duration) (bool, error) {
-	err := c.monitorAfterInterval(scaled(interval), scaled(timeout), func(w *wait) error {
+	err := c.monitorAfterInterval(bareSeconds(interval), bareSeconds(timeout), func(w *wait) error {
 		if len(want) > 0 && !slices.ContainsFunc(want, task.IsEndStatus) {
 			_, err := w.client.MonitorScheduleStatus(w.ctx, key, int(n), want, w.option())
 			return err
@@ -118,7 +118,7 @@ func (c *Client) MonitorHostMaintenance(hosts []string, want []aurora.Maintenanc
 	var monitors sync.WaitGroup
 	for i, host := range hosts {
 		monitors.Go(func() {
-			errs[i] = c.monitor(scaled(interval), scaled(timeout), func(w *wait) error {
+			errs[i] = c.monitor(bareSeconds(interval), bareSeconds(timeout), func(w *wait) error {
 				_, err := w.client.MonitorHostMaintenance(w.ctx, []string{host}, want, w.option())
 				return notYetIfUnknown(err)
 			})
@@ -126,21 +126,21 @@ func (c *Client) MonitorHostMaintenance(hosts []string, want []aurora.Maintenanc
 	}
 	monitors.Wait()
 
-	var lagging []string
+	var missing []string
 	for i, host := range hosts {
 		if seen[host] = errs[i] == nil; !seen[host] {
-			lagging = append(lagging, host)
+			missing = append(missing, host)
 		}
 	}
 	err := cmp.Or(errs...)
-	if IsTimeout(err) && len(lagging) > 1 {
-		err = &timeoutErr{errors.WithMessagef(errors.Unwrap(err), "hosts %q; the first", lagging)}
+	if IsTimeout(err) && len(missing) > 1 {
+		err = &timeoutErr{errors.WithMessagef(errors.Unwrap(err), "hosts %q; the first", missing)}
 	}
 	return seen, err
 }
 
-// scaled reads a bare number, such as 5, as seconds.
-func scaled(d time.Duration) time.Duration {
+// bareSeconds reads a bare number, such as 5, as seconds.
+func bareSeconds(d time.Duration) time.Duration {
 	if d < time.Millisecond {
 		return seconds(int64(d))
 	}
@@ -156,7 +156,7 @@ type wait struct {
 
 func (w *wait) option() kiruna.MonitorOption { return kiruna.Interval(w.interval) }
 
-// notYet marks an error that gorealis's monitors wait out.
+// notYet marks an error that gorealis's monitors retry.
 type notYet struct{ error }
 
 func (e notYet) Unwrap() error { return e.error }

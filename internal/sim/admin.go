@@ -162,7 +162,7 @@ func (s *Scheduler) restore(b *backup) {
 		if t.Status == throttled {
 			s.moveLater(t, 0, pending, null)
 		}
-		s.drive(t)
+		s.planNextState(t)
 	}
 	for _, j := range s.jobsOf(null) {
 		if j.cron = b.crons[j]; j.cron != nil {

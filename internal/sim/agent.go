@@ -13,8 +13,8 @@ import (
 // transientTimeout is how long a task may stay ASSIGNED, or stopping, before it is LOST.
 const transientTimeout = 5 * time.Minute
 
-// drive queues what happens next to a task that is left alone in its present state.
-func (s *Scheduler) drive(t *task) {
+// planNextState queues what happens next to a task that is left alone in its present state.
+func (s *Scheduler) planNextState(t *task) {
 	start := s.settings.Timings.Start
 	switch status := t.Status; {
 	case status == pending:
@@ -77,7 +77,7 @@ func (s *Scheduler) outcomeOf(t *task) Outcome {
 	return o
 }
 
-// Report is an agent's word that a task has changed state. With no leader, it waits for the next.
+// Report applies an agent's status update. With no leader, it waits for the next.
 func (s *Scheduler) Report(id string, status aurora.ScheduleStatus, message string) error {
 	s.lock()
 	defer s.unlock()

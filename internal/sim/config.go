@@ -32,10 +32,10 @@ var (
 // A config is a task configuration that has been checked and filled in. It never changes.
 type config struct {
 	*aurora.TaskConfig
-	stripped  *aurora.TaskConfig // without executor data; nil if there is no executor
-	asks      resources          // what counts against quota
-	footprint resources          // what it takes up on a host
-	dedicated bool
+	stripped     *aurora.TaskConfig // without executor data; nil if there is no executor
+	requested    resources          // what counts against quota
+	withOverhead resources          // what it takes up on a host
+	dedicated    bool
 }
 
 func (c *config) equal(other *config) bool { return c.Equals(other.TaskConfig) }
@@ -99,16 +99,16 @@ func (s *Scheduler) checkTask(t *aurora.TaskConfig, instances int32) (*config, *
 }
 
 func newConfig(t *aurora.TaskConfig) *config {
-	c := &config{TaskConfig: t, asks: total(t.Resources), dedicated: dedicatedConstraint(t) != nil}
-	c.footprint = c.asks
+	c := &config{TaskConfig: t, requested: total(t.Resources), dedicated: dedicatedConstraint(t) != nil}
+	c.withOverhead = c.requested
 	if t.ExecutorConfig != nil {
 		stripped := *t
 		stripped.ExecutorConfig = &aurora.ExecutorConfig{Name: t.ExecutorConfig.Name, Data: null}
 		c.stripped = &stripped
-		c.footprint = c.asks.plus(executorOverhead, 1)
+		c.withOverhead = c.requested.plus(executorOverhead, 1)
 	}
 	if tiers[*t.Tier].revocable {
-		c.footprint[revocableCPU], c.footprint[cpu] = c.footprint[cpu], 0
+		c.withOverhead[revocableCPU], c.withOverhead[cpu] = c.withOverhead[cpu], 0
 	}
 	return c
 }

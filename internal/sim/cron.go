@@ -141,7 +141,7 @@ func (s *Scheduler) continueCron(j *job) {
 }
 
 func (s *Scheduler) startRun(entry *cronJob) {
-	if count := entry.template.InstanceCount; !s.peek(*entry.config.Job).collides(count) {
+	if count := entry.template.InstanceCount; !s.jobOrEmpty(*entry.config.Job).collides(count) {
 		s.addTasks(entry.config, 0, count)
 	}
 }
@@ -150,7 +150,7 @@ func (s *Scheduler) startCronJob(a *aurora.AuroraSchedulerManagerStartCronJobArg
 	if !validKey(a.Job) {
 		return bareFailure()
 	}
-	j := s.peek(*a.Job)
+	j := s.jobOrEmpty(*a.Job)
 	if j.cron == nil {
 		return invalid("Failed to start cron job - No cron job found for %s.", jobPath(j.key))
 	}
@@ -162,7 +162,7 @@ func (s *Scheduler) descheduleCronJob(a *aurora.AuroraSchedulerManagerDeschedule
 	if !validKey(a.Job) {
 		return bareFailure()
 	}
-	j := s.peek(*a.Job)
+	j := s.jobOrEmpty(*a.Job)
 	switch {
 	case j.activeUpdate() != nil:
 		return j.checkUnlocked()

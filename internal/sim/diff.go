@@ -116,12 +116,12 @@ func (s *Scheduler) getJobUpdateDiff(a *aurora.ReadOnlySchedulerGetJobUpdateDiff
 	switch {
 	case refusal != nil:
 		return refusal
-	case s.peek(*c.Job).cron != nil:
+	case s.jobOrEmpty(*c.Job).cron != nil:
 		return invalid("Cron jobs are not supported.")
 	case req.Settings == nil:
 		return bareFailure()
 	}
-	d, refusal := s.peek(*c.Job).diff(c, req.InstanceCount, req.Settings.UpdateOnlyTheseInstances)
+	d, refusal := s.jobOrEmpty(*c.Job).diff(c, req.InstanceCount, req.Settings.UpdateOnlyTheseInstances)
 	if refusal != nil {
 		return refusal
 	}

@@ -53,12 +53,12 @@ func (s *Scheduler) createJob(a *aurora.AuroraSchedulerManagerCreateJobArgs) *au
 	if a.Description.CronSchedule != nil {
 		return cronRefusal()
 	}
-	j, count := s.peek(*a.Description.Key), a.Description.InstanceCount
+	j, count := s.jobOrEmpty(*a.Description.Key), a.Description.InstanceCount
 	if refusal := cmp.Or(j.checkUnlocked(), j.checkNew(), checkCount(int(count)), s.checkAddition(c, count)); refusal != nil {
 		return refusal
 	}
 	// The checks went by the job's key, but the tasks go under the key in their own configuration.
-	if s.peek(*c.Job).collides(count) {
+	if s.jobOrEmpty(*c.Job).collides(count) {
 		return failure("Instance ID collision detected.")
 	}
 	s.addTasks(c, 0, count)
@@ -69,7 +69,7 @@ func (s *Scheduler) addInstances(a *aurora.AuroraSchedulerManagerAddInstancesArg
 	if a.Key == nil || !validKey(a.Key.JobKey) {
 		return bareFailure()
 	}
-	j := s.peek(*a.Key.JobKey)
+	j := s.jobOrEmpty(*a.Key.JobKey)
 	model := j.active[a.Key.InstanceId]
 	switch {
 	case a.Count <= 0:
@@ -106,7 +106,7 @@ func (s *Scheduler) killTasks(a *aurora.AuroraSchedulerManagerKillTasksArgs) *au
 	if !validKey(a.Job) {
 		return bareFailure()
 	}
-	j := s.peek(*a.Job)
+	j := s.jobOrEmpty(*a.Job)
 	if refusal := j.checkUnlocked(); refusal != nil {
 		return refusal
 	}
@@ -128,7 +128,7 @@ func (s *Scheduler) restartShards(a *aurora.AuroraSchedulerManagerRestartShardsA
 	if !validKey(a.Job) {
 		return bareFailure()
 	}
-	j := s.peek(*a.Job)
+	j := s.jobOrEmpty(*a.Job)
 	tasks := j.activeAmong(a.ShardIds)
 	switch {
 	case len(a.ShardIds) == 0:

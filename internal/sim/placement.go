@@ -88,7 +88,7 @@ func (s *Scheduler) addHost(spec Host) {
 
 func (h *host) agentID() string { return h.name + "-id" }
 
-// A veto is why a host will not take a task. Of all hosts' vetoes, the mildest is the task's
+// A veto is why a host will not take a task. Of all hosts' vetoes, the least severe is the task's
 // pending reason.
 type veto struct {
 	severity float64
@@ -147,18 +147,18 @@ func (s *Scheduler) choose(t *task, peers map[attribute]int) (*host, string) {
 		}
 	}
 	var best *host
-	var mildest veto
+	var nearest veto
 	for _, h := range s.hosts {
 		if h.withheld || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
 			continue
 		}
 		if v := h.veto(t.config, peers); v == (veto{}) {
 			best = h
-		} else if mildest == (veto{}) || v.severity < mildest.severity {
-			mildest = v
+		} else if nearest == (veto{}) || v.severity < nearest.severity {
+			nearest = v
 		}
 	}
-	return best, mildest.reason
+	return best, nearest.reason
 }
 
 type attribute struct{ name, value string }
@@ -210,7 +210,7 @@ func (h *host) veto(c *config, peers map[attribute]int) veto {
 	}
 	var short []string
 	var severity float64
-	for kind, need := range c.footprint {
+	for kind, need := range c.withOverhead {
 		if need > h.free[kind]+slack {
 			short = append(short, "Insufficient: "+resourceNames[kind])
 			severity += min((need-h.free[kind])/typicalHost[kind], 1)
@@ -258,17 +258,17 @@ func (h *host) occupy(t *task) {
 		return
 	}
 	h.active[t] = true
-	h.free = h.free.plus(t.config.footprint, -1)
+	h.free = h.free.plus(t.config.withOverhead, -1)
 	for _, port := range t.AssignedTask.AssignedPorts {
 		h.ports[port-firstPort] = true
 	}
 	t.job.hosts[h]++
 }
 
-func (s *Scheduler) vacate(t *task) {
+func (s *Scheduler) releaseHost(t *task) {
 	h := t.host
 	delete(h.active, t)
-	h.free = h.free.plus(t.config.footprint, 1)
+	h.free = h.free.plus(t.config.withOverhead, 1)
 	for _, port := range t.AssignedTask.AssignedPorts {
 		h.ports[port-firstPort] = false
 	}

@@ -36,7 +36,7 @@ func (j *job) usage(p pool, d diff) resources {
 	}
 	sum := settled.usage(p).plus(d.before.usage(p).atLeast(d.after.usage(p)), 1)
 	if j.cron != nil && j.cron.config.pool() == p {
-		return sum.atLeast(j.cron.asks())
+		return sum.atLeast(j.cron.requested())
 	}
 	return sum
 }
@@ -45,28 +45,28 @@ func (l layout) usage(p pool) resources {
 	var sum resources
 	for _, id := range l.ids() {
 		if l[id].pool() == p {
-			sum = sum.plus(l[id].asks, 1)
+			sum = sum.plus(l[id].requested, 1)
 		}
 	}
 	return sum
 }
 
-func (c *cronJob) asks() resources {
-	return resources{}.plus(c.config.asks, int(c.template.InstanceCount))
+func (c *cronJob) requested() resources {
+	return resources{}.plus(c.config.requested, int(c.template.InstanceCount))
 }
 
 func (s *Scheduler) checkAddition(c *config, count int32) *aurora.Response {
 	if c.pool() != prodShared {
 		return nil
 	}
-	return s.checkQuota(c.Job.Role, s.usage(c.Job.Role, prodShared, nil).plus(c.asks, int(count)))
+	return s.checkQuota(c.Job.Role, s.usage(c.Job.Role, prodShared, nil).plus(c.requested, int(count)))
 }
 
 func (s *Scheduler) checkUpdateQuota(c *config, d diff) *aurora.Response {
 	if c.pool() != prodShared || len(d.after) == 0 {
 		return nil
 	}
-	j := s.peek(*c.Job)
+	j := s.jobOrEmpty(*c.Job)
 	return s.checkQuota(j.key.Role, s.usage(j.key.Role, prodShared, j).plus(j.usage(prodShared, d), 1))
 }
 
@@ -74,9 +74,9 @@ func (s *Scheduler) checkCronQuota(j *job, entry *cronJob) *aurora.Response {
 	if !*entry.config.Production {
 		return nil
 	}
-	want := s.usage(j.key.Role, prodShared, nil).plus(entry.asks(), 1)
+	want := s.usage(j.key.Role, prodShared, nil).plus(entry.requested(), 1)
 	if j.cron != nil {
-		want = want.plus(j.cron.asks(), -1)
+		want = want.plus(j.cron.requested(), -1)
 	}
 	return s.checkQuota(j.key.Role, want)
 }

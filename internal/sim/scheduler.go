@@ -27,14 +27,14 @@ type Scheduler struct {
 
 	mu        sync.Mutex
 	started   time.Time
-	now       time.Time // of the call or event in hand
+	now       time.Time // of the current call or event
 	events    eventQueue
 	sequence  uint64 // orders what happens at the same time
 	timer     *time.Timer
 	rand      *rand.Rand
 	suspended bool
 	leader    *string // the name on task events
-	user      string  // who made the call in hand
+	user      string  // who made the current call
 
 	hosts      []*host
 	hostByName map[string]*host
@@ -92,7 +92,7 @@ func (s *Scheduler) Close() {
 	s.wg.Wait()
 }
 
-// Suspend is the loss of the leader: nothing happens, and calls find storage closed.
+// Suspend is the loss of the leader: no event runs, and calls get ERROR_TRANSIENT.
 func (s *Scheduler) Suspend() {
 	s.lock()
 	defer s.unlock()
@@ -154,7 +154,7 @@ func (s *Scheduler) unlock() {
 	}
 }
 
-// after queues run. With no delay, it runs once the call or event in hand is over.
+// after queues run. With no delay, it runs once the current call or event is over.
 func (s *Scheduler) after(d time.Duration, run func()) {
 	heap.Push(&s.events, event{due: s.now.Add(d), sequence: s.next(), run: run})
 }
@@ -171,7 +171,7 @@ func (s *Scheduler) once(queued *bool, d time.Duration, run func()) {
 	})
 }
 
-// untilTick returns the time to the next beat of a clock that has ticked since the start.
+// untilTick returns the time to the next multiple of period since the start.
 func (s *Scheduler) untilTick(period time.Duration) time.Duration {
 	return period - s.now.Sub(s.started)%period
 }
@@ -204,8 +204,8 @@ func (s *Scheduler) job(key aurora.JobKey) *job {
 	return j
 }
 
-// peek is like job, for reading: an unknown job is an empty one that is not kept.
-func (s *Scheduler) peek(key aurora.JobKey) *job {
+// jobOrEmpty is like job, for reading: an unknown job is an empty one that is not kept.
+func (s *Scheduler) jobOrEmpty(key aurora.JobKey) *job {
 	if j := s.jobs[key]; j != nil {
 		return j
 	}

@@ -15,7 +15,7 @@ type Settings struct {
 	Executors []string
 	// Stock applies the limits of a scheduler run without flags.
 	Stock bool
-	// Seed settles what a real scheduler leaves to chance.
+	// Seed decides what a real scheduler leaves to chance.
 	Seed        uint64
 	Coordinator *http.Client
 	OfferFilter time.Duration

@@ -33,13 +33,13 @@ func (s *Scheduler) slaMinInstances() int {
 func (s *Scheduler) ifSLAAllows(t *task, policy *aurora.SlaPolicy, params map[string]any, act func()) {
 	if c := policy.CoordinatorSlaPolicy; c != nil {
 		s.askCoordinator(t, c, params, act)
-	} else if s.canSpare(t, policy) {
+	} else if s.meetsSLAWithout(t, policy) {
 		act()
 	}
 }
 
-// canSpare checks a count or percentage policy. One that would let no task go is eased to let one.
-func (s *Scheduler) canSpare(t *task, policy *aurora.SlaPolicy) bool {
+// meetsSLAWithout checks a count or percentage policy. One that would let no task go is eased to let one.
+func (s *Scheduler) meetsSLAWithout(t *task, policy *aurora.SlaPolicy) bool {
 	active := len(t.job.active)
 	if !*t.config.Production || active < s.slaMinInstances() {
 		return true
@@ -62,7 +62,7 @@ func (s *Scheduler) canSpare(t *task, policy *aurora.SlaPolicy) bool {
 	}
 }
 
-// askCoordinator puts the question, unless another one to the same URL is still unanswered.
+// askCoordinator sends the question, unless another one to the same URL is still unanswered.
 func (s *Scheduler) askCoordinator(t *task, policy *aurora.CoordinatorSlaPolicy, params map[string]any, act func()) {
 	address, leader := policy.CoordinatorUrl, s.leader
 	if s.asking[address] {
@@ -112,7 +112,7 @@ func (s *Scheduler) post(address, task string, question map[string]any) (answer 
 	return answer, err
 }
 
-// approves reads an answer as Java does: a string passes for a boolean, and anything else spoils it all.
+// approves reads an answer as Java does: a string passes for a boolean, and any other type is a refusal.
 func approves(answer map[string]any, key string) bool {
 	for _, v := range answer {
 		switch v.(type) {

@@ -119,7 +119,7 @@ func (s *Scheduler) getConfigSummary(a *aurora.ReadOnlySchedulerGetConfigSummary
 		return bareFailure()
 	}
 	configs := layout{}
-	for id, t := range s.peek(*a.Job).active {
+	for id, t := range s.jobOrEmpty(*a.Job).active {
 		configs[id] = t.config
 	}
 	summary := &aurora.ConfigSummary{Key: a.Job, Groups: configs.groups()}

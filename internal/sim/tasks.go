@@ -179,7 +179,7 @@ func (s *Scheduler) enter(t *task, to aurora.ScheduleStatus, message string) {
 		record.TimesPartitioned++
 	}
 	t.ScheduledTask = &record
-	s.announce(t, from)
+	s.notify(t, from)
 	if ended(to) {
 		s.retire(t)
 	}
@@ -187,14 +187,14 @@ func (s *Scheduler) enter(t *task, to aurora.ScheduleStatus, message string) {
 	if ended(to) && t.needsReplacing(from) {
 		s.replace(t)
 	}
-	s.drive(t)
+	s.planNextState(t)
 }
 
-func (s *Scheduler) announce(t *task, from aurora.ScheduleStatus) {
+func (s *Scheduler) notify(t *task, from aurora.ScheduleStatus) {
 	if s.settings.Observe != nil {
 		s.settings.Observe(t.view(), s.now.Add(-s.settings.ClockSkew), from, t.deleted)
 	}
-	s.tellUpdater(t)
+	s.notifyUpdater(t)
 }
 
 // needsReplacing reports whether a task that has just ended gets a successor.
@@ -232,7 +232,7 @@ func (s *Scheduler) replace(old *task) {
 func (s *Scheduler) retire(t *task) {
 	delete(t.job.active, t.instance())
 	if t.host != nil {
-		s.vacate(t)
+		s.releaseHost(t)
 	}
 	s.continueCron(t.job)
 }
@@ -251,7 +251,7 @@ func (s *Scheduler) deleteTask(t *task) {
 	if t.host != nil {
 		delete(t.host.tasks, t)
 	}
-	s.announce(t, t.Status)
+	s.notify(t, t.Status)
 	s.stored()
 	s.planUpdatePruning()
 }

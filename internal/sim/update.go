@@ -242,7 +242,7 @@ func (s *Scheduler) findUpdates(q *aurora.JobUpdateQuery) ([]*update, *aurora.Re
 	case q.Key != nil:
 		found = []*update{s.lookUp(q.Key)}
 	case q.JobKey != nil:
-		found = slices.Clone(s.peek(*q.JobKey).updates)
+		found = slices.Clone(s.jobOrEmpty(*q.JobKey).updates)
 	default:
 		found = slices.Collect(maps.Values(s.updates))
 	}

@@ -94,7 +94,7 @@ func (s *Scheduler) startJobUpdate(a *aurora.AuroraSchedulerManagerStartJobUpdat
 	if refusal != nil {
 		return refusal
 	}
-	j := s.peek(*c.Job)
+	j := s.jobOrEmpty(*c.Job)
 	if j.cron != nil {
 		return cronRefusal()
 	}

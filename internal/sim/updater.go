@@ -8,37 +8,37 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// A pass is one walk through an update's instances. Each resume, rollback and failover starts a new
+// A pass is one run through an update's instances. Each resume, rollback and failover starts a new
 // one from the beginning, in which the instances that are already right succeed at once.
 type pass struct {
 	*update
 	*direction
-	target   layout          // an instance that is not in it is to be removed
-	idle     []int32         // not yet reached, in order
-	working  map[int32]int32 // in progress, with how often each one's task has ended
-	lastNews time.Time       // when the latest change to a task will have reached it
-	losses   int32           // instances that have failed
+	target       layout          // an instance that is not in it is to be removed
+	idle         []int32         // not yet reached, in order
+	working      map[int32]int32 // in progress, with how often each one's task has ended
+	lastDelivery time.Time       // when the latest change to a task will have reached it
+	failures     int32           // instances that have failed
 }
 
-// A verdict is what an instance in progress needs next.
-type verdict int
+// An action is what an instance in progress needs next.
+type action int
 
 const (
-	await verdict = iota // a change of state
-	watch                // the time in RUNNING to pass
+	await action = iota // a change of state
+	watch               // the time in RUNNING to pass
 	killOld
 	addNew
 	succeeded
-	gaveUp
+	instanceFailed
 )
 
 type step struct {
-	id      int32
-	first   bool // the instance was reached only now
-	verdict verdict
+	id     int32
+	first  bool // the instance was reached only now
+	action action
 }
 
-func (st step) closes() bool { return st.verdict == succeeded || st.verdict == gaveUp }
+func (st step) isFinal() bool { return st.action == succeeded || st.action == instanceFailed }
 
 func (s *Scheduler) startPass(u *update) {
 	p := &pass{update: u, direction: u.direction(), target: u.diff.after, idle: u.order, working: map[int32]int32{}}
@@ -50,58 +50,58 @@ func (s *Scheduler) startPass(u *update) {
 	s.evaluate(p, nil)
 }
 
-// tellUpdater passes a task's change on to its job's update, unless it is out of date by then. News
-// arrives in order but late, so it races with the placing of a crashed task's replacement.
-func (s *Scheduler) tellUpdater(t *task) {
+// notifyUpdater passes a task's change on to its job's update, unless it is out of date by then. Changes
+// arrive in order but late, so they race with the placing of a crashed task's replacement.
+func (s *Scheduler) notifyUpdater(t *task) {
 	u, record, id := t.job.activeUpdate(), t.ScheduledTask, t.instance()
 	if u == nil || u.pass == nil || u.diff.before[id] == nil && u.diff.after[id] == nil {
 		return
 	}
 	p, deleted := u.pass, t.deleted
 	lag := time.Duration(s.rand.Int64N(2 * int64(s.settings.Timings.Schedule)))
-	lag = max(lag, p.lastNews.Sub(s.now))
-	p.lastNews = s.now.Add(lag)
+	lag = max(lag, p.lastDelivery.Sub(s.now))
+	p.lastDelivery = s.now.Add(lag)
 	s.after(lag, func() {
 		switch {
 		case u.pass != p || t.Status != record.Status || t.deleted != deleted:
 		case deleted:
-			s.evaluate(p, &sighting{id, t.job.active[id]})
+			s.evaluate(p, &instanceChange{id, t.job.active[id]})
 		default:
-			s.evaluate(p, &sighting{id, t})
+			s.evaluate(p, &instanceChange{id, t})
 		}
 	})
 }
 
-// A sighting is news of one instance: its task, or nil if it has none.
-type sighting struct {
+// An instanceChange names an instance and its task, which is nil if it has none.
+type instanceChange struct {
 	id   int32
 	task *task
 }
 
 // evaluate moves a pass on as far as it can go.
-func (s *Scheduler) evaluate(p *pass, news *sighting) {
+func (s *Scheduler) evaluate(p *pass, change *instanceChange) {
 	if s.pulseExpired(p.update) {
 		s.setStatus(p.update, p.awaiting, null, "Pulses from external service have timed out.")
 		return
 	}
 	var steps []step
-	if news != nil {
-		if _, working := p.working[news.id]; working {
-			steps = append(steps, step{id: news.id, verdict: s.judge(p, news.id, news.task)})
+	if change != nil {
+		if _, working := p.working[change.id]; working {
+			steps = append(steps, step{id: change.id, action: s.checkInstance(p, change.id, change.task)})
 		}
 	}
-	if !p.lost() {
-		steps = append(steps, s.reach(p)...)
+	if !p.tooManyFailed() {
+		steps = append(steps, s.startInstances(p)...)
 	}
 	if p.shouldPause(steps) {
 		s.setStatus(p.update, p.paused, null, "Update auto paused")
-		steps = slices.DeleteFunc(steps, func(st step) bool { return !st.closes() })
+		steps = slices.DeleteFunc(steps, func(st step) bool { return !st.isFinal() })
 	}
 	for _, st := range steps {
 		s.recordStep(p, st)
 	}
 	switch {
-	case p.lost():
+	case p.tooManyFailed():
 		s.fail(p, steps)
 	case p.over():
 		s.setStatus(p.update, p.complete, null, null)
@@ -112,22 +112,22 @@ func (s *Scheduler) evaluate(p *pass, news *sighting) {
 	}
 }
 
-func (p *pass) lost() bool { return p.losses > p.plan.Settings.MaxFailedInstances }
-func (p *pass) over() bool { return len(p.idle) == 0 && len(p.working) == 0 }
+func (p *pass) tooManyFailed() bool { return p.failures > p.plan.Settings.MaxFailedInstances }
+func (p *pass) over() bool          { return len(p.idle) == 0 && len(p.working) == 0 }
 
-// reach starts on as many more instances as the strategy allows.
-func (s *Scheduler) reach(p *pass) []step {
+// startInstances starts on as many more instances as the strategy allows.
+func (s *Scheduler) startInstances(p *pass) []step {
 	var steps []step
 	for len(p.idle) > 0 {
-		group := p.idle[:min(p.room(), len(p.idle))]
+		group := p.idle[:min(p.freeSlots(), len(p.idle))]
 		p.idle = p.idle[len(group):]
 		for _, id := range group {
 			if p.direction == forward && p.recorded(id, forward.failed, null) {
-				p.losses++
+				p.failures++
 				continue
 			}
 			p.working[id] = 0
-			steps = append(steps, step{id: id, first: true, verdict: s.judge(p, id, p.job.active[id])})
+			steps = append(steps, step{id: id, first: true, action: s.checkInstance(p, id, p.job.active[id])})
 		}
 		if len(p.working) > 0 {
 			break
@@ -136,8 +136,8 @@ func (s *Scheduler) reach(p *pass) []step {
 	return steps
 }
 
-// room returns how many more instances may be started now.
-func (p *pass) room() int {
+// freeSlots returns how many more instances may be started now.
+func (p *pass) freeSlots() int {
 	sizes := p.strategy.sizes
 	last := int(sizes[len(sizes)-1])
 	switch {
@@ -167,19 +167,19 @@ func (p *pass) room() int {
 	return size
 }
 
-// judge compares an instance's task with what it should be, and counts the instance out if it is done.
-func (s *Scheduler) judge(p *pass, id int32, t *task) verdict {
+// checkInstance compares an instance's task with what it should be, and ends the work on it if it is done.
+func (s *Scheduler) checkInstance(p *pass, id int32, t *task) action {
 	v := s.compare(p, id, t)
-	if v == gaveUp {
-		p.losses++
+	if v == instanceFailed {
+		p.failures++
 	}
-	if v == gaveUp || v == succeeded {
+	if v == instanceFailed || v == succeeded {
 		delete(p.working, id)
 	}
 	return v
 }
 
-func (s *Scheduler) compare(p *pass, id int32, t *task) verdict {
+func (s *Scheduler) compare(p *pass, id int32, t *task) action {
 	want, settings := p.target[id], p.plan.Settings
 	gone := t == nil || t.Status != killing && t.wasEver(killing)
 	switch {
@@ -197,7 +197,7 @@ func (s *Scheduler) compare(p *pass, id int32, t *task) verdict {
 		return watch
 	case ended(t.Status):
 		if p.working[id]++; p.working[id] > settings.MaxPerInstanceFailures {
-			return gaveUp
+			return instanceFailed
 		}
 	}
 	return await
@@ -219,16 +219,16 @@ func (p *pass) shouldPause(steps []step) bool {
 }
 
 func (s *Scheduler) recordStep(p *pass, st step) {
-	if st.first && st.verdict == succeeded && len(p.history[st.id]) == 0 {
-		return // it was right all along
+	if st.first && st.action == succeeded && len(p.history[st.id]) == 0 {
+		return // it needed no change
 	}
 	if st.first {
 		s.recordOnce(p.update, st.id, p.begun, null)
 	}
-	switch st.verdict {
+	switch st.action {
 	case succeeded:
 		s.recordOnce(p.update, st.id, p.succeeded, null)
-	case gaveUp:
+	case instanceFailed:
 		s.recordOnce(p.update, st.id, p.failed, null)
 	default:
 	}
@@ -239,7 +239,7 @@ func (s *Scheduler) fail(p *pass, steps []step) {
 	if p.direction == forward && p.plan.Settings.RollbackOnFailure {
 		to = rollingBack
 	}
-	if i := slices.IndexFunc(steps, func(st step) bool { return st.verdict == gaveUp }); i >= 0 {
+	if i := slices.IndexFunc(steps, func(st step) bool { return st.action == instanceFailed }); i >= 0 {
 		message = fmt.Sprintf("Latest failure: instance %d exited.", steps[i].id)
 	}
 	s.setStatus(p.update, to, null, message)
@@ -248,16 +248,16 @@ func (s *Scheduler) fail(p *pass, steps []step) {
 func (s *Scheduler) act(p *pass, st step) {
 	u, t := p.update, p.job.active[st.id]
 	switch {
-	case st.verdict == addNew && t == nil:
+	case st.action == addNew && t == nil:
 		s.addTasks(p.target[st.id], st.id, 1)
-	case st.verdict == killOld && t != nil:
+	case st.action == killOld && t != nil:
 		s.killForUpdate(p, t)
-	case st.verdict == watch:
+	case st.action == watch:
 		leader := s.leader
 		s.after(time.Duration(u.plan.Settings.MinWaitInInstanceRunningMs)*time.Millisecond, func() {
 			// The timer outlives a pause, but not its leader.
 			if u.pass != nil && s.leader == leader {
-				s.evaluate(u.pass, &sighting{st.id, u.job.active[st.id]})
+				s.evaluate(u.pass, &instanceChange{st.id, u.job.active[st.id]})
 			}
 		})
 	}
