@@ -1,6 +1,7 @@
 package auroratest_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -75,4 +76,28 @@ func TestHalfWriteWithNoWrite(t *testing.T) {
 		equal(t, "delay of a read", time.Since(start), time.Minute)
 		equal(t, "the log", s.Calls()[1].HalfWrite, false)
 	})
+}
+
+// Property tests rely on this: reads of half a write are frequent, never go back in time, and repeat with the seed.
+func TestHalfWritesInACrashLoop(t *testing.T) {
+	run := func(seed uint64) (eventCounts []int) {
+		play(t, func(t *testing.T, s scene) {
+			s.run(service("CRASH"), 3)
+			s.Inject(auroratest.Fault{HalfWrite: time.Second})
+			for range 20 {
+				n := 0
+				for _, task := range s.ok(s.api(0).GetTasksStatus(ctx, &aurora.TaskQuery{})).ScheduleStatusResult_.Tasks {
+					n += len(task.TaskEvents)
+				}
+				eventCounts = append(eventCounts, n)
+			}
+			if !slices.ContainsFunc(s.Calls(), func(c auroratest.Call) bool { return c.HalfWrite }) || !slices.IsSorted(eventCounts) {
+				t.Errorf("seed %d: no read saw half a write, or the counts of events fell: %v", seed, eventCounts)
+			}
+		}, auroratest.WithSeed(seed), auroratest.WithClockSkew(-time.Hour))
+		return eventCounts
+	}
+	for seed := range uint64(10) {
+		equal(t, "a second run", run(seed), run(seed))
+	}
 }
