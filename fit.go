@@ -2,14 +2,84 @@ package kiruna
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"slices"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/pages"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
+
+// Offer is what is free on one host, as Mesos has offered it to the scheduler.
+type Offer struct {
+	Host string
+	// Resources includes those that are reserved for the scheduler's Mesos role, which any task may use.
+	Resources Resources
+	// Revocable is lent from other tasks, and is only for tasks in a revocable tier. It is no part of Resources.
+	Revocable Resources
+	// Attributes has the values that constraints are matched against. The scheduler writes the number 1 as "1.0".
+	Attributes map[string][]string
+	// Raw is the whole offer, as the scheduler's page has it.
+	Raw json.RawMessage
+}
+
+// Resources is an amount of each thing that a task can ask for, in the units of [Job].
+type Resources struct {
+	CPU                float64
+	RAM, Disk          int64
+	GPU, Ports, IPAddr int
+}
+
+// Offers returns the offers that the scheduler holds, sorted by host. A host has none while it is full, and for a few
+// seconds after a task starts on it or its offer expires.
+func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
+	page, err := readPage(ctx, c, "/offers", pages.Offers)
+	if err != nil {
+		return nil, err
+	}
+	offers := make([]Offer, len(page))
+	for i, o := range page {
+		offers[i] = Offer{o.Host, Resources(o.Resources), Resources(o.Revocable), o.Attributes, o.Raw}
+	}
+	return offers, nil
+}
+
+// Host is a machine whose Mesos agent the scheduler knows.
+type Host struct {
+	Name string
+	Mode aurora.MaintenanceMode
+	// Attributes has the values that constraints are matched against. A value with a comma in it reads as two.
+	Attributes map[string][]string
+}
+
+// Hosts returns every host that has ever made the scheduler an offer, sorted by name. That includes hosts that are
+// full or in maintenance, and those that have since left the cluster.
+func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
+	agents, err := readPage(ctx, c, "/agents", pages.Agents)
+	var hosts []Host
+	for _, agent := range agents {
+		hosts = append(hosts, Host(agent))
+	}
+	return hosts, err
+}
+
+// HostsInMaintenance returns the mode of each host that is SCHEDULED, DRAINING or DRAINED. The scheduler leaves out a
+// host that is DRAINING and has no tasks, as one may be for a minute after [Client.SLADrainHosts].
+func (c *Client) HostsInMaintenance(ctx context.Context) (map[string]aurora.MaintenanceMode, error) {
+	return readPage(ctx, c, "/maintenance", pages.Maintenance)
+}
+
+func readPage[T any](ctx context.Context, c *Client, path string, parse func([]byte) (T, error)) (page T, err error) {
+	body, err := c.getPage(ctx, path)
+	if err != nil {
+		return page, err
+	}
+	page, err = parse(body)
+	return page, errors.Wrap(err, path+": malformed reply")
+}
 
 // Fit says how many more copies of a task there is room for. It takes no account of quota or preemption.
 type Fit struct {
@@ -180,12 +250,12 @@ func (f *fitter) room(offer Offer) HostFit {
 		free.CPU, cpu = offer.Revocable.CPU, "revocable CPU"
 	}
 	// Mesos counts in thousandths. In floating point, 0.3 would hold 0.1 only twice.
-	fit.share(cpu, int64(math.Round(free.CPU*1000)), int64(math.Ceil(f.need.CPU*1000-1e-6)))
-	fit.share("RAM", free.RAM, f.need.RAM)
-	fit.share("disk", free.Disk, f.need.Disk)
-	fit.share("GPUs", int64(free.GPU), int64(f.need.GPU))
-	fit.share("ports", int64(free.Ports), int64(f.need.Ports))
-	fit.share("IP addresses", int64(free.IPAddr), int64(f.need.IPAddr))
+	fit.limitBy(cpu, int64(math.Round(free.CPU*1000)), int64(math.Ceil(f.need.CPU*1000-1e-6)))
+	fit.limitBy("RAM", free.RAM, f.need.RAM)
+	fit.limitBy("disk", free.Disk, f.need.Disk)
+	fit.limitBy("GPUs", int64(free.GPU), int64(f.need.GPU))
+	fit.limitBy("ports", int64(free.Ports), int64(f.need.Ports))
+	fit.limitBy("IP addresses", int64(free.IPAddr), int64(f.need.IPAddr))
 	for _, c := range f.constraints {
 		if limit := c.Constraint.Limit; limit != nil {
 			for _, value := range offer.Attributes[c.Name] {
@@ -196,7 +266,7 @@ func (f *fitter) room(offer Offer) HostFit {
 	return fit
 }
 
-// veto says why a host may not run the task at all, or returns "".
+// veto, as the scheduler calls it, says why a host may not run the task at all, or returns "".
 func (f *fitter) veto(offer Offer) string {
 	if mode, ok := f.Maintenance[offer.Host]; ok && mode != aurora.MaintenanceMode_NONE {
 		return "in maintenance (" + mode.String() + ")"
@@ -217,7 +287,7 @@ func (f *fitter) veto(offer Offer) string {
 	return ""
 }
 
-func (h *HostFit) share(resource string, free, need int64) {
+func (h *HostFit) limitBy(resource string, free, need int64) {
 	if need > 0 {
 		h.atMost(free/need, "not enough "+resource)
 	}

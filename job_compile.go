@@ -6,10 +6,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pkg/errors"
+
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
-// What this file and thermos_payload.go produce is frozen: a change would restart every task at its next deploy.
+// What this file produces must never change: that would restart every task at its next deploy.
 // Sets are sorted and free of duplicates, which the generated writers refuse. A new field of Job must add nothing while
 // it is zero. Validate has checked that each number fits the type it is converted to.
 
@@ -52,9 +56,7 @@ func (j Job) compile() (*aurora.TaskConfig, error) {
 	return task, nil
 }
 
-func (j Job) instanceCount() int32 {
-	return int32(cmp.Or(j.Instances, 1))
-}
+func (j Job) instanceCount() int32 { return int32(cmp.Or(j.Instances, 1)) }
 
 func (j Job) identity() *aurora.Identity {
 	user := valueOr(j.Owner, j.Role)
@@ -76,6 +78,11 @@ func (j Job) resourceSet() []*aurora.Resource {
 		set = append(set, &aurora.Resource{NamedPort: new(port)})
 	}
 	return set
+}
+
+// allocatedPorts returns the sorted names of the ports that the scheduler must allocate.
+func (j Job) allocatedPorts() []string {
+	return wire.SortedSet(append(j.payload().Ports(), j.Ports...))
 }
 
 func (j Job) executorConfig() (*aurora.ExecutorConfig, error) {
@@ -153,10 +160,14 @@ func (p *SLAPolicy) thrift() *aurora.SlaPolicy {
 func constraintSet(constraints []Constraint) []*aurora.Constraint {
 	constraints = slices.Clone(constraints)
 	for i, c := range constraints {
-		constraints[i].Values = sortedSetFunc(c.Values, cmp.Compare)
+		constraints[i].Values = wire.SortedSet(c.Values)
+	}
+	compare := func(c, d Constraint) int {
+		return cmp.Or(cmp.Compare(c.Name, d.Name), cmp.Compare(c.Limit, d.Limit),
+			countTrue(c.Negated)-countTrue(d.Negated), slices.Compare(c.Values, d.Values))
 	}
 	var set []*aurora.Constraint
-	for _, c := range sortedSetFunc(constraints, Constraint.compare) {
+	for _, c := range sortedSetFunc(constraints, compare) {
 		rule := &aurora.TaskConstraint{}
 		if c.Limit > 0 {
 			rule.Limit = &aurora.LimitConstraint{Limit: int32(c.Limit)}
@@ -168,18 +179,13 @@ func constraintSet(constraints []Constraint) []*aurora.Constraint {
 	return set
 }
 
-func (c Constraint) compare(d Constraint) int {
-	return cmp.Or(
-		cmp.Compare(c.Name, d.Name),
-		cmp.Compare(c.Limit, d.Limit),
-		falseFirst(c.Negated, d.Negated),
-		slices.Compare(c.Values, d.Values),
-	)
-}
-
 func fetcherURISet(uris []FetchURI) []*aurora.MesosFetcherURI {
+	compare := func(u, v FetchURI) int {
+		return cmp.Or(cmp.Compare(u.URI, v.URI), cmp.Compare(u.OutputFile, v.OutputFile),
+			countTrue(u.Extract)-countTrue(v.Extract), countTrue(u.Cache)-countTrue(v.Cache))
+	}
 	var set []*aurora.MesosFetcherURI
-	for _, u := range sortedSetFunc(uris, FetchURI.compare) {
+	for _, u := range sortedSetFunc(uris, compare) {
 		set = append(set, &aurora.MesosFetcherURI{
 			Value: u.URI, Extract: new(u.Extract), Cache: new(u.Cache), OutputFile: nilIfZero(u.OutputFile),
 		})
@@ -187,25 +193,184 @@ func fetcherURISet(uris []FetchURI) []*aurora.MesosFetcherURI {
 	return set
 }
 
-func (u FetchURI) compare(v FetchURI) int {
-	return cmp.Or(
-		cmp.Compare(u.URI, v.URI),
-		cmp.Compare(u.OutputFile, v.OutputFile),
-		falseFirst(u.Extract, v.Extract),
-		falseFirst(u.Cache, v.Cache),
-	)
-}
-
 func metadataSet(items []KeyValue) []*aurora.Metadata {
+	compare := func(a, b KeyValue) int {
+		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Value, b.Value))
+	}
 	var set []*aurora.Metadata
-	for _, item := range sortedSetFunc(items, KeyValue.compare) {
+	for _, item := range sortedSetFunc(items, compare) {
 		set = append(set, &aurora.Metadata{Key: item.Key, Value: item.Value})
 	}
 	return set
 }
 
-func (a KeyValue) compare(b KeyValue) int {
-	return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Value, b.Value))
+// ThermosPayload returns the executor data that [Job.Config] gives a job with Processes, for a task configuration that
+// is put together by other means. Unlike Config, it does not validate the job.
+func (j Job) ThermosPayload() (string, error) {
+	data, err := j.payload().Encode()
+	return data, errors.Wrap(err, "encode the Thermos payload")
+}
+
+// payload writes out every default, so that spelling one out in a Job changes nothing.
+func (j Job) payload() thermos.Job {
+	task := thermos.Task{
+		Name:             j.Name,
+		Resources:        thermos.Resources{CPU: j.CPU, RAM: j.RAM * bytesPerMB, Disk: j.Disk * bytesPerMB, GPU: j.GPU},
+		Constraints:      []thermos.Order{}, // the executor cannot read null
+		MaxFailures:      valueOr(j.MaxFailedProcesses, 1),
+		MaxConcurrency:   j.MaxConcurrency,
+		FinalizationWait: wholeSeconds(valueOr(j.FinalizationWait, 30*time.Second)),
+	}
+	for _, p := range j.Processes {
+		task.Processes = append(task.Processes, p.payload())
+	}
+	for _, names := range j.Order {
+		task.Constraints = append(task.Constraints, thermos.Order{Order: names})
+	}
+	return thermos.Job{
+		Cluster: "default", // required but never read; the real name would make the bytes depend on the cluster
+		Role:    j.Role, Environment: j.Environment, Name: j.Name, Task: task,
+		HealthCheck: j.HealthCheck.payload(), Lifecycle: j.Lifecycle.payload(), Announce: j.Announce.payload(),
+	}
+}
+
+func (p Process) payload() thermos.Process {
+	return thermos.Process{
+		Name:        p.Name,
+		Cmdline:     p.Command,
+		MaxFailures: valueOr(p.MaxFailures, 1),
+		MinDuration: wholeSeconds(valueOr(p.MinDuration, 5*time.Second)),
+		Daemon:      p.Daemon,
+		Ephemeral:   p.Ephemeral,
+		Final:       p.Final,
+		Logger:      p.Logs.payload(),
+	}
+}
+
+func (l *ProcessLogs) payload() *thermos.Logger {
+	if l == nil {
+		return nil
+	}
+	logger := &thermos.Logger{Destination: cmp.Or(l.Destination, "file"), Mode: "standard"}
+	if l.Rotate {
+		logger.Mode = "rotate"
+		logger.Rotate = &thermos.Rotate{LogSize: cmp.Or(l.MaxBytes, 100*bytesPerMB), Backups: valueOr(l.Backups, 5)}
+	}
+	return logger
+}
+
+func (h *HealthCheck) payload() *thermos.HealthCheck {
+	if h == nil {
+		return nil
+	}
+	check := &thermos.HealthCheck{
+		InitialInterval: fractionalSeconds(valueOr(h.InitialInterval, 15*time.Second)),
+		Interval:        fractionalSeconds(cmp.Or(h.Interval, 10*time.Second)),
+		Timeout:         fractionalSeconds(cmp.Or(h.Timeout, time.Second)),
+		MaxFailures:     h.MaxFailures,
+		MinSuccesses:    valueOr(h.MinSuccesses, 1),
+	}
+	if h.Command != "" {
+		check.Checker.Shell = &thermos.ShellChecker{Command: h.Command}
+		return check
+	}
+	check.Checker.HTTP = &thermos.HTTPChecker{
+		Endpoint: cmp.Or(h.Endpoint, "/health"),
+		Response: valueOr(h.ExpectedResponse, "ok"),
+		Code:     h.ExpectedStatus,
+	}
+	return check
+}
+
+func (l *Lifecycle) payload() *thermos.Lifecycle {
+	switch {
+	case l == nil:
+		return nil
+	case l.Disabled:
+		return &thermos.Lifecycle{}
+	}
+	return &thermos.Lifecycle{HTTP: &thermos.HTTPLifecycle{
+		Port:             cmp.Or(l.Port, thermos.HealthPort),
+		GracefulEndpoint: cmp.Or(l.GracefulEndpoint, "/quitquitquit"),
+		ShutdownEndpoint: cmp.Or(l.ShutdownEndpoint, "/abortabortabort"),
+		GracefulWait:     wholeSeconds(valueOr(l.GracefulWait, 5*time.Second)),
+		ShutdownWait:     wholeSeconds(valueOr(l.ShutdownWait, 5*time.Second)),
+	}}
+}
+
+func (a *Announce) payload() *thermos.Announce {
+	if a == nil {
+		return nil
+	}
+	announce := &thermos.Announce{PrimaryPort: cmp.Or(a.PrimaryPort, "http"), Portmap: a.Portmap, ZKPath: a.ZKPath}
+	if len(a.Portmap) == 0 {
+		announce.Portmap = map[string]string{"aurora": announce.PrimaryPort}
+		delete(announce.Portmap, announce.PrimaryPort) // a port cannot be its own alias
+	}
+	return announce
+}
+
+// fractionalSeconds rounds once, where Duration.Seconds rounds twice and can turn 1.14s into 1.1400000000000001.
+func fractionalSeconds(d time.Duration) float64 {
+	return float64(d) / float64(time.Second)
+}
+
+func (u Update) settings() *aurora.JobUpdateSettings {
+	strategy, firstSize := u.strategy()
+	settings := &aurora.JobUpdateSettings{
+		UpdateStrategy:           strategy,
+		MaxPerInstanceFailures:   int32(u.MaxPerInstanceFailures),
+		MaxFailedInstances:       int32(u.MaxFailedInstances),
+		RollbackOnFailure:        !u.NoRollback,
+		BlockIfNoPulsesAfterMs:   nilIfZero(millisRoundedUp(u.Pulse)),
+		SlaAware:                 nilIfZero(u.SLAAware),
+		UpdateOnlyTheseInstances: disjointRanges(u.Only),
+		// The strategy overrides these two, but the scheduler stores them, so they should agree with it.
+		UpdateGroupSize:        firstSize,
+		WaitForBatchCompletion: strategy.QueueStrategy == nil,
+	}
+	if !u.NoWatch {
+		settings.MinWaitInInstanceRunningMs = millisRoundedUp(cmp.Or(u.Watch, defaultUpdateWatch))
+	}
+	return settings
+}
+
+// strategy returns the update's strategy and how many instances it starts with.
+func (u Update) strategy() (*aurora.JobUpdateStrategy, int32) {
+	size := int32(cmp.Or(u.Queue, u.BatchSize, 1))
+	switch {
+	case len(u.Batches) > 0:
+		variable := &aurora.VariableBatchJobUpdateStrategy{AutopauseAfterBatch: u.AutoPause}
+		for _, n := range u.Batches {
+			variable.GroupSizes = append(variable.GroupSizes, int32(n))
+		}
+		return &aurora.JobUpdateStrategy{VarBatchStrategy: variable}, variable.GroupSizes[0]
+	case u.BatchSize > 0 || u.AutoPause:
+		batch := &aurora.BatchJobUpdateStrategy{GroupSize: size, AutopauseAfterBatch: u.AutoPause}
+		return &aurora.JobUpdateStrategy{BatchStrategy: batch}, size
+	default:
+		return &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: size}}, size
+	}
+}
+
+// disjointRanges merges ranges that overlap, which the scheduler would refuse.
+func disjointRanges(ranges []InstanceRange) []*aurora.Range {
+	byFirst := func(a, b InstanceRange) int { return cmp.Compare(a.First, b.First) }
+	var set []*aurora.Range
+	for _, r := range slices.SortedFunc(slices.Values(ranges), byFirst) {
+		first, last := int32(r.First), int32(r.Last)
+		if n := len(set); n > 0 && first <= set[n-1].Last {
+			set[n-1].Last = max(set[n-1].Last, last)
+		} else {
+			set = append(set, &aurora.Range{First: first, Last: last})
+		}
+	}
+	return set
+}
+
+// millisRoundedUp never turns a short time into zero, which the scheduler reads as "off".
+func millisRoundedUp(d time.Duration) int32 {
+	return int32((d + time.Millisecond - 1) / time.Millisecond)
 }
 
 // sortedSetFunc returns a sorted copy of items without duplicates.
@@ -214,24 +379,10 @@ func sortedSetFunc[T any](items []T, compare func(a, b T) int) []T {
 	return slices.CompactFunc(sorted, func(a, b T) bool { return compare(a, b) == 0 })
 }
 
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	default:
-		return 1
-	}
-}
-
-func wholeSeconds(d time.Duration) int64 {
-	return int64(d / time.Second)
-}
+func wholeSeconds(d time.Duration) int64 { return int64(d / time.Second) }
 
 func nilIfZero[T comparable](v T) *T {
-	var zero T
-	if v == zero {
+	if v == *new(T) {
 		return nil
 	}
 	return &v

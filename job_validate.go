@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cronspec"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // ValidationError lists everything that is wrong with a [Job].
@@ -38,22 +40,28 @@ type FieldError struct {
 }
 
 // Error gives the field and its problem.
-func (e FieldError) Error() string {
-	return e.Field + ": " + e.Message
-}
+func (e FieldError) Error() string { return e.Field + ": " + e.Message }
 
 // Validate returns a [*ValidationError] with every problem that would make any scheduler refuse the job, or its tasks
 // fail to start. It leaves to the scheduler what depends on a cluster's flags: environments, tiers, executors,
 // container types, GPUs, volumes, URIs, and limits on size.
 func (j Job) Validate() error {
 	var c jobChecker
-	c.naming(j)
-	c.counts(j)
+	c.names(j)
+	c.atLeast("instances", j.Instances, 0)
+	c.atLeast("max_task_failures", j.MaxTaskFailures, -1)
+	c.atLeast("priority", j.Priority, math.MinInt32)
 	c.resources(j)
 	for i, constraint := range j.Constraints {
 		c.constraint(indexedField("constraints", i), constraint, j.Role)
 	}
-	c.policies(j)
+	if j.SLA != nil {
+		c.sla(*j.SLA)
+		c.slaAllowsOneDown(*j.SLA, j.Instances)
+	}
+	if j.Partition != nil {
+		c.seconds("partition.delay", j.Partition.Delay)
+	}
 	c.executor(j)
 	c.thermos(j)
 	c.container(j)
@@ -91,7 +99,7 @@ func (c *jobChecker) require(ok bool, field, format string, args ...any) bool {
 	return ok
 }
 
-func (c *jobChecker) naming(j Job) {
+func (c *jobChecker) names(j Job) {
 	c.identifier("role", j.Role)
 	c.identifier("environment", j.Environment)
 	c.identifier("name", j.Name)
@@ -103,12 +111,6 @@ func (c *jobChecker) naming(j Job) {
 	}
 }
 
-func (c *jobChecker) counts(j Job) {
-	c.atLeast("instances", j.Instances, 0)
-	c.atLeast("max_task_failures", j.MaxTaskFailures, -1)
-	c.atLeast("priority", j.Priority, math.MinInt32)
-}
-
 func (c *jobChecker) resources(j Job) {
 	c.require(j.CPU > 0 && !math.IsInf(j.CPU, 1), "cpu", "must be a number of cores above 0, not %v", j.CPU)
 	c.megabytes("ram", j.RAM)
@@ -118,7 +120,7 @@ func (c *jobChecker) resources(j Job) {
 	for i, port := range j.Ports {
 		field := indexedField("ports", i)
 		c.portName(field, port)
-		c.require(!j.Announce.isAlias(port), field, "%.64q is also an alias in announce.portmap", port)
+		c.require(!j.Announce.payload().IsAlias(port), field, "%.64q is also an alias in announce.portmap", port)
 	}
 }
 
@@ -135,19 +137,9 @@ func (c *jobChecker) constraint(field string, k Constraint, role string) {
 	if k.Name != "dedicated" {
 		return
 	}
-	if c.require(len(sortedSetFunc(k.Values, strings.Compare)) == 1, field, "a dedicated constraint needs exactly one value") {
+	if c.require(len(wire.SortedSet(k.Values)) == 1, field, "a dedicated constraint needs exactly one value") {
 		owner, _, _ := strings.Cut(k.Values[0], "/")
 		c.require(owner == role || owner == "*", field+".values[0]", "only role %.64q may use these dedicated hosts", owner)
-	}
-}
-
-func (c *jobChecker) policies(j Job) {
-	if j.SLA != nil {
-		c.sla(*j.SLA)
-		c.slaLetsOneGo(*j.SLA, j.Instances)
-	}
-	if j.Partition != nil {
-		c.seconds("partition.delay", j.Partition.Delay)
 	}
 }
 
@@ -169,8 +161,8 @@ func (c *jobChecker) sla(p SLAPolicy) {
 	c.text("sla.status_key", p.StatusKey)
 }
 
-// slaLetsOneGo passes a job with no count of its own, which may be deployed at the size that it has in the cluster.
-func (c *jobChecker) slaLetsOneGo(p SLAPolicy, instances int) {
+// slaAllowsOneDown skips a job with no Instances, which may be deployed at the size that it has in the cluster.
+func (c *jobChecker) slaAllowsOneDown(p SLAPolicy, instances int) {
 	if instances <= 0 {
 		return
 	}
@@ -228,7 +220,7 @@ func (c *jobChecker) cron(j Job) {
 		return
 	}
 	c.require(!j.Service, "cron", "a service cannot run on a schedule")
-	if err := checkCronSchedule(j.Cron); err != nil {
+	if err := cronspec.Check(j.Cron); err != nil {
 		c.failf("cron", "%v", err)
 	}
 }
@@ -239,6 +231,38 @@ func (c *jobChecker) labels(j Job) {
 	for _, name := range slices.Sorted(maps.Keys(j.Links)) {
 		c.text("links", name+" "+j.Links[name])
 	}
+}
+
+func (c *jobChecker) update(u Update, hasSLA bool) {
+	c.updateStrategy(u)
+	c.millis("update.watch", u.Watch)
+	c.require(!u.NoWatch || u.Watch == 0, "update.no_watch", "cannot be combined with watch")
+	c.millis("update.pulse", u.Pulse)
+	c.atLeast("update.max_per_instance_failures", u.MaxPerInstanceFailures, 0)
+	c.atLeast("update.max_failed_instances", u.MaxFailedInstances, 0)
+	c.require(hasSLA || !u.SLAAware, "update.sla_aware", "needs the job to have an sla")
+	for i, r := range u.Only {
+		field := indexedField("update.only", i)
+		c.atLeast(field+".first", r.First, 0)
+		c.atLeast(field+".last", r.Last, max(r.First, 0))
+	}
+	c.keyValues("update.metadata", u.Metadata)
+}
+
+func (c *jobChecker) updateStrategy(u Update) {
+	c.atLeast("update.queue", u.Queue, 0)
+	c.atLeast("update.batch_size", u.BatchSize, 0)
+	for i, size := range u.Batches {
+		c.atLeast(indexedField("update.batches", i), size, 1)
+	}
+	c.require(countTrue(u.Queue != 0, u.BatchSize != 0, len(u.Batches) > 0) <= 1,
+		"update", "may have only one of queue, batch_size and batches")
+	c.require(u.Queue == 0 || !u.AutoPause, "update.auto_pause", "needs batches, and a queue has none")
+}
+
+func (c *jobChecker) millis(field string, d time.Duration) {
+	const most = math.MaxInt32 * time.Millisecond
+	c.require(d >= 0 && d <= most, field, "must be between 0s and %v, not %v", most, d)
 }
 
 func (c *jobChecker) keyValues(field string, items []KeyValue) {
@@ -279,12 +303,9 @@ func (c *jobChecker) seconds(field string, d time.Duration) {
 	c.require(d >= 0 && d%time.Second == 0, field, "must be a whole number of seconds, 0 or more, not %v", d)
 }
 
-func indexedField(field string, i int) string {
-	return field + "[" + strconv.Itoa(i) + "]"
-}
+func indexedField(field string, i int) string { return field + "[" + strconv.Itoa(i) + "]" }
 
-func countTrue(conditions ...bool) int {
-	n := 0
+func countTrue(conditions ...bool) (n int) {
 	for _, ok := range conditions {
 		if ok {
 			n++

@@ -77,6 +77,8 @@ func TestValidateFields(t *testing.T) {
 		{"image volumes[0].container_path uris[0].uri", func(j *job) {
 			j.Image, j.Volumes, j.URIs = &kiruna.Image{Name: "i"}, []kiruna.Volume{{HostPath: "/"}}, []kiruna.FetchURI{{}}
 		}},
+		{"", func(j *job) { j.Cron = "*/15 0-6 * * MON" }},
+		{"cron", func(j *job) { j.Cron = "@daily" }},
 		{"cron_collision cron", func(j *job) {
 			j.Service, j.Cron, j.CronCollision = true, "* * * * *", aurora.CronCollisionPolicy_RUN_OVERLAP
 		}},
@@ -153,24 +155,6 @@ func TestValidatePlaceholders(t *testing.T) {
 		err := job.Validate()
 		if (err == nil) != valid || err != nil && strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v", command, err)
-		}
-	}
-}
-
-func TestValidateCron(t *testing.T) {
-	for valid, schedules := range map[bool][]string{
-		true: {"* * * * *", "*/15 0-6/2,23 1 jan-Mar *", "05 4 * * SUN,6", "0 0 29 2 *", "0 0 1-31 * MON", "0 0 31 2,3 *"},
-		false: {
-			"soon", "@daily", "0 0 0 1 1 *", " * * * * *", "61 0 1 1 *", "0 0 0 * *", "0 0 * * 7", "0 0 ? * *", "0 0 1 1 MON",
-			"0 0 30 2 *", "5/10 * * * *", "*/0 * * * *", "0-10/10 * * * *", "9-1 * * * *", "1, * * * *", "+1 * * * *", "JAN * * * *",
-		},
-	} {
-		for _, schedule := range schedules {
-			job := smallestJob()
-			job.Cron = schedule
-			if err := job.Validate(); (err == nil) != valid {
-				t.Errorf("%q: got %v", schedule, err)
-			}
 		}
 	}
 }

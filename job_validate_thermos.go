@@ -2,16 +2,16 @@ package kiruna
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
-var (
-	// anyPlaceholder is what Thermos takes for a placeholder, whether or not it can fill it in.
-	anyPlaceholder   = regexp.MustCompile(`\{\{[^{}]+\}\}`)
-	plainPlaceholder = regexp.MustCompile(`\{\{(thermos\.task_id|mesos\.instance|mesos\.hostname|role|environment)\}\}`)
-)
+var portNamePattern = regexp.MustCompile(`^[\w./-]+$`)
 
 // thermos checks what only the executor reads. The scheduler would accept these mistakes, and every task would fail.
 func (c *jobChecker) thermos(j Job) {
@@ -30,7 +30,7 @@ func (c *jobChecker) thermos(j Job) {
 	for i, names := range j.Order {
 		c.order(indexedField("order", i), names, byName)
 	}
-	if name, found := blockedProcess(j.Order); found {
+	if name, found := thermos.BlockedProcess(j.Order); found {
 		c.failf("order", "has a cycle, so %.64q could never start", name)
 	}
 	c.atLeast("max_failed_processes", valueOr(j.MaxFailedProcesses, 0), 0)
@@ -44,7 +44,7 @@ func (c *jobChecker) thermos(j Job) {
 		c.lifecycle(*j.Lifecycle, j)
 	}
 	if j.Announce != nil {
-		c.announce(*j.Announce)
+		c.announce(j.Announce.payload(), j.Announce.Portmap)
 	}
 }
 
@@ -64,9 +64,9 @@ func (c *jobChecker) process(field string, p Process) {
 	c.require(p.Name != "", field+".name", "is required")
 	c.require(!strings.HasPrefix(p.Name, ".") && !strings.Contains(p.Name, "/"),
 		field+".name", "%.64q must not start with '.' or contain '/'", p.Name)
-	c.template(field+".name", p.Name)
+	c.template(field+".name", p.Name, false)
 	c.require(strings.TrimSpace(p.Command) != "", field+".command", "is required")
-	c.command(field+".command", p.Command)
+	c.template(field+".command", p.Command, true)
 	c.atLeast(field+".max_failures", valueOr(p.MaxFailures, 0), 0)
 	c.seconds(field+".min_duration", valueOr(p.MinDuration, 0))
 	if p.Logs != nil {
@@ -100,51 +100,20 @@ func (c *jobChecker) order(field string, names []string, byName map[string]Proce
 	}
 }
 
-// blockedProcess plays the orders through, and returns the first process that is still waiting at the end.
-func blockedProcess(orders [][]string) (name string, found bool) {
-	waitsFor := map[string]int{}
-	followers := map[string][]string{}
-	for _, names := range orders {
-		for i := 1; i < len(names); i++ {
-			waitsFor[names[i]]++
-			followers[names[i-1]] = append(followers[names[i-1]], names[i])
-		}
-	}
-	var ready []string
-	for name := range followers {
-		if waitsFor[name] == 0 {
-			ready = append(ready, name)
-		}
-	}
-	for ; len(ready) > 0; ready = ready[1:] {
-		for _, next := range followers[ready[0]] {
-			if waitsFor[next]--; waitsFor[next] == 0 {
-				ready = append(ready, next)
-			}
-		}
-	}
-	for _, name := range slices.Concat(orders...) {
-		if waitsFor[name] > 0 {
-			return name, true
-		}
-	}
-	return "", false
-}
-
 func (c *jobChecker) healthChecker(h HealthCheck, j Job) {
 	if h.Command != "" {
-		c.command("health_check.command", h.Command)
+		c.template("health_check.command", h.Command, true)
 		c.require(h.Endpoint == "" && h.ExpectedResponse == nil && h.ExpectedStatus == 0,
 			"health_check.command", "cannot be combined with endpoint, expected_response or expected_status")
-		for _, port := range portsUsedBy(h.Command) {
-			c.require(!j.Announce.isAlias(port), "health_check.command", "port %.64q is an alias, which only processes can use", port)
+		for _, port := range thermos.PortsUsedBy(h.Command) {
+			c.require(!j.Announce.payload().IsAlias(port), "health_check.command", "port %.64q is an alias, which only processes can use", port)
 		}
 		return
 	}
-	c.require(j.hasPort(healthPortName), "health_check",
+	c.require(j.hasPort(thermos.HealthPort), "health_check",
 		"would never run: use {{thermos.ports[health]}} in a command, or make health an alias in announce.portmap")
 	c.endpoint("health_check.endpoint", h.Endpoint)
-	c.template("health_check.expected_response", valueOr(h.ExpectedResponse, ""))
+	c.template("health_check.expected_response", valueOr(h.ExpectedResponse, ""), false)
 	c.require(h.ExpectedStatus == 0 || h.ExpectedStatus >= 100 && h.ExpectedStatus <= 599,
 		"health_check.expected_status", "must be an HTTP status code, not %d", h.ExpectedStatus)
 }
@@ -163,7 +132,7 @@ func (c *jobChecker) lifecycle(l Lifecycle, j Job) {
 		c.require(l == Lifecycle{Disabled: true}, "lifecycle.disabled", "cannot be combined with other lifecycle settings")
 		return
 	}
-	port := cmp.Or(l.Port, healthPortName)
+	port := cmp.Or(l.Port, thermos.HealthPort)
 	c.require(j.hasPort(port), "lifecycle.port", "the job has no port named %.64q", port)
 	c.endpoint("lifecycle.graceful_endpoint", l.GracefulEndpoint)
 	c.seconds("lifecycle.graceful_wait", valueOr(l.GracefulWait, 0))
@@ -173,23 +142,47 @@ func (c *jobChecker) lifecycle(l Lifecycle, j Job) {
 
 func (c *jobChecker) endpoint(field, path string) {
 	c.require(path == "" || path[0] == '/', field, "must start with '/'")
-	c.template(field, path)
-}
-
-// command checks a template that may also name ports.
-func (c *jobChecker) command(field, s string) {
-	for _, port := range portsUsedBy(s) {
-		c.portName(field, port)
-	}
-	c.template(field, portPlaceholder.ReplaceAllString(s, "0"))
+	c.template(field, path, false)
 }
 
 // template checks text in the payload, all of which Thermos searches for placeholders.
-func (c *jobChecker) template(field, s string) {
+func (c *jobChecker) template(field, s string, isCommand bool) {
+	if isCommand {
+		for _, port := range thermos.PortsUsedBy(s) {
+			c.portName(field, port)
+		}
+	}
 	c.text(field, s)
 	c.require(!strings.Contains(s, "\x00"), field, "must not contain a NUL character")
-	for _, unknown := range anyPlaceholder.FindAllString(plainPlaceholder.ReplaceAllString(s, "0"), -1) {
+	for _, unknown := range thermos.UnknownPlaceholders(s, isCommand) {
 		c.failf(field, "Thermos cannot fill in %.64q; it knows {{mesos.instance}}, {{mesos.hostname}}, {{thermos.task_id}}, "+
 			"{{role}}, {{environment}} and, in a command, {{thermos.ports[NAME]}}", unknown)
 	}
+}
+
+func (c *jobChecker) announce(a *thermos.Announce, given map[string]string) {
+	c.portName("announce.primary_port", a.PrimaryPort)
+	c.template("announce.zk_path", a.ZKPath, false)
+	const field = "announce.portmap"
+	for _, alias := range slices.Sorted(maps.Keys(given)) {
+		c.portName(field, alias)
+		target := a.Portmap[alias]
+		if number, err := strconv.Atoi(target); err == nil {
+			c.require(number >= 1 && number <= 65535, field, "port %d must be between 1 and 65535", number)
+		} else {
+			c.portName(field, target)
+		}
+		_, ok := a.Resolve(alias)
+		c.require(ok, field, "%.64q leads to a cycle, or through %d aliases or more", alias, thermos.MaxAliases)
+	}
+}
+
+func (c *jobChecker) portName(field, name string) {
+	c.require(portNamePattern.MatchString(name), field, "port name %.64q must be letters, digits, '_', '-', '.' and '/'", name)
+	c.require(!thermos.IsPortNumber(name), field, "%.64q must be a port's name: the scheduler chooses the number", name)
+}
+
+// hasPort reports whether a task will have a port of this name.
+func (j Job) hasPort(name string) bool {
+	return j.Announce.payload().IsAlias(name) || slices.Contains(j.allocatedPorts(), name)
 }

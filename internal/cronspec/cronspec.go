@@ -1,17 +1,18 @@
-package kiruna
+// Package cronspec checks schedules against the scheduler's dialect of cron, which is narrower than most.
+package cronspec
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/pkg/errors"
 )
 
-// checkCronSchedule accepts the scheduler's dialect of cron, which is narrower than most.
-func checkCronSchedule(schedule string) error {
-	fields := [...]cronField{
+// Check returns an error if the scheduler would refuse the schedule, or never run it.
+func Check(schedule string) error {
+	fields := [...]field{
 		{name: "minute", low: 0, high: 59},
 		{name: "hour", low: 0, high: 23},
 		{name: "day", low: 1, high: 31},
@@ -20,59 +21,59 @@ func checkCronSchedule(schedule string) error {
 	}
 	texts := strings.Fields(schedule)
 	if len(texts) != len(fields) || strings.TrimSpace(schedule) != schedule {
-		return errors.Errorf("%.64q must be five fields (minute, hour, day, month, weekday) with no space around them", schedule)
+		return fmt.Errorf("%.64q must be five fields (minute, hour, day, month, weekday) with no space around them", schedule)
 	}
-	var sets [len(fields)]cronSet
-	for i, field := range fields {
+	var sets [len(fields)]valueSet
+	for i, f := range fields {
 		for item := range strings.SplitSeq(texts[i], ",") {
-			set, ok := field.parse(item)
+			set, ok := f.parse(item)
 			if !ok {
-				return errors.Errorf("%s %.64q must be *, n, a-b, */step or a-b/step, with values from %d to %d and a step below b",
-					field.name, item, field.low, field.high)
+				return fmt.Errorf("%s %.64q must be *, n, a-b, */step or a-b/step, with values from %d to %d and a step below b",
+					f.name, item, f.low, f.high)
 			}
 			sets[i] |= set
 		}
 	}
 	days, months, weekdays := sets[2], sets[3], sets[4]
-	if days != cronRange(1, 31, 1) && weekdays != cronRange(0, 6, 1) {
+	if days != between(1, 31, 1) && weekdays != between(0, 6, 1) {
 		return errors.New("cannot restrict both the day and the weekday")
 	}
-	if !cronDateExists(days, months) {
+	if !dateExists(days, months) {
 		return errors.New("would never run: none of its months has such a day")
 	}
 	return nil
 }
 
-// cronSet has bit n set if it holds the value n.
-type cronSet uint64
+// valueSet has bit n set if it holds the value n.
+type valueSet uint64
 
-func cronRange(first, last, step int) cronSet {
-	var set cronSet
+func between(first, last, step int) valueSet {
+	var set valueSet
 	for n := first; n <= last; n += step {
 		set |= 1 << n
 	}
 	return set
 }
 
-func cronDateExists(days, months cronSet) bool {
+func dateExists(days, months valueSet) bool {
 	const leapYear = 2000
 	for month := time.January; month <= time.December; month++ {
 		length := time.Date(leapYear, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-		if months&(1<<month) != 0 && days&cronRange(1, length, 1) != 0 {
+		if months&(1<<month) != 0 && days&between(1, length, 1) != 0 {
 			return true
 		}
 	}
 	return false
 }
 
-type cronField struct {
+type field struct {
 	name      string
 	low, high int
 	words     string // names for the values, from low upwards
 }
 
 // parse reads one item of a field's comma-separated list.
-func (f cronField) parse(item string) (cronSet, bool) {
+func (f field) parse(item string) (valueSet, bool) {
 	span, stepText, hasStep := strings.Cut(item, "/")
 	step := 1
 	if hasStep {
@@ -83,7 +84,7 @@ func (f cronField) parse(item string) (cronSet, bool) {
 		step = int(n)
 	}
 	if span == "*" {
-		return cronRange(f.low, f.high, step), true
+		return between(f.low, f.high, step), true
 	}
 	from, to, isRange := strings.Cut(span, "-")
 	if !isRange {
@@ -94,10 +95,10 @@ func (f cronField) parse(item string) (cronSet, bool) {
 	if !firstOK || !lastOK || first > last || hasStep && (!isRange || step >= last) {
 		return 0, false
 	}
-	return cronRange(first, last, step), true
+	return between(first, last, step), true
 }
 
-func (f cronField) value(text string) (int, bool) {
+func (f field) value(text string) (int, bool) {
 	if i := slices.Index(strings.Fields(f.words), strings.ToUpper(text)); i >= 0 {
 		return f.low + i, true
 	}

@@ -1,86 +1,19 @@
-package kiruna
+package pages
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
+	"errors"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/pages"
 )
 
-// Offer is what is free on one host, as Mesos has offered it to the scheduler.
-type Offer struct {
-	Host string
-	// Resources includes those that are reserved for the scheduler's Mesos role, which any task may use.
-	Resources Resources
-	// Revocable is lent from other tasks, and is only for tasks in a revocable tier. It is no part of Resources.
-	Revocable Resources
-	// Attributes has the values that constraints are matched against. The scheduler writes the number 1 as "1.0".
-	Attributes map[string][]string
-	// Raw is the whole offer, as the scheduler's page has it.
-	Raw json.RawMessage
-}
-
-// Resources is an amount of each thing that a task can ask for, in the units of [Job].
-type Resources struct {
-	CPU                float64
-	RAM, Disk          int64
-	GPU, Ports, IPAddr int
-}
-
-// Offers returns the offers that the scheduler holds, sorted by host. A host has none while it is full, and for a few
-// seconds after a task starts on it or its offer expires.
-func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
-	body, err := c.getPage(ctx, "/offers")
-	if err != nil {
-		return nil, err
-	}
-	offers, err := parseOffers(body)
-	return offers, errors.Wrap(err, "/offers: malformed reply")
-}
-
-// Host is a machine whose Mesos agent the scheduler knows.
-type Host struct {
-	Name string
-	Mode aurora.MaintenanceMode
-	// Attributes has the values that constraints are matched against. A value with a comma in it reads as two.
-	Attributes map[string][]string
-}
-
-// Hosts returns every host that has ever made the scheduler an offer, sorted by name. That includes hosts that are
-// full or in maintenance, and those that have since left the cluster.
-func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
-	body, err := c.getPage(ctx, "/agents")
-	if err != nil {
-		return nil, err
-	}
-	agents, err := pages.Agents(body)
-	var hosts []Host
-	for _, agent := range agents {
-		hosts = append(hosts, Host(agent))
-	}
-	return hosts, errors.Wrap(err, "/agents: malformed reply")
-}
-
-// HostsInMaintenance returns the mode of each host that is SCHEDULED, DRAINING or DRAINED. The scheduler leaves out a
-// host that is DRAINING and has no tasks, as one may be for a minute after [Client.SLADrainHosts].
-func (c *Client) HostsInMaintenance(ctx context.Context) (map[string]aurora.MaintenanceMode, error) {
-	body, err := c.getPage(ctx, "/maintenance")
-	if err != nil {
-		return nil, err
-	}
-	modes, err := parseMaintenance(body)
-	return modes, errors.Wrap(err, "/maintenance: malformed reply")
-}
-
-func parseMaintenance(body []byte) (map[string]aurora.MaintenanceMode, error) {
+// Maintenance parses /maintenance.
+func Maintenance(body []byte) (map[string]aurora.MaintenanceMode, error) {
 	var page struct {
 		Scheduled, Drained []string
 		Draining           map[string][]string // to the ids of the host's tasks
@@ -104,6 +37,21 @@ func parseMaintenance(body []byte) (map[string]aurora.MaintenanceMode, error) {
 	return modes, nil
 }
 
+// Offer is one entry of /offers.
+type Offer struct {
+	Host                 string
+	Resources, Revocable Resources
+	Attributes           map[string][]string
+	Raw                  json.RawMessage
+}
+
+// Resources has cores, and sizes in MB.
+type Resources struct {
+	CPU                float64
+	RAM, Disk          int64
+	GPU, Ports, IPAddr int
+}
+
 // mesosOffer is the part of Mesos's Offer message that decides where a task fits.
 type mesosOffer struct {
 	Hostname              string
@@ -119,7 +67,8 @@ type mesosValue struct {
 	Revocable *struct{}
 }
 
-func parseOffers(body []byte) ([]Offer, error) {
+// Offers parses /offers, and sorts them by host.
+func Offers(body []byte) ([]Offer, error) {
 	var page []json.RawMessage
 	if err := json.Unmarshal(body, &page); err != nil {
 		return nil, err
@@ -136,9 +85,9 @@ func parseOffers(body []byte) ([]Offer, error) {
 		offers[i] = Offer{Host: m.Hostname, Attributes: m.attributes(), Raw: raw}
 		for _, r := range m.Resources {
 			if r.Revocable != nil {
-				offers[i].Revocable.addMesos(r)
+				offers[i].Revocable.add(r)
 			} else {
-				offers[i].Resources.addMesos(r)
+				offers[i].Resources.add(r)
 			}
 		}
 	}
@@ -178,7 +127,7 @@ func javaDouble(f float64) string {
 	return digits
 }
 
-func (r *Resources) addMesos(v mesosValue) {
+func (r *Resources) add(v mesosValue) {
 	var amount float64
 	if v.Scalar != nil {
 		amount = v.Scalar.Value

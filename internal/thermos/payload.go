@@ -1,0 +1,129 @@
+// Package thermos has the schema of the Thermos executor's data, and the executor's rules for reading it.
+//
+// The keys, their order and the defaults must never change: other bytes would restart every task at its next deploy.
+// Times are in seconds.
+package thermos
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// Job is the whole payload.
+type Job struct {
+	Cluster     string       `json:"cluster"`
+	Role        string       `json:"role"`
+	Environment string       `json:"environment"`
+	Name        string       `json:"name"`
+	Task        Task         `json:"task"`
+	HealthCheck *HealthCheck `json:"health_check_config,omitempty"`
+	Lifecycle   *Lifecycle   `json:"lifecycle,omitempty"`
+	Announce    *Announce    `json:"announce,omitempty"`
+}
+
+// Task is what the executor runs.
+type Task struct {
+	Name             string    `json:"name"`
+	Resources        Resources `json:"resources"`
+	Processes        []Process `json:"processes"`
+	Constraints      []Order   `json:"constraints"`
+	MaxFailures      int       `json:"max_failures"`
+	MaxConcurrency   int       `json:"max_concurrency"`
+	FinalizationWait int64     `json:"finalization_wait"`
+}
+
+// Resources has cores, and sizes in bytes.
+type Resources struct {
+	CPU  float64 `json:"cpu"`
+	RAM  int64   `json:"ram"`
+	Disk int64   `json:"disk"`
+	GPU  int     `json:"gpu"`
+}
+
+// Order names processes that run one after another.
+type Order struct {
+	Order []string `json:"order"`
+}
+
+// Process is one command.
+type Process struct {
+	Name        string  `json:"name"`
+	Cmdline     string  `json:"cmdline"`
+	MaxFailures int     `json:"max_failures"`
+	MinDuration int64   `json:"min_duration"`
+	Daemon      bool    `json:"daemon"`
+	Ephemeral   bool    `json:"ephemeral"`
+	Final       bool    `json:"final"`
+	Logger      *Logger `json:"logger,omitempty"`
+}
+
+// Logger says where a process's output goes.
+type Logger struct {
+	Destination string  `json:"destination"`
+	Mode        string  `json:"mode"`
+	Rotate      *Rotate `json:"rotate,omitempty"`
+}
+
+// Rotate limits a process's log files.
+type Rotate struct {
+	LogSize int64 `json:"log_size"`
+	Backups int   `json:"backups"`
+}
+
+// HealthCheck is the timing of the health check.
+type HealthCheck struct {
+	Checker         Checker `json:"health_checker"`
+	InitialInterval float64 `json:"initial_interval_secs"`
+	Interval        float64 `json:"interval_secs"`
+	Timeout         float64 `json:"timeout_secs"`
+	MaxFailures     int     `json:"max_consecutive_failures"`
+	MinSuccesses    int     `json:"min_consecutive_successes"`
+}
+
+// Checker is the kind of health check.
+type Checker struct {
+	HTTP  *HTTPChecker  `json:"http,omitempty"`
+	Shell *ShellChecker `json:"shell,omitempty"`
+}
+
+// HTTPChecker asks the port named "health".
+type HTTPChecker struct {
+	Endpoint string `json:"endpoint"`
+	Response string `json:"expected_response"`
+	Code     int    `json:"expected_response_code"`
+}
+
+// ShellChecker runs a command.
+type ShellChecker struct {
+	Command string `json:"shell_command"`
+}
+
+// Lifecycle is switched off if it is empty.
+type Lifecycle struct {
+	HTTP *HTTPLifecycle `json:"http,omitempty"`
+}
+
+// HTTPLifecycle is the requests that ask a task to stop.
+type HTTPLifecycle struct {
+	Port             string `json:"port"`
+	GracefulEndpoint string `json:"graceful_shutdown_endpoint"`
+	ShutdownEndpoint string `json:"shutdown_endpoint"`
+	GracefulWait     int64  `json:"graceful_shutdown_wait_secs"`
+	ShutdownWait     int64  `json:"shutdown_wait_secs"`
+}
+
+// Announce registers a task in ZooKeeper.
+type Announce struct {
+	PrimaryPort string            `json:"primary_port"`
+	Portmap     map[string]string `json:"portmap"` // encoding/json sorts the keys
+	ZKPath      string            `json:"zk_path,omitempty"`
+}
+
+// Encode returns the job as executor data.
+func (j Job) Encode() (string, error) {
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false) // people read commands in diffs, and commands are full of & and >
+	err := encoder.Encode(j)
+	return strings.TrimSuffix(out.String(), "\n"), err
+}
