@@ -22,8 +22,9 @@ func (c *Client) MaintenanceStatus(ctx context.Context, hosts ...string) (map[st
 // StartMaintenance marks hosts SCHEDULED, so that the scheduler prefers others. It may still place tasks on them. On a
 // host that is DRAINING or DRAINED, this cancels the drain.
 //
-// After a lost reply it succeeds if the hosts are SCHEDULED. It is resent only after 10 s, since a late first copy would
-// cancel a drain that the caller begins next.
+// After a lost reply it succeeds if the hosts are SCHEDULED. If any is draining or drained it returns
+// [ErrOutcomeUnknown], since a second copy would cancel a drain that may be newer than the first. Otherwise it is resent
+// after 10 s, which gives a delayed first copy time to arrive before the caller begins a drain.
 func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
 	const method = "startMaintenance"
 	unmarked := func(host *aurora.HostStatus) bool { return host.Mode != aurora.MaintenanceMode_SCHEDULED }
@@ -36,8 +37,11 @@ func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[str
 			},
 			look: func(ctx context.Context) (_ finding, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				if now, err := wire.HostStatusesOf(resp, err); err != nil || slices.ContainsFunc(now, unmarked) {
-					return mayResend, err
+				switch now, err := wire.HostStatusesOf(resp, err); {
+				case err != nil || slices.ContainsFunc(now, func(host *aurora.HostStatus) bool { return !takesTasks(host) }):
+					return unseen, err
+				case slices.ContainsFunc(now, unmarked):
+					return mayResend, nil
 				}
 				return applied, nil
 			},

@@ -42,7 +42,7 @@ func (c *Client) KillInstancesWithMessage(ctx context.Context, job aurora.JobKey
 
 func (c *Client) kill(ctx context.Context, job aurora.JobKey, message string, ids []int32) (killed bool, err error) {
 	tasks := c.newCensus(job, ids...)
-	message = cmp.Or(message, newToken().sign(""))
+	message = cmp.Or(wire.FitMessage(message, ""), newToken().sign(""))
 	err = c.once(ctx, write{
 		method:  "killTasks",
 		prepare: tasks.take,

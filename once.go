@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // patience is how long to go on looking for a write's effect while the scheduler answers and shows none.
@@ -130,7 +131,7 @@ func newToken() token { return token(rand.Text()) }
 
 // sign appends the token to the message of an event.
 func (t token) sign(message string) string {
-	return strings.TrimPrefix(message+" [kiruna "+string(t)+"]", " ")
+	return strings.TrimPrefix(wire.FitMessage(message, " [kiruna "+string(t)+"]"), " ")
 }
 
 func (t token) signed(message string) bool { return strings.Contains(message, string(t)) }

@@ -254,3 +254,42 @@ func TestKillWithAMessage(t *testing.T) {
 		})
 	}
 }
+
+func TestLostMarkDoesNotReopenADrainedHost(t *testing.T) {
+	for name, kind := range map[string]auroratest.FaultKind{"reply lost": auroratest.DropAfter, "request lost": auroratest.DropBefore} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.spoil("startMaintenance", kind, lostAfter)
+				r.meanwhile(func() { valueOf(r.other.DrainHosts(r.ctx, "agent-01")) })
+				_, err := r.c.StartMaintenance(r.ctx, "agent-01", "agent-02")
+				wantMatching(r.T, err, ErrOutcomeUnknown)
+				mode := valueOf(r.other.MaintenanceStatus(r.ctx, "agent-01"))["agent-01"]
+				if sent := r.srv.Count("startMaintenance"); sent != 1 || mode != aurora.MaintenanceMode_DRAINED {
+					r.Errorf("sent %d times, and the drained host is %v", sent, mode)
+				}
+			})
+		})
+	}
+}
+
+func TestLongMessagesAreShortened(t *testing.T) {
+	long := "x" + strings.Repeat("🚀", 600) // 1,201 UTF-16 units
+	withRig(t, func(r *rig) {
+		r.service()
+		r.update = valueOf(r.c.StartJobUpdate(r.ctx, r.request("v2"), long))
+		r.ok(r.c.PauseJobUpdate(r.ctx, r.update, long))
+		r.spoil("resumeJobUpdate", auroratest.DropAfter, 0) // these succeed only if the token is whole
+		r.spoil("rollbackJobUpdate", auroratest.DropAfter, 0)
+		r.ok(r.c.ResumeJobUpdate(r.ctx, r.update, long))
+		r.ok(r.c.RollbackJobUpdate(r.ctx, r.update, strings.Repeat("x", 1000)))
+		r.ok(r.c.AbortJobUpdate(r.ctx, r.update, long))
+		if got := valueOf(r.c.GetJobUpdate(r.ctx, r.update)).UpdateEvents[0].GetMessage(); got != "x"+strings.Repeat("🚀", 511)+"…" {
+			r.Errorf("the first message is %q", got)
+		}
+		r.spoil("killTasks", auroratest.DropAfter, 0)
+		killed := valueOf(r.c.KillInstancesWithMessage(r.ctx, r.job.Key(), long, 2))
+		if sent := r.srv.Calls("killTasks")[0].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message; !killed || len(sent) >= len(long) {
+			r.Errorf("killed: %v, with a message of %d bytes", killed, len(sent))
+		}
+	})
+}

@@ -18,6 +18,8 @@ const updateTokenKey = "kiruna.token"
 //
 // It adds a token to the update's metadata, under "kiruna.token". After a lost reply it returns the key of the update
 // that has this token, even one that has ended, and resends only while there is none.
+//
+// Like every call that takes a message, it shortens one of over 1,024 UTF-16 units, which the scheduler would refuse.
 func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRequest, message string) (UpdateKey, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil {
 		return UpdateKey{}, errors.New("startJobUpdate: the request has no task configuration with a job key")
@@ -32,7 +34,7 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 	err := c.once(ctx, write{
 		method: "startJobUpdate",
 		send: func(ctx context.Context) error {
-			resp, err := c.rpcNoRetry().StartJobUpdate(ctx, &marked, message)
+			resp, err := c.rpcNoRetry().StartJobUpdate(ctx, &marked, wire.FitMessage(message, ""))
 			if err != nil {
 				return err
 			}
@@ -59,12 +61,12 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 
 // PauseJobUpdate pauses an update at once: an instance that has been killed but not replaced stays down.
 func (c *Client) PauseJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return wire.ErrorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), message))
+	return wire.ErrorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), wire.FitMessage(message, "")))
 }
 
 // AbortJobUpdate ends an update where it stands.
 func (c *Client) AbortJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return wire.ErrorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), message))
+	return wire.ErrorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), wire.FitMessage(message, "")))
 }
 
 // ResumeJobUpdate resumes a paused update, whichever pause it is at; [Client.ApproveBatch] resumes a given one.
