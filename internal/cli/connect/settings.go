@@ -78,7 +78,7 @@ var rivals = map[string][]string{
 // readEnvironment fills in, from their variables, the settings that no flag decides.
 func (s *Settings) readEnvironment() (err error) {
 	s.Flags.VisitAll(func(f *pflag.Flag) {
-		variable := "AURORA_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		variable := variableOf(f)
 		value := os.Getenv(variable)
 		if value == "" || f.Changed || slices.ContainsFunc(rivals[f.Name], s.Flags.Changed) {
 			return
@@ -88,6 +88,30 @@ func (s *Settings) readEnvironment() (err error) {
 		}
 	})
 	return err
+}
+
+func variableOf(f *pflag.Flag) string {
+	return "AURORA_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+}
+
+// Environ returns the variables to add to a hook's environment, so that it describes the connection in use: those of
+// the flags given, and an empty value for each that a flag overrides.
+func (s *Settings) Environ() (env []string) {
+	s.Flags.VisitAll(func(f *pflag.Flag) {
+		value := f.Value.String()
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			value = strings.Join(list.GetSlice(), ",")
+		}
+		if f.Changed {
+			env = append(env, variableOf(f)+"="+value)
+		} else if slices.ContainsFunc(rivals[f.Name], s.Flags.Changed) {
+			env = append(env, variableOf(f)+"=")
+		}
+	})
+	if s.Flags.Changed("password-file") {
+		env = append(env, "AURORA_PASSWORD=")
+	}
+	return env
 }
 
 // UseCluster chooses the cluster that a key names. Like a flag it beats the environment, and it may contradict no flag.
