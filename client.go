@@ -83,7 +83,10 @@ func (c *Client) locate(cfg *config) (err error) {
 	} else if len(c.addresses) == 0 {
 		return errors.New("no scheduler given: use WithURL, WithZooKeeper or WithCluster")
 	}
-	c.leader, err = leader.NewFinder(c.zooKeeper, c.addresses, cfg.allowedHosts)
+	probe := func(ctx context.Context, endpoint *url.URL) error {
+		return c.attempt(ctx, probeMethod, endpoint, c.sendProbe)
+	}
+	c.leader, err = leader.NewFinder(c.zooKeeper, c.addresses, cfg.allowedHosts, probe, c.log)
 	return err
 }
 
@@ -119,18 +122,24 @@ func (c *Client) bind(ctx context.Context) (context.Context, context.CancelFunc)
 
 // Leader returns the URL of the scheduler that leads, such as "http://s1:8081", once it has answered a call.
 func (c *Client) Leader(ctx context.Context) (string, error) {
-	const method = "getTierConfigs" // the cheapest call that a follower redirects
 	var answered *url.URL
-	err := c.retry(ctx, method, func(ctx context.Context) error {
-		return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
+	err := c.retry(ctx, probeMethod, func(ctx context.Context) error {
+		return c.toLeader(ctx, probeMethod, func(ctx context.Context, endpoint *url.URL) error {
 			answered = endpoint
-			return c.exchange(ctx, endpoint, method, new(wire.NoArguments), new(wire.AnyResult))
+			return c.sendProbe(ctx, endpoint)
 		})
 	})
 	if err != nil {
 		return "", err
 	}
 	return leader.Base(answered).String(), nil
+}
+
+// probeMethod is the cheapest call that a follower redirects.
+const probeMethod = "getTierConfigs"
+
+func (c *Client) sendProbe(ctx context.Context, endpoint *url.URL) error {
+	return c.exchange(ctx, endpoint, probeMethod, new(wire.NoArguments), new(wire.AnyResult))
 }
 
 // Schedulers returns the host names of the cluster's schedulers, sorted. With ZooKeeper they are those in the

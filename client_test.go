@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/pkg/errors"
@@ -251,4 +252,30 @@ func TestCloseLeavesNothing(t *testing.T) {
 	busy.Wait()
 	_ = c.Close()
 	done.Wait()
+}
+
+func TestSchedulerTime(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fake auroratest.Option
+		want time.Duration // from the client's clock; 0 for the zero time
+	}{
+		"behind":  {auroratest.WithClockSkew(-10 * time.Second), -70 * time.Second},
+		"ahead":   {auroratest.WithClockSkew(time.Hour), 59 * time.Minute},
+		"no Date": {auroratest.WithoutDate(), 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			srv := auroratest.Start(t, auroratest.WithInMemory(), tc.fake)
+			c := openClient(t, WithURL(srv.URL), WithHTTPClient(srv.Client()))
+			before := c.SchedulerTime()
+			valueOf(c.GetRoleSummary(t.Context()))
+			var want time.Time
+			if tc.want != 0 {
+				want = time.Now().Add(tc.want)
+			}
+			time.Sleep(time.Hour) // only a reply moves it
+			if got := c.SchedulerTime(); !before.IsZero() || !got.Equal(want) {
+				t.Errorf("%s: got %v before a reply and %v after, want %v", name, before, got, want)
+			}
+		})
+	}
 }

@@ -254,8 +254,8 @@ func WithPollInterval(d time.Duration) Option {
 	}
 }
 
-// WithLogger logs attempts at debug level, and retries and lost replies as warnings. It never logs arguments or
-// credentials. By default nothing is logged.
+// WithLogger logs attempts at debug level, and retries, lost replies and requests unanswered for 3 s as warnings. It
+// never logs arguments or credentials. By default nothing is logged.
 func WithLogger(log *slog.Logger) Option {
 	return func(cfg *config) error {
 		cfg.log = log

@@ -40,6 +40,12 @@ func (r *rig) ok(err error) {
 	}
 }
 
+func (r *rig) within(d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(r.ctx, d)
+	r.Cleanup(cancel)
+	return ctx
+}
+
 // valueOf is for calls that set a scene, and must not fail.
 func valueOf[T any](v T, err error) T {
 	if err != nil {

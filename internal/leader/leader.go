@@ -3,14 +3,16 @@ package leader
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
 	"sync"
-
-	"github.com/pkg/errors"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
@@ -23,19 +25,26 @@ type Finder struct {
 	zooKeeper *ZooKeeper // may be nil
 	addresses []*url.URL
 	allowed   []string
+	probe     Send
+	log       *slog.Logger
+
+	lastSearch chan search // holds one value, which a search takes out while it runs
 
 	mu    sync.Mutex
 	known *url.URL // the endpoint that last answered
 	first int      // the index of the address to try first
+	// silentSince is the start of the first attempt that its caller ended, since an endpoint last answered or failed.
+	silentSince time.Time
 }
 
 // NewFinder returns a Finder that asks zooKeeper, which may be nil, and then tries the addresses. If allowed has any
-// patterns, a host that is not among the addresses must match one.
-func NewFinder(zooKeeper *ZooKeeper, addresses []*url.URL, allowed []string) (*Finder, error) {
-	f := &Finder{zooKeeper: zooKeeper, addresses: addresses}
+// patterns, a host that is not among the addresses must match one. Probe makes a cheap read.
+func NewFinder(zooKeeper *ZooKeeper, addresses []*url.URL, allowed []string, probe Send, log *slog.Logger) (*Finder, error) {
+	f := &Finder{zooKeeper: zooKeeper, addresses: addresses, probe: probe, log: log, lastSearch: make(chan search, 1)}
+	f.lastSearch <- search{}
 	for _, pattern := range allowed {
 		if _, err := path.Match(pattern, ""); err != nil {
-			return nil, errors.Wrapf(err, "allowed host %q", pattern)
+			return nil, fmt.Errorf("allowed host %q: %w", pattern, err)
 		}
 		f.allowed = append(f.allowed, strings.ToLower(pattern))
 	}
@@ -47,13 +56,23 @@ type Send func(ctx context.Context, endpoint *url.URL) error
 
 // Do calls send for each scheduler that may lead, and follows their redirects, until one answers or may have run the
 // call. It tries no endpoint twice and never backs off. Any error wraps a *transport.Error.
+//
+// An attempt at a scheduler that hangs is cancelled once another is known to lead.
 func (f *Finder) Do(ctx context.Context, send Send) error {
+	return f.tryEach(ctx, func(ctx context.Context, endpoint *url.URL) error {
+		ctx, stop := f.untilReplaced(ctx, endpoint)
+		defer stop()
+		return send(ctx, endpoint)
+	})
+}
+
+// tryEach is Do without the watch for a scheduler that hangs. It skips the endpoints already tried.
+func (f *Finder) tryEach(ctx context.Context, send Send, tried ...string) error {
 	var failures failures
 	candidates, err := f.candidates(ctx)
 	if err != nil {
 		failures = append(failures, &transport.Error{Err: err, Temporary: true})
 	}
-	var tried []string
 	for _, endpoint := range candidates {
 		for hops := 0; endpoint != nil && !slices.Contains(tried, endpoint.String()); hops++ {
 			tried = append(tried, endpoint.String())
@@ -105,40 +124,55 @@ func (f *Finder) candidates(ctx context.Context) (list []*url.URL, err error) {
 
 func (f *Finder) attempt(ctx context.Context, endpoint *url.URL, send Send) *transport.Error {
 	if !f.allows(endpoint) {
-		return &transport.Error{Err: errors.Errorf("leader %s is not among the allowed hosts", endpoint.Host)}
+		return &transport.Error{Err: fmt.Errorf("leader %s is not among the allowed hosts", endpoint.Host)}
 	}
-	if f.zooKeeper != nil {
-		var stop func()
-		ctx, stop = f.zooKeeper.whileLeading(ctx, endpoint)
-		defer stop()
-	}
+	start := time.Now()
 	err := send(ctx, endpoint)
-	f.note(endpoint, err == nil)
 	if err == nil {
+		f.remember(endpoint)
 		return nil
 	}
 	failure := transport.Error{MayHaveArrived: true}
-	if cause := new(transport.Error); errors.As(err, &cause) {
+	if cause, ok := errors.AsType[*transport.Error](err); ok {
 		failure = *cause
 	}
-	failure.Err = errors.WithMessage(err, endpoint.Host)
+	switch {
+	case failure.NoCredentials, failure.TooLarge: // these say nothing about who leads
+	case ctx.Err() == nil || f.silentFor(start) >= silenceLimit:
+		f.forget(endpoint)
+	}
+	failure.Err = fmt.Errorf("%s: %w", endpoint.Host, err)
 	return &failure
 }
 
-// note remembers an endpoint that answered. One that failed is tried last from now on.
-func (f *Finder) note(endpoint *url.URL, answered bool) {
+func (f *Finder) remember(leader *url.URL) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if answered {
-		f.known = endpoint
-		return
-	}
+	f.known, f.silentSince = leader, time.Time{}
+}
+
+// forget has an endpoint tried last from now on.
+func (f *Finder) forget(endpoint *url.URL) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.silentSince = time.Time{}
 	if f.known != nil && *f.known == *endpoint {
 		f.known = nil
 	}
 	if len(f.addresses) > 0 && *f.addresses[f.first] == *endpoint {
 		f.first = (f.first + 1) % len(f.addresses)
 	}
+}
+
+// silentFor records an attempt that its caller ended, and returns how long such attempts have gone unanswered. One says
+// nothing about the leader, but callers with short deadlines must not stay with a scheduler that hangs.
+func (f *Finder) silentFor(start time.Time) time.Duration {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.silentSince.IsZero() {
+		f.silentSince = start
+	}
+	return time.Since(f.silentSince)
 }
 
 func (f *Finder) allows(endpoint *url.URL) bool {

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"log/slog"
 	"net/url"
 	"strings"
 	"testing"
@@ -48,7 +49,7 @@ func newFinder(t *testing.T, addresses string, allowed ...string) *Finder {
 		}
 		urls = append(urls, u)
 	}
-	f, err := NewFinder(nil, urls, allowed)
+	f, err := NewFinder(nil, urls, allowed, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

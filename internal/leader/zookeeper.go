@@ -21,7 +21,7 @@ const (
 	reconnectDelay     = 250 * time.Millisecond
 )
 
-var errDeposed = errors.New("another scheduler has taken the lead")
+var errReplaced = errors.New("another scheduler has taken the lead")
 
 // ZooKeeper follows the schedulers' election over one session, which it opens at first use.
 type ZooKeeper struct {
@@ -113,18 +113,14 @@ func (z *ZooKeeper) unreadable() error {
 	}
 }
 
-// whileLeading returns a context that also ends when ZooKeeper announces a successor to endpoint, so that a leader
-// that hangs holds up no call past its term.
-func (z *ZooKeeper) whileLeading(ctx context.Context, endpoint *url.URL) (context.Context, func()) {
+// afterTerm calls f when ZooKeeper announces a successor to endpoint, unless stop is called first.
+func (z *ZooKeeper) afterTerm(endpoint *url.URL, f func()) (stop func() bool) {
 	z.mu.Lock()
-	t, ok := z.terms[*endpoint]
-	z.mu.Unlock()
-	if !ok {
-		return ctx, func() {}
+	defer z.mu.Unlock()
+	if t, ok := z.terms[*endpoint]; ok {
+		return context.AfterFunc(t.ctx, f)
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(t.ctx, func() { cancel(errDeposed) })
-	return ctx, func() { stop(); cancel(nil) }
+	return func() bool { return false }
 }
 
 func (z *ZooKeeper) await(ctx context.Context) {

@@ -21,6 +21,7 @@ type Error struct {
 	Temporary      bool     // another attempt may do better
 	Broken         bool     // the scheduler failed while writing its reply: a 500, or a body that stops short
 	TooLarge       bool     // the reply is over the limit, so asking for less may do better
+	NoCredentials  bool     // Transport.Auth failed, so nothing was sent
 	Status         int      // the HTTP status, if that was the failure
 	Location       *url.URL // where a redirect points
 }

@@ -66,7 +66,7 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 	}
 	if t.Auth != nil {
 		if err := t.Auth(req); err != nil {
-			return &Error{Err: errors.Wrap(err, "get credentials"), Temporary: ctx.Err() != nil}
+			return &Error{Err: errors.Wrap(err, "get credentials"), NoCredentials: true, Temporary: ctx.Err() != nil}
 		}
 	}
 	sent := &requestBody{data: bytes.NewReader(payload)}

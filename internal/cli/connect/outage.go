@@ -36,7 +36,7 @@ func (o *outage) attempted(ctx context.Context, attempt kiruna.Attempt) {
 		o.answered()
 	case kiruna.OutcomeUnavailable, kiruna.OutcomeUnknown:
 		if ctx.Err() == nil {
-			o.failed(attempt.Err.Error())
+			o.failed(attempt.Err.Error(), false)
 		}
 	}
 }
@@ -53,18 +53,25 @@ func (o *outage) answered() {
 	o.why, o.noted = "", false
 }
 
-func (o *outage) failed(why string) {
+// failed records a failure, which is reported at once, or after outageGrace unless the scheduler answers first.
+func (o *outage) failed(why string, atOnce bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.why == "" {
-		o.timer = time.AfterFunc(outageGrace, o.note)
+		o.timer = time.AfterFunc(outageGrace, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			o.note()
+		})
 	}
 	o.why = why
+	if atOnce && !o.noted {
+		o.note()
+	}
 }
 
+// note needs o.mu.
 func (o *outage) note() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	if o.why != "" {
 		o.notef("Waiting for the scheduler: %s", o.why)
 		o.noted = true
@@ -73,9 +80,13 @@ func (o *outage) note() {
 }
 
 func (o *outage) Handle(_ context.Context, record slog.Record) error {
+	atOnce := false
 	record.Attrs(func(attr slog.Attr) bool {
-		if attr.Key == "error" {
-			o.failed(attr.Value.String())
+		switch attr.Key {
+		case "waited": // the client has already waited, and the attribute comes before the error
+			atOnce = true
+		case "error":
+			o.failed(attr.Value.String(), atOnce)
 		}
 		return true
 	})

@@ -34,10 +34,16 @@ func TestOutageNotes(t *testing.T) {
 		o.attempted(ctx, kiruna.Attempt{Outcome: kiruna.OutcomeOK})
 		time.Sleep(time.Hour)
 
+		// One address hangs, and a probe finds the leader at the next.
+		slog.New(o).Warn("still waiting", "waited", 3*time.Second, "error", "s1: no answer for 3s")
+		o.attempted(ctx, kiruna.Attempt{Outcome: kiruna.OutcomeOK})
+
 		want := []string{
 			"1m0.5s Waiting for the scheduler: no leader",
 			"1m30.5s Waiting for the scheduler: no leader",
 			"1m40s The scheduler answers again.",
+			"1h1m40s Waiting for the scheduler: s1: no answer for 3s",
+			"1h1m40s The scheduler answers again.",
 		}
 		if diff := cmp.Diff(want, notes); diff != "" {
 			t.Error(diff)
