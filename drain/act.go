@@ -16,10 +16,9 @@ import (
 // writesAtOnce bounds the requests that a round has in flight.
 const writesAtOnce = 16
 
-// patience is how long a decision stays good: a write must start that soon after the snapshot, and gets that long. Left
-// to itself the client would retry through a failover, and move a task on the strength of a read from before it.
-// A scheduler that was slow to give the snapshot gets longer.
-func (m moment) patience() time.Duration {
+// decisionTTL is how soon after the snapshot a write must start, and how long it may take. Without it the client would
+// retry through a failover, and move a task because of a read from before it. A slow scheduler gets longer.
+func (m readTime) decisionTTL() time.Duration {
 	return min(time.Second+2*m.received.Sub(m.sent), 10*time.Second)
 }
 
@@ -32,20 +31,20 @@ type write struct {
 }
 
 // act makes a round's writes. One that fails becomes a blocker, and the next round decides afresh.
-func (d *drainer) act(ctx context.Context, at moment, v view, next actions) ([]Blocker, error) {
+func (d *drainer) act(ctx context.Context, at readTime, v view, next actions) ([]Blocker, error) {
 	var writes, repeats []write
 	if len(next.forceHosts) > 0 {
 		writes = append(writes, d.forceHosts(v, next.forceHosts))
 	}
-	if len(next.seal) > 0 {
-		writes = append(writes, d.seal(next.seal))
+	if len(next.markDrained) > 0 {
+		writes = append(writes, d.markDrained(next.markDrained))
 	}
-	if len(next.handOver) > 0 {
-		writes = append(writes, d.handOver(next.handOver))
+	if len(next.startSLADrain) > 0 {
+		writes = append(writes, d.startSLADrain(next.startSLADrain))
 	}
 	for _, t := range slices.Concat(next.force, next.move) {
-		if t.told {
-			repeats = append(repeats, d.move(t, v.overdue)) // last, lest requests that keep failing crowd out the rest
+		if t.moveRequested {
+			repeats = append(repeats, d.move(t, v.overdue)) // last, so that requests that keep failing do not delay the rest
 		} else {
 			writes = append(writes, d.move(t, v.overdue))
 		}
@@ -57,8 +56,8 @@ func (d *drainer) act(ctx context.Context, at moment, v view, next actions) ([]B
 	g.SetLimit(writesAtOnce)
 	for i, w := range writes {
 		g.Go(func() error {
-			if started[i] = ctx.Err() == nil && time.Since(at.received) < at.patience(); started[i] {
-				ctx, cancel := context.WithTimeout(ctx, at.patience())
+			if started[i] = ctx.Err() == nil && time.Since(at.received) < at.decisionTTL(); started[i] {
+				ctx, cancel := context.WithTimeout(ctx, at.decisionTTL())
 				defer cancel()
 				errs[i] = w.send(ctx)
 			}
@@ -82,13 +81,13 @@ func (d *drainer) act(ctx context.Context, at moment, v view, next actions) ([]B
 // mayHaveArrived reports whether a write that returned err has, or may yet have, an effect.
 func mayHaveArrived(err error) bool { return err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) }
 
-func (d *drainer) move(t *task, forced bool) write {
+func (d *drainer) move(t *taskView, forced bool) write {
 	return write{
 		send: func(ctx context.Context) error {
 			return d.client.ForceTaskState(ctx, t.ID, aurora.ScheduleStatus_DRAINING)
 		},
 		record: func(err error) []Blocker {
-			d.noteTold(t, forced, err)
+			d.noteMoveRequest(t, forced, err)
 			if err != nil {
 				return []Blocker{{Host: t.Host, Job: t.Job, Reason: ReasonRequest, Detail: fmt.Sprintf("moving instance %d: %v", t.Instance, err)}}
 			}
@@ -97,16 +96,16 @@ func (d *drainer) move(t *task, forced bool) write {
 	}
 }
 
-// noteTold records a request to move a task. Unless it surely failed, the task is charged to the budget until it ends.
-func (d *drainer) noteTold(t *task, forced bool, err error) {
+// noteMoveRequest records a request to move a task. Unless that surely failed, the task counts as down until it ends.
+func (d *drainer) noteMoveRequest(t *taskView, forced bool, err error) {
 	if !mayHaveArrived(err) {
 		return
 	}
-	d.told[t.ID] = true
-	tr := d.trailOf[t.ID]
-	tr.forced = tr.forced || forced
+	d.moveRequested[t.ID] = true
+	m := d.migrationOf[t.ID]
+	m.forced = m.forced || forced
 	if err == nil {
-		d.noteMoved(tr)
+		d.noteMoved(m)
 	}
 }
 
@@ -120,37 +119,37 @@ func (d *drainer) forceHosts(v view, hosts []string) write {
 		record: func(err error) []Blocker {
 			for _, h := range v.hosts {
 				for _, t := range h.tasks {
-					if _, forced := slices.BinarySearch(hosts, h.name); forced && !t.leaving() {
-						d.noteTold(t, true, err)
+					if _, forced := slices.BinarySearch(hosts, h.name); forced && !t.stopping() {
+						d.noteMoveRequest(t, true, err)
 					}
 				}
 			}
-			return d.noteClosed(hosts, modes, err)
+			return d.noteDrainRequest(hosts, modes, err)
 		},
 	}
 }
 
-// seal closes empty hosts. drainHosts evicts whatever it finds, so they are read once more just before: a task that is
-// placed even later has had no time to serve, and recall finds it.
-func (d *drainer) seal(hosts []string) write {
+// markDrained makes empty hosts DRAINED. drainHosts evicts whatever it finds, so they are read once more just before.
+// A task that is placed even later has not begun to serve, and resumeMigrations finds it.
+func (d *drainer) markDrained(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{
 		send: func(ctx context.Context) (err error) {
-			if hosts, err = d.stillOnly(ctx, hosts, func(*task) bool { return false }); err == nil && len(hosts) > 0 {
+			if hosts, err = d.stillOnly(ctx, hosts, func(*taskView) bool { return false }); err == nil && len(hosts) > 0 {
 				modes, err = d.client.DrainHosts(ctx, hosts...)
 			}
 			return err
 		},
-		record: func(err error) []Blocker { return d.noteClosed(hosts, modes, err) },
+		record: func(err error) []Blocker { return d.noteDrainRequest(hosts, modes, err) },
 	}
 }
 
-func (d *drainer) handOver(hosts []string) write {
+func (d *drainer) startSLADrain(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{
 		send: func(ctx context.Context) (err error) {
-			decided := func(t *task) bool { return d.trailOf[t.ID] != nil }
-			if hosts, err = d.stillOnly(ctx, hosts, decided); err == nil && len(hosts) > 0 {
+			known := func(t *taskView) bool { return d.migrationOf[t.ID] != nil }
+			if hosts, err = d.stillOnly(ctx, hosts, known); err == nil && len(hosts) > 0 {
 				modes, err = slaDrain(ctx, d.client, hosts, d.opts)
 			}
 			return err
@@ -158,28 +157,28 @@ func (d *drainer) handOver(hosts []string) write {
 		record: func(err error) []Blocker {
 			for _, name := range hosts {
 				if mayHaveArrived(err) {
-					d.hosts[name].handedOver = time.Now()
+					d.hosts[name].slaDrainSent = time.Now()
 				}
 			}
-			return d.noteClosed(hosts, modes, err)
+			return d.noteDrainRequest(hosts, modes, err)
 		},
 	}
 }
 
 // stillOnly returns the hosts that, by a new read, have no active tasks but expected ones. With an error it returns all.
-func (d *drainer) stillOnly(ctx context.Context, hosts []string, expected func(*task) bool) ([]string, error) {
+func (d *drainer) stillOnly(ctx context.Context, hosts []string, expected func(*taskView) bool) ([]string, error) {
 	tasks, err := readTasks(ctx, d.client, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.ACTIVE_STATES})
 	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool {
-		return slices.ContainsFunc(tasks, func(t *task) bool { return t.Host == name && !expected(t) })
+		return slices.ContainsFunc(tasks, func(t *taskView) bool { return t.Host == name && !expected(t) })
 	}), err
 }
 
-// noteClosed records a request that has the scheduler drain hosts.
-func (d *drainer) noteClosed(hosts []string, modes map[string]aurora.MaintenanceMode, err error) []Blocker {
+// noteDrainRequest records a request that has the scheduler drain hosts.
+func (d *drainer) noteDrainRequest(hosts []string, modes map[string]aurora.MaintenanceMode, err error) []Blocker {
 	var blockers []Blocker
 	for _, name := range hosts {
 		h := d.hosts[name]
-		h.closing = h.closing || mayHaveArrived(err)
+		h.drainRequested = h.drainRequested || mayHaveArrived(err)
 		if mode, ok := modes[name]; ok {
 			d.noteMode(h, mode)
 		}

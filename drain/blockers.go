@@ -32,16 +32,16 @@ func distinct(blockers []Blocker) []Blocker {
 	})
 }
 
-// notices are the present blockers, and what has been said of each.
+// notices are the present blockers, and what has been reported of each.
 type notices map[blockerKey]notice
 
 type notice struct {
 	since         time.Time
-	said          bool
+	reported      bool
 	pendingReason string
 }
 
-// notify emits the blockers that are news.
+// notify emits the blockers that are new, or have a new pending reason.
 func (d *drainer) notify(blockers []Blocker) {
 	now, next := time.Now(), make(notices, len(blockers))
 	for _, b := range blockers {
@@ -50,9 +50,9 @@ func (d *drainer) notify(blockers []Blocker) {
 			n.since = now
 		}
 		routine := b.Reason == ReasonStopping || b.Reason == ReasonReplacement || b.Reason == ReasonUnattended
-		due := !n.said && (!routine || now.Sub(n.since) >= routineWait)
+		due := !n.reported && (!routine || now.Sub(n.since) >= routineWait)
 		if due || b.PendingReason != "" && b.PendingReason != n.pendingReason {
-			n.said, n.pendingReason = true, b.PendingReason
+			n.reported, n.pendingReason = true, b.PendingReason
 			d.emit(Event{Kind: EventBlocked, Host: b.Host, Blocker: b})
 		}
 		next[b.key()] = n
@@ -62,7 +62,7 @@ func (d *drainer) notify(blockers []Blocker) {
 
 // addPendingReasons asks the scheduler why the jobs that wait for health have PENDING tasks. The drain does not depend
 // on the answer: without one, the reasons are those of the blockers before.
-func addPendingReasons(ctx context.Context, c *kiruna.Client, patience time.Duration, v view, blockers, before []Blocker) {
+func addPendingReasons(ctx context.Context, c *kiruna.Client, decisionTTL time.Duration, v view, blockers, before []Blocker) {
 	waitsForHealth := func(b Blocker) bool {
 		return b.Reason == ReasonBudget || b.Reason == ReasonReplacement || b.Reason == ReasonSLA || b.Reason == ReasonUpdating
 	}
@@ -77,7 +77,7 @@ func addPendingReasons(ctx context.Context, c *kiruna.Client, patience time.Dura
 		return
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, decisionTTL)
 	defer cancel()
 	answers, err := c.GetPendingReason(ctx, query)
 	ofTask, ofJob := map[string]string{}, map[aurora.JobKey]string{}
@@ -85,7 +85,7 @@ func addPendingReasons(ctx context.Context, c *kiruna.Client, patience time.Dura
 		ofTask[a.TaskId] = a.Reason
 	}
 	for key := range asked {
-		if i := slices.IndexFunc(v.jobs[key].tasks, func(t *task) bool { return ofTask[t.ID] != "" }); i >= 0 {
+		if i := slices.IndexFunc(v.jobs[key].tasks, func(t *taskView) bool { return ofTask[t.ID] != "" }); i >= 0 {
 			ofJob[key] = ofTask[v.jobs[key].tasks[i].ID]
 		}
 	}
@@ -101,17 +101,17 @@ func addPendingReasons(ctx context.Context, c *kiruna.Client, patience time.Dura
 	}
 }
 
-func isPending(t *task) bool { return t.Status == aurora.ScheduleStatus_PENDING }
+func isPending(t *taskView) bool { return t.Status == aurora.ScheduleStatus_PENDING }
 
 // unattended returns a blocker for each thing that a Run would do now.
 func unattended(next actions) []Blocker {
-	const doubt = ", but nobody has done so: is a drain running?"
+	const question = ", but nobody has done so: is a drain running?"
 	var blockers []Blocker
 	for _, t := range next.move {
-		blockers = append(blockers, Blocker{Host: t.Host, Job: t.Job, Reason: ReasonUnattended, Detail: fmt.Sprintf("instance %d could be moved%s", t.Instance, doubt)})
+		blockers = append(blockers, Blocker{Host: t.Host, Job: t.Job, Reason: ReasonUnattended, Detail: fmt.Sprintf("instance %d could be moved%s", t.Instance, question)})
 	}
-	for _, name := range slices.Concat(next.seal, next.handOver) {
-		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "it could be sealed" + doubt})
+	for _, name := range slices.Concat(next.markDrained, next.startSLADrain) {
+		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "the scheduler could be told to drain it" + question})
 	}
 	return blockers
 }

@@ -1,8 +1,8 @@
 // Package drain empties hosts for maintenance without taking services down.
 //
 // The scheduler's own drain protects only large production jobs. [Run] protects every job: it marks the hosts
-// SCHEDULED, moves a few of each job's tasks at a time, waits for their replacements to be healthy, and seals each host
-// as it empties. Only a deadline forces.
+// SCHEDULED, moves a few of each job's tasks at a time, waits for their replacements to be healthy, and has each host
+// marked DRAINED as it empties. Only a deadline forces tasks off.
 //
 // The scheduler holds all the state, so a Run that is interrupted can be made again and carries on. The budget holds
 // per run: give one Run all the hosts, and don't start two at once on hosts that share a job.

@@ -95,7 +95,7 @@ type Blocker struct {
 	Reason Reason        `json:"reason"`
 	// Detail is for people, and its wording may change.
 	Detail string `json:"detail"`
-	// PendingReason is the scheduler's word on why it cannot place a task of the job, such as "Insufficient: CPU".
+	// PendingReason is why the scheduler cannot place a task of the job, such as "Insufficient: CPU".
 	PendingReason string `json:"pending_reason,omitempty"`
 }
 
@@ -110,7 +110,7 @@ const (
 	ReasonSystem      Reason = "system"      // a system job waits for the host's other tasks
 	ReasonSLA         Reason = "sla"         // the task is left to the scheduler's SLA drain
 	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, so the job is not moved
-	ReasonStopping    Reason = "stopping"    // the task is on its way out
+	ReasonStopping    Reason = "stopping"    // the task has been told to stop
 	ReasonReplacement Reason = "replacement" // the task has ended, and its replacement is not yet healthy
 	ReasonRequest     Reason = "request"     // a request failed, or its outcome is unknown
 	ReasonUnattended  Reason = "unattended"  // Monitor sees something to do, and nobody doing it

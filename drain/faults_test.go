@@ -75,7 +75,7 @@ func TestLostWrites(t *testing.T) {
 		"refused for now":   {Kind: auroratest.Transient, Times: 12},
 		"slow to be served": {Delay: 20 * time.Second},
 	} {
-		scenario(t, "moves and seals that are "+name, func(t *testing.T, c *cluster) {
+		scenario(t, "moves and drainHosts calls that are "+name, func(t *testing.T, c *cluster) {
 			c.start(service("web"), hostA, hostA, hostB)
 			for _, fault.Method = range []string{"forceTaskState", "drainHosts"} {
 				c.Inject(fault)
@@ -236,7 +236,7 @@ func TestLateMark(t *testing.T) {
 	})
 }
 
-func TestSealing(t *testing.T) {
+func TestMarkingDrained(t *testing.T) {
 	scenario(t, "a task placed since the snapshot is not evicted", func(t *testing.T, c *cluster) {
 		reads := 0
 		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
@@ -253,7 +253,7 @@ func TestSealing(t *testing.T) {
 		c.drain(drain.Options{}, hostA)
 		c.wantMoves("late", 2, minHealthy)
 	})
-	scenario(t, "a task placed as the seal arrives is reported and waited for", func(t *testing.T, c *cluster) {
+	scenario(t, "a task placed as drainHosts arrives is reported and waited for", func(t *testing.T, c *cluster) {
 		c.before("drainHosts", func() {
 			c.place(service("late"), hostA)
 			time.Sleep(20 * time.Millisecond)

@@ -8,9 +8,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// gapGrace is how long an instance with no active task still counts as one of its job's. The scheduler ends a task and
+// missingGrace is how long an instance with no active task still counts as one of its job's. The scheduler ends a task and
 // creates its replacement in one write, but a read can fall between the two, and the job would seem smaller and whole.
-const gapGrace = 5 * time.Second
+const missingGrace = 5 * time.Second
 
 // job is what is remembered of a job from round to round.
 type job struct {
@@ -26,32 +26,32 @@ type spell struct {
 	inherited bool      // it began before the job was first read
 }
 
-// moment is the time of a snapshot. Our clock is never compared with the scheduler's, which may be far from it.
-type moment struct {
+// readTime is the time of a snapshot. Our clock is never compared with the scheduler's, which may be far from it.
+type readTime struct {
 	sent, received time.Time
 	newest         int64 // the scheduler's clock had reached this by the time we received it
 }
 
 // observe takes the job's active tasks, marks the healthy ones, and returns the job's part of the round's view.
-func (j *job) observe(tasks []*task, at moment, minHealthy time.Duration) *jobView {
+func (j *job) observe(tasks []*taskView, at readTime, minHealthy time.Duration) *jobView {
 	first := j.firstRead.IsZero()
 	if first {
 		j.firstRead = at.sent
 	}
-	running := make(map[string]spell, len(tasks))
+	periods := make(map[string]spell, len(tasks))
 	for _, t := range tasks {
-		if t.serving() && !t.unsure {
-			running[t.ID] = j.spellOf(t, at, first)
-			t.healthy = at.sent.Sub(running[t.ID].since) >= minHealthy
+		if t.running() && !t.stale {
+			periods[t.ID] = j.spellOf(t, at, first)
+			t.healthy = at.sent.Sub(periods[t.ID].since) >= minHealthy
 		}
 	}
-	j.running = running
-	return &jobView{tasks: tasks, missing: j.missing(tasks, at.sent), settled: at.sent.After(j.firstRead)}
+	j.running = periods
+	return &jobView{tasks: tasks, missing: j.missing(tasks, at.sent), readTwice: at.sent.After(j.firstRead)}
 }
 
 // spellOf dates a RUNNING task from when we first saw it so. One that was RUNNING before we looked is older by as much
 // as the scheduler's later timestamps prove.
-func (j *job) spellOf(t *task, at moment, first bool) spell {
+func (j *job) spellOf(t *taskView, at readTime, first bool) spell {
 	s, ok := j.running[t.ID]
 	if !ok || s.stamp != t.changed() {
 		s = spell{stamp: t.changed(), since: at.received, inherited: first && t.changed() > 0}
@@ -63,7 +63,7 @@ func (j *job) spellOf(t *task, at moment, first bool) spell {
 }
 
 // missing returns the instances that have lost their task, unkilled, within the grace.
-func (j *job) missing(tasks []*task, now time.Time) []int32 {
+func (j *job) missing(tasks []*taskView, now time.Time) []int32 {
 	wanted := make(map[int32]bool, len(tasks))
 	for _, t := range tasks {
 		if t.Status == aurora.ScheduleStatus_KILLING {
@@ -82,7 +82,7 @@ func (j *job) missing(tasks []*task, now time.Time) []int32 {
 		case since.IsZero():
 			j.instances[id] = now
 			missing = append(missing, id)
-		case now.Sub(since) < gapGrace:
+		case now.Sub(since) < missingGrace:
 			missing = append(missing, id)
 		default:
 			delete(j.instances, id)

@@ -23,7 +23,7 @@ const (
 //
 // The budget does not apply. The scheduler moves most tasks at once, and protects only jobs with a coordinator and
 // large production jobs: by their own policy, or else by keeping 95 % RUNNING for MinHealthy. It forces at the
-// Deadline; if that has passed, Detach forces at once. It cannot spare system jobs, so IgnoreSystem is an error.
+// Deadline; if that has passed, Detach forces at once. It cannot ignore system jobs, so IgnoreSystem is an error.
 //
 // Hosts that are already DRAINING keep their deadline, unless this one has passed. If one of the hosts is unknown,
 // nothing changes and the error matches [kiruna.ErrNotFound].
@@ -38,8 +38,8 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 		undrained := func(mode aurora.MaintenanceMode) bool { return mode != aurora.MaintenanceMode_DRAINED }
 		return change(ctx, c, hosts, undrained, c.DrainHosts)
 	}
-	open := func(mode aurora.MaintenanceMode) bool { return !sealed(mode) }
-	return change(ctx, c, hosts, open, func(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
+	takesTasks := func(mode aurora.MaintenanceMode) bool { return !rejectsTasks(mode) }
+	return change(ctx, c, hosts, takesTasks, func(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
 		return slaDrain(ctx, c, hosts, opts)
 	})
 }
@@ -47,7 +47,7 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 // CancelOptions says how to cancel a drain.
 type CancelOptions struct {
 	// KeepMarked only stops the scheduler's own drain: a DRAINING host becomes SCHEDULED, and others stay as they are.
-	// A [Run] cannot notice that on a host that it has not sealed, so end its context too.
+	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too.
 	KeepMarked bool
 }
 

@@ -34,8 +34,8 @@ type Options struct {
 
 	// System names the jobs that leave a host last, by patterns such as "infra/*/log-*" (see [path.Match]).
 	System []string
-	// IgnoreSystem leaves the system jobs running, even at the deadline. A host that has one cannot be sealed: it
-	// stays SCHEDULED, and ends as [HostCleared].
+	// IgnoreSystem leaves the system jobs running, even at the deadline. A host that has one cannot become
+	// DRAINED: it stays SCHEDULED, and ends as [HostCleared].
 	IgnoreSystem bool
 
 	// OnEvent, if set, gets every event in order, on the caller's goroutine. The drain waits for it, deadline included.
@@ -99,9 +99,9 @@ func (o Options) isSystem(job aurora.JobKey) bool {
 	})
 }
 
-// spares reports whether a job is left running on a host in this mode. The scheduler's own drain spares none.
-func (o Options) spares(job aurora.JobKey, mode aurora.MaintenanceMode) bool {
-	return o.IgnoreSystem && !sealed(mode) && o.isSystem(job)
+// ignores reports whether a job is left running on a host in this mode. The scheduler's own drain evicts every job.
+func (o Options) ignores(job aurora.JobKey, mode aurora.MaintenanceMode) bool {
+	return o.IgnoreSystem && !rejectsTasks(mode) && o.isSystem(job)
 }
 
 func (o Options) overdue(now time.Time) bool { return !o.Deadline.IsZero() && !now.Before(o.Deadline) }

@@ -16,7 +16,7 @@ import (
 type Preview struct {
 	// Modes has the present mode of each host.
 	Modes map[string]aurora.MaintenanceMode `json:"modes"`
-	// Forced says that the deadline has passed, so that Moves takes no heed of any budget.
+	// Forced says that the deadline has passed, so that Moves ignores the budgets.
 	Forced bool `json:"forced"`
 
 	Moves   []Task `json:"moves,omitempty"`   // moved first, or handed to the scheduler's SLA drain
@@ -49,14 +49,14 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	for name, h := range k.hosts {
 		p.Modes[name] = h.Mode
 	}
-	r, v, err := foresee(ctx, c, k)
+	r, v, err := simulate(ctx, c, k)
 	if err != nil {
 		return nil, err
 	}
 	v.overdue = opts.overdue(r.sent)
 	next := step(v, opts)
 	p.Forced, p.Blockers = v.overdue, distinct(slices.Concat(next.blockers, k.awaited()))
-	addPendingReasons(ctx, c, r.patience(), v, p.Blockers, nil)
+	addPendingReasons(ctx, c, r.decisionTTL(), v, p.Blockers, nil)
 	p.sortTasks(v, next, opts)
 
 	others, err := c.HostsInMaintenance(ctx)
@@ -68,8 +68,8 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	return p, nil
 }
 
-// foresee returns the view that a Run would have once it had marked the hosts and come to know their jobs.
-func foresee(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view, error) {
+// simulate returns the view that a Run would have once it had marked the hosts and read their jobs.
+func simulate(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view, error) {
 	onHosts, err := readTasks(ctx, c, aurora.TaskQuery{SlaveHosts: k.names, Statuses: aurora.ACTIVE_STATES})
 	if err != nil {
 		return nil, view{}, err
@@ -83,14 +83,14 @@ func foresee(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view,
 	}
 	r.sent, r.newest = r.received, max(r.newest, r.received.UnixMilli())
 	for name, h := range r.Hosts {
-		if !sealed(h.Mode) {
+		if !rejectsTasks(h.Mode) {
 			h.Mode = aurora.MaintenanceMode_SCHEDULED
 		}
 		r.Hosts[name], k.hosts[name].Mode = h, h.Mode
 	}
 	v := k.observe(r)
 	for _, job := range v.jobs {
-		job.settled = true
+		job.readTwice = true
 	}
 	return r, v, nil
 }
@@ -107,17 +107,17 @@ func readOnce(ctx context.Context, c *kiruna.Client, scope kiruna.Scope) (r *rea
 }
 
 func (p *Preview) sortTasks(v view, next actions, opts Options) {
-	moved := map[*task]bool{}
+	moved := map[*taskView]bool{}
 	for _, t := range slices.Concat(next.move, next.force) {
 		moved[t] = true
 	}
 	for _, h := range v.hosts {
-		whole := slices.Contains(next.forceHosts, h.name) || slices.Contains(next.handOver, h.name)
+		whole := slices.Contains(next.forceHosts, h.name) || slices.Contains(next.startSLADrain, h.name)
 		for _, t := range h.tasks {
 			switch {
-			case opts.spares(t.Job, h.mode):
+			case opts.ignores(t.Job, h.mode):
 				p.Ignored = append(p.Ignored, t.Task)
-			case moved[t], whole && !t.leaving():
+			case moved[t], whole && !t.stopping():
 				p.Moves = append(p.Moves, t.Task)
 			default:
 				p.Waiting = append(p.Waiting, t.Task)
@@ -127,21 +127,21 @@ func (p *Preview) sortTasks(v view, next actions, opts Options) {
 }
 
 func (p *Preview) warnOfJobs(v view, opts Options) {
-	leaving := map[aurora.JobKey]int{}
+	stopping := map[aurora.JobKey]int{}
 	for _, t := range slices.Concat(p.Moves, p.Waiting) {
 		if t.Status != aurora.ScheduleStatus_KILLING {
-			leaving[t.Job]++
+			stopping[t.Job]++
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(leaving), compareJobs) {
+	for _, key := range slices.SortedFunc(maps.Keys(stopping), compareJobs) {
 		job := v.jobs[key]
-		if job == nil || !slices.ContainsFunc(job.tasks, func(t *task) bool { return t.service }) {
+		if job == nil || !slices.ContainsFunc(job.tasks, func(t *taskView) bool { return t.service }) {
 			continue
 		}
 		switch _, desired := job.count(); {
 		case desired == 1:
 			p.Warnings = append(p.Warnings, Warning{Job: key, Detail: "has a single instance, and is down while that moves"})
-		case desired <= leaving[key] && (v.overdue || desired <= opts.budget(key).MaxParallel):
+		case desired <= stopping[key] && (v.overdue || desired <= opts.budget(key).MaxParallel):
 			p.Warnings = append(p.Warnings, Warning{Job: key, Detail: fmt.Sprintf("all its %d instances would be down at once", desired)})
 		}
 	}

@@ -37,10 +37,10 @@ func TestRandomClusters(t *testing.T) {
 		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, c *cluster) {
 			x := &trial{cluster: c, Rand: random}
 			x.build(hosts)
-			defer x.makeTrouble()()
+			defer x.injectFaults()()
 			runs += x.drainToTheEnd()
 			moves += x.checkMoves()
-			x.checkHandOvers()
+			x.checkSLADrains()
 		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings))
 	}
 	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged", *clusters, runs, moves)
@@ -94,8 +94,8 @@ func (x *trial) build(hosts []auroratest.Host) {
 	}
 }
 
-// makeTrouble schedules the mishaps, and returns a function that calls off the rest.
-func (x *trial) makeTrouble() (stop func()) {
+// injectFaults schedules the faults, and returns a function that cancels the rest.
+func (x *trial) injectFaults() (stop func()) {
 	var (
 		timers []*time.Timer
 		mu     sync.Mutex
@@ -150,7 +150,7 @@ func (x *trial) drainToTheEnd() (runs int) {
 		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -10: // a lost slaDrainHosts
 		case kills > 0 && errors.Is(err, context.DeadlineExceeded):
 		case x.opts.IgnoreSystem && slices.ContainsFunc(result.Hosts[0].Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonReturned }):
-			return runs // a host that cannot be sealed keeps getting its task back
+			return runs // a host that stays SCHEDULED keeps getting its task back
 		default:
 			x.t.Fatal(err)
 		}
@@ -201,8 +201,8 @@ func (x *trial) healthyAt(changes []auroratest.TaskChange, at time.Time, job aur
 	return healthy
 }
 
-// checkMoves checks every move of a serving task before the deadline, and returns how many there were. The drainer
-// answers for all that was wrong with the job, but for crashes that came after it had decided.
+// checkMoves checks every move of a serving task before the deadline, and returns how many there were. Every unhealthy
+// instance counts, except one that crashed after the drainer had decided.
 func (x *trial) checkMoves() (judged int) {
 	changes := x.history()
 	for i, move := range changes {
@@ -267,7 +267,7 @@ func hostsOf(call auroratest.Call) []string {
 	return nil
 }
 
-func (x *trial) checkHandOvers() {
+func (x *trial) checkSLADrains() {
 	done := map[string]bool{}
 	for _, call := range x.Calls("slaDrainHosts") {
 		for _, host := range hostsOf(call) {

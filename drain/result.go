@@ -13,7 +13,7 @@ var ErrCancelled = errors.New("drain cancelled")
 
 const notInMaintenance = "its maintenance was ended, or never begun"
 
-// Result is how things stood at the drain's last look. It comes with an error too.
+// Result is how things stood at the drain's last read. It comes with an error too.
 type Result struct {
 	Hosts []HostResult `json:"hosts"` // sorted by name
 }
@@ -37,7 +37,7 @@ type HostState string
 
 // The states of a host.
 const (
-	// HostUnfinished means that the host has tasks, or is not yet sealed.
+	// HostUnfinished means that the host has tasks, or is not yet DRAINED.
 	HostUnfinished HostState = "unfinished"
 	// HostDrained means that the host is DRAINED and has no active task. It alone says that a reboot harms nothing.
 	HostDrained HostState = "drained"

@@ -56,7 +56,7 @@ func begin(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) 
 		return nil, err
 	}
 	k := newTracker(modes, opts)
-	if err := k.recall(ctx, c, k.names, true); err != nil {
+	if err := k.resumeMigrations(ctx, c, k.names, true); err != nil {
 		return nil, err
 	}
 	return k, nil
@@ -99,7 +99,7 @@ func (d *drainer) loop(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// watch plays rounds until the drain is done, another job turns up, the deadline arrives or ctx ends.
+// watch runs rounds until the drain is done, another job turns up, the deadline arrives or ctx ends.
 func (d *drainer) watch(ctx context.Context) (done bool, err error) {
 	if !d.opts.Deadline.IsZero() && !d.opts.overdue(time.Now()) {
 		var cancel context.CancelFunc
@@ -131,7 +131,7 @@ func (d *drainer) watch(ctx context.Context) (done bool, err error) {
 	return false, nil
 }
 
-// round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot age a decision.
+// round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot delay its writes.
 func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
 	r := newReading(snapshot, time.Now())
 	if err := d.complete(ctx, r); err != nil {
@@ -148,18 +148,18 @@ func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
 	if d.readOnly {
 		pending = unattended(next)
 	} else {
-		pending, err = d.act(ctx, r.moment, v, next)
+		pending, err = d.act(ctx, r.readTime, v, next)
 	}
 	blockers := distinct(slices.Concat(pending, next.blockers, d.awaited()))
-	addPendingReasons(ctx, d.client, r.patience(), v, blockers, d.blockers)
+	addPendingReasons(ctx, d.client, r.decisionTTL(), v, blockers, d.blockers)
 	d.blockers = blockers
 	d.notify(blockers)
 	return err
 }
 
-// complete adds to a reading what the snapshot leaves out: how tasks ended, and who left a host as it was sealed.
+// complete adds to a reading what the snapshot leaves out: how tasks ended, and which were evicted as a host became DRAINED.
 func (d *drainer) complete(ctx context.Context, r *reading) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*r.patience()) // then say that we are blocked, and take a new snapshot
+	ctx, cancel := context.WithTimeout(ctx, 10*r.decisionTTL()) // then report a blocker, and take a new snapshot
 	defer cancel()
 	if ids := d.vanished(r); len(ids) > 0 {
 		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
@@ -170,16 +170,16 @@ func (d *drainer) complete(ctx context.Context, r *reading) error {
 			r.add(t, true)
 		}
 	}
-	return d.recall(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
+	return d.resumeMigrations(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
 		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
 	}), false)
 }
 
-// handOverPatience is how long a slaDrainHosts of unknown outcome gets to show its effect.
-const handOverPatience = time.Minute
+// slaDrainTimeout is how long a slaDrainHosts of unknown outcome gets to show its effect.
+const slaDrainTimeout = time.Minute
 
-// done reports whether anything is left to wait for. Without a deadline, nothing will come of a host whose
-// slaDrainHosts was lost, so that ends the run with an error once the other hosts are done.
+// done reports whether anything is left to wait for. Without a deadline, a host whose slaDrainHosts
+// was lost would never drain, so that ends the run with an error once the other hosts are done.
 func (d *drainer) done() (bool, error) {
 	var err error
 	lost := map[string]bool{}
@@ -187,12 +187,12 @@ func (d *drainer) done() (bool, error) {
 		if h.State != HostUnfinished {
 			continue
 		}
-		if sealed(h.Mode) || h.handedOver.IsZero() || time.Since(h.handedOver) < handOverPatience || !d.opts.Deadline.IsZero() {
+		if rejectsTasks(h.Mode) || h.slaDrainSent.IsZero() || time.Since(h.slaDrainSent) < slaDrainTimeout || !d.opts.Deadline.IsZero() {
 			return false, nil
 		}
 		lost[name], err = true, fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
 	}
-	if slices.ContainsFunc(d.trails, func(tr *trail) bool { return tr.ended || !lost[tr.task.Host] }) {
+	if slices.ContainsFunc(d.migrations, func(m *migration) bool { return m.ended || !lost[m.task.Host] }) {
 		return false, nil
 	}
 	return true, err
@@ -216,7 +216,7 @@ func (d *drainer) finish(cause error) (Result, error) {
 	return result, result.explain(cause)
 }
 
-// fatal reports whether an error will meet every later request too.
+// fatal reports whether every later request would fail with the same error.
 func fatal(err error) bool {
 	return errors.Is(err, kiruna.ErrUnauthenticated) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, kiruna.ErrClosed)
 }

@@ -207,7 +207,7 @@ func TestHolds(t *testing.T) {
 		mentions(t, err, "landed on "+hostB)
 		c.wantMoves("web", 1, 0)
 	})
-	scenario(t, "a host that cannot be sealed is forced only once", func(t *testing.T, c *cluster) {
+	scenario(t, "a host that must stay SCHEDULED is forced only once", func(t *testing.T, c *cluster) {
 		c.start(service("logs"), hostA)
 		c.start(pinned("web", hostA), hostA)
 		_, err := c.run(5*time.Minute, drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now()}, hostA)

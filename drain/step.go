@@ -17,37 +17,37 @@ type view struct {
 }
 
 type hostView struct {
-	name       string
-	mode       aurora.MaintenanceMode
-	tasks      []*task
-	handedOver bool // slaDrainHosts has or may have arrived
+	name         string
+	mode         aurora.MaintenanceMode
+	tasks        []*taskView
+	slaDrainSent bool // slaDrainHosts has or may have arrived
 }
 
 type jobView struct {
-	tasks    []*task // the active ones on all hosts, in order of instance
-	missing  []int32 // instances that had a task a moment ago, and may be between two
-	updating bool
-	settled  bool // it has been read twice, so one read's gap cannot hide an instance
+	tasks     []*taskView // the active ones on all hosts, in order of instance
+	missing   []int32     // instances that had a task a moment ago, and may be between two
+	updating  bool
+	readTwice bool // it has been read twice, since one read can miss an instance that is between two tasks
 }
 
-// actions are what to do next, and why no more.
+// actions are what to do next, and why the other tasks wait.
 type actions struct {
-	move       []*task // within the budget
-	force      []*task
-	seal       []string // hosts that are empty
-	handOver   []string // hosts that have only tasks with their own SLA policy
-	forceHosts []string
-	blockers   []Blocker
+	move          []*taskView // within the budget
+	force         []*taskView
+	markDrained   []string // hosts that are empty
+	startSLADrain []string // hosts that have only tasks with their own SLA policy
+	forceHosts    []string
+	blockers      []Blocker
 }
 
 // step decides a round. It is a pure function.
 func step(v view, opts Options) actions {
-	s := stepper{view: v, opts: opts, ready: map[aurora.JobKey][]*task{}}
+	s := stepper{view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}}
 	for _, h := range v.hosts {
 		s.host(h)
 	}
 	for _, job := range slices.SortedFunc(maps.Keys(s.ready), compareJobs) {
-		s.spend(job)
+		s.moveWithinBudget(job)
 	}
 	return s.actions
 }
@@ -56,22 +56,22 @@ type stepper struct {
 	view
 	actions
 	opts  Options
-	ready map[aurora.JobKey][]*task // the tasks that only their job's budget can hold back
+	ready map[aurora.JobKey][]*taskView // the tasks that only their job's budget can hold back
 }
 
-func (s *stepper) block(t *task, reason Reason, detail string) {
+func (s *stepper) block(t *taskView, reason Reason, detail string) {
 	s.blockers = append(s.blockers, Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: detail})
 }
 
 func (s *stepper) host(h hostView) {
-	closed := h.mode == aurora.MaintenanceMode_DRAINING
-	var staying []*task
+	draining := h.mode == aurora.MaintenanceMode_DRAINING
+	var staying []*taskView
 	ignored := false
 	for _, t := range h.tasks {
 		switch {
-		case s.opts.spares(t.Job, h.mode):
+		case s.opts.ignores(t.Job, h.mode):
 			ignored = true
-		case t.leaving():
+		case t.stopping():
 			s.block(t, ReasonStopping, fmt.Sprintf("instance %d is %s", t.Instance, t.Status))
 		default:
 			staying = append(staying, t)
@@ -79,37 +79,37 @@ func (s *stepper) host(h hostView) {
 	}
 	switch {
 	case len(h.tasks) == 0 && h.mode == aurora.MaintenanceMode_SCHEDULED:
-		s.seal = append(s.seal, h.name)
-	case len(h.tasks) == 0 && closed:
+		s.markDrained = append(s.markDrained, h.name)
+	case len(h.tasks) == 0 && draining:
 		s.blockers = append(s.blockers, Blocker{Host: h.name, Reason: ReasonStopping, Detail: "empty, but the scheduler has yet to call it DRAINED"})
 	case len(h.tasks) == 0:
-	case s.overdue && !closed && !ignored:
+	case s.overdue && !draining && !ignored:
 		s.forceHosts = append(s.forceHosts, h.name)
 	case s.overdue:
-		s.forceEach(staying, closed)
-	case closed:
+		s.forceEach(staying, draining)
+	case draining:
 		for _, t := range staying {
 			s.block(t, ReasonSLA, "the scheduler is draining the host, and decides when it moves")
 		}
 	default:
-		s.sort(h, staying, ignored)
+		s.classify(h, staying, ignored)
 	}
 }
 
 // forceEach forces tasks one by one, where drainHosts has been called or would evict an ignored job.
-func (s *stepper) forceEach(tasks []*task, closed bool) {
+func (s *stepper) forceEach(tasks []*taskView, draining bool) {
 	for _, t := range tasks {
-		if t.forcedBack && !closed {
-			s.block(t, ReasonReturned, fmt.Sprintf("instance %d came back after it was forced off, as system jobs keep the host open", t.Instance))
+		if t.forcedBack && !draining {
+			s.block(t, ReasonReturned, fmt.Sprintf("instance %d came back after it was forced off, as system jobs keep the host SCHEDULED", t.Instance))
 		} else {
 			s.force = append(s.force, t)
 		}
 	}
 }
 
-// sort divides the tasks of an open host between those that wait, the scheduler's SLA drain, and the budget.
-func (s *stepper) sort(h hostView, staying []*task, ignored bool) {
-	var sla, system []*task
+// classify decides which tasks of a SCHEDULED host wait, which go to the scheduler's SLA drain, and which are ready.
+func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
+	var sla, system []*taskView
 	for _, t := range staying {
 		switch {
 		case s.held(t):
@@ -123,7 +123,7 @@ func (s *stepper) sort(h hostView, staying []*task, ignored bool) {
 	}
 
 	// The SLA drain would evict system jobs unchecked, so they go just before it rather than last of all.
-	busy := slices.ContainsFunc(h.tasks, func(t *task) bool { return !s.opts.isSystem(t.Job) && !slices.Contains(sla, t) })
+	busy := slices.ContainsFunc(h.tasks, func(t *taskView) bool { return !s.opts.isSystem(t.Job) && !slices.Contains(sla, t) })
 	for _, t := range system {
 		if busy {
 			s.block(t, ReasonSystem, "a system job, which goes after the host's other tasks")
@@ -132,13 +132,13 @@ func (s *stepper) sort(h hostView, staying []*task, ignored bool) {
 		}
 	}
 
-	if len(sla) > 0 && len(sla) == len(h.tasks) && !h.handedOver {
-		s.handOver = append(s.handOver, h.name)
+	if len(sla) > 0 && len(sla) == len(h.tasks) && !h.slaDrainSent {
+		s.startSLADrain = append(s.startSLADrain, h.name)
 		return
 	}
 	for _, t := range sla {
 		switch {
-		case h.handedOver:
+		case h.slaDrainSent:
 			s.block(t, ReasonRequest, "slaDrainHosts may yet arrive, so this run does not send it again")
 		case ignored:
 			s.block(t, ReasonSLA, "has its own SLA policy, but the scheduler's SLA drain would evict the ignored system jobs too")
@@ -149,12 +149,12 @@ func (s *stepper) sort(h hostView, staying []*task, ignored bool) {
 }
 
 // held reports whether a task must stay whatever the budget, and says why.
-func (s *stepper) held(t *task) bool {
+func (s *stepper) held(t *taskView) bool {
 	job := s.jobs[t.Job]
-	if job == nil || !job.settled {
+	if job == nil || !job.readTwice {
 		return true // until the next round
 	}
-	back := slices.IndexFunc(job.tasks, func(t *task) bool { return t.returned })
+	back := slices.IndexFunc(job.tasks, func(t *taskView) bool { return t.returned })
 	switch {
 	case job.updating:
 		s.block(t, ReasonUpdating, "held while it is being updated")
@@ -169,33 +169,32 @@ func (s *stepper) held(t *task) bool {
 	return true
 }
 
-// spend moves as many of a job's ready tasks as its budget allows.
+// moveWithinBudget moves as many of a job's ready tasks as its budget allows.
 //
 // The oldest go first. A run that follows a killed one thus picks the same tasks, and a request of the old run that
 // arrives late takes down no other.
-func (s *stepper) spend(key aurora.JobKey) {
+func (s *stepper) moveWithinBudget(key aurora.JobKey) {
 	budget, job := s.opts.budget(key), s.jobs[key]
 	healthy, desired := job.count()
 	spare := healthy - (desired - budget.MaxParallel)
 
-	// A doomed task that still runs has had its share of the budget. It gets that back, and is first to spend it again:
-	// so a request that was lost is repeated, but only while the job can still afford it.
-	var doomed, others []*task
+	// Retry unconfirmed moves first, without counting them twice, and only while the budget still allows them.
+	var evicting, others []*taskView
 	for _, t := range slices.SortedFunc(slices.Values(s.ready[key]), byAge) {
-		if !t.doomed {
+		if !t.evicting {
 			others = append(others, t)
 			continue
 		}
-		doomed = append(doomed, t)
+		evicting = append(evicting, t)
 		if t.healthy {
 			spare++
 		}
 	}
 
 	detail := ""
-	for _, t := range slices.Concat(doomed, others) {
+	for _, t := range slices.Concat(evicting, others) {
 		switch {
-		case !t.serving():
+		case !t.running():
 			s.move = append(s.move, t)
 		case spare > 0:
 			s.move = append(s.move, t)
@@ -203,7 +202,7 @@ func (s *stepper) spend(key aurora.JobKey) {
 		default:
 			if detail == "" {
 				detail = fmt.Sprintf("%d of %d instances count as healthy, and %d may be down at once: %s",
-					healthy, desired, budget.MaxParallel, cmp.Or(job.ailment(budget), "the rest wait their turn"))
+					healthy, desired, budget.MaxParallel, cmp.Or(job.unhealthyReason(budget), "the rest wait their turn"))
 			}
 			s.block(t, ReasonBudget, detail)
 		}
@@ -212,45 +211,45 @@ func (s *stepper) spend(key aurora.JobKey) {
 
 // count returns how many of the job's instances are healthy, and how many it should have.
 func (j *jobView) count() (healthy, desired int) {
-	well := map[int32]bool{}
+	isHealthy := map[int32]bool{}
 	for _, t := range j.tasks {
 		if t.Status != aurora.ScheduleStatus_KILLING {
-			_, twice := well[t.Instance] // a read has caught one task giving way to the next
-			well[t.Instance] = t.healthy && !t.doomed && !twice
+			_, twice := isHealthy[t.Instance] // a read has caught one task giving way to the next
+			isHealthy[t.Instance] = t.healthy && !t.evicting && !twice
 		}
 	}
-	for _, ok := range well {
+	for _, ok := range isHealthy {
 		if ok {
 			healthy++
 		}
 	}
-	return healthy, len(well) + len(j.missing)
+	return healthy, len(isHealthy) + len(j.missing)
 }
 
-// ailment names an instance that is not healthy, if there is one, and prefers one that is not serving.
-func (j *jobView) ailment(budget Budget) string {
+// unhealthyReason names an instance that is not healthy, if there is one, and prefers one that is not RUNNING.
+func (j *jobView) unhealthyReason(budget Budget) string {
 	if len(j.missing) > 0 {
 		return fmt.Sprintf("instance %d has no task", j.missing[0])
 	}
 	text := ""
 	for _, t := range j.tasks {
 		switch {
-		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.doomed:
-		case !t.serving():
-			return t.ailment(budget)
+		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.evicting:
+		case !t.running():
+			return t.unhealthyReason(budget)
 		case text == "":
-			text = t.ailment(budget)
+			text = t.unhealthyReason(budget)
 		}
 	}
 	return text
 }
 
-// ailment says why a task does not count as healthy.
-func (t *task) ailment(budget Budget) string {
+// unhealthyReason says why a task does not count as healthy.
+func (t *taskView) unhealthyReason(budget Budget) string {
 	switch {
-	case !t.serving():
+	case !t.running():
 		return fmt.Sprintf("instance %d is %s", t.Instance, t.Status)
-	case t.doomed:
+	case t.evicting:
 		return fmt.Sprintf("instance %d is about to move", t.Instance)
 	}
 	return fmt.Sprintf("instance %d is not yet known to have been RUNNING for %v", t.Instance, budget.MinHealthy)

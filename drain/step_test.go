@@ -14,15 +14,15 @@ import (
 // or "told" for a healthy one that was told to move. It starts with "*" if the task is on the host being drained.
 func viewOf(t *testing.T, words string) view {
 	key := aurora.JobKey{Role: "shop", Environment: "prod", Name: "web"}
-	job, h := &jobView{settled: true}, hostView{name: "a", mode: aurora.MaintenanceMode_SCHEDULED}
+	job, h := &jobView{readTwice: true}, hostView{name: "a", mode: aurora.MaintenanceMode_SCHEDULED}
 	for i, word := range strings.Fields(words) {
 		word, here := strings.CutPrefix(word, "*")
 		if word == "missing" {
 			job.missing = append(job.missing, int32(i))
 			continue
 		}
-		task := &task{Task: Task{ID: fmt.Sprint(i), Job: key, Instance: int32(i), Host: "b", Status: aurora.ScheduleStatus_RUNNING}, service: true}
-		task.healthy, task.doomed = word == "ok" || word == "told", word == "told"
+		task := &taskView{Task: Task{ID: fmt.Sprint(i), Job: key, Instance: int32(i), Host: "b", Status: aurora.ScheduleStatus_RUNNING}, service: true}
+		task.healthy, task.evicting = word == "ok" || word == "told", word == "told"
 		if !task.healthy {
 			if err := task.Status.UnmarshalText([]byte(word)); err != nil {
 				t.Fatal(err)
@@ -78,7 +78,7 @@ func TestStepMoves(t *testing.T) {
 		if want := strings.Count(test.tasks, "*") - len(got); len(next.blockers) != want {
 			t.Errorf("%q: %d tasks stay, but the blockers are %v", test.tasks, want, next.blockers)
 		}
-		if len(next.force)+len(next.forceHosts)+len(next.seal)+len(next.handOver) > 0 {
+		if len(next.force)+len(next.forceHosts)+len(next.markDrained)+len(next.startSLADrain) > 0 {
 			t.Errorf("%q: did more than move: %+v", test.tasks, next)
 		}
 	}

@@ -11,17 +11,17 @@ import (
 
 // tracker turns a series of snapshots into views and events. It sends no requests.
 //
-// What it remembers makes it more careful than one snapshot could, never less, so a new tracker is safe to start with.
+// What it remembers can only hold a move back, so a rerun is safe with a new tracker.
 type tracker struct {
 	opts  Options
 	names []string // of the hosts, sorted
 	hosts map[string]*host
 	jobs  map[aurora.JobKey]*job // every job that has had a task on the hosts
 
-	trails   []*trail
-	trailOf  map[string]*trail // by task id; nil for a task that needs no trail any more
-	reported map[string]int    // how many of a followed task's events have been reported
-	told     map[string]bool   // by task id
+	migrations    []*migration
+	migrationOf   map[string]*migration // by task id; nil for a task that needs no migration any more
+	reported      map[string]int        // how many of a followed task's events have been reported
+	moveRequested map[string]bool       // by task id
 
 	events []Event // not yet delivered
 }
@@ -29,14 +29,14 @@ type tracker struct {
 // host is what is remembered of a host from round to round.
 type host struct {
 	HostResult
-	closing    bool      // a request that has the scheduler drain it may have arrived
-	handedOver time.Time // when slaDrainHosts was sent, unless it is known not to have arrived
+	drainRequested bool      // a request that has the scheduler drain it may have arrived
+	slaDrainSent   time.Time // when slaDrainHosts was sent, unless it is known not to have arrived
 }
 
 func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker {
 	k := &tracker{
 		opts: opts, names: slices.Sorted(maps.Keys(modes)), hosts: map[string]*host{}, jobs: map[aurora.JobKey]*job{},
-		trailOf: map[string]*trail{}, reported: map[string]int{}, told: map[string]bool{},
+		migrationOf: map[string]*migration{}, reported: map[string]int{}, moveRequested: map[string]bool{},
 	}
 	for name, mode := range modes {
 		k.hosts[name] = &host{HostResult: HostResult{Host: name, State: HostUnfinished, Mode: mode}}
@@ -68,13 +68,13 @@ func (k *tracker) draining(name string) bool {
 // reading is a round's reads put together.
 type reading struct {
 	kiruna.Snapshot
-	moment
-	tasks map[string]*task // the active ones, and followed ones that have just ended
+	readTime
+	tasks map[string]*taskView // the active ones, and followed ones that have just ended
 }
 
-// newReading merges a snapshot's tasks. Those of the jobs were read last, so they win.
+// newReading merges a snapshot's tasks. Those of the jobs were read last, so they take precedence.
 func newReading(s kiruna.Snapshot, received time.Time) *reading {
-	r := &reading{Snapshot: s, moment: moment{sent: s.Time, received: received}, tasks: map[string]*task{}}
+	r := &reading{Snapshot: s, readTime: readTime{sent: s.Time, received: received}, tasks: map[string]*taskView{}}
 	for _, job := range s.Jobs {
 		for _, t := range job.Tasks {
 			r.add(t, false)
@@ -92,38 +92,38 @@ func newReading(s kiruna.Snapshot, received time.Time) *reading {
 	return r
 }
 
-func (r *reading) add(scheduled *aurora.ScheduledTask, unsure bool) {
+func (r *reading) add(scheduled *aurora.ScheduledTask, stale bool) {
 	if id := scheduled.AssignedTask.TaskId; r.tasks[id] == nil {
-		r.tasks[id] = newTask(scheduled)
-		r.tasks[id].unsure = unsure
+		r.tasks[id] = newTaskView(scheduled)
+		r.tasks[id].stale = stale
 	}
 }
 
 // observe takes a round's reading, queues the events that it shows, and returns the view to act on.
 func (k *tracker) observe(r *reading) view {
 	k.observeModes(r)
-	onHost, ofJob := map[string][]*task{}, map[aurora.JobKey][]*task{}
+	onHost, ofJob := map[string][]*taskView{}, map[aurora.JobKey][]*taskView{}
 	for _, t := range slices.SortedFunc(maps.Values(r.tasks), byName) {
 		if t.ended() {
 			continue
 		}
 		h := k.hosts[t.Host]
-		t.told = k.told[t.ID]
-		t.doomed = t.told || h != nil && (h.closing || h.Mode == aurora.MaintenanceMode_DRAINING)
+		t.moveRequested = k.moveRequested[t.ID]
+		t.evicting = t.moveRequested || h != nil && (h.drainRequested || h.Mode == aurora.MaintenanceMode_DRAINING)
 		onHost[t.Host], ofJob[t.Job] = append(onHost[t.Host], t), append(ofJob[t.Job], t)
 	}
 
 	v := view{jobs: make(map[aurora.JobKey]*jobView, len(r.Jobs))}
 	for key, snapshot := range r.Jobs {
-		v.jobs[key] = k.jobs[key].observe(ofJob[key], r.moment, k.opts.budget(key).MinHealthy)
+		v.jobs[key] = k.jobs[key].observe(ofJob[key], r.readTime, k.opts.budget(key).MinHealthy)
 		v.jobs[key].updating = snapshot.Update != nil
 	}
-	k.trails = slices.DeleteFunc(k.trails, func(tr *trail) bool { return k.advance(tr, r, v.jobs[tr.task.Job]) })
+	k.migrations = slices.DeleteFunc(k.migrations, func(m *migration) bool { return k.advance(m, r, v.jobs[m.task.Job]) })
 	for _, name := range k.names {
 		h := k.hosts[name]
 		k.observeHost(h, onHost[name])
 		if h.State != HostCancelled {
-			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.handedOver.IsZero()})
+			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.slaDrainSent.IsZero()})
 		}
 	}
 	return v
@@ -133,7 +133,7 @@ func (k *tracker) observe(r *reading) view {
 func (k *tracker) observeModes(r *reading) {
 	for _, name := range k.names {
 		h, mode := k.hosts[name], r.Hosts[name].Mode
-		reopened := !sealed(mode) && (sealed(h.Mode) || mode != aurora.MaintenanceMode_SCHEDULED)
+		reopened := !rejectsTasks(mode) && (rejectsTasks(h.Mode) || mode != aurora.MaintenanceMode_SCHEDULED)
 		if reopened && h.State != HostCancelled {
 			h.State = HostCancelled
 			k.emit(Event{Kind: EventHostCancelled, Host: name})
@@ -144,18 +144,18 @@ func (k *tracker) observeModes(r *reading) {
 
 // noteMode records a host's mode, from a poll or from the reply to a write.
 func (k *tracker) noteMode(h *host, mode aurora.MaintenanceMode) {
-	if !h.handedOver.IsZero() && !sealed(h.Mode) && mode == aurora.MaintenanceMode_DRAINING && h.Forced == 0 {
+	if !h.slaDrainSent.IsZero() && !rejectsTasks(h.Mode) && mode == aurora.MaintenanceMode_DRAINING && h.Forced == 0 {
 		k.emit(Event{Kind: EventHostHandedOver, Host: h.Host})
 	}
-	h.Mode, h.closing = mode, h.closing && !sealed(mode)
+	h.Mode, h.drainRequested = mode, h.drainRequested && !rejectsTasks(mode)
 }
 
-// sealed reports whether a host in this mode gets no new tasks.
-func sealed(mode aurora.MaintenanceMode) bool {
+// rejectsTasks reports whether a host in this mode gets no new tasks.
+func rejectsTasks(mode aurora.MaintenanceMode) bool {
 	return mode == aurora.MaintenanceMode_DRAINING || mode == aurora.MaintenanceMode_DRAINED
 }
 
-func (k *tracker) observeHost(h *host, tasks []*task) {
+func (k *tracker) observeHost(h *host, tasks []*taskView) {
 	h.Remaining = nil
 	for _, t := range tasks {
 		h.Remaining = append(h.Remaining, t.Task)
@@ -165,9 +165,9 @@ func (k *tracker) observeHost(h *host, tasks []*task) {
 	}
 	ignored := 0
 	for _, t := range tasks {
-		if k.opts.spares(t.Job, h.Mode) {
+		if k.opts.ignores(t.Job, h.Mode) {
 			ignored++
-		} else if k.trailOf[t.ID] == nil {
+		} else if k.migrationOf[t.ID] == nil {
 			k.follow(t)
 		}
 	}
@@ -186,7 +186,7 @@ func (k *tracker) observeHost(h *host, tasks []*task) {
 	}
 }
 
-// result returns how things stand, with the blockers shared out among the hosts.
+// result returns how things stand, with each blocker under its host.
 func (k *tracker) result(blockers []Blocker) Result {
 	ofHost := map[string][]Blocker{}
 	for _, b := range blockers {
