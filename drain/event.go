@@ -2,12 +2,11 @@ package drain
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Event is something that happened in a drain. Its Kind says which of Task, Replacement and Blocker are set.
@@ -38,6 +37,7 @@ const (
 	EventHostDrained    EventKind = "host_drained"     // see HostDrained
 	EventHostCleared    EventKind = "host_cleared"     // see HostCleared
 	EventHostCancelled  EventKind = "host_cancelled"   // see HostCancelled
+	EventHostSafe       EventKind = "host_safe"        // the host is drained and its tasks are healthy elsewhere: it is safe to reboot
 )
 
 // String describes the event in one line, without its time.
@@ -45,7 +45,7 @@ func (e Event) String() string {
 	if e.Kind == EventBlocked {
 		return e.Blocker.String()
 	}
-	return printable(e.Host + ": " + e.what())
+	return text.Escape(e.Host + ": " + e.what())
 }
 
 func (e Event) what() string {
@@ -69,6 +69,8 @@ func (e Event) what() string {
 		return "handed over to the scheduler's SLA drain"
 	case EventHostDrained:
 		return "drained"
+	case EventHostSafe:
+		return "safe to reboot"
 	case EventHostCleared:
 		return "only system jobs remain; it stays SCHEDULED and can still take tasks"
 	case EventHostCancelled:
@@ -118,23 +120,15 @@ const (
 
 // String describes the blocker in one line.
 func (b Blocker) String() string {
-	text := b.Detail
+	line := b.Detail
 	if b.Job != (aurora.JobKey{}) {
-		text = kiruna.FormatJobKey(b.Job) + ": " + text
+		line = kiruna.FormatJobKey(b.Job) + ": " + line
 	}
 	if b.Host != "" {
-		text = b.Host + ": " + text
+		line = b.Host + ": " + line
 	}
 	if b.PendingReason != "" {
-		text += " (pending: " + b.PendingReason + ")"
+		line += " (pending: " + b.PendingReason + ")"
 	}
-	return printable(text)
-}
-
-// printable quotes text that could otherwise control a terminal. Parts of it come from the scheduler.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
+	return text.Escape(line)
 }

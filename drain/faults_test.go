@@ -179,14 +179,6 @@ func TestMisleadingReads(t *testing.T) {
 	for name, skew := range map[string]time.Duration{"behind": -3 * time.Hour, "ahead": 3 * time.Hour} {
 		scenario(t, "the scheduler's clock is "+name, func(t *testing.T, c *cluster) {
 			c.start(service("web"), hostA, hostA, hostA)
-			c.editTasks(func(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
-				for _, t := range tasks {
-					for _, e := range t.TaskEvents {
-						e.Timestamp += skew.Milliseconds()
-					}
-				}
-				return tasks
-			})
 			ctx, kill := context.WithCancel(t.Context())
 			defer kill()
 			_, err := drain.Run(ctx, c.client, []string{hostA}, drain.Options{OnEvent: func(e drain.Event) {
@@ -198,7 +190,7 @@ func TestMisleadingReads(t *testing.T) {
 			c.wantMoves("web", 1, 0)
 			c.drain(drain.Options{}, hostA)
 			c.wantMoves("web", 3, minHealthy)
-		})
+		}, auroratest.WithClockSkew(skew))
 	}
 	scenario(t, "later timestamps prove a task's age, and save the wait", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
@@ -207,6 +199,14 @@ func TestMisleadingReads(t *testing.T) {
 		c.drain(drain.Options{MinHealthy: time.Minute}, hostA)
 		if waited := max(c.moves("web")[0].Sub(began), c.moves("api")[0].Sub(began)); waited > 3*time.Second {
 			t.Errorf("waited %v to move tasks that are an hour old", waited)
+		}
+	}, auroratest.WithoutDate())
+	scenario(t, "so does the Date header", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		began := time.Now()
+		c.drain(drain.Options{MinHealthy: time.Minute}, hostA)
+		if waited := c.moves("web")[0].Sub(began); waited > 3*time.Second {
+			t.Errorf("waited %v to move a task that is an hour old", waited)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // migration follows one task from a host being drained until its instance is healthy elsewhere, or has been killed.
@@ -22,7 +23,7 @@ func (k *tracker) follow(t *taskView) *migration {
 	m := &migration{task: t}
 	k.migrations, k.migrationOf[t.ID] = append(k.migrations, m), m
 	if _, ok := k.reported[t.ID]; !ok {
-		k.reported[t.ID] = len(t.events)
+		k.reported[t.ID] = len(t.raw.TaskEvents)
 	}
 	if job := k.watchJob(t.Job); t.Status != aurora.ScheduleStatus_KILLING {
 		job.instances[t.Instance] = time.Time{}
@@ -79,14 +80,14 @@ func (k *tracker) advanceTask(m *migration, r *reading) bool {
 	}
 	now := r.tasks[m.task.ID]
 	if now != nil {
-		if now.was(aurora.ScheduleStatus_DRAINING) {
+		if task.Was(now.raw, aurora.ScheduleStatus_DRAINING) {
 			k.noteMoved(m)
 		}
 		m.task = now
 		k.report(m, now)
 	}
 	m.ended = now == nil || now.ended()
-	return m.ended && (m.task.was(aurora.ScheduleStatus_KILLING) || !m.task.service && !m.moved)
+	return m.ended && (task.Was(m.task.raw, aurora.ScheduleStatus_KILLING) || !m.task.service && !m.moved)
 }
 
 // advanceReplacement follows the replacements of a task that has ended, and reports whether the wait for them is over.
@@ -96,7 +97,7 @@ func (k *tracker) advanceReplacement(m *migration, r *reading, job *jobView) boo
 		if last != nil {
 			k.report(m, last)
 		}
-		if last != nil && last.ended() && (last.was(aurora.ScheduleStatus_KILLING) || !last.service && last.Status == aurora.ScheduleStatus_FINISHED) {
+		if last != nil && last.ended() && (task.Was(last.raw, aurora.ScheduleStatus_KILLING) || !last.service && last.Status == aurora.ScheduleStatus_FINISHED) {
 			return true
 		}
 	}
@@ -124,7 +125,7 @@ func (k *tracker) advanceReplacement(m *migration, r *reading, job *jobView) boo
 // newest returns an instance's latest active task, or nil.
 func (j *jobView) newest(instance int32) (newest *taskView) {
 	for _, t := range j.tasks {
-		if t.Instance == instance && (newest == nil || t.created() > newest.created()) {
+		if t.Instance == instance && (newest == nil || t.created > newest.created) {
 			newest = t
 		}
 	}
@@ -133,14 +134,14 @@ func (j *jobView) newest(instance int32) (newest *taskView) {
 
 // report emits the statuses that a task has had since it was last reported, even those that no poll saw.
 func (k *tracker) report(m *migration, t *taskView) {
-	for _, e := range t.events[min(k.reported[t.ID], len(t.events)):] {
+	for _, e := range t.raw.TaskEvents[min(k.reported[t.ID], len(t.raw.TaskEvents)):] {
 		then := t.Task
-		if then.Status = e.Status; !slices.Contains(aurora.SLAVE_ASSIGNED_STATES, e.Status) && !slices.Contains(aurora.TERMINAL_STATES, e.Status) {
+		if then.Status = e.Status; !slices.Contains(aurora.SLAVE_ASSIGNED_STATES, e.Status) && !task.IsEndStatus(e.Status) {
 			then.Host = ""
 		}
 		k.emit(Event{Kind: EventStatusChanged, Host: m.task.Host, Task: then})
 	}
-	k.reported[t.ID] = max(k.reported[t.ID], len(t.events))
+	k.reported[t.ID] = max(k.reported[t.ID], len(t.raw.TaskEvents))
 }
 
 // awaited returns a blocker for each task whose replacement is not yet healthy.

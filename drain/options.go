@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -40,6 +41,11 @@ type Options struct {
 
 	// OnEvent, if set, gets every event in order, on the caller's goroutine. The drain waits for it, deadline included.
 	OnEvent func(Event)
+
+	// PostDrain, if set, is called for one host at a time after its [EventHostSafe], on another goroutine, while the
+	// drain goes on. It may return the host to service: the host stays [HostDrained]. The drain waits for it to return,
+	// and fails unless it succeeded for every host.
+	PostDrain func(ctx context.Context, host string) error
 }
 
 // Budget overrides the fields of the same names in [Options] for one job. A zero field overrides nothing.

@@ -81,7 +81,7 @@ func simulate(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view
 	if err != nil {
 		return nil, view{}, err
 	}
-	r.sent, r.newest = r.received, max(r.newest, r.received.UnixMilli())
+	r.sent, r.reached = time.Now(), append(r.reached, time.Now())
 	for name, h := range r.Hosts {
 		if !rejectsTasks(h.Mode) {
 			h.Mode = aurora.MaintenanceMode_SCHEDULED
@@ -103,7 +103,7 @@ func readOnce(ctx context.Context, c *kiruna.Client, scope kiruna.Scope) (r *rea
 			break
 		}
 	}
-	return newReading(snapshot, time.Now()), err
+	return newReading(snapshot, c.SchedulerTime()), err
 }
 
 func (p *Preview) sortTasks(v view, next actions, opts Options) {

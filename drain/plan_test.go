@@ -215,5 +215,5 @@ func TestLinesCannotControlATerminal(t *testing.T) {
 	equal(t, "lines", lines([]drain.Event{
 		{Kind: drain.EventBlocked, Blocker: drain.Blocker{Detail: "d", PendingReason: "\x1b[2J\n"}},
 		{Kind: drain.EventHostDrained, Host: "a\r"},
-	}), []string{`"d (pending: \x1b[2J\n)"`, `"a\r: drained"`})
+	}), []string{`d (pending: \x1b[2J\n)`, `a\r: drained`})
 }

@@ -20,13 +20,17 @@ import (
 
 var clusters = flag.Int("clusters", 100, "how many random clusters TestRandomClusters drains")
 
-// decisionAge is the most that can pass between a read and the arrival of a write that it led to, when reads take no time.
-const decisionAge = 1100 * time.Millisecond
+// halfWriteWait is how long a read may be held until it can see half a write.
+const halfWriteWait = 200 * time.Millisecond
 
-// TestRandomClusters drains clusters through crashes, failovers, lost and late requests, and deaths of the drainer. It
-// judges each move by the scheduler's own record.
+// decisionAge is the most that can pass between a read and the arrival of a write that it led to:
+// a held read, and the second that a write has to start, with twice the time of a snapshot's two reads of tasks.
+const decisionAge = 1100*time.Millisecond + 5*halfWriteWait
+
+// TestRandomClusters drains clusters through crashes, failovers, lost and late requests, wrong clocks, reads of half a
+// write, and deaths of the drainer. It judges each move by the scheduler's own record.
 func TestRandomClusters(t *testing.T) {
-	var moves, runs int
+	var moves, runs, halfWrites int
 	for seed := range uint64(*clusters) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := auroratest.Hosts(3 + random.IntN(5))
@@ -34,6 +38,10 @@ func TestRandomClusters(t *testing.T) {
 		if seed%3 == 0 { // as slow as a stock scheduler
 			timings = auroratest.Timings{Schedule: time.Duration(500+random.IntN(5000)) * time.Millisecond, Start: 2 * time.Second, DrainPoll: time.Minute}
 		}
+		if seed%3 == 1 { // tasks end while the next round's reads are held
+			timings.Kill = time.Second + time.Duration(random.IntN(400))*time.Millisecond
+		}
+		skew := []time.Duration{0, -10 * time.Second, 10 * time.Second, -3 * time.Hour, 3 * time.Hour}[random.IntN(5)]
 		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, c *cluster) {
 			x := &trial{cluster: c, Rand: random}
 			x.build(hosts)
@@ -41,9 +49,13 @@ func TestRandomClusters(t *testing.T) {
 			runs += x.drainToTheEnd()
 			moves += x.checkMoves()
 			x.checkSLADrains()
-		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings))
+			halfWrites += len(slices.DeleteFunc(x.Calls(), func(call auroratest.Call) bool { return !call.HalfWrite }))
+		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings), auroratest.WithClockSkew(skew))
 	}
-	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged", *clusters, runs, moves)
+	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write", *clusters, runs, moves, halfWrites)
+	if moves < *clusters || halfWrites < *clusters/10 {
+		t.Error("too few moves or half-seen writes to prove anything")
+	}
 }
 
 // trial is one random cluster and its drain.
@@ -122,6 +134,10 @@ func (x *trial) injectFaults() (stop func()) {
 		if (fault.Method == "forceTaskState" || fault.Method == "drainHosts") && x.IntN(2) == 0 {
 			fault.Kind = auroratest.ApplyLate
 		}
+		sometime(func() { x.Inject(fault) })
+	}
+	for range x.IntN(4) {
+		fault := auroratest.Fault{Method: "getTasksWithoutConfigs", HalfWrite: halfWriteWait, Times: x.IntN(80)}
 		sometime(func() { x.Inject(fault) })
 	}
 	return func() {

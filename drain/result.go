@@ -3,9 +3,9 @@ package drain
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // ErrCancelled means that at least one host is [HostCancelled].
@@ -30,6 +30,8 @@ type HostResult struct {
 	Remaining []Task `json:"remaining,omitempty"`
 	// Blockers say what was still missing. A drained host has some while its tasks' replacements are not healthy.
 	Blockers []Blocker `json:"blockers,omitempty"`
+	// PostDrain is empty unless [Options] has that function.
+	PostDrain HookOutcome `json:"post_drain,omitempty"`
 }
 
 // HostState is how far the drain of a host has come.
@@ -58,9 +60,6 @@ func (r Result) Drained() []string {
 	return hosts
 }
 
-// maxListed bounds the items in an error's text. The Result has them all.
-const maxListed = 20
-
 // explain returns the error for a drain that ended with this result: nil if cause is nil and no host was cancelled.
 func (r Result) explain(cause error) error {
 	var missing []string
@@ -69,17 +68,14 @@ func (r Result) explain(cause error) error {
 		cancelled = cancelled || h.State == HostCancelled
 		missing = append(missing, h.missing()...)
 	}
-	if extra := len(missing) - maxListed; extra > 0 {
-		missing = append(missing[:maxListed], fmt.Sprintf("and %d more", extra))
-	}
-	text := strings.Join(missing, "; ")
+	list := text.List(missing, "; ")
 	switch {
 	case cause != nil && cancelled:
-		return fmt.Errorf("%w, and stopped: %w: %s", ErrCancelled, cause, text)
+		return fmt.Errorf("%w, and stopped: %w: %s", ErrCancelled, cause, list)
 	case cause != nil:
-		return fmt.Errorf("drain stopped: %w: %s", cause, text)
+		return fmt.Errorf("drain stopped: %w: %s", cause, list)
 	case cancelled:
-		return fmt.Errorf("%w: %s", ErrCancelled, text)
+		return fmt.Errorf("%w: %s", ErrCancelled, list)
 	}
 	return nil
 }
@@ -91,9 +87,9 @@ func (h HostResult) missing() []string {
 	}
 	switch {
 	case h.State == HostCancelled:
-		lines = append(lines, printable(h.Host+": "+notInMaintenance))
+		lines = append(lines, text.Escape(h.Host+": "+notInMaintenance))
 	case h.State == HostUnfinished && len(lines) == 0:
-		lines = append(lines, printable(h.Host+": not yet seen drained"))
+		lines = append(lines, text.Escape(h.Host+": not yet seen drained"))
 	}
 	return lines
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // resumeMigrations searches hosts' ended tasks for ones that were drained unseen, and follows those whose
@@ -21,7 +22,7 @@ func (k *tracker) resumeMigrations(ctx context.Context, c *kiruna.Client, hosts 
 	}
 	history = slices.DeleteFunc(history, func(t *taskView) bool {
 		_, known := k.migrationOf[t.ID]
-		return known || !t.was(aurora.ScheduleStatus_DRAINING)
+		return known || !task.Was(t.raw, aurora.ScheduleStatus_DRAINING)
 	})
 	// What left a host that is now in service belongs to some maintenance that is over.
 	recent := slices.DeleteFunc(slices.Clone(history), func(t *taskView) bool { return !k.marked(t.Host) })
@@ -44,7 +45,7 @@ func (k *tracker) resumeMigrations(ctx context.Context, c *kiruna.Client, hosts 
 			continue
 		}
 		k.noteMoved(m)
-		k.reported[t.ID] = slices.IndexFunc(t.events, func(e *aurora.TaskEvent) bool { return e.Status == aurora.ScheduleStatus_DRAINING })
+		k.reported[t.ID] = slices.IndexFunc(t.raw.TaskEvents, func(e *aurora.TaskEvent) bool { return e.Status == aurora.ScheduleStatus_DRAINING })
 		k.report(m, t)
 	}
 	return nil
@@ -60,7 +61,11 @@ func (k *tracker) stillMoving(t *taskView, replacements map[string]*taskView) bo
 	minHealthy := k.opts.budget(t.Job).MinHealthy
 	replacement := t
 	for range replacements { // a bound, in case the chain is a cycle
-		if replacement = replacements[replacement.ID]; replacement == nil || replacement.ranFor(minHealthy) {
+		next := replacements[replacement.ID]
+		if next == nil { // either it was killed, or the read came just before its replacement was created
+			return replacement.service && !task.Was(replacement.raw, aurora.ScheduleStatus_KILLING)
+		}
+		if replacement = next; task.RanFor(replacement.raw, minHealthy) {
 			return false
 		}
 		if !replacement.ended() {

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,11 +25,11 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (R
 	if err != nil {
 		return Result{}, err
 	}
-	d := &drainer{tracker: k, client: c}
+	d := newDrainer(k, c)
 	if err := d.mark(ctx); err != nil {
-		return d.finish(err)
+		return d.finish(ctx, err)
 	}
-	return d.finish(d.loop(ctx))
+	return d.finish(ctx, d.loop(ctx))
 }
 
 // Monitor follows a drain that runs elsewhere, or in the scheduler, and writes nothing. Its events, result and errors
@@ -42,8 +43,9 @@ func Monitor(ctx context.Context, c *kiruna.Client, hosts []string, opts Options
 	if err != nil {
 		return Result{}, err
 	}
-	d := &drainer{tracker: k, client: c, readOnly: true}
-	return d.finish(d.loop(ctx))
+	d := newDrainer(k, c)
+	d.readOnly = true
+	return d.finish(ctx, d.loop(ctx))
 }
 
 // begin checks the arguments, and reads what an earlier run has left.
@@ -67,10 +69,15 @@ type drainer struct {
 	*tracker
 	client   *kiruna.Client
 	readOnly bool
+	hooks    *hooks
 
 	blockers []Blocker // of the last round
 	notices  notices
 	readErr  error // why the last round failed, if it did
+}
+
+func newDrainer(k *tracker, c *kiruna.Client) *drainer {
+	return &drainer{tracker: k, client: c, hooks: newHooks(c, k.opts)}
 }
 
 // mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
@@ -86,7 +93,7 @@ func (d *drainer) mark(ctx context.Context) error {
 		d.hosts[name].Mode = aurora.MaintenanceMode_SCHEDULED
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
-	d.deliver()
+	d.deliver(ctx)
 	return nil
 }
 
@@ -100,7 +107,8 @@ func (d *drainer) loop(ctx context.Context) error {
 }
 
 // watch runs rounds until the drain is done, another job turns up, the deadline arrives or ctx ends.
-func (d *drainer) watch(ctx context.Context) (done bool, err error) {
+func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
+	ctx := runCtx
 	if !d.opts.Deadline.IsZero() && !d.opts.overdue(time.Now()) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, d.opts.Deadline)
@@ -112,7 +120,7 @@ func (d *drainer) watch(ctx context.Context) (done bool, err error) {
 			if err = d.round(ctx, snapshot); err == nil {
 				d.readErr = nil
 				done, err = d.done()
-				if d.deliver(); done || len(d.jobs) > len(scope.Jobs) {
+				if d.deliver(runCtx); done || len(d.jobs) > len(scope.Jobs) {
 					return done, err
 				}
 				continue
@@ -126,14 +134,14 @@ func (d *drainer) watch(ctx context.Context) (done bool, err error) {
 		}
 		d.readErr = err
 		d.notify(append(slices.Clip(d.blockers), Blocker{Reason: ReasonRequest, Detail: "cannot read from the scheduler: " + err.Error()}))
-		d.deliver()
+		d.deliver(runCtx)
 	}
 	return false, nil
 }
 
 // round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot delay its writes.
 func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
-	r := newReading(snapshot, time.Now())
+	r := newReading(snapshot, d.client.SchedulerTime())
 	if err := d.complete(ctx, r); err != nil {
 		return err
 	}
@@ -198,22 +206,29 @@ func (d *drainer) done() (bool, error) {
 	return true, err
 }
 
-func (d *drainer) deliver() {
+func (d *drainer) deliver(ctx context.Context) {
 	for _, e := range d.events {
 		if e.Time = time.Now(); d.opts.OnEvent != nil {
 			d.opts.OnEvent(e)
+		}
+		if e.Kind == EventHostSafe {
+			d.hooks.start(ctx, d.hosts[e.Host])
 		}
 	}
 	d.events = nil
 }
 
-func (d *drainer) finish(cause error) (Result, error) {
-	d.deliver()
+func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
+	d.deliver(ctx)
 	if cause != nil && d.readErr != nil {
 		cause = fmt.Errorf("%w (the last read failed: %s)", cause, d.readErr.Error())
 	}
 	result := d.result(d.blockers)
-	return result, result.explain(cause)
+	err, hookErr := result.explain(cause), d.hooks.wait(ctx, result)
+	if err != nil && hookErr != nil {
+		return result, fmt.Errorf("%w; %w", err, hookErr)
+	}
+	return result, cmp.Or(err, hookErr)
 }
 
 // fatal reports whether every later request would fail with the same error.

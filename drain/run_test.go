@@ -125,6 +125,7 @@ func TestEvents(t *testing.T) {
 		}, moved("1"), []string{
 			"agent-01: shop/prod/web/1 migrated to agent-03",
 			"agent-01: drained",
+			"agent-01: safe to reboot",
 		}))
 	})
 	scenario(t, "a stuck job says why once, and stops no other host", func(t *testing.T, c *cluster) {

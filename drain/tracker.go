@@ -3,10 +3,12 @@ package drain
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // tracker turns a series of snapshots into views and events. It sends no requests.
@@ -29,8 +31,10 @@ type tracker struct {
 // host is what is remembered of a host from round to round.
 type host struct {
 	HostResult
-	drainRequested bool      // a request that has the scheduler drain it may have arrived
-	slaDrainSent   time.Time // when slaDrainHosts was sent, unless it is known not to have arrived
+	hookStarted    atomic.Bool // PostDrain has been called, and may return the host to service
+	safe           bool        // EventHostSafe has been sent
+	drainRequested bool        // a request that has the scheduler drain it may have arrived
+	slaDrainSent   time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
 }
 
 func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker {
@@ -59,10 +63,10 @@ func (k *tracker) watchJob(key aurora.JobKey) *job {
 	return k.jobs[key]
 }
 
-// draining reports whether a host is one of ours, and still in maintenance.
+// draining reports whether a host is one of ours, and neither cancelled nor left to PostDrain.
 func (k *tracker) draining(name string) bool {
 	h := k.hosts[name]
-	return h != nil && h.State != HostCancelled
+	return h != nil && h.State != HostCancelled && !h.hookStarted.Load()
 }
 
 // reading is a round's reads put together.
@@ -73,11 +77,15 @@ type reading struct {
 }
 
 // newReading merges a snapshot's tasks. Those of the jobs were read last, so they take precedence.
-func newReading(s kiruna.Snapshot, received time.Time) *reading {
-	r := &reading{Snapshot: s, readTime: readTime{sent: s.Time, received: received}, tasks: map[string]*taskView{}}
+func newReading(s kiruna.Snapshot, schedulerTime time.Time) *reading {
+	r := &reading{Snapshot: s, readTime: readTime{sent: s.Time, received: time.Now()}, tasks: map[string]*taskView{}}
+	var all []*aurora.ScheduledTask
 	for _, job := range s.Jobs {
 		for _, t := range job.Tasks {
 			r.add(t, false)
+		}
+		if all = append(all, job.Tasks...); job.Update != nil {
+			r.reached = append(r.reached, task.UpdateTime(job.Update))
 		}
 	}
 	for _, h := range s.Hosts {
@@ -85,10 +93,9 @@ func newReading(s kiruna.Snapshot, received time.Time) *reading {
 			_, readAgain := s.Jobs[*t.AssignedTask.Task.Job]
 			r.add(t, readAgain)
 		}
+		all = append(all, h.Tasks...)
 	}
-	for _, t := range r.tasks {
-		r.newest = max(r.newest, t.changed())
-	}
+	r.reached = append(r.reached, task.Newest(all), schedulerTime)
 	return r
 }
 
@@ -115,18 +122,31 @@ func (k *tracker) observe(r *reading) view {
 
 	v := view{jobs: make(map[aurora.JobKey]*jobView, len(r.Jobs))}
 	for key, snapshot := range r.Jobs {
-		v.jobs[key] = k.jobs[key].observe(ofJob[key], r.readTime, k.opts.budget(key).MinHealthy)
-		v.jobs[key].updating = snapshot.Update != nil
+		v.jobs[key] = k.jobs[key].observe(ofJob[key], snapshot, r.readTime, k.opts.budget(key).MinHealthy)
 	}
 	k.migrations = slices.DeleteFunc(k.migrations, func(m *migration) bool { return k.advance(m, r, v.jobs[m.task.Job]) })
 	for _, name := range k.names {
 		h := k.hosts[name]
-		k.observeHost(h, onHost[name])
-		if h.State != HostCancelled {
+		if k.observeHost(h, onHost[name]); k.draining(name) {
 			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.slaDrainSent.IsZero()})
 		}
 	}
+	k.noteSafeHosts()
 	return v
+}
+
+// noteSafeHosts reports each drained host once none of its tasks is waited for.
+func (k *tracker) noteSafeHosts() {
+	waiting := map[string]bool{}
+	for _, m := range k.migrations {
+		waiting[m.task.Host] = true
+	}
+	for _, name := range k.names {
+		if h := k.hosts[name]; h.State == HostDrained && !waiting[name] && !h.safe {
+			h.safe = true
+			k.emit(Event{Kind: EventHostSafe, Host: name})
+		}
+	}
 }
 
 // observeModes notices the hosts that someone else has reopened. They stay cancelled whatever becomes of them.
@@ -134,7 +154,7 @@ func (k *tracker) observeModes(r *reading) {
 	for _, name := range k.names {
 		h, mode := k.hosts[name], r.Hosts[name].Mode
 		reopened := !rejectsTasks(mode) && (rejectsTasks(h.Mode) || mode != aurora.MaintenanceMode_SCHEDULED)
-		if reopened && h.State != HostCancelled {
+		if reopened && k.draining(name) {
 			h.State = HostCancelled
 			k.emit(Event{Kind: EventHostCancelled, Host: name})
 		}
@@ -160,7 +180,7 @@ func (k *tracker) observeHost(h *host, tasks []*taskView) {
 	for _, t := range tasks {
 		h.Remaining = append(h.Remaining, t.Task)
 	}
-	if h.State == HostCancelled {
+	if !k.draining(h.Host) {
 		return
 	}
 	ignored := 0

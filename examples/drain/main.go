@@ -9,6 +9,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/signal"
@@ -23,16 +24,16 @@ func main() {
 	deadline := flag.Duration("deadline", 0, "force the tasks that remain after this long (default never)")
 	flag.Parse()
 
-	opts := drain.Options{OnEvent: func(e drain.Event) { log.Print(e) }}
+	var opts drain.Options
 	if *deadline > 0 {
 		opts.Deadline = time.Now().Add(*deadline)
 	}
-	if err := run(*url, flag.Args(), opts); err != nil {
+	if err := run(os.Stdout, *url, flag.Args(), opts); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(url string, hosts []string, opts drain.Options) error {
+func run(out io.Writer, url string, hosts []string, opts drain.Options) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 
@@ -55,9 +56,11 @@ func run(url string, hosts []string, opts drain.Options) error {
 	}
 
 	// One stuck host does not stop the others, so there may be hosts to reboot even with an error.
-	result, err := drain.Run(ctx, c, hosts, opts)
-	for _, host := range result.Drained() {
-		fmt.Println(host)
+	opts.OnEvent = func(e drain.Event) {
+		if log.Print(e); e.Kind == drain.EventHostSafe {
+			fmt.Fprintln(out, e.Host)
+		}
 	}
+	_, err = drain.Run(ctx, c, hosts, opts)
 	return err
 }

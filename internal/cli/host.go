@@ -34,18 +34,15 @@ func (a *app) hostStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		hosts, err := a.describeHosts(ctx, names)
+		statuses, err := drain.Status(ctx, a.client, names)
 		if err != nil {
 			return err
 		}
-		var rows [][]string
-		for _, host := range hosts {
-			var jobs []string
-			for _, task := range host.Tasks {
-				jobs = append(jobs, task.Job)
-			}
-			rows = append(rows, []string{host.Host, host.Mode.String(), fmt.Sprint(len(host.Tasks)), listSome(slices.Compact(jobs))})
-		}
+		hosts := convert(statuses, func(s drain.HostStatus) hostJSON { return hostJSON{s.Host, s.Mode, orEmpty(describeTasks(s.Tasks))} })
+		rows := convert(hosts, func(host hostJSON) []string {
+			jobs := convert(host.Tasks, func(t taskJSON) string { return t.Job })
+			return []string{host.Host, host.Mode.String(), fmt.Sprint(len(host.Tasks)), listSome(slices.Compact(jobs))}
+		})
 		a.printList(hosts, "No hosts.", []string{"HOST", "MODE", "TASKS", "JOBS"}, rows)
 		return nil
 	})
@@ -59,26 +56,6 @@ func (a *app) chosenOrAllHosts(ctx context.Context, choice hostChoice) ([]string
 		return nil, err
 	}
 	return knownHosts(ctx, a.client)
-}
-
-func (a *app) describeHosts(ctx context.Context, names []string) ([]hostJSON, error) {
-	hosts := make([]hostJSON, len(names))
-	if len(names) == 0 { // which a query would take for every host
-		return hosts, nil
-	}
-	modes, err := a.client.MaintenanceStatus(ctx, names...)
-	if err != nil {
-		return nil, err
-	}
-	tasks, err := a.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: names, Statuses: aurora.ACTIVE_STATES})
-	byHost := map[string][]taskJSON{}
-	for _, task := range describeTasks(tasks) {
-		byHost[task.Host] = append(byHost[task.Host], task)
-	}
-	for i, name := range names {
-		hosts[i] = hostJSON{name, modes[name], orEmpty(byHost[name])}
-	}
-	return hosts, err
 }
 
 func (a *app) hostWaitCommand() *cobra.Command {
@@ -128,16 +105,16 @@ func (a *app) awaitModes(ctx context.Context, hosts []string, want ...aurora.Mai
 	if err != nil {
 		return nil, err
 	}
-	var lagging []string
+	var others []string
 	for _, host := range hosts {
 		if !slices.Contains(want, modes[host]) {
-			lagging = append(lagging, fmt.Sprintf("%s is %s", host, modes[host]))
+			others = append(others, fmt.Sprintf("%s is %s", host, modes[host]))
 		}
 	}
-	if len(lagging) == 0 {
+	if len(others) == 0 {
 		return modes, nil
 	}
-	a.out.Notef("Waiting for a change of mode: %s.", listSome(lagging))
+	a.out.Notef("Waiting for a change of mode: %s.", listSome(others))
 	modes, err = a.client.MonitorHostMaintenance(ctx, hosts, want)
 	return modes, adviseIfStopped(ctx, err, "Only the wait has ended: the hosts are as they were.")
 }

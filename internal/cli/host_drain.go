@@ -65,7 +65,7 @@ take no tasks afterwards, until --disable.`
 	return cmd
 }
 
-// options starts the clock of the deadline.
+// options returns the drain's options, with the deadline counted from now.
 func (f drainFlags) options() drain.Options {
 	opts := f.Options
 	opts.MinHealthy = literally(opts.MinHealthy)
@@ -84,7 +84,7 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 		return adviseIfStopped(ctx, err, "No host was changed.")
 	}
 	if f.IgnoreSystem && len(f.System) == 0 {
-		a.out.Notef("warning: --ignore-system spares nothing, since no job is named with --system")
+		a.out.Notef("warning: --ignore-system has no effect, since no job is named with --system")
 	}
 	switch {
 	case f.dryRun:

@@ -46,9 +46,9 @@ type drainEvent struct {
 
 type hostResultJSON struct {
 	drain.HostResult
-	Remaining []drainTaskJSON `json:"remaining"`
-	Blockers  []blockerJSON   `json:"blockers"`
-	PostDrain hookOutcome     `json:"post_drain,omitempty"`
+	Remaining []drainTaskJSON   `json:"remaining"`
+	Blockers  []blockerJSON     `json:"blockers"`
+	PostDrain drain.HookOutcome `json:"post_drain,omitempty"` // repeated, to stay last
 }
 
 type resultEvent struct {

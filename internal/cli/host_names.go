@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
 )
 
@@ -72,7 +71,7 @@ func (a *app) connectToHosts(ctx context.Context, choice hostChoice) ([]string, 
 	if err := a.connect(ctx); err != nil {
 		return nil, err
 	}
-	// This call alone knows every host, so a name that it knows is never taken for the start of another.
+	// A name that the scheduler knows is never taken for the start of another.
 	modes, err := a.client.MaintenanceStatus(ctx, names...)
 	if !errors.Is(err, kiruna.ErrNotFound) {
 		return slices.Sorted(maps.Keys(modes)), err
@@ -120,27 +119,8 @@ func (c hostChoice) resolve(ctx context.Context, name string, known []string) (s
 	return longer[0], c.confirmPrefix(ctx, name, longer[0])
 }
 
-// knownHosts returns the hosts that have tasks or offers, or are in maintenance, sorted. No call lists them all.
+// knownHosts returns the names of all hosts, sorted.
 func knownHosts(ctx context.Context, c *kiruna.Client) ([]string, error) {
-	tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{Statuses: aurora.SLAVE_ASSIGNED_STATES})
-	if err != nil {
-		return nil, err
-	}
-	offers, err := c.Offers(ctx)
-	if err != nil {
-		return nil, err
-	}
-	inMaintenance, err := c.HostsInMaintenance(ctx)
-	if err != nil {
-		return nil, err
-	}
-	hosts := slices.Collect(maps.Keys(inMaintenance))
-	for _, task := range tasks {
-		hosts = append(hosts, task.AssignedTask.SlaveHost)
-	}
-	for _, offer := range offers {
-		hosts = append(hosts, offer.Host)
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts), nil
+	hosts, err := c.Hosts(ctx)
+	return convert(hosts, func(h kiruna.Host) string { return h.Name }), err
 }

@@ -1,11 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
@@ -18,29 +15,24 @@ type drainer func(context.Context, *kiruna.Client, []string, drain.Options) (dra
 // followDrain prints a drain's events and its result, and runs the --post-drain command if there is one.
 func (a *app) followDrain(ctx context.Context, run drainer, hosts []string, opts drain.Options, postDrain string) error {
 	view := &drainView{app: a, hosts: len(hosts)}
-	hooks := a.startPostDrain(ctx, postDrain, len(hosts))
-	opts.OnEvent = func(e drain.Event) {
-		if e.Kind != drain.EventHostCancelled || !hooks.hasTaken(e.Host) { // its hook may have returned it to service
-			view.show(e)
+	opts.OnEvent = view.show
+	if postDrain != "" {
+		opts.PostDrain = func(ctx context.Context, host string) error {
+			a.out.Notef("Running --post-drain for %s.", host)
+			err := a.runHook(ctx, postDrain, "KIRUNA_HOST="+host)
+			if err != nil {
+				a.out.Notef("--post-drain failed for %s: %v", host, err)
+			}
+			return err
 		}
-		hooks.observe(e)
 	}
 	view.showBar()
 	result, err := run(ctx, a.client, hosts, opts)
 	a.out.EndProgress()
-
-	hookErr := hooks.finish(ctx, &result)
-	isCancelled := func(host drain.HostResult) bool { return host.State == drain.HostCancelled }
-	if errors.Is(err, drain.ErrCancelled) && !slices.ContainsFunc(result.Hosts, isCancelled) {
-		err = context.Cause(ctx) // it was the hooks that ended the maintenance
-	}
 	if len(result.Hosts) > 0 {
-		a.printDrainResult(result, hooks.outcomes)
+		a.printDrainResult(result)
 	}
-	if err != nil && hookErr != nil {
-		return advise(err, hookErr.Error())
-	}
-	return cmp.Or(err, hookErr)
+	return err
 }
 
 // drainView prints a drain's events.
@@ -70,9 +62,9 @@ func (v *drainView) showBar() {
 	v.out.Progress(fmt.Sprintf("%d of %s drained, %s migrated", v.done, plural(v.hosts, "host"), plural(v.migrated, "task")), v.done, v.hosts)
 }
 
-func (a *app) printDrainResult(result drain.Result, postDrain map[string]hookOutcome) {
+func (a *app) printDrainResult(result drain.Result) {
 	header := []string{"HOST", "STATE", "MODE", "MOVED", "FORCED", "LEFT"}
-	if postDrain != nil {
+	if result.Hosts[0].PostDrain != "" {
 		header = append(header, "POST-DRAIN")
 	}
 	var (
@@ -80,12 +72,12 @@ func (a *app) printDrainResult(result drain.Result, postDrain map[string]hookOut
 		rows  [][]string
 	)
 	for _, host := range result.Hosts {
-		hosts = append(hosts, hostResultJSON{host, convert(host.Remaining, drainTaskOf), convert(host.Blockers, blockerOf), postDrain[host.Host]})
+		hosts = append(hosts, hostResultJSON{host, convert(host.Remaining, drainTaskOf), convert(host.Blockers, blockerOf), host.PostDrain})
 		mode := ""
 		if host.Mode != 0 {
 			mode = host.Mode.String()
 		}
-		row := []string{host.Host, string(host.State), mode, fmt.Sprint(host.Moved), fmt.Sprint(host.Forced), fmt.Sprint(len(host.Remaining)), string(postDrain[host.Host])}
+		row := []string{host.Host, string(host.State), mode, fmt.Sprint(host.Moved), fmt.Sprint(host.Forced), fmt.Sprint(len(host.Remaining)), string(host.PostDrain)}
 		rows = append(rows, row[:len(header)])
 	}
 	a.out.Emit(resultEvent{"result", hosts})
