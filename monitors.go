@@ -93,9 +93,10 @@ type monitor struct {
 	ctx    context.Context
 	stop   context.CancelFunc
 
-	answered bool      // some round has succeeded
-	pollErr  error     // of the last round
-	reported []Problem // as last given to onWait
+	answered     bool      // some round has succeeded
+	pollErr      error     // of the last round
+	refusedSince time.Time // when the present row of failures that are not temporary began
+	reported     []Problem // as last given to onWait
 }
 
 // newMonitor starts a wait. The caller must call stop.
@@ -136,13 +137,14 @@ func follow[V any](m *monitor, src poll.Source[V], done func(V) bool, failed fun
 	for value, err := range poll.Rounds(m.ctx, m.client.polls.hub, m.interval, src) {
 		switch {
 		case err == nil:
-			m.answered, m.pollErr = true, nil
+			m.answered, m.pollErr, m.refusedSince = true, nil, time.Time{}
+			m.client.polls.lastAnswer.Store(new(time.Now()))
 			if done(value) {
 				return nil
 			}
 		case m.client.ctx.Err() != nil:
 			return errGaveUp
-		case !transport.Retryable(err):
+		case !m.retries(err):
 			return err
 		default:
 			if m.pollErr == nil {
@@ -155,6 +157,30 @@ func follow[V any](m *monitor, src poll.Source[V], done func(V) bool, failed fun
 		}
 	}
 	return errGaveUp
+}
+
+// refusalGrace is how long a wait retries failures that are not temporary as a rule, but may be.
+const refusalGrace = 30 * time.Second
+
+// retries reports whether to go on after a failed round. A 404, or a failure to get credentials, usually means that the
+// client is set up wrongly. But if it has just had answers, a proxy or a token service is more likely to be restarting.
+func (m *monitor) retries(err error) bool {
+	failure := transport.FailureOf(err)
+	if failure.Temporary {
+		m.refusedSince = time.Time{}
+		return true
+	}
+	if failure.Err == nil || failure.TooLarge || loginError(failure.Status) != nil {
+		return false // the scheduler itself has answered
+	}
+	if m.refusedSince.IsZero() {
+		// Another wait's answer counts, since a drain or a restart is one wait after another.
+		if last := m.client.polls.lastAnswer.Load(); !m.answered && (last == nil || time.Since(*last) > refusalGrace) {
+			return false
+		}
+		m.refusedSince = time.Now()
+	}
+	return time.Since(m.refusedSince) < refusalGrace
 }
 
 // explain turns an error of follow into the caller's. goal is what the monitor waited for, and seen describes what it

@@ -18,6 +18,10 @@ import (
 // diagnosisPeriod is how often the problems of an update in progress are looked up, in intervals.
 const diagnosisPeriod = 5
 
+// slowInstance is how long an update must have worked on an instance before a task that is starting or stopping is
+// worth a mention.
+const slowInstance = 2 * time.Second
+
 // updateFollower is what differs between the update monitors and the update watcher.
 type updateFollower struct {
 	takes optionSet
@@ -38,7 +42,7 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 	}
 	defer m.stop()
 
-	reader := &updateReader{polls: c.polls, key: key, returnsAt: f.returnsAt}
+	reader := &updateReader{polls: c.polls, key: key, returnsAt: f.returnsAt, began: map[int32]time.Time{}}
 	if f.returnsAt == nil || m.onWait != nil {
 		reader.period = diagnosisPeriod * m.interval
 	}
@@ -49,7 +53,7 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 			return vanished
 		}
 		last = v
-		problems := v.problems(reader.diagnosis)
+		problems := reader.problems(v)
 		if f.done(v, problems) || v.progress.Ended() {
 			return true
 		}
@@ -58,7 +62,7 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 	}, nil)
 
 	p := deepcopy.Of(last.progress)
-	p.Problems = last.problems(reader.diagnosis)
+	p.Problems = reader.problems(last)
 	if vanished {
 		return p, errors.Wrapf(ErrNotFound, "update %s", key)
 	}
@@ -74,8 +78,9 @@ type updateReader struct {
 
 	view      *updateView
 	diagnosis *diagnosis
-	diagnosed time.Time // the period of the last diagnosis
-	failed    int       // instances that had failed by then
+	diagnosed time.Time           // the period of the last diagnosis
+	began     map[int32]time.Time // when each unfinished instance was first seen to be
+	failed    int                 // instances that had failed by then
 }
 
 // read returns nil for an unknown update.
@@ -91,7 +96,11 @@ func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView
 		}
 		r.view = view
 	}
-	if ids := r.view.unfinished(); len(ids) > 0 && r.needsDiagnosis(round) {
+	ids := r.view.unfinished()
+	for _, id := range ids {
+		r.began[id] = cmp.Or(r.began[id], round.Sent())
+	}
+	if len(ids) > 0 && r.needsDiagnosis(round) {
 		r.diagnosed, r.failed = round.Sent().Truncate(r.period), r.view.progress.Failed
 		r.diagnosis = cmp.Or(r.polls.diagnoseTasks(ctx, round, jobTasks(r.key.Job, ids...)), r.diagnosis)
 	}
@@ -154,8 +163,9 @@ func (v *updateView) hasFailures() bool {
 }
 
 // problems picks out what the update is to blame for: crashes during it, of instances that it has taken on and not
-// seen succeed, and the pending tasks of those that it is still working on.
-func (v *updateView) problems(d *diagnosis) []Problem {
+// seen succeed, and the tasks that are pending, or slow to start or stop, of those that it is still working on.
+func (r *updateReader) problems(v *updateView) []Problem {
+	d := r.diagnosis
 	if d == nil || len(d.tasks) == 0 || v.summary == nil {
 		return nil
 	}
@@ -165,8 +175,9 @@ func (v *updateView) problems(d *diagnosis) []Problem {
 	}
 	return d.problems(func(t *aurora.ScheduledTask) bool {
 		state := states[t.AssignedTask.InstanceId]
-		if t.Status == aurora.ScheduleStatus_PENDING {
-			return state == InstanceUpdating || state == InstanceRollingBack
+		if !task.IsEndStatus(t.Status) {
+			slow := d.sent.Sub(r.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
+			return (state == InstanceUpdating || state == InstanceRollingBack) && (slow || t.Status == aurora.ScheduleStatus_PENDING)
 		}
 		began, ended := task.Span(t)
 		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)

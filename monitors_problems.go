@@ -20,7 +20,8 @@ const diagnosisTime = 2 * time.Second
 
 // diagnosis is what is wrong with a job's tasks. It takes extra requests, so monitors make one only to explain.
 type diagnosis struct {
-	tasks   []*aurora.ScheduledTask // pending or ended
+	sent    time.Time
+	tasks   []*aurora.ScheduledTask // those that are not RUNNING
 	reasons map[string]string       // by task id
 }
 
@@ -33,7 +34,7 @@ func (p *polls) diagnose(ctx context.Context, round *poll.Round, job aurora.JobK
 	return d
 }
 
-// diagnoseTasks finds pending and ended tasks. It returns nil if the scheduler does not tell in time.
+// diagnoseTasks finds the tasks that are not RUNNING. It returns nil if the scheduler does not tell in time.
 func (p *polls) diagnoseTasks(ctx context.Context, round *poll.Round, key taskKey) *diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, diagnosisTime)
 	defer cancel()
@@ -41,7 +42,7 @@ func (p *polls) diagnoseTasks(ctx context.Context, round *poll.Round, key taskKe
 	if err != nil {
 		return nil
 	}
-	d := &diagnosis{tasks: tasks, reasons: map[string]string{}}
+	d := &diagnosis{sent: round.Sent(), tasks: tasks, reasons: map[string]string{}}
 	var pending []string
 	for _, t := range tasks {
 		if t.Status == aurora.ScheduleStatus_PENDING {
@@ -55,7 +56,7 @@ func (p *polls) diagnoseTasks(ctx context.Context, round *poll.Round, key taskKe
 	return d
 }
 
-// problems lists, for each instance, its last crash and then its pending reason, among the tasks that matter.
+// problems lists, for each instance, its last crash and then why its active task is not RUNNING, among the tasks that matter.
 func (d *diagnosis) problems(matters func(*aurora.ScheduledTask) bool) []Problem {
 	if d == nil {
 		return nil
@@ -63,15 +64,15 @@ func (d *diagnosis) problems(matters func(*aurora.ScheduledTask) bool) []Problem
 	var waits []Problem
 	crashes := map[int32]*aurora.ScheduledTask{}
 	for _, t := range d.tasks {
-		id, instance := t.AssignedTask.TaskId, t.AssignedTask.InstanceId
+		instance := t.AssignedTask.InstanceId
 		switch {
-		case !matters(t) || task.Was(t, aurora.ScheduleStatus_KILLING):
-		case t.Status != aurora.ScheduleStatus_PENDING:
-			if other := crashes[instance]; other == nil || task.Supersedes(t, other) {
+		case !matters(t):
+		case task.IsEndStatus(t.Status):
+			if other := crashes[instance]; !task.Was(t, aurora.ScheduleStatus_KILLING) && (other == nil || task.Supersedes(t, other)) {
 				crashes[instance] = t
 			}
-		case d.reasons[id] != "":
-			waits = append(waits, problemOf(t, d.reasons[id]))
+		case t.Status != aurora.ScheduleStatus_PENDING || d.reason(t) != "":
+			waits = append(waits, problemOf(t, d.reason(t)))
 		}
 	}
 	var problems []Problem
@@ -109,20 +110,26 @@ func (d *diagnosis) explain(tasks []*aurora.ScheduledTask) []Problem {
 	ended := task.ByID(d.tasks)
 	problems := make([]Problem, len(tasks))
 	for i, t := range tasks {
-		var message string
-		switch before := ended[t.AncestorId]; {
-		case d.reasons[t.AssignedTask.TaskId] != "":
-			message = d.reasons[t.AssignedTask.TaskId]
-		case before != nil && task.Crashed(before) && !task.IsStopStatus(t.Status):
+		message := d.reason(t)
+		if before := ended[t.AncestorId]; before != nil && task.Crashed(before) && !task.IsStopStatus(t.Status) && d.reasons[t.AssignedTask.TaskId] == "" {
 			message = fmt.Sprintf("the task before it ended as %s: %s", before.Status, task.LastMessage(before))
-		case t.Status == aurora.ScheduleStatus_RUNNING:
-			message = "being watched"
-		case t.Status == aurora.ScheduleStatus_STARTING:
-			message = "it has not started, or not passed its health check"
 		}
 		problems[i] = problemOf(t, message)
 	}
 	return problems
+}
+
+// reason says what an active task is waiting for, or is "" if its status says it all.
+func (d *diagnosis) reason(t *aurora.ScheduledTask) string {
+	switch t.Status {
+	case aurora.ScheduleStatus_PENDING:
+		return d.reasons[t.AssignedTask.TaskId]
+	case aurora.ScheduleStatus_STARTING:
+		return "it has not started, or not passed its health check"
+	case aurora.ScheduleStatus_RUNNING:
+		return "being watched"
+	}
+	return ""
 }
 
 func problemOf(t *aurora.ScheduledTask, message string) Problem {

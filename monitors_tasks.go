@@ -242,6 +242,9 @@ func (w *taskWait) shortfall(s taskState) string {
 	awaited, missing := task.ByInstance(s.awaited), w.missing(s)
 	problems := w.diagnosis.problems(func(t *aurora.ScheduledTask) bool {
 		now := awaited[t.AssignedTask.InstanceId]
+		if t.Status != aurora.ScheduleStatus_PENDING && !task.IsEndStatus(t.Status) {
+			return false // the counts have said it
+		}
 		if now == nil {
 			return slices.Contains(missing, t.AssignedTask.InstanceId)
 		}

@@ -3,6 +3,9 @@ package kiruna
 import (
 	"context"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/pkg/errors"
@@ -19,7 +22,8 @@ const pollsAtOnce = 16
 
 // polls holds the feeds that a client's monitors and watchers share.
 type polls struct {
-	hub *poll.Hub
+	hub        *poll.Hub
+	lastAnswer atomic.Pointer[time.Time] // when a monitor last had one
 
 	summaries *poll.Feed[updateFilter, []*aurora.JobUpdateSummary]
 	details   *poll.Feed[UpdateKey, *updateView]         // nil for an unknown update
@@ -29,13 +33,16 @@ type polls struct {
 	hostTasks    *taskFeed // active ones
 	activeTasks  *taskFeed
 	allTasks     *taskFeed
-	problemTasks *taskFeed // pending or ended ones
+	problemTasks *taskFeed // those that are not RUNNING, ended ones included
 }
 
 type taskFeed = poll.Feed[taskKey, []*aurora.ScheduledTask]
 
 func newPolls(c *Client) *polls {
 	hub := poll.NewHub(c.ctx)
+	notRunning := slices.DeleteFunc(slices.Concat(aurora.ACTIVE_STATES, aurora.TERMINAL_STATES), func(s aurora.ScheduleStatus) bool {
+		return s == aurora.ScheduleStatus_RUNNING
+	})
 	return &polls{
 		hub:          hub,
 		summaries:    poll.NewFeed(hub, c.pollSummaries),
@@ -45,7 +52,7 @@ func newPolls(c *Client) *polls {
 		hostTasks:    newTaskFeed(hub, c, aurora.ACTIVE_STATES),
 		activeTasks:  newTaskFeed(hub, c, aurora.ACTIVE_STATES),
 		allTasks:     newTaskFeed(hub, c, nil),
-		problemTasks: newTaskFeed(hub, c, append(slices.Clone(aurora.TERMINAL_STATES), aurora.ScheduleStatus_PENDING)),
+		problemTasks: newTaskFeed(hub, c, notRunning),
 	}
 }
 
@@ -75,24 +82,73 @@ func changesModesOf(hosts []string) func(poll.Write) bool {
 // chunkReader reads some keys in one request. A key that it leaves out has the zero value.
 type chunkReader[K comparable, V any] func(context.Context, []K) (map[K]V, error)
 
-// inChunks makes a fetch that reads up to size keys in a request.
+// inChunks makes a fetch that reads up to size keys in a request. If a key may be to blame for an error, it splits the
+// keys until that one is alone, so that the others get their answers.
 func inChunks[K comparable, V any](size int, read chunkReader[K, V]) poll.Fetch[K, V] {
 	return func(ctx context.Context, keys []K, answer poll.Answer[K, V]) {
-		inParallel(slices.Collect(slices.Chunk(keys, size)), func(chunk []K) { read.isolating(ctx, chunk, answer) })
+		f := &chunkFetch[K, V]{read: read, answer: answer, many: len(keys) > fewKeys}
+		inParallel(slices.Collect(slices.Chunk(keys, size)), func(chunk []K) { f.ask(ctx, chunk) })
 	}
 }
 
-// isolating answers the keys. If one of them may be to blame for an error, it halves them until that one is alone.
-func (read chunkReader[K, V]) isolating(ctx context.Context, keys []K, answer poll.Answer[K, V]) {
-	values, err := read(ctx, keys)
-	if len(keys) > 1 && keyMayCause(err) {
-		read.isolating(ctx, keys[:len(keys)/2], answer)
-		read.isolating(ctx, keys[len(keys)/2:], answer)
-		return
+const (
+	// fewKeys is the most keys that a fetch asks about one by one even if every request fails.
+	fewKeys = 8
+	// maxLoneFailures is how many keys must fail alone, with no request succeeding, to show that no key is to blame.
+	maxLoneFailures = 3
+)
+
+// chunkFetch is one run of a fetch that inChunks made.
+type chunkFetch[K comparable, V any] struct {
+	read   chunkReader[K, V]
+	answer poll.Answer[K, V]
+	many   bool
+
+	mu           sync.Mutex
+	succeeded    bool
+	loneFailures []error
+}
+
+func (f *chunkFetch[K, V]) ask(ctx context.Context, keys []K) {
+	var values map[K]V
+	_, err := f.doubt()
+	if err == nil {
+		values, err = f.read(ctx, keys)
+		f.record(len(keys), err)
+		if len(keys) > 1 && keyMayCause(err) {
+			cut := len(keys) / 2
+			if inDoubt, _ := f.doubt(); inDoubt {
+				cut = 1 // the quickest way to learn whether the scheduler answers anything
+			}
+			f.ask(ctx, keys[:cut])
+			f.ask(ctx, keys[cut:])
+			return
+		}
 	}
 	for _, key := range keys {
-		answer(key, values[key], err)
+		f.answer(key, values[key], err)
 	}
+}
+
+func (f *chunkFetch[K, V]) record(keys int, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err == nil {
+		f.succeeded = true
+	} else if keys == 1 {
+		f.loneFailures = append(f.loneFailures, err)
+	}
+}
+
+// doubt reports whether the scheduler may be failing every request, and returns its error once that is shown.
+func (f *chunkFetch[K, V]) doubt() (bool, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	inDoubt := f.many && !f.succeeded
+	if inDoubt && len(f.loneFailures) >= maxLoneFailures {
+		return true, f.loneFailures[0]
+	}
+	return inDoubt, nil
 }
 
 // badItemError is a malformed item in a reply that is otherwise sound.

@@ -119,7 +119,7 @@ func TestRefusedKeyIsIsolatedInFewRequests(t *testing.T) {
 		keys[i] = i
 	}
 	for code, want := range map[aurora.ResponseCode]struct{ requests, failed int }{
-		aurora.ResponseCode_ERROR:       {17, 1},
+		aurora.ResponseCode_ERROR:       {19, 1},
 		aurora.ResponseCode_AUTH_FAILED: {1, 256},
 	} {
 		requests, failed := 0, 0

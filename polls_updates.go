@@ -3,6 +3,7 @@ package kiruna
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -88,7 +89,7 @@ func unsetOr[T comparable](term, value T) bool {
 	return term == unset || term == value
 }
 
-// coveringFilter returns the narrowest filter that matches all that the given ones can.
+// coveringFilter returns the narrowest filter that matches all that the given ones can. Each must name statuses.
 func coveringFilter(filters []updateFilter) updateFilter {
 	var all updateFilter
 	for i, f := range filters {
@@ -107,17 +108,13 @@ func coveringFilter(filters []updateFilter) updateFilter {
 		if f.job != all.job {
 			all.job = aurora.JobKey{}
 		}
-		if f.statuses == 0 || all.statuses == 0 {
-			all.statuses = 0
-		} else {
-			all.statuses |= f.statuses
-		}
+		all.statuses |= f.statuses
 	}
 	return all
 }
 
-// pollSummaries answers all filters for active updates with one request. Those that reach into history are kept out
-// of it, and share a request only when they are many.
+// pollSummaries answers all filters for active updates with one request. Each that reaches into history has its own,
+// since a query that covered several could bring every update that the scheduler remembers.
 func (c *Client) pollSummaries(ctx context.Context, filters []updateFilter, answer poll.Answer[updateFilter, []*aurora.JobUpdateSummary]) {
 	var active, historic []updateFilter
 	activeStatuses := updateStatusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)
@@ -128,15 +125,10 @@ func (c *Client) pollSummaries(ctx context.Context, filters []updateFilter, answ
 			historic = append(historic, f)
 		}
 	}
-	requests := [][]updateFilter{active, historic}
-	if len(historic) <= fewUpdateQueries {
-		requests = slices.AppendSeq(requests[:1], slices.Chunk(historic, 1))
-	}
-	inParallel(requests, func(filters []updateFilter) {
-		if len(filters) > 0 {
-			chunkReader[updateFilter, []*aurora.JobUpdateSummary](c.readSummaries).isolating(ctx, filters, answer)
-		}
-	})
+	var running sync.WaitGroup
+	running.Go(func() { inChunks(1, c.readSummaries)(ctx, historic, answer) })
+	inChunks(len(filters), c.readSummaries)(ctx, active, answer)
+	running.Wait()
 }
 
 func (c *Client) readSummaries(ctx context.Context, filters []updateFilter) (map[updateFilter][]*aurora.JobUpdateSummary, error) {
@@ -207,18 +199,15 @@ func (c *Client) pollDetails(ctx context.Context, keys []UpdateKey, answer poll.
 	if len(keys) > pollsAtOnce {
 		keys = c.sweepDetails(ctx, keys, activeUpdates(aurora.JobKey{}, ""), answer)
 	}
-	inParallel(keys, func(key UpdateKey) {
-		sent := time.Now()
+	inChunks(1, func(ctx context.Context, one []UpdateKey) (map[UpdateKey]*updateView, error) {
+		key, sent := one[0], time.Now()
 		found, err := c.readDetails(ctx, updateFilter{job: key.Job, id: key.ID})
-		var view *updateView
-		if err == nil && len(found) > 0 {
-			view, err = viewOfUpdate(key, found[0], sent)
+		if err != nil || len(found) == 0 {
+			return nil, err
 		}
-		answer(key, view, err)
-		if transport.Retryable(err) {
-			c.budget.spend(ctx) // or a failing scheduler would get a request for every key, every round
-		}
-	})
+		view, err := viewOfUpdate(key, found[0], sent)
+		return map[UpdateKey]*updateView{key: view}, err
+	})(ctx, keys, answer)
 }
 
 // sweepDetails answers the keys that one broad query finds, and returns the others.

@@ -146,3 +146,17 @@ func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
 		}
 	})
 }
+
+func TestWatchJobUpdateNamesATaskThatDoesNotStart(t *testing.T) {
+	onStage(t, func(t *testing.T, s *stage) {
+		took := s.stopwatch()
+		for p, err := range s.c.WatchJobUpdate(s.ctx, s.update(stageJob("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
+			if s.must(err); len(p.Problems) > 0 {
+				if took(2*time.Second, 5*time.Second); p.Problems[0].Status != aurora.ScheduleStatus_STARTING || p.Problems[0].Message == "" {
+					t.Errorf("got %v", p)
+				}
+				break
+			}
+		}
+	}, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: true} }))
+}
