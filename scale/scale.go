@@ -3,6 +3,7 @@ package scale
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pkg/errors"
@@ -17,8 +18,7 @@ const (
 	// maxTries bounds how often Scale starts over because the job changed between its read and its write.
 	maxTries = 8
 	// killTime is how long a scale-up waits for the ids of instances that are being killed, before it takes higher ones.
-	killTime     = time.Minute
-	recoveryTime = 10 * time.Second
+	killTime = time.Minute
 )
 
 // Scale sets the number of a service's instances, and returns once the scheduler has accepted that: new instances may
@@ -130,27 +130,22 @@ func (s *scaling) read(ctx context.Context) (now state, err error) {
 
 // readHealth fills in which instances are healthy, and which may yet prove to be.
 func (s *scaling) readHealth(ctx context.Context, now *state) error {
-	var ancestors []string
-	for _, t := range s.health.Unhealthy(now.Tasks, recoveryTime) {
-		if t.AncestorId != "" && s.health.Healthy(t, 0) {
-			ancestors = append(ancestors, t.AncestorId)
-		}
-	}
-	var ended map[string]*aurora.ScheduledTask
-	if len(ancestors) > 0 {
-		tasks, err := s.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ancestors})
+	young := slices.DeleteFunc(s.health.Unhealthy(now.Tasks, task.MinAgeAfterCrash), func(t *aurora.ScheduledTask) bool { return !s.health.Healthy(t, 0) })
+	var past task.History
+	if len(young) > 0 { // only for these can a crash matter
+		ended, err := s.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{
+			JobKeys: []*aurora.JobKey{&s.job}, InstanceIds: task.Instances(young), Statuses: aurora.TERMINAL_STATES,
+		})
 		if err != nil {
 			return err
 		}
-		ended = task.ByID(tasks)
+		past.Add(ended)
 	}
 	var healthy, recovering []*aurora.ScheduledTask
 	for _, t := range now.Tasks {
-		switch {
-		case !s.health.Healthy(t, 0):
-		case s.health.Healthy(t, recoveryTime) || len(task.CrashesBefore(t, ended, recoveryTime)) == 0:
+		if s.health.Healthy(t, past.MinAge(t, 0)) {
 			healthy = append(healthy, t)
-		case !s.awaitedRecovery:
+		} else if s.health.Healthy(t, 0) && !s.awaitedRecovery {
 			recovering = append(recovering, t)
 		}
 	}
@@ -200,7 +195,7 @@ func (s *scaling) report(w Wait) {
 
 // awaitRecovery lets enough time pass for the next read to tell whether the instances are healthy.
 func (s *scaling) awaitRecovery(ctx context.Context, ids []int32) error {
-	wait := Wait{Recovering: ids, Limit: recoveryTime}
+	wait := Wait{Recovering: ids, Limit: task.MinAgeAfterCrash}
 	s.report(wait)
 	select {
 	case <-time.After(wait.Limit):
