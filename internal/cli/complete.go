@@ -81,16 +81,21 @@ func (a *app) completeClusters(cmd *cobra.Command, _ []string, typed string) ([]
 	})
 }
 
+// useTypedCluster chooses the cluster that a word starts with, and returns that start, or "" if it names none.
+func (a *app) useTypedCluster(typed string) string {
+	if cluster, _, ok := strings.Cut(typed, "/"); ok && a.settings.IsCluster(cluster) && a.settings.UseCluster(cluster) == nil {
+		return cluster + "/"
+	}
+	return ""
+}
+
 // completeJobs offers live jobs as the first argument, behind their cluster if that has been typed.
 func (a *app) completeJobs(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
-		var prefix, role string
-		if cluster, _, ok := strings.Cut(typed, "/"); ok && a.settings.IsCluster(cluster) && a.settings.UseCluster(cluster) == nil {
-			prefix = cluster + "/"
-		}
+		prefix, role := a.useTypedCluster(typed), ""
 		if before, _, ok := strings.Cut(strings.TrimPrefix(typed, prefix), "/"); ok {
 			role = before
 		}
@@ -109,10 +114,11 @@ func (a *app) completeRoles(cmd *cobra.Command, args []string, typed string) ([]
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
+		prefix := a.useTypedCluster(typed)
 		return a.askScheduler(ctx, func(ctx context.Context, c *kiruna.Client) (roles []string, err error) {
 			summaries, err := c.GetRoleSummary(ctx)
 			for _, summary := range summaries {
-				roles = append(roles, summary.Role)
+				roles = append(roles, prefix+summary.Role)
 			}
 			return roles, err
 		})

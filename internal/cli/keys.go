@@ -66,12 +66,20 @@ func (a *app) takeCluster(text string, parts int) (string, error) {
 }
 
 // connectToScope connects for a list of all jobs, or of those under "role", "role/env" or a job's key. The parts that
-// are not given are empty.
+// are not given are empty. A first part that names a cluster is taken as one.
 func (a *app) connectToScope(ctx context.Context, args []string) (scope aurora.JobKey, err error) {
 	if len(args) == 0 {
 		return scope, a.connect(ctx)
 	}
 	text := strings.TrimSuffix(args[0], "/")
+	if cluster, rest, more := strings.Cut(text, "/"); cluster != "" && a.settings.IsCluster(cluster) {
+		if err := a.settings.UseCluster(cluster); err != nil {
+			return scope, usageError(err)
+		}
+		if text = rest; !more {
+			return scope, a.connect(ctx)
+		}
+	}
 	if strings.Count(text, "/") > 1 {
 		return a.connectToJob(ctx, text)
 	}
