@@ -7,13 +7,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 )
 
 func (a *app) cronCommand() *cobra.Command {
 	return group("cron", "Schedule and start cron jobs",
 		a.fileCommand("schedule", "Create or replace a cron job", []string{typeCron}, a.schedule),
 		a.keyCommand("deschedule", "Remove a job's schedule; a run in progress goes on", a.deschedule),
-		a.keyCommand("start", "Run a cron job now", a.startCron))
+		a.cronStartCommand())
 }
 
 func (a *app) schedule(ctx context.Context, jobs []kiruna.Job) error {
@@ -32,11 +33,11 @@ func (a *app) schedule(ctx context.Context, jobs []kiruna.Job) error {
 
 func (a *app) deschedule(ctx context.Context, key aurora.JobKey) error {
 	// The scheduler says OK to any name, mistyped or not.
-	schedule, err := a.cronSchedule(ctx, key)
+	template, err := jobstate.CronJob(ctx, a.client, key)
 	if err != nil {
 		return err
 	}
-	if schedule == "" {
+	if template == nil {
 		return notFoundf("%s has no cron schedule", kiruna.FormatJobKey(key))
 	}
 	if err := a.client.DescheduleCronJob(ctx, key); err != nil {
@@ -46,21 +47,27 @@ func (a *app) deschedule(ctx context.Context, key aurora.JobKey) error {
 	return nil
 }
 
-func (a *app) startCron(ctx context.Context, key aurora.JobKey) error {
-	if err := a.client.StartCronJob(ctx, key); err != nil {
-		return err
-	}
-	a.done(key, "started", "Triggered a run of %s.", kiruna.FormatJobKey(key))
-	return nil
-}
-
-// cronSchedule returns a job's schedule, or "" if it has none.
-func (a *app) cronSchedule(ctx context.Context, key aurora.JobKey) (string, error) {
-	jobs, err := a.client.GetJobs(ctx, key.Role)
-	for _, job := range jobs {
-		if *job.Key == key {
-			return job.GetCronSchedule(), nil
+func (a *app) cronStartCommand() *cobra.Command {
+	var detach bool
+	cmd := a.keyCommand("start", "Run a cron job now, and wait for the run to begin", func(ctx context.Context, key aurora.JobKey) (err error) {
+		name, began := kiruna.FormatJobKey(key), false
+		if detach {
+			err = a.client.StartCronJob(ctx, key)
+		} else {
+			began, err = jobstate.StartCron(ctx, a.client, key, a.newTaskView(key, "to begin a new run").waiting)
 		}
-	}
-	return "", err
+		switch {
+		case err != nil:
+			return err
+		case detach:
+			a.done(key, "started", "Triggered a run of %s.", name)
+		case began:
+			a.done(key, "started", "A run of %s has begun.", name)
+		default:
+			a.done(key, "skipped", "The run of %s was skipped: the last one was still going, and the policy is CANCEL_NEW.", name)
+		}
+		return nil
+	})
+	cmd.Flags().BoolVar(&detach, "detach", false, "do not wait")
+	return cmd
 }

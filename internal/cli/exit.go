@@ -33,7 +33,7 @@ var (
 )
 
 const exitCodesHelp = `Exit codes:
-  0 done                 3 the update or drain failed   5 outcome unknown
+  0 done                 3 failed, or keeps crashing    5 outcome unknown
   1 error, or Ctrl-C     4 timed out                    6 held at a gate
   2 bad usage or file`
 
@@ -103,7 +103,7 @@ func kindOf(err error) kind {
 		return kinded.kind
 	case errors.Is(err, kiruna.ErrHeld):
 		return kindHeld
-	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)):
+	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.As(err, new(*kiruna.CrashLoopError)):
 		return kindFailed
 	case errors.Is(err, kiruna.ErrNotFound):
 		return kindNotFound

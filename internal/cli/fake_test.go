@@ -13,6 +13,8 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -33,9 +35,10 @@ type worldKey struct{}
 
 func worldOf(ts *testscript.TestScript) *world { return ts.Value(worldKey{}).(*world) }
 
+const quick = 5 * time.Millisecond
+
 // start starts a quick fake, which puts a job's first tasks on agent-01, and returns its URL.
 func (w *world) start(opts ...auroratest.Option) string {
-	const quick = 5 * time.Millisecond
 	w.srv = auroratest.NewServer(append([]auroratest.Option{
 		auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Run: quick, Kill: quick, SlowKill: time.Minute, DrainPoll: quick}),
 		auroratest.WithPlacement(func(task auroratest.Task) string {
@@ -73,6 +76,15 @@ func fake(ts *testscript.TestScript, args []string) {
 	case "hostile-crashes":
 		w.replace(ts, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome {
 			return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, Message: hostile}
+		}))
+	case "timings": // SCHEDULE RUN: how long it takes to place a task or begin a cron run, and until a crash
+		schedule, errSchedule := time.ParseDuration(args[1])
+		run, errRun := time.ParseDuration(args[2])
+		ts.Check(cmp.Or(errSchedule, errRun))
+		w.replace(ts, auroratest.WithTimings(auroratest.Timings{Schedule: schedule, Run: run, Start: quick, Kill: quick, Throttle: quick}))
+	case "hanging": // INSTANCE...: their tasks stay in STARTING
+		w.replace(ts, auroratest.WithOutcomes(func(task auroratest.Task) auroratest.Outcome {
+			return auroratest.Outcome{Hang: slices.Contains(args[1:], strconv.Itoa(int(task.Instance)))}
 		}))
 	case "second": // another cluster, at $SECOND_URL
 		second := auroratest.NewServer()

@@ -1,15 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 func (a *app) jobCommand() *cobra.Command {
@@ -48,16 +48,21 @@ func (a *app) done(job aurora.JobKey, result, format string, args ...any) {
 }
 
 func (a *app) createCommand() *cobra.Command {
-	var detach bool
+	var (
+		detach     bool
+		minHealthy time.Duration
+	)
 	cmd := a.fileCommand("create", "Create a job all at once, and wait for its tasks to start", []string{typeService, typeOneOff},
 		func(ctx context.Context, jobs []kiruna.Job) error {
-			return inTurn(jobs, func(job kiruna.Job) error { return a.create(ctx, job, detach) })
+			return inTurn(jobs, func(job kiruna.Job) error { return a.create(ctx, job, detach, minHealthy) })
 		})
 	cmd.Flags().BoolVar(&detach, "detach", false, "do not wait")
+	addMinHealthy(cmd, &minHealthy)
+	setRules(cmd, excludes("min-healthy", "detach"))
 	return cmd
 }
 
-func (a *app) create(ctx context.Context, job kiruna.Job, detach bool) error {
+func (a *app) create(ctx context.Context, job kiruna.Job, detach bool, minHealthy time.Duration) error {
 	config, err := job.Config()
 	if err != nil {
 		return usageError(err)
@@ -67,7 +72,7 @@ func (a *app) create(ctx context.Context, job kiruna.Job, detach bool) error {
 	}
 	count := int(config.InstanceCount)
 	if !detach {
-		if err := a.awaitStart(ctx, job, count); err != nil {
+		if err := a.awaitStart(ctx, job.Key(), count, minHealthy); err != nil {
 			return advise(err, keyOf(job)+" was created. To see its tasks:", a.suggest("job", "status", keyOf(job), "--all"))
 		}
 	}
@@ -75,22 +80,13 @@ func (a *app) create(ctx context.Context, job kiruna.Job, detach bool) error {
 	return nil
 }
 
-// awaitStart waits until each of a new job's instances is running or, unless it is a service, has finished.
-func (a *app) awaitStart(ctx context.Context, job kiruna.Job, count int) error {
-	seen := seenTasks{}
-	active, err := a.followTasks(ctx, job.Key(), "to start", seen.while(allRunning))
+// awaitStart waits until each of a new job's instances is healthy or, unless it is a service, has finished.
+func (a *app) awaitStart(ctx context.Context, key aurora.JobKey, count int, minHealthy time.Duration) error {
+	view := a.newTaskView(key, "to start")
+	active, err := view.awaitHealthy(ctx, kiruna.AllInstances, minHealthy)
 	if err != nil || len(active) >= count {
 		return err
 	}
-	running := task.Instances(active)
-	ended := slices.DeleteFunc(firstInstances(count), func(id int32) bool { return slices.Contains(running, id) })
-	return a.checkFinished(ctx, job.Key(), ended, seen)
-}
-
-func firstInstances(count int) []int32 {
-	ids := make([]int32, count)
-	for i := range ids {
-		ids[i] = int32(i)
-	}
-	return ids
+	verdict, err := a.judgeRun(ctx, key, &view.run)
+	return cmp.Or(err, runError(key, verdict))
 }

@@ -57,7 +57,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 		a.done(key, "started", "Killing %s.", what)
 		return nil
 	}
-	if _, err := a.followTasks(ctx, key, "to be killed", allGone(active, f.instances)); err != nil {
+	if err := a.newTaskView(key, "to be killed").follow(ctx, allGone(active, f.instances)); err != nil {
 		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
 	}
 	a.done(key, "killed", "Killed %s.", what)
@@ -66,7 +66,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 
 // allGone is the goal of a kill of some instances, or of all for nil. The kill also takes tasks that appeared after the
 // chosen ones were read, but not those that someone creates after it.
-func allGone(active []*aurora.ScheduledTask, instances []int32) taskGoal {
+func allGone(active []*aurora.ScheduledTask, instances []int32) func([]*aurora.ScheduledTask) bool {
 	before := task.ByID(active)
 	return func(tasks []*aurora.ScheduledTask) bool {
 		return !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool {

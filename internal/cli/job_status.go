@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 )
 
 type jobJSON struct {
@@ -112,21 +113,27 @@ func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool) (statu
 		return status, err
 	}
 	if !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool { return !hasEnded(task) && task.AssignedTask.Task.IsService }) {
-		if status.Cron, err = a.cronSchedule(ctx, key); err != nil {
+		template, err := jobstate.CronJob(ctx, a.client, key)
+		if err != nil {
 			return status, err
 		}
+		if template != nil {
+			status.Cron = template.GetCronSchedule()
+		}
 	}
-	if status.Update, err = a.latestUpdate(ctx, key); err != nil {
+	updates, err := jobstate.ReadUpdates(ctx, a.client, key)
+	if err != nil {
 		return status, err
+	}
+	if updates.Latest != nil {
+		status.Update = new(describeUpdate(updates.Latest))
 	}
 	if len(tasks) == 0 && status.Cron == "" && status.Update == nil {
 		return status, notFoundf("there is no job %s", status.Job)
 	}
-	var reasons map[string]string
-	if slices.ContainsFunc(tasks, isPending) {
-		if reasons, err = a.pendingReasons(ctx, key); err != nil {
-			return status, err
-		}
+	reasons, err := a.pendingReasons(ctx, key, tasks)
+	if err != nil {
+		return status, err
 	}
 
 	active := slices.DeleteFunc(slices.Clone(tasks), hasEnded)

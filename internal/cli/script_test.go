@@ -15,6 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli"
 	"github.com/kiruna-sdk/kiruna/internal/zktest"
 )
@@ -119,12 +121,17 @@ func exited(ts *testscript.TestScript, args []string) {
 	checkExit(ts, args[0], cmd.ProcessState.ExitCode(), cmd.Args)
 }
 
-// await file NAME [TEXT] waits for a file with that text or any in it, and await call METHOD [N] for so many calls.
+// await file NAME [TEXT] waits for a file with that text or any in it, await call METHOD [N] for so many calls, and
+// await running N for so many RUNNING tasks.
 func await(ts *testscript.TestScript, args []string) {
 	eventually(ts, func() bool {
 		if args[0] == "file" {
 			text, _ := os.ReadFile(ts.MkAbs(args[1])) // it may not be there yet
 			return len(text) > 0 && strings.Contains(string(text), append(args, "")[2])
+		}
+		if args[0] == "running" {
+			down := func(task auroratest.Task) bool { return task.Status != aurora.ScheduleStatus_RUNNING }
+			return len(slices.DeleteFunc(worldOf(ts).srv.Tasks(), down)) == atoi(ts, args[1])
 		}
 		return worldOf(ts).srv.Count(args[1]) >= atoi(ts, append(args, "1")[2])
 	})

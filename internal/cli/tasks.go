@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 type taskJSON struct {
@@ -65,7 +66,10 @@ func (a *app) knownTasks(ctx context.Context, key aurora.JobKey, ids []int32) ([
 }
 
 // pendingReasons returns why each of a job's PENDING tasks waits, by task id. A task not yet considered has no reason.
-func (a *app) pendingReasons(ctx context.Context, key aurora.JobKey) (map[string]string, error) {
+func (a *app) pendingReasons(ctx context.Context, key aurora.JobKey, tasks []*aurora.ScheduledTask) (map[string]string, error) {
+	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }) {
+		return nil, nil
+	}
 	list, err := a.client.GetPendingReason(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
 	reasons := make(map[string]string, len(list))
 	for _, pending := range list {
@@ -76,16 +80,7 @@ func (a *app) pendingReasons(ctx context.Context, key aurora.JobKey) (map[string
 	return reasons, err
 }
 
-func hasEnded(task *aurora.ScheduledTask) bool {
-	return !slices.Contains(aurora.ACTIVE_STATES, task.Status)
-}
-
-func isPending(task *aurora.ScheduledTask) bool { return task.Status == aurora.ScheduleStatus_PENDING }
-
-// allRunning is true of no tasks, too.
-func allRunning(tasks []*aurora.ScheduledTask) bool {
-	return !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool { return task.Status != aurora.ScheduleStatus_RUNNING })
-}
+func hasEnded(t *aurora.ScheduledTask) bool { return task.IsEndStatus(t.Status) }
 
 // countStatuses returns "2 PENDING, 5 RUNNING".
 func countStatuses(tasks []*aurora.ScheduledTask) string {

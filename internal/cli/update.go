@@ -3,28 +3,29 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 )
 
 func (a *app) updateCommand() *cobra.Command {
 	cmd := group("update", "Follow and control updates",
 		a.updateListCommand(),
-		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck", activeOrLatest, a.updateStatus),
-		a.updateKeyCommand("wait", "Follow an update to its end, through any pauses", activeOrLatest, a.updateWait),
+		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck", latestUpdate, a.updateStatus),
+		a.updateKeyCommand("wait", "Follow an update to its end, through any pauses", latestUpdate, a.updateWait),
 		a.controlCommand("pause", "Pause an update at once", "Paused", (*kiruna.Client).PauseJobUpdate),
 		a.controlCommand("resume", "Resume a paused update", "Resumed", (*kiruna.Client).ResumeJobUpdate),
 		a.controlCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
 		a.controlCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
-		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeOnly, a.pulse))
+		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeUpdate, a.pulse))
 	cmd.SuggestFor = []string{"rollout"}
 	cmd.Long = `Follow and control updates. An update's key is role/env/name/id. A job's key means
-its active update or, for status and wait, its latest if none is active.`
+its active update or, for status and wait, its latest deploy (its latest scale-up
+if it has none). An active scale-up never hides a deploy that failed.`
 	return cmd
 }
 
@@ -32,8 +33,8 @@ its active update or, for status and wait, its latest if none is active.`
 type updateChoice bool
 
 const (
-	activeOnly     updateChoice = true
-	activeOrLatest updateChoice = false
+	activeUpdate updateChoice = true
+	latestUpdate updateChoice = false
 )
 
 // updateKeyCommand returns a command whose one argument is the key of an update, or of its job.
@@ -53,30 +54,18 @@ func (a *app) updateKeyCommand(name, short string, choice updateChoice, run func
 }
 
 func (a *app) updateOf(ctx context.Context, job aurora.JobKey, choice updateChoice) (kiruna.UpdateKey, error) {
-	update, err := a.latestUpdate(ctx, job)
+	updates, err := jobstate.ReadUpdates(ctx, a.client, job)
 	switch {
 	case err != nil:
 		return kiruna.UpdateKey{}, err
-	case update == nil:
+	case updates.Latest == nil:
 		return kiruna.UpdateKey{}, notFoundf("%s has no updates", kiruna.FormatJobKey(job))
-	case choice == activeOnly && !update.active():
-		return kiruna.UpdateKey{}, notFoundf("%s has no active update; its latest is %s", kiruna.FormatJobKey(job), update.Status)
+	case choice == latestUpdate:
+		return kiruna.UpdateKeyOf(updates.Latest.Key), nil
+	case updates.Active == nil:
+		return kiruna.UpdateKey{}, notFoundf("%s has no active update; its latest is %s", kiruna.FormatJobKey(job), updates.Latest.State.Status)
 	}
-	return update.Key, nil
-}
-
-// latestUpdate returns a job's active update, or else its latest, or nil.
-func (a *app) latestUpdate(ctx context.Context, job aurora.JobKey) (*updateJSON, error) {
-	summaries, err := a.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
-	if len(summaries) == 0 {
-		return nil, err
-	}
-	for _, summary := range summaries {
-		if update := describeUpdate(summary); update.active() {
-			return &update, nil
-		}
-	}
-	return new(describeUpdate(summaries[0])), nil
+	return kiruna.UpdateKeyOf(updates.Active.Key), nil
 }
 
 type updateJSON struct {
@@ -94,8 +83,6 @@ func describeUpdate(summary *aurora.JobUpdateSummary) updateJSON {
 		schedulerTime(state.CreatedTimestampMs), schedulerTime(state.LastModifiedTimestampMs),
 	}
 }
-
-func (u updateJSON) active() bool { return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, u.Status) }
 
 func (a *app) updateListCommand() *cobra.Command {
 	var (
@@ -173,7 +160,7 @@ func (a *app) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
 // controlCommand returns a command that makes one call on an active update.
 func (a *app) controlCommand(name, short, done string, call func(*kiruna.Client, context.Context, kiruna.UpdateKey, string) error) *cobra.Command {
 	var message string
-	cmd := a.updateKeyCommand(name, short, activeOnly, func(ctx context.Context, key kiruna.UpdateKey) error {
+	cmd := a.updateKeyCommand(name, short, activeUpdate, func(ctx context.Context, key kiruna.UpdateKey) error {
 		if err := call(a.client, ctx, key, message); err != nil {
 			return err
 		}

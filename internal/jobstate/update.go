@@ -1,0 +1,47 @@
+// Package jobstate picks, out of all that the scheduler has on record for a job, the update and the run that stand for it.
+package jobstate
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// Updates holds the updates that a job's key can stand for. Either is nil if there is none.
+type Updates struct {
+	Active *aurora.JobUpdateSummary
+	// Latest is the latest deploy, or the latest scale-up if there is no deploy. A scale-up that is still active comes
+	// before a deploy that succeeded, but never hides one that failed. Another tool's update counts as a deploy.
+	Latest *aurora.JobUpdateSummary
+}
+
+// ReadUpdates reads a job's updates.
+func ReadUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (Updates, error) {
+	all, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
+	return chooseUpdates(all), err
+}
+
+// chooseUpdates takes updates in the scheduler's order, the last changed first.
+func chooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
+	if len(all) == 0 {
+		return u
+	}
+	if i := slices.IndexFunc(all, isActive); i >= 0 {
+		u.Active = all[i]
+	}
+	u.Latest = all[max(slices.IndexFunc(all, isDeploy), 0)]
+	failedDeploy := isDeploy(u.Latest) && u.Latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD
+	if u.Active != nil && (isDeploy(u.Active) || !failedDeploy) {
+		u.Latest = u.Active
+	}
+	return u
+}
+
+func isActive(update *aurora.JobUpdateSummary) bool {
+	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, update.State.Status)
+}
+
+func isDeploy(update *aurora.JobUpdateSummary) bool { return !task.HasMark(update, task.ScaleKey) }
