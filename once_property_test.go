@@ -15,14 +15,62 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-var schedules = flag.Int("schedules", 300, "how many random schedules TestWritesAtMostOnce runs")
+var schedules = flag.Int("schedules", 600, "how many random schedules TestWritesAtMostOnce runs")
+
+// promise is what docs/reliability.md says of a write whose reply was lost. The test states it for each write, and does
+// not take it from the code under test.
+type promise int
+
+const (
+	neverResent      promise = iota
+	resentIfHarmless         // not if it took effect, nor after someone else's write that it would undo
+	alwaysResent
+)
 
 // trialWrite is a write, the scene that it needs, and a count of its effects in the fake's state.
 type trialWrite struct {
 	method  string
+	promise promise
 	scene   func(*rig)
 	call    func(context.Context, *rig) error
 	effects func(*rig) int // nil to count the calls that the fake accepted
+}
+
+// secondWriters holds, for some RPCs, someone else's write that a second copy would undo, or that would let it take
+// effect again.
+var secondWriters = map[string]func(*rig) (*aurora.Response, error){
+	"createJob":     killAll,
+	"startCronJob":  killAll,
+	"addInstances":  addInstance,
+	"restartShards": addInstance,
+	"killTasks":     addInstance,
+	"startJobUpdate": func(r *rig) (*aurora.Response, error) {
+		if resp, _ := r.srv.Admin().GetJobUpdateSummaries(r.ctx, new(aurora.JobUpdateQuery)); resp.IsSetResult_() {
+			for _, update := range resp.Result_.GetJobUpdateSummariesResult_.UpdateSummaries {
+				return r.srv.Admin().AbortJobUpdate(r.ctx, update.Key, "")
+			}
+		}
+		return nil, ErrNotFound
+	},
+	"resumeJobUpdate":   pause,
+	"rollbackJobUpdate": pause,
+	"startMaintenance":  func(r *rig) (*aurora.Response, error) { return r.srv.Admin().DrainHosts(r.ctx, firstHost) },
+	"slaDrainHosts":     func(r *rig) (*aurora.Response, error) { return r.srv.Admin().EndMaintenance(r.ctx, firstHost) },
+	"stageRecovery":     func(r *rig) (*aurora.Response, error) { return r.srv.Admin().UnloadRecovery(r.ctx) },
+}
+
+var firstHost = &aurora.Hosts{HostNames: []string{"agent-01"}}
+
+func killAll(r *rig) (*aurora.Response, error) {
+	return r.srv.Admin().KillTasks(r.ctx, new(r.job.Key()), nil, "")
+}
+
+func addInstance(r *rig) (*aurora.Response, error) {
+	return r.srv.Admin().AddInstances(r.ctx, &aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)
+}
+
+func pause(r *rig) (*aurora.Response, error) {
+	return r.srv.Admin().PauseJobUpdate(r.ctx, r.update.Thrift(), "")
 }
 
 func trialWrites() []trialWrite {
@@ -49,67 +97,77 @@ func trialWrites() []trialWrite {
 		onHost = func(call func(*Client, context.Context, ...string) (map[string]aurora.MaintenanceMode, error)) func(context.Context, *rig) error {
 			return func(ctx context.Context, r *rig) error { _, err := call(r.c, ctx, "agent-01"); return err }
 		}
+		kill = func(r *rig) func(bool, error) error {
+			return func(did bool, err error) error {
+				if err == nil && !did {
+					r.Error("a kill succeeded, but says that it killed nothing")
+				}
+				return err
+			}
+		}
 		paused Progress
 	)
 	return []trialWrite{
-		{"createJob", none, func(ctx context.Context, r *rig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
-		{"createJob", func(r *rig) { r.job.Service, r.job.Processes[0].Command = false, "FINISH" },
+		{"createJob", neverResent, none, func(ctx context.Context, r *rig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
+		{"createJob", neverResent, func(r *rig) { r.job.Service, r.job.Processes[0].Command = false, "FINISH" },
 			func(ctx context.Context, r *rig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
-		{"addInstances", (*rig).service, func(ctx context.Context, r *rig) error {
+		{"addInstances", neverResent, (*rig).service, func(ctx context.Context, r *rig) error {
 			return r.c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2)
 		}, func(r *rig) int { return (r.tasksIn(running) - 3) / 2 }},
-		{"restartShards", (*rig).service, func(ctx context.Context, r *rig) error { return r.c.RestartShards(ctx, r.job.Key(), 0, 2) },
+		{"restartShards", neverResent, (*rig).service, func(ctx context.Context, r *rig) error { return r.c.RestartShards(ctx, r.job.Key(), 0, 2) },
 			func(r *rig) int { return r.tasksIn(killed) / 2 }},
-		{"killTasks", (*rig).service, func(ctx context.Context, r *rig) error {
-			did, err := r.c.KillInstances(ctx, r.job.Key(), 1)
-			if err == nil && !did {
-				r.Error("a kill succeeded, but says that it killed nothing")
-			}
-			return err
+		{"killTasks", resentIfHarmless, (*rig).service, func(ctx context.Context, r *rig) error {
+			return kill(r)(r.c.KillInstances(ctx, r.job.Key(), 1, 3)) // the second writer adds instance 3
 		}, func(r *rig) int { return r.tasksIn(killed) }},
-		{"startCronJob", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, runs},
-		{"startCronJob", func(r *rig) { r.cronJob(); r.ok(r.other.StartCronJob(r.ctx, r.job.Key())); r.settle() },
+		{"killTasks", resentIfHarmless, (*rig).service, func(ctx context.Context, r *rig) error { return kill(r)(r.c.KillJob(ctx, r.job.Key())) },
+			func(r *rig) int { return r.tasksIn(killed) / 3 }},
+		{"startCronJob", neverResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, runs},
+		{"startCronJob", neverResent, func(r *rig) { r.cronJob(); r.ok(r.other.StartCronJob(r.ctx, r.job.Key())); r.settle() },
 			func(ctx context.Context, r *rig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, func(r *rig) int { return r.tasksIn(killed) / 3 }},
-		{"startJobUpdate", (*rig).service, start("v2"), updates},
-		{"startJobUpdate", func(r *rig) { r.job.Update = Update{Queue: 3, NoWatch: true} }, start("v2"), updates},
+		{"startJobUpdate", resentIfHarmless, (*rig).service, start("v2"), updates},
+		{"startJobUpdate", resentIfHarmless, func(r *rig) { r.job.Update = Update{Queue: 3, NoWatch: true} }, start("v2"), updates},
 		// A late copy lands before this one has rolled back, which is the documented limit.
-		{"startJobUpdate", func(r *rig) { r.job.Update = Update{MaxPerInstanceFailures: 12}; r.service() }, start("CRASH"), updates},
-		{"resumeJobUpdate", (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.ResumeJobUpdate(ctx, r.update, "") }, batches},
-		{"resumeJobUpdate", func(r *rig) { r.pausedUpdate(); paused = r.progress() },
+		{"startJobUpdate", resentIfHarmless, func(r *rig) { r.job.Update = Update{MaxPerInstanceFailures: 12}; r.service() }, start("CRASH"), updates},
+		{"resumeJobUpdate", neverResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.ResumeJobUpdate(ctx, r.update, "") }, batches},
+		{"resumeJobUpdate", neverResent, func(r *rig) { r.pausedUpdate(); paused = r.progress() },
 			func(ctx context.Context, r *rig) error { return r.c.ApproveBatch(ctx, paused) }, batches},
-		{"rollbackJobUpdate", (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.RollbackJobUpdate(ctx, r.update, "") }, nil},
-		{"slaDrainHosts", (*rig).service, func(ctx context.Context, r *rig) error {
+		{"rollbackJobUpdate", neverResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.RollbackJobUpdate(ctx, r.update, "") }, nil},
+		// As with a kill, a delayed first copy finds nothing to change, unless the second writer has acted.
+		{"startMaintenance", resentIfHarmless, none, onHost((*Client).StartMaintenance), func(r *rig) int {
+			statuses := valueOf(r.srv.Admin().MaintenanceStatus(r.ctx, firstHost)).Result_.MaintenanceStatusResult_.Statuses
+			return len(slices.DeleteFunc(statuses, func(s *aurora.HostStatus) bool { return s.Mode != aurora.MaintenanceMode_SCHEDULED }))
+		}},
+		{"slaDrainHosts", neverResent, (*rig).service, func(ctx context.Context, r *rig) error {
 			_, err := r.c.SLADrainHosts(ctx, halfPolicy(), time.Hour, "agent-01")
 			return err
 		}, nil},
-		{"stageRecovery", backup, func(ctx context.Context, r *rig) error { return stage(ctx, r.c, r) }, nil},
-		{"commitRecovery", staged, func(ctx context.Context, r *rig) error { return r.c.CommitRecovery(ctx) }, nil},
+		{"stageRecovery", neverResent, backup, func(ctx context.Context, r *rig) error { return stage(ctx, r.c, r) }, nil},
+		{"commitRecovery", neverResent, staged, func(ctx context.Context, r *rig) error { return r.c.CommitRecovery(ctx) }, nil},
 
-		{"pauseJobUpdate", (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.PauseJobUpdate(ctx, r.update, "") }, nil},
-		{"abortJobUpdate", (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.AbortJobUpdate(ctx, r.update, "") }, nil},
-		{"pulseJobUpdate", (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { _, err := r.c.PulseJobUpdate(ctx, r.update); return err }, nil},
-		{"scheduleCronJob", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
-		{"replaceCronTemplate", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
-		{"descheduleCronJob", (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
-		{"startMaintenance", none, onHost((*Client).StartMaintenance), func(r *rig) int { return min(accepted(r, "startMaintenance"), 1) }},
-		{"drainHosts", (*rig).service, onHost((*Client).DrainHosts), nil},
-		{"endMaintenance", none, onHost((*Client).EndMaintenance), nil},
-		{"forceTaskState", (*rig).service, func(ctx context.Context, r *rig) error {
+		{"pauseJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.PauseJobUpdate(ctx, r.update, "") }, nil},
+		{"abortJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.AbortJobUpdate(ctx, r.update, "") }, nil},
+		{"pulseJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { _, err := r.c.PulseJobUpdate(ctx, r.update); return err }, nil},
+		{"scheduleCronJob", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
+		{"replaceCronTemplate", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
+		{"descheduleCronJob", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
+		{"drainHosts", alwaysResent, (*rig).service, onHost((*Client).DrainHosts), nil},
+		{"endMaintenance", alwaysResent, none, onHost((*Client).EndMaintenance), nil},
+		{"forceTaskState", alwaysResent, (*rig).service, func(ctx context.Context, r *rig) error {
 			return r.c.ForceTaskState(ctx, r.srv.Tasks()[0].ID, aurora.ScheduleStatus_DRAINING)
 		}, func(r *rig) int { return r.tasksIn(killed) }},
-		{"setQuota", none, func(ctx context.Context, r *rig) error {
+		{"setQuota", alwaysResent, none, func(ctx context.Context, r *rig) error {
 			return r.c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources})
 		}, nil},
-		{"snapshot", none, func(ctx context.Context, r *rig) error { return r.c.Snapshot(ctx) }, nil},
-		{"performBackup", none, func(ctx context.Context, r *rig) error { return r.c.PerformBackup(ctx) }, nil},
-		{"triggerImplicitTaskReconciliation", none, func(ctx context.Context, r *rig) error { return r.c.TriggerImplicitTaskReconciliation(ctx) }, nil},
-		{"triggerExplicitTaskReconciliation", none, func(ctx context.Context, r *rig) error {
+		{"snapshot", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.Snapshot(ctx) }, nil},
+		{"performBackup", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.PerformBackup(ctx) }, nil},
+		{"triggerImplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.TriggerImplicitTaskReconciliation(ctx) }, nil},
+		{"triggerExplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *rig) error {
 			return r.c.TriggerExplicitTaskReconciliation(ctx, aurora.ExplicitReconciliationSettings{})
 		}, nil},
-		{"deleteRecoveryTasks", staged, func(ctx context.Context, r *rig) error {
+		{"deleteRecoveryTasks", alwaysResent, staged, func(ctx context.Context, r *rig) error {
 			return r.c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new("shop")})
 		}, nil},
-		{"unloadRecovery", staged, func(ctx context.Context, r *rig) error { return r.c.UnloadRecovery(ctx) }, nil},
+		{"unloadRecovery", alwaysResent, staged, func(ctx context.Context, r *rig) error { return r.c.UnloadRecovery(ctx) }, nil},
 	}
 }
 
@@ -119,6 +177,7 @@ type trial struct {
 	failover        bool
 	failoverAt, gap time.Duration
 	leaderDies      bool
+	secondWriter    bool // acts as the first reply is lost
 	timeout         time.Duration
 	retries         int // -1 for the default
 }
@@ -146,6 +205,7 @@ func drawTrial(rng *rand.Rand, method string) trial {
 	if rng.IntN(5) == 0 {
 		tr.retries = rng.IntN(4)
 	}
+	tr.secondWriter = secondWriters[method] != nil && rng.IntN(2) == 0
 	return tr
 }
 
@@ -194,17 +254,40 @@ func accepted(r *rig, method string) (n int) {
 
 func TestWritesAtMostOnce(t *testing.T) {
 	writes := trialWrites()
-	outcomes := map[string]int{}
+	unsafe := slices.IndexFunc(writes, func(w trialWrite) bool { return w.promise == alwaysResent })
+	outcomes, contested := map[string]int{}, map[string]bool{}
 	for seed := range *schedules {
 		rng := rand.New(rand.NewPCG(uint64(seed), 0))
-		w := writes[rng.IntN([]int{16, len(writes)}[seed%2])] // mostly those that are unsafe to repeat
+		w := writes[rng.IntN([]int{unsafe, unsafe, len(writes)}[seed%3])]
 		tr := drawTrial(rng, w.method)
-		opts := []Option{WithAttemptTimeout(5 * time.Second)}
+		var (
+			onLostReply = func() {}
+			lost        int
+		)
+		opts := []Option{WithAttemptTimeout(5 * time.Second), WithAttemptHook(func(_ context.Context, a Attempt) {
+			if a.Method != w.method {
+				return
+			}
+			if lost > 0 && w.promise == neverResent {
+				t.Errorf("seed %d, %s: sent again after a lost reply", seed, w.method)
+			}
+			if a.Outcome == OutcomeUnknown {
+				if lost++; lost == 1 && tr.secondWriter {
+					onLostReply()
+				}
+			}
+		})}
 		if tr.retries >= 0 {
 			opts = append(opts, withRetries(uint64(tr.retries)))
 		}
 		withRig(t, func(r *rig) {
 			w.scene(r)
+			onLostReply = func() {
+				time.Sleep(time.Millisecond) // so that the times of calls show their order
+				if resp, err := secondWriters[w.method](r); err == nil && resp.ResponseCode == aurora.ResponseCode_OK {
+					r.otherWrote, contested[w.method] = time.Now(), true
+				}
+			}
 			applied, err := tr.run(r, w)
 			outcome, violation := judge(r, w, tr, applied, err)
 			outcomes[outcome]++
@@ -214,23 +297,28 @@ func TestWritesAtMostOnce(t *testing.T) {
 		}, opts...)
 	}
 	t.Log(outcomes)
-	if *schedules >= 100 && len(outcomes) < 3 {
-		t.Errorf("the schedules are too kind or too cruel: %v", outcomes)
+	if *schedules >= 600 && (len(outcomes) < 3 || len(contested) < len(secondWriters)) {
+		t.Errorf("the schedules must reach every outcome and every second writer: %v, %v", outcomes, contested)
 	}
 }
 
 func judge(r *rig, w trialWrite, tr trial, applied bool, err error) (outcome, violation string) {
-	effects := accepted(r, w.method)
-	if w.effects != nil {
-		effects = w.effects(r)
-	} else if classOf(w.method) == repeatable {
-		effects = min(effects, 1)
+	// The second writer changes the state too, so that it no longer shows whose effect is whose.
+	alone := r.otherWrote.IsZero()
+	effects, mayRepeat := accepted(r, w.method), w.promise == alwaysResent
+	if w.effects != nil && alone {
+		effects, mayRepeat = w.effects(r), false
+	}
+	undoes := func(call auroratest.Call) bool {
+		return !alone && !call.Time.Before(r.otherWrote) && call.Applied && call.Code == aurora.ResponseCode_OK
 	}
 	// A failover forgets a staged backup, and a cron run that was about to start. A commit stops the scheduler.
 	fragile := w.method == "commitRecovery" || (tr.failover && slices.Contains([]string{"stageRecovery", "deleteRecoveryTasks", "startCronJob"}, w.method))
 
 	switch {
-	case effects > 1:
+	case slices.ContainsFunc(r.srv.Calls(w.method), undoes):
+		return "", "sent again after someone else's write"
+	case effects > 1 && !mayRepeat:
 		return "", fmt.Sprintf("took effect %d times", effects)
 	case err == nil && (!applied || (effects == 0 && !fragile)):
 		return "", "success, but it was not applied"
@@ -242,7 +330,7 @@ func judge(r *rig, w trialWrite, tr trial, applied bool, err error) (outcome, vi
 		return "not applied", ""
 	case errors.Is(err, ErrUnavailable):
 		return "", "both unknown and not applied"
-	case applied && tr.findable() && !fragile:
+	case applied && alone && tr.findable() && !fragile:
 		return "", "applied, and the client could have found that out"
 	}
 	return "unknown", ""

@@ -19,6 +19,8 @@ type rig struct {
 	other  *Client   // someone else's
 	job    Job       // a service of three instances, not yet created
 	update UpdateKey // set by pausedUpdate
+
+	otherWrote time.Time // when the second writer of TestWritesAtMostOnce acted, if it has
 }
 
 func withRig(t *testing.T, test func(*rig), opts ...Option) {
