@@ -86,9 +86,12 @@ type Fit struct {
 	Count int `json:"count"`
 	// Hosts has an entry for each offer, in the same order.
 	Hosts []HostFit `json:"hosts"`
-	// Uncounted is how many of the job's tasks run on hosts without an offer, and so could not be counted against a
-	// limit on an attribute such as the rack. Unless it is zero, Count may be too high.
+	// Uncounted is how many of the job's tasks run on hosts whose attributes are unknown, and so could not be counted
+	// against a limit on an attribute such as the rack. Unless it is zero, Count may be too high.
 	Uncounted int `json:"uncounted"`
+	// NoOffer is how many known hosts have no offer, and so are left out. Unless it is zero, Count may be too low: such
+	// a host is full or gone, or has started a task in the last few seconds.
+	NoOffer int `json:"no_offer"`
 }
 
 // HostFit says how many copies of a task fit on one host.
@@ -111,6 +114,8 @@ type FitOptions struct {
 	Maintenance map[string]aurora.MaintenanceMode
 	// Running has the host of each of the job's present tasks, which count against its limit constraints.
 	Running []string
+	// Hosts is from [Client.Hosts]. It tells of the hosts that have no offer.
+	Hosts []Host
 }
 
 // Fit says how many instances of a job the cluster has room for now, beside those that the job has. It only reads.
@@ -129,6 +134,9 @@ func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, er
 		return Fit{}, err
 	}
 	if opts.Maintenance, err = c.HostsInMaintenance(ctx); err != nil {
+		return Fit{}, err
+	}
+	if opts.Hosts, err = c.Hosts(ctx); err != nil {
 		return Fit{}, err
 	}
 	placed, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{task.Job}, Statuses: aurora.SLAVE_ASSIGNED_STATES})
@@ -163,10 +171,21 @@ func FitTask(task *aurora.TaskConfig, offers []Offer, opts FitOptions) (Fit, err
 	if err != nil {
 		return Fit{}, err
 	}
-	fit := Fit{Hosts: make([]HostFit, len(offers)), Uncounted: f.countRunning(offers)}
+	fit := Fit{Hosts: make([]HostFit, len(offers))}
+	attributes := make(map[string]map[string][]string, len(offers)) // by host
+	for _, offer := range offers {
+		attributes[offer.Host] = offer.Attributes
+	}
+	for _, host := range opts.Hosts {
+		if _, offered := attributes[host.Name]; !offered {
+			attributes[host.Name] = host.Attributes
+			fit.NoOffer++
+		}
+	}
+	fit.Uncounted = f.countRunning(attributes)
 	for i, offer := range offers {
 		fit.Hosts[i] = f.room(offer)
-		f.place(offer, fit.Hosts[i].Count)
+		f.place(offer.Attributes, fit.Hosts[i].Count)
 		fit.Count += fit.Hosts[i].Count
 	}
 	return fit, nil
@@ -175,9 +194,9 @@ func FitTask(task *aurora.TaskConfig, offers []Offer, opts FitOptions) (Fit, err
 // fitter places copies of one task.
 type fitter struct {
 	FitOptions
-	need        Resources
-	constraints []*aurora.Constraint
-	placed      map[hostAttribute]int
+	task   *aurora.TaskConfig
+	need   Resources
+	placed map[hostAttribute]int
 }
 
 type hostAttribute struct{ name, value string }
@@ -209,21 +228,17 @@ func newFitter(task *aurora.TaskConfig, opts FitOptions) (*fitter, error) {
 	if task.ExecutorConfig != nil {
 		need = need.plus(overhead)
 	}
-	return &fitter{opts, need, task.Constraints, make(map[hostAttribute]int)}, nil
+	return &fitter{opts, task, need, make(map[hostAttribute]int)}, nil
 }
 
 // countRunning places the job's present tasks, and returns how many it could not, if that matters.
-func (f *fitter) countRunning(offers []Offer) (uncounted int) {
-	byHost := make(map[string]Offer, len(offers))
-	for _, offer := range offers {
-		byHost[offer.Host] = offer
-	}
-	spansHosts := slices.ContainsFunc(f.constraints, func(c *aurora.Constraint) bool {
+func (f *fitter) countRunning(byHost map[string]map[string][]string) (uncounted int) {
+	spansHosts := slices.ContainsFunc(f.task.Constraints, func(c *aurora.Constraint) bool {
 		return c.Constraint.Limit != nil && c.Name != "host"
 	})
 	for _, host := range f.Running {
-		if offer, ok := byHost[host]; ok {
-			f.place(offer, 1)
+		if attributes, ok := byHost[host]; ok {
+			f.place(attributes, 1)
 		} else if spansHosts {
 			uncounted++
 		}
@@ -231,8 +246,8 @@ func (f *fitter) countRunning(offers []Offer) (uncounted int) {
 	return uncounted
 }
 
-func (f *fitter) place(offer Offer, copies int) {
-	for name, values := range offer.Attributes {
+func (f *fitter) place(attributes map[string][]string, copies int) {
+	for name, values := range attributes {
 		for _, value := range wire.SortedSet(values) {
 			f.placed[hostAttribute{name, value}] += copies
 		}
@@ -256,7 +271,7 @@ func (f *fitter) room(offer Offer) HostFit {
 	fit.limitBy("GPUs", int64(free.GPU), int64(f.need.GPU))
 	fit.limitBy("ports", int64(free.Ports), int64(f.need.Ports))
 	fit.limitBy("IP addresses", int64(free.IPAddr), int64(f.need.IPAddr))
-	for _, c := range f.constraints {
+	for _, c := range f.task.Constraints {
 		if limit := c.Constraint.Limit; limit != nil {
 			for _, value := range offer.Attributes[c.Name] {
 				fit.atMost(int64(limit.Limit)-int64(f.placed[hostAttribute{c.Name, value}]), "limit on "+c.Name+" reached")
@@ -272,12 +287,15 @@ func (f *fitter) veto(offer Offer) string {
 		return "in maintenance (" + mode.String() + ")"
 	}
 	_, dedicated := offer.Attributes["dedicated"]
-	if dedicated && !slices.ContainsFunc(f.constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" }) {
+	if dedicated && !slices.ContainsFunc(f.task.Constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" }) {
 		return "dedicated host"
 	}
-	for _, c := range f.constraints {
+	for _, c := range f.task.Constraints {
 		values, met := offer.Attributes[c.Name] // a limit needs only the attribute
 		if want := c.Constraint.Value; want != nil {
+			if c.Name == "dedicated" && slices.ContainsFunc(want.Values, f.isAnotherRoles) {
+				return "asks for another role's dedicated hosts"
+			}
 			met = want.Negated != slices.ContainsFunc(values, func(v string) bool { return slices.Contains(want.Values, v) })
 		}
 		if !met {
@@ -285,6 +303,15 @@ func (f *fitter) veto(offer Offer) string {
 		}
 	}
 	return ""
+}
+
+// isAnotherRoles reports whether the scheduler would refuse the task for asking for this value of "dedicated".
+func (f *fitter) isAnotherRoles(value string) bool {
+	if f.task.Job == nil {
+		return false
+	}
+	_, allowed := dedicatedTo(value, f.task.Job.Role)
+	return !allowed
 }
 
 func (h *HostFit) limitBy(resource string, free, need int64) {

@@ -89,6 +89,10 @@ func TestFitTask(t *testing.T) {
 			o.Running = []string{"b", "b", "b", "c", "full"}
 			constrain(j, kiruna.Constraint{Name: "rack", Limit: 2})
 		}, [3]int{0, 0, 1}, "limit on rack reached", 1},
+		{"running tasks count on known hosts with no offer", func(j job, _ offers, o opts) {
+			o.Running, o.Hosts = []string{"full"}, []kiruna.Host{{Name: "a"}, {Name: "full", Attributes: map[string][]string{"rack": {"1"}}}}
+			constrain(j, kiruna.Constraint{Name: "rack", Limit: 2})
+		}, [3]int{1, 0, 2}, "limit on rack reached", 0},
 		{"a full host does not matter to a limit on hosts", func(j job, _ offers, o opts) {
 			o.Running = []string{"b", "full"}
 			constrain(j, kiruna.Constraint{Name: "host", Limit: 1})
@@ -113,6 +117,20 @@ func TestFitTask(t *testing.T) {
 				t.Errorf("got %+v, want reason %q and %d uncounted", fit, tt.reason, tt.uncounted)
 			}
 		})
+	}
+}
+
+func TestFitTaskOnAnotherRolesDedicatedHosts(t *testing.T) {
+	for value, want := range map[string]int{"shop": 4, "shop/db": 4, "*/db": 4, "bank/db": 0, "shopping": 0} {
+		offers := fitOffers()
+		offers[0].Attributes["dedicated"] = []string{value}
+		config, _ := compiledJob(t, fitJob())
+		config.TaskConfig.Constraints = []*aurora.Constraint{
+			{Name: "dedicated", Constraint: &aurora.TaskConstraint{Value: &aurora.ValueConstraint{Values: []string{value}}}},
+		}
+		if fit, err := kiruna.FitTask(config.TaskConfig, offers, kiruna.FitOptions{}); err != nil || fit.Count != want {
+			t.Errorf("%s: got %+v, %v, want %d", value, fit, err, want)
+		}
 	}
 }
 

@@ -175,18 +175,18 @@ type FetchURI struct {
 
 // Process is one command of a task, run by the Thermos executor.
 type Process struct {
-	// Name is unique in the job. It has no '/' and does not start with '.'.
+	// Name is unique in the job. It has no '/' or '%', and does not start with '.'.
 	Name string `json:"name" yaml:"name"`
 	// Command is run by bash, once Thermos has filled in {{thermos.ports[NAME]}}, {{thermos.task_id}},
 	// {{mesos.instance}}, {{mesos.hostname}}, {{role}} and {{environment}}. The job asks for each port that is named here.
 	Command string `json:"command" yaml:"command"`
-	// Daemon runs the process again whenever it succeeds.
+	// Daemon runs the process again whenever it succeeds. Thermos fails any process once it has run 100 times.
 	Daemon bool `json:"daemon,omitempty" yaml:"daemon,omitempty"`
 	// Ephemeral lets the task end without waiting for the process.
 	Ephemeral bool `json:"ephemeral,omitempty" yaml:"ephemeral,omitempty"`
 	// Final runs the process after the others have ended, to clean up.
 	Final bool `json:"final,omitempty" yaml:"final,omitempty"`
-	// MaxFailures is how many failed runs fail the process. The default is 1, and zero means no limit.
+	// MaxFailures is how many failed runs fail the process. The default is 1, and zero means as many as Thermos allows.
 	MaxFailures *int `json:"max_failures,omitempty" yaml:"max_failures,omitempty"`
 	// MinDuration is the least time between two runs, in whole seconds. The default is 5 s.
 	MinDuration *time.Duration `json:"min_duration,omitempty" yaml:"min_duration,omitempty"`
@@ -198,7 +198,7 @@ type Process struct {
 type ProcessLogs struct {
 	// Destination is "file" (the default), "console", "both" or "none".
 	Destination string `json:"destination,omitempty" yaml:"destination,omitempty"`
-	// Rotate starts a new file at MaxBytes, 100 MiB by default, and keeps Backups old ones, 5 by default.
+	// Rotate starts a new file at MaxBytes, 100 MiB by default, and keeps Backups old ones: at least 1, and 5 by default.
 	Rotate   bool  `json:"rotate,omitempty" yaml:"rotate,omitempty"`
 	MaxBytes int64 `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty" unit:"B"`
 	Backups  *int  `json:"backups,omitempty" yaml:"backups,omitempty"`
@@ -212,9 +212,10 @@ type HealthCheck struct {
 
 	// Endpoint is the path to ask for. The default is "/health".
 	Endpoint string `json:"endpoint,omitempty" yaml:"endpoint,omitempty"`
-	// ExpectedResponse is the body of a healthy answer, in any case. The default is "ok"; new("") accepts any.
+	// ExpectedResponse is the body of a healthy answer, in ASCII of any case, with no space around it. The default is
+	// "ok"; new("") accepts any.
 	ExpectedResponse *string `json:"expected_response,omitempty" yaml:"expected_response,omitempty"`
-	// ExpectedStatus, unless zero, is the status code of a healthy answer.
+	// ExpectedStatus, unless zero, is the status code of a healthy answer. Without it, any status is.
 	ExpectedStatus int `json:"expected_status,omitempty" yaml:"expected_status,omitempty"`
 
 	// InitialInterval is how long failures are forgiven after the start. The default is 15 s.
@@ -319,6 +320,9 @@ func (j Job) Config() (*aurora.JobConfiguration, error) {
 
 // UpdateRequest compiles the job for [Client.StartJobUpdate] or [Client.GetJobUpdateDiff], or returns the error of
 // [Job.Validate]. The scheduler starts updates for services only.
+//
+// The scheduler refuses an Update.Only that names instances which neither exist nor will. [Client.Deploy] cuts it to fit.
+//
 // The result is the caller's to change: it shares nothing with j.
 func (j Job) UpdateRequest() (*aurora.JobUpdateRequest, error) {
 	task, err := j.compile()
@@ -328,7 +332,7 @@ func (j Job) UpdateRequest() (*aurora.JobUpdateRequest, error) {
 	return &aurora.JobUpdateRequest{
 		TaskConfig:    task,
 		InstanceCount: j.instanceCount(),
-		Settings:      j.Update.settings(),
+		Settings:      j.Update.settings(j.Instances),
 		Metadata:      metadataSet(j.Update.Metadata),
 	}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -315,7 +316,7 @@ func fractionalSeconds(d time.Duration) float64 {
 	return float64(d) / float64(time.Second)
 }
 
-func (u Update) settings() *aurora.JobUpdateSettings {
+func (u Update) settings(instances int) *aurora.JobUpdateSettings {
 	strategy, firstSize := u.strategy()
 	settings := &aurora.JobUpdateSettings{
 		UpdateStrategy:           strategy,
@@ -324,7 +325,7 @@ func (u Update) settings() *aurora.JobUpdateSettings {
 		RollbackOnFailure:        !u.NoRollback,
 		BlockIfNoPulsesAfterMs:   nilIfZero(millisRoundedUp(u.Pulse)),
 		SlaAware:                 nilIfZero(u.SLAAware),
-		UpdateOnlyTheseInstances: disjointRanges(u.Only),
+		UpdateOnlyTheseInstances: disjointRanges(u.Only, max(instances, batch.MaxIDs)-1),
 		// The strategy overrides these two, but the scheduler stores them, so they should agree with it.
 		UpdateGroupSize:        firstSize,
 		WaitForBatchCompletion: strategy.QueueStrategy == nil,
@@ -344,21 +345,23 @@ func (u Update) strategy() (*aurora.JobUpdateStrategy, int32) {
 		for _, n := range u.Batches {
 			variable.GroupSizes = append(variable.GroupSizes, int32(n))
 		}
+		variable.GroupSizes = batch.Limit(variable.GroupSizes)
 		return &aurora.JobUpdateStrategy{VarBatchStrategy: variable}, variable.GroupSizes[0]
 	case u.BatchSize > 0 || u.AutoPause:
-		batch := &aurora.BatchJobUpdateStrategy{GroupSize: size, AutopauseAfterBatch: u.AutoPause}
-		return &aurora.JobUpdateStrategy{BatchStrategy: batch}, size
+		fixed := &aurora.BatchJobUpdateStrategy{GroupSize: size, AutopauseAfterBatch: u.AutoPause}
+		return &aurora.JobUpdateStrategy{BatchStrategy: fixed}, size
 	default:
 		return &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: size}}, size
 	}
 }
 
-// disjointRanges merges ranges that overlap, which the scheduler would refuse.
-func disjointRanges(ranges []InstanceRange) []*aurora.Range {
+// disjointRanges merges ranges that overlap, which the scheduler would refuse. It lowers ids to maxID, because the
+// scheduler lists every id in memory before it checks them.
+func disjointRanges(ranges []InstanceRange, maxID int) []*aurora.Range {
 	byFirst := func(a, b InstanceRange) int { return cmp.Compare(a.First, b.First) }
 	var set []*aurora.Range
 	for _, r := range slices.SortedFunc(slices.Values(ranges), byFirst) {
-		first, last := int32(r.First), int32(r.Last)
+		first, last := int32(min(r.First, maxID)), int32(min(r.Last, maxID))
 		if n := len(set); n > 0 && first <= set[n-1].Last {
 			set[n-1].Last = max(set[n-1].Last, last)
 		} else {

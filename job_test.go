@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -42,7 +43,7 @@ func manyProcessJob() kiruna.Job {
 			{Name: "migrate", Command: "./migrate {{role}} {{environment}} {{mesos.instance}}", MinDuration: new(time.Duration(0))},
 			{
 				Name: "serve", Command: "./till {{thermos.ports[http]}} {{thermos.ports[health]}} {{thermos.ports[legacy]}}",
-				Daemon: true, Logs: &kiruna.ProcessLogs{Destination: "both", Rotate: true, MaxBytes: 1000, Backups: new(0)},
+				Daemon: true, Logs: &kiruna.ProcessLogs{Destination: "both", Rotate: true, MaxBytes: 1000, Backups: new(1)},
 			},
 			{Name: "ship", Command: "./ship {{mesos.hostname}}", Ephemeral: true, Logs: &kiruna.ProcessLogs{Rotate: true}},
 			{Name: "flush", Command: "./flush {{thermos.task_id}}", Final: true, Logs: &kiruna.ProcessLogs{}},
@@ -260,6 +261,20 @@ func TestJobUpdateSettings(t *testing.T) {
 			wantSameJobPart(t, *request.Settings, c.want)
 			wantSameJobPart(t, request.InstanceCount, 30)
 		})
+	}
+}
+
+func TestJobUpdateRequestStaysWithinWhatTheSchedulerCanHold(t *testing.T) {
+	job := smallestJob()
+	job.Update.Batches = []int{1, math.MaxInt32}
+	for first, want := range map[int]aurora.Range{1: {First: 1, Last: 131071}, 999999990: {First: 131071, Last: 131071}} {
+		job.Update.Only = []kiruna.InstanceRange{{First: first, Last: 999999999}}
+		_, request := compiledJob(t, job)
+		wantSameJobPart(t, request.Settings.UpdateOnlyTheseInstances, []*aurora.Range{&want})
+		sizes := request.Settings.UpdateStrategy.VarBatchStrategy.GroupSizes
+		if len(sizes) != 2 || sizes[0] != 1 || sizes[1] < 4000 || sizes[1] == math.MaxInt32 {
+			t.Errorf("got batches of %v, want one and then the rest, in a sum that fits 32 bits", sizes)
+		}
 	}
 }
 

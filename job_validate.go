@@ -44,7 +44,7 @@ func (e FieldError) Error() string { return e.Field + ": " + e.Message }
 
 // Validate returns a [*ValidationError] with every problem that would make any scheduler refuse the job, or its tasks
 // fail to start. It leaves to the scheduler what depends on a cluster's flags: environments, tiers, executors,
-// container types, GPUs, volumes, URIs, and limits on size.
+// container types, GPUs, volumes, URIs, and limits on size. See also [Job.Warnings].
 func (j Job) Validate() error {
 	var c jobChecker
 	c.names(j)
@@ -79,7 +79,12 @@ const (
 	maxMB      = math.MaxInt64 / bytesPerMB // Thermos takes sizes in bytes
 )
 
-var jobIdentifier = regexp.MustCompile(`^[\w.-]{1,255}$`)
+var (
+	jobIdentifier = regexp.MustCompile(`^[\w.-]{1,255}$`)
+	// These are looser than Docker's grammar, so as to refuse only what no registry can have. A tag may end in a digest.
+	imageName = regexp.MustCompile(`^[\w.:@/+~\[\]-]*[\w.-]$`)
+	imageTag  = regexp.MustCompile(`^\w[\w.-]{0,127}(@[\w.+-]+:\w+)?$`)
+)
 
 // jobChecker collects a job's problems. Its messages never repeat a whole command, URL or executor's data, which may
 // hold secrets, and quote what they do repeat.
@@ -138,9 +143,15 @@ func (c *jobChecker) constraint(field string, k Constraint, role string) {
 		return
 	}
 	if c.require(len(wire.SortedSet(k.Values)) == 1, field, "a dedicated constraint needs exactly one value") {
-		owner, _, _ := strings.Cut(k.Values[0], "/")
-		c.require(owner == role || owner == "*", field+".values[0]", "only role %.64q may use these dedicated hosts", owner)
+		owner, allowed := dedicatedTo(k.Values[0], role)
+		c.require(allowed, field+".values[0]", "only role %.64q may use these dedicated hosts", owner)
 	}
+}
+
+// dedicatedTo returns the role that a value of the attribute "dedicated" names, and whether role may ask for it.
+func dedicatedTo(value, role string) (owner string, allowed bool) {
+	owner, _, _ = strings.Cut(value, "/")
+	return owner, owner == role || owner == "*"
 }
 
 func (c *jobChecker) sla(p SLAPolicy) {
@@ -190,15 +201,19 @@ func (c *jobChecker) executor(j Job) {
 
 func (c *jobChecker) container(j Job) {
 	if j.Docker != nil {
-		c.requiredText("docker.image", j.Docker.Image)
+		c.image("docker.image", j.Docker.Image, imageName)
 		c.keyValues("docker.parameters", j.Docker.Parameters)
 		c.require(j.Image == nil, "image", "is for the Mesos containerizer, and cannot be combined with docker")
 		c.require(len(j.Volumes) == 0, "volumes", `are for the Mesos containerizer: give docker a "volume" parameter`)
 	}
 	if j.Image != nil {
-		c.requiredText("image.name", j.Image.Name)
-		c.text("image.tag", j.Image.Tag)
-		c.text("image.appc_id", j.Image.AppcID)
+		c.image("image.name", j.Image.Name, imageName)
+		if j.Image.Tag != "" {
+			c.image("image.tag", j.Image.Tag, imageTag)
+		}
+		if j.Image.AppcID != "" {
+			c.image("image.appc_id", j.Image.AppcID, imageName)
+		}
 		c.require((j.Image.Tag == "") != (j.Image.AppcID == ""), "image", "needs either a tag or an appc_id")
 	}
 	for i, v := range j.Volumes {
@@ -210,6 +225,12 @@ func (c *jobChecker) container(j Job) {
 		field := indexedField("uris", i)
 		c.requiredText(field+".uri", u.URI)
 		c.text(field+".output_file", u.OutputFile)
+	}
+}
+
+func (c *jobChecker) image(field, s string, pattern *regexp.Regexp) {
+	if c.require(strings.TrimSpace(s) != "", field, "is required") {
+		c.require(pattern.MatchString(s), field, "%.200q cannot name an image; was a variable left unfilled?", s)
 	}
 }
 

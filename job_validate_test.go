@@ -74,6 +74,14 @@ func TestValidateFields(t *testing.T) {
 		{"executor", func(j *job) { j.Processes, j.Executor = nil, &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME} }},
 		{"announce", func(j *job) { j.Processes, j.Docker, j.Announce = nil, &kiruna.Docker{Image: "i"}, &kiruna.Announce{} }},
 		{"docker.image image", func(j *job) { j.Docker, j.Image = &kiruna.Docker{}, &kiruna.Image{Name: "i", Tag: "t"} }},
+		{"", func(j *job) { j.Docker = &kiruna.Docker{Image: "[::1]:5000/shop/till_x:1.0-@sha256:0a"} }},
+		{"", func(j *job) { j.Image = &kiruna.Image{Name: "r.invalid:5000/till", Tag: "V1.4_rc-1@sha256:0a"} }},
+		{"docker.image", func(j *job) { j.Docker = &kiruna.Docker{Image: "till:${TAG}"} }},
+		{"docker.image", func(j *job) { j.Docker = &kiruna.Docker{Image: "till:"} }},
+		{"image.name image.tag", func(j *job) { j.Image = &kiruna.Image{Name: "$REGISTRY/till", Tag: "${TAG}"} }},
+		{"image.tag", func(j *job) { j.Image = &kiruna.Image{Name: "till", Tag: "feature/x"} }},
+		{"image.appc_id", func(j *job) { j.Image = &kiruna.Image{Name: "till", AppcID: "{{id}}"} }},
+		{"processes[0].name", func(j *job) { j.Processes[0].Name = "cpu100%" }},
 		{"image volumes[0].container_path uris[0].uri", func(j *job) {
 			j.Image, j.Volumes, j.URIs = &kiruna.Image{Name: "i"}, []kiruna.Volume{{HostPath: "/"}}, []kiruna.FetchURI{{}}
 		}},

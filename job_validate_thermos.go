@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
@@ -46,6 +47,28 @@ func (c *jobChecker) thermos(j Job) {
 	if j.Announce != nil {
 		c.announce(j.Announce.payload(), j.Announce.Portmap)
 	}
+	refusals, _ := j.thermosProblems()
+	c.problems = append(c.problems, refusals...)
+}
+
+// Warnings returns the settings that [Job.Validate] accepts, but that Thermos will probably not carry out as they were
+// meant: a health check that even a 500 passes, for example.
+func (j Job) Warnings() []FieldError {
+	_, warnings := j.thermosProblems()
+	return warnings
+}
+
+// thermosProblems refuses nothing for an executor of another name, which may not share Thermos's faults.
+func (j Job) thermosProblems() (refusals, warnings []FieldError) {
+	isThermos := j.Executor == nil || j.Executor.Name == aurora.AURORA_EXECUTOR_NAME
+	for _, p := range j.payload().Check() {
+		if p.Fatal && isThermos {
+			refusals = append(refusals, FieldError{p.Field, p.Message})
+		} else {
+			warnings = append(warnings, FieldError{p.Field, p.Message})
+		}
+	}
+	return refusals, warnings
 }
 
 // withoutThermos refuses settings that nothing would read.

@@ -196,7 +196,7 @@ func (a australisJob) setProgram(job *kiruna.Job, d *decoder, at string) {
 		job.Executor = &a.Executor
 		d.overridden(executor, container)
 	case d.has(container):
-		job.Docker = &kiruna.Docker{Image: a.image(d, container+".docker.tag")}
+		job.Docker = &kiruna.Docker{Image: a.image(d, container+".docker")}
 		if d.has(executor) {
 			d.warn(executor, "is ignored, since it has no name")
 		}
@@ -205,15 +205,16 @@ func (a australisJob) setProgram(job *kiruna.Job, d *decoder, at string) {
 	}
 }
 
-func (a australisJob) image(d *decoder, tagPath string) string {
+func (a australisJob) image(d *decoder, path string) string {
 	name, tag := a.Container.Docker.Name, a.Container.Docker.Tag
 	switch {
 	case name == "" || tag == "":
 		return name
 	case strings.Contains(name, ":"):
-		d.warn(tagPath, "is ignored, as it is by australis, since the name has a colon; put the tag in the name")
+		d.warn(path+".tag", "is ignored, as it is by australis, since the name has a colon; put the tag in the name")
 		return name
 	default:
+		d.origins["docker.image"] = path
 		return name + ":" + tag
 	}
 }

@@ -19,7 +19,9 @@ type format struct {
 	keys []string
 	// australis formats hold one job to a file, and may hold keys that australis passes over.
 	australis bool
-	read      func(*decoder, *yaml.Node) kiruna.Job
+	// oldKeys maps the paths of keys that the format no longer has to what to do about them.
+	oldKeys map[string]string
+	read    func(*decoder, *yaml.Node) kiruna.Job
 }
 
 // jobList is the wrapper for several jobs.
@@ -33,7 +35,7 @@ func formats() []format {
 		{name: "a Kiruna job", keys: keysOf(reflect.TypeFor[kiruna.Job]()), read: readNative},
 		{name: "an australis job", keys: keysOf(reflect.TypeFor[australisJob]()), read: readAustralisJob, australis: true},
 		{name: "an australis update", keys: keysOf(reflect.TypeFor[australisUpdate]()), read: readAustralisUpdate, australis: true},
-		{name: "a job of the official client", keys: keysOf(reflect.TypeFor[officialJob]()), read: readOfficial},
+		{name: "a job of the official client", keys: keysOf(reflect.TypeFor[officialJob]()), read: readOfficial, oldKeys: oldOfficialKeys()},
 	}
 }
 
@@ -132,6 +134,9 @@ func (f *file) readJob(n *yaml.Node, known []format, alone bool) (kiruna.Job, bo
 		for _, problem := range problems[:min(len(problems), maxProblems)] {
 			d.fail(d.origin(problem.Field), "%s", problem.Message)
 		}
+		for _, warning := range job.Warnings() {
+			d.warn(d.origin(warning.Field), "%s", warning.Message)
+		}
 	}
 	return job, len(d.jobErrors()) == 0
 }
@@ -150,7 +155,9 @@ func (d *decoder) unknownKey(e entry, keys []string, parent string) {
 		// A key of ours in an australis job leaves in doubt whose defaults were meant. Other keys there do not.
 		return parent == "" && indexOfKey(other.keys, e.key) >= 0 && (!d.format.australis || other.name == d.others[0].name)
 	})
-	switch {
+	switch advice := d.format.oldKeys[join(parent, strings.ToLower(e.key))]; {
+	case advice != "":
+		d.errorf(e.line, parent, "%q is a key of old Aurora clients; %s", e.key, advice)
 	case misspelt:
 		d.errorf(e.line, parent, "unknown key %.64q; did you mean %q?", e.key, suggestion)
 	case foreign >= 0:

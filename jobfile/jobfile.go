@@ -32,7 +32,7 @@ func Load(path string) ([]kiruna.Job, error) {
 	return jobs, err
 }
 
-// Read is like [Load] for any reader, and also returns warnings about what in the file has no effect.
+// Read is like [Load] for any reader, and also returns warnings: of keys that have no effect, and [kiruna.Job.Warnings].
 // The name stands for the file in messages.
 func Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))

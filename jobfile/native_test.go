@@ -28,7 +28,7 @@ func everyField() []kiruna.Job {
 			{Name: "unpack", Command: "tar xf till.tar", MaxFailures: new(0), MinDuration: new(time.Duration(0))},
 			{
 				Name: "serve", Command: "./till -p {{thermos.ports[http]}}", Daemon: true,
-				Logs: &kiruna.ProcessLogs{Destination: "both", Rotate: true, MaxBytes: 10 << 20, Backups: new(0)},
+				Logs: &kiruna.ProcessLogs{Destination: "both", Rotate: true, MaxBytes: 10 << 20, Backups: new(1)},
 			},
 			{Name: "ship", Command: "./ship-logs", Ephemeral: true},
 			{Name: "tidy", Command: "rm -r cache", Final: true},

@@ -93,6 +93,19 @@ type officialImage struct {
 	AppcID string `yaml:"image_id"`
 }
 
+func oldOfficialKeys() map[string]string {
+	const move = "move it into health_checker.http"
+	return map[string]string{
+		"daemon":                                     "use service",
+		"cron_policy":                                "use cron_collision_policy",
+		"health_check_interval_secs":                 "use health_check_config.interval_secs",
+		"update_config.restart_threshold":            "remove it",
+		"health_check_config.endpoint":               move,
+		"health_check_config.expected_response":      move,
+		"health_check_config.expected_response_code": move,
+	}
+}
+
 func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 	o := officialJob{
 		MaxTaskFailures: 1,

@@ -133,6 +133,10 @@ func (p officialProcess) process(d *decoder, i int) kiruna.Process {
 	d.rename(theirs, map[string]string{
 		ours + ".command": "cmdline", ours + ".logs": "logger", ours + ".logs.backups": "logger.rotate.backups",
 	})
+	if path := theirs + ".cmdline"; strings.TrimSpace(p.Cmdline) == "" && d.has(path) && !d.failedAt(path) {
+		d.warn(path, `is empty, and is read as "true": the process ends at once, and no image's entry point runs`)
+		p.Cmdline = "true"
+	}
 	return kiruna.Process{
 		Name: p.Name, Command: p.Cmdline, Daemon: p.Daemon, Ephemeral: p.Ephemeral, Final: p.Final,
 		MaxFailures: nilIf(p.MaxFailures, 1), MinDuration: nilIf(p.MinDuration, 5*time.Second),
@@ -244,6 +248,7 @@ func dropWhatLacksAPort(job *kiruna.Job, d *decoder) {
 // replaceThermos gives the job a custom executor. As in the official client, the processes then only name ports.
 func replaceThermos(job *kiruna.Job, d *decoder, executor kiruna.Executor) {
 	if len(job.Processes) > 0 {
+		job.Executor = &kiruna.Executor{Name: executor.Name} // so that Thermos's faults are no reason to refuse it
 		config, err := job.Config()
 		if err != nil {
 			return // the caller validates the job, and reports this

@@ -43,7 +43,8 @@ func TestOfficialInspectOutput(t *testing.T) {
 	}}
 	for _, text := range []string{text, `{"jobs": [` + text + `]}`} {
 		jobs, warnings := read(t, text)
-		wantProblems(t, warnings, `f:1: cluster: "north" does not choose the cluster`)
+		wantProblems(t, warnings, `f:1: cluster: "north" does not choose the cluster`,
+			"f:11: task.processes[0].max_failures: ", "f:12: task.processes[1].daemon: ")
 		equal(t, jobs, want)
 	}
 }
@@ -111,6 +112,25 @@ func TestOfficialNameDefaultsToTheTasks(t *testing.T) {
 	jobs, warnings := read(t, strings.Replace(official(`"service": true`), `"name": "n",`, "", 1))
 	wantProblems(t, warnings, `f:1: name: is not given, so the job is named "p"`)
 	equal(t, jobs[0].Name, "p")
+}
+
+func TestOfficialKeysOfOldClients(t *testing.T) {
+	const old = "is a key of old Aurora clients; "
+	refusals{
+		"restart_threshold": {official(`"update_config": {"restart_threshold": 60}`), `f:2: update_config: "restart_threshold" ` + old + "remove it"},
+		"endpoint":          {official(`"health_check_config": {"Endpoint": "/"}`), `f:2: health_check_config: "Endpoint" ` + old + "move it"},
+		"response":          {official(`"health_check_config": {"expected_response": ""}`), `f:2: health_check_config: "expected_response" ` + old},
+		"daemon":            {official(`"daemon": true`), `f:2: "daemon" ` + old + "use service"},
+		"not in our format": {native + "daemon: true", `f:8: unknown key "daemon"`},
+	}.run(t)
+}
+
+func TestOfficialEmptyCommand(t *testing.T) {
+	text := official(`"container": {"image": "till:1"}`)
+	jobs, warnings := read(t, strings.Replace(text, "run {{thermos.ports[http]}}", "", 1))
+	wantProblems(t, warnings, "f:1: task.processes[0].cmdline: is empty")
+	equal(t, jobs[0].Processes, []kiruna.Process{{Name: "p", Command: "true"}})
+	wantErrors(t, strings.Replace(text, `, "cmdline": "run {{thermos.ports[http]}}"`, "", 1), "f:1: task.processes[0].cmdline: is required")
 }
 
 func TestOfficialRefusals(t *testing.T) {

@@ -39,8 +39,11 @@ func (a *app) fit(ctx context.Context, jobs []kiruna.Job, overhead kiruna.Resour
 			rows = append(rows, []string{host.Host, fmt.Sprint(host.Count), host.Reason})
 		}
 		a.out.Table([]string{"HOST", "FITS", "THEN"}, rows)
+		if fit.NoOffer > 0 {
+			a.out.Printf("Not counted: %s with no offer (full, gone, or given a task in the last few seconds).", plural(fit.NoOffer, "host"))
+		}
 		if fit.Uncounted > 0 {
-			a.out.Notef("warning: that may be too many: %s of %s on hosts without an offer could not be counted against its limits",
+			a.out.Notef("warning: that may be too many: %s of %s on unknown hosts could not be counted against its limits",
 				plural(fit.Uncounted, "task"), keyOf(job))
 		}
 	}

@@ -25,7 +25,11 @@ func Check(schedule string) error {
 	}
 	var sets [len(fields)]valueSet
 	for i, f := range fields {
-		for item := range strings.SplitSeq(texts[i], ",") {
+		items := strings.FieldsFunc(texts[i], func(r rune) bool { return r == ',' }) // the scheduler skips empty items
+		if len(items) == 0 {
+			return fmt.Errorf("%s has only commas", f.name)
+		}
+		for _, item := range items {
 			set, ok := f.parse(item)
 			if !ok {
 				return fmt.Errorf("%s %.64q must be *, n, a-b, */step or a-b/step, with values from %d to %d and a step below b",

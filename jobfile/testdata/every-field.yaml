@@ -28,7 +28,7 @@ jobs:
       - name: serve
         command: ./till -p {{thermos.ports[http]}}
         daemon: true
-        logs: {destination: both, rotate: true, max_bytes: 10MB, backups: 0}
+        logs: {destination: both, rotate: true, max_bytes: 10MB, backups: 1}
       - {name: ship, command: ./ship-logs, ephemeral: true}
       - {name: tidy, command: rm -r cache, final: true}
     order:

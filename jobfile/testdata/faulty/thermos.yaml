@@ -1,0 +1,12 @@
+# Under the real executor, none of these jobs does what it seems to say.
+- &base {role: r, environment: devel, name: backups0, cpu: 1, ram: 32, disk: 32, processes: [{name: p, command: "true", logs: {rotate: true, backups: 0}}]}
+- {<<: *base, name: percent, processes: [{name: cpu100%, command: "true"}]}
+- {<<: *base, name: announce0, processes: &p [{name: p, command: sleep 1d}], announce: {}, health_check: {command: "true", initial_interval: 0s}}
+- {<<: *base, name: status204, processes: *p, ports: [health], health_check: {expected_status: 204}}
+- {<<: *base, name: anybody, processes: *p, ports: [health], health_check: {expected_response: ""}}
+- {<<: *base, name: newline, processes: *p, ports: [health], health_check: {expected_response: "ok\n"}}
+- {<<: *base, name: taskid, processes: *p, ports: [health], health_check: {endpoint: "/h/{{thermos.task_id}}"}}
+- {<<: *base, name: daemon, processes: [{name: p, command: "true", daemon: true, max_failures: 0, min_duration: 0s}]}
+- {<<: *base, name: final0, finalization_wait: 0s, processes: [{name: p, command: "true"}, {name: z, command: "true", final: true}]}
+- {<<: *base, name: ephemeral, processes: [{name: p, command: sleep 2, ephemeral: true}]}
+- {<<: *base, name: utf8, processes: [{name: p, command: echo héllo}]}
