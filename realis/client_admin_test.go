@@ -96,13 +96,14 @@ func TestOffers(t *testing.T) {
 		wantEqual(r, report, OfferReport{"non-dedicated": group(2), "shop/db": group(1)})
 
 		for job, want := range map[*AuroraJob]int64{
-			tillJob(1):                                          16,
-			tillJob(1).AddPorts(3):                              6,
-			tillJob(1).GPU(1):                                   0,
-			tillJob(1).AddLimitConstraint("host", 1):            2,
-			tillJob(1).AddValueConstraint("host", true, "a"):    8,
-			tillJob(1).AddDedicatedConstraint("shop", "db"):     8,
-			tillJob(1).AddDedicatedConstraint("shop", "absent"): 0,
+			tillJob(1):                                                  16,
+			tillJob(1).AddPorts(3):                                      6,
+			tillJob(1).GPU(1):                                           0,
+			tillJob(1).AddLimitConstraint("host", 1):                    2,
+			tillJob(1).AddValueConstraint("host", true, "a"):            8,
+			tillJob(1).AddDedicatedConstraint("shop", "db"):             8,
+			tillJob(1).AddDedicatedConstraint("shop", "absent"):         0,
+			tillJob(1).Role("lab").AddDedicatedConstraint("shop", "db"): 0,
 			NewJob(): -1,
 		} {
 			check(r, job.BuildThermosPayload())
