@@ -2,12 +2,17 @@ package kiruna
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // DeployOptions are the options of [Client.Deploy]. The zero value approves every batch and waits for the update to end.
@@ -23,14 +28,14 @@ type DeployOptions struct {
 	// Message goes on the update's first event.
 	Message string
 
-	// Gate is asked at each auto-pause, once for each batch. Nil means Continue, and an error means Hold.
+	// Gate is asked at each auto-pause, which is after each batch but the last. Nil means Continue, and an error means Hold.
 	// It must return when its context ends, which also happens if someone else resumes or ends the update. Only a
 	// Rollback counts after that, so a gate that could not finish its checks should return the context's error.
 	Gate func(context.Context, Progress) (Decision, error)
 	// OnProgress gets the update's progress at once and then on each change.
 	OnProgress func(Progress)
 	// OnWait gets the instances that Deploy is waiting for while there is no update, whenever they change: those still
-	// being killed before it starts one, or those not yet running when there is no change.
+	// being killed before it starts one, or those not yet healthy when there is no change.
 	OnWait func([]Problem)
 }
 
@@ -41,7 +46,8 @@ type DeployOptions struct {
 // state it is. Any other update is [ErrJobUpdating], except for a scale-up by package scale, which it aborts; the
 // instances that the scale-up added stay.
 //
-// If there is no change, it waits until the instances are running. The progress then has no Key.
+// If there is no change, it waits until the instances have been RUNNING for Update.Watch, or returns a [*CrashLoopError].
+// The progress then has no Key.
 //
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect not found; after
@@ -75,6 +81,8 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 	case !job.Service:
 		err = errors.New("a job that is not a service is created, not deployed: the scheduler updates only services")
 	default:
+		// The fingerprint covers update.only as it was written, and the goal cuts it before anything is sent.
+		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)
 		goal, err = rollout.NewGoal(*request, keepCount)
 	}
 	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
@@ -94,7 +102,12 @@ func (d *deployment) run(ctx context.Context) (Progress, error) {
 	key, err := d.begin(ctx)
 	switch {
 	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
-		return d.awaitRunning(ctx)
+		if !d.opts.Detach {
+			if err := d.awaitHealthy(ctx); err != nil {
+				return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
+			}
+		}
+		return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
 	case err != nil:
 		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 	case d.opts.Detach:
@@ -109,7 +122,7 @@ func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 	if !d.opts.KeepCount || d.opts.Detach || p.Seq == 0 {
 		return false
 	}
-	plan, err := d.client.plan(ctx, d.goal)
+	plan, err := d.client.plan(ctx, d.goal, false)
 	if err != nil || plan.Blocked || len(plan.Updated) == 0 {
 		return false // a failed check does not undo the update's success
 	}
@@ -174,12 +187,11 @@ func (d *deployment) readProgress(ctx context.Context, key UpdateKey) Progress {
 
 // awaitKills waits until the tasks that are being killed have ended, or an update holds the job.
 func (d *deployment) awaitKills(ctx context.Context) error {
-	err := d.client.awaitJob(ctx, d.goal.Key(), d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := rollout.Job(s.Jobs[d.goal.Key()])
-		if d.goal.Next(now) != rollout.AwaitKills {
+	err := d.client.awaitJob(ctx, d.goal.Key(), nil, d.report, func(job rollout.Job, _ time.Time) ([]*aurora.ScheduledTask, error) {
+		if d.goal.Next(job) != rollout.AwaitKills {
 			return nil, nil
 		}
-		return d.goal.BeingKilled(now), nil
+		return d.goal.BeingKilled(job), nil
 	})
 	if err == nil {
 		d.waitingFor = nil
@@ -187,30 +199,31 @@ func (d *deployment) awaitKills(ctx context.Context) error {
 	return err
 }
 
-// awaitRunning waits until the instances of a job that needs no change are running.
-func (d *deployment) awaitRunning(ctx context.Context) (Progress, error) {
-	done := Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}
-	if d.opts.Detach {
-		return done, nil
+// awaitHealthy waits until the instances of a job that needs no change are healthy.
+func (d *deployment) awaitHealthy(ctx context.Context) error {
+	health, err := rollout.NewHealth(ctx, d.client, d.goal.Key(), d.goal.Watch())
+	if err != nil {
+		return err
 	}
-	health := steadiness{watch: d.goal.Watch()}
-	err := d.client.awaitJob(ctx, d.goal.Key(), d.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := rollout.Job(s.Jobs[d.goal.Key()])
-		if err := checkNoUpdate("startJobUpdate", now.Update); err != nil {
+	return d.client.awaitJob(ctx, d.goal.Key(), nil, d.report, func(job rollout.Job, sent time.Time) ([]*aurora.ScheduledTask, error) {
+		if err := checkNoUpdate("startJobUpdate", job.Update); err != nil {
 			return nil, err
 		}
-		if waiting := health.unsteady(d.goal.InScope(now), s.Time); len(waiting) > 0 {
-			return waiting, nil
+		if err := health.Observe(ctx, job.Tasks, sent); err != nil {
+			return nil, err
 		}
-		if reached, err := d.goal.Reached(ctx, d.client, now); reached || err != nil {
+		unhealthy := slices.DeleteFunc(d.goal.InScope(job), health.Healthy)
+		if loops := health.CrashLoops(unhealthy); len(loops) > 0 {
+			return nil, newCrashLoopError(loops[0])
+		}
+		if len(unhealthy) > 0 {
+			return unhealthy, nil
+		}
+		if reached, err := d.goal.Reached(ctx, d.client, job); reached || err != nil {
 			return nil, err
 		}
 		return nil, errPollAgain
 	})
-	if err != nil {
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
-	}
-	return done, nil
 }
 
 func (d *deployment) report(problems []Problem) {
@@ -218,4 +231,60 @@ func (d *deployment) report(problems []Problem) {
 	if d.opts.OnWait != nil {
 		d.opts.OnWait(slices.Clone(problems))
 	}
+}
+
+// checkNoUpdate returns the refusal that a write would meet during any update but a scale-up, for callers to treat like
+// the scheduler's own.
+func checkNoUpdate(method string, update *aurora.JobUpdateSummary) error {
+	if update == nil || task.IsScaleUp(update) {
+		return nil
+	}
+	key := UpdateKeyOf(update.Key)
+	return errors.WithStack(&ResponseError{
+		Method:   method,
+		Code:     aurora.ResponseCode_JOB_UPDATING_ERROR,
+		Messages: []string{fmt.Sprintf("update %s by %q is %s", key, update.User, update.State.Status)},
+		Update:   key,
+	})
+}
+
+// abortScaleUpMessage goes on a scale-up that a deploy or a restart aborts.
+const abortScaleUpMessage = "Making way for other work; the new instances stay"
+
+// errPollAgain is the answer to awaitJob for a read that proves to be incomplete.
+const errPollAgain = sentinel("the poll missed an instance")
+
+// awaitJob watches some instances of a job, or all if none is given, until awaited returns no tasks, or an error that will
+// not pass. awaited gets each read, and when it was sent. report gets the reasons for waiting whenever they change.
+func (c *Client) awaitJob(ctx context.Context, key aurora.JobKey, instances []int32, report func([]Problem),
+	awaited func(rollout.Job, time.Time) ([]*aurora.ScheduledTask, error),
+) error {
+	var (
+		opts     []MonitorOption
+		problems []Problem
+		failure  error
+	)
+	if len(instances) > 0 {
+		opts = append(opts, OnlyInstances(instances...))
+	}
+	for s, err := range c.Watch(ctx, Scope{Jobs: []aurora.JobKey{key}}, opts...) {
+		if failure = err; err != nil {
+			continue // the watch ends after one that will not pass
+		}
+		tasks, err := awaited(rollout.Job(s.Jobs[key]), s.Time)
+		if errors.Is(err, errPollAgain) || errors.Is(err, ErrUnavailable) {
+			continue
+		}
+		if err != nil || len(tasks) == 0 {
+			return err
+		}
+		if now := c.explainTasks(ctx, key, tasks); ctx.Err() == nil && !slices.Equal(now, problems) {
+			problems = now
+			report(problems)
+		}
+	}
+	if len(problems) > 0 {
+		return errors.WithMessage(failure, "waiting for "+text.List(problems, "; "))
+	}
+	return failure
 }

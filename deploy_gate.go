@@ -203,11 +203,16 @@ func (d *deployment) hasLeftPause(ctx context.Context, p Progress) bool {
 	return d.readProgress(ctx, p.Key).Seq > p.Seq
 }
 
-// retryUnsent makes a write again for as long as it is known not to have been applied, so as to outlast a failover.
-func (c *Client) retryUnsent(ctx context.Context, write func() error) error {
+// isUnsent reports whether a call failed for a reason that may pass, and is known not to have been applied.
+func isUnsent(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrOutcomeUnknown)
+}
+
+// retryUnsent makes a call again for as long as it is known not to have been applied, so as to outlast a failover.
+func (c *Client) retryUnsent(ctx context.Context, call func() error) error {
 	for {
-		err := write()
-		if errors.Is(err, ErrOutcomeUnknown) || !errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
+		err := call()
+		if !isUnsent(err) || ctx.Err() != nil {
 			return err
 		}
 		sleep(ctx, c.pollInterval) // if ctx ends, the next try fails at once, and says why

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -213,17 +215,112 @@ func TestNoChangeWaitsForPendingInstances(t *testing.T) {
 }
 
 func TestNoChangeIsNotFooledByACrashLoop(t *testing.T) {
-	crash := func(auroratest.Task) auroratest.Outcome {
+	crash := auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome {
 		return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 3 * time.Second, Message: "out of coins"}
-	}
-	onRig(t, func(r *rig) {
-		r.create(till(1, "v1"))
-		for r.task(0).AncestorID == "" || r.task(0).Status != aurora.ScheduleStatus_RUNNING {
-			time.Sleep(100 * time.Millisecond)
+	})
+	for _, skew := range []time.Duration{0, -10 * time.Second, -time.Hour, time.Hour} {
+		for name, prepare := range map[string]func(*rig, *kiruna.Job){
+			"first task":  func(*rig, *kiruna.Job) {},
+			"replacement": func(r *rig, _ *kiruna.Job) { r.awaitReplacement(0) },
+			"no watch":    func(r *rig, job *kiruna.Job) { r.awaitReplacement(0); job.Update = kiruna.Update{NoWatch: true} },
+		} {
+			t.Run(fmt.Sprint(name, " ", skew), func(t *testing.T) {
+				onRig(t, func(r *rig) {
+					job := till(1, "v1")
+					r.create(job)
+					prepare(r, &job)
+					_, err := r.c.Deploy(r.within(2*time.Minute), job, kiruna.DeployOptions{})
+					r.fails(err, nil, "out of coins")
+					_, isLoop := errors.AsType[*kiruna.CrashLoopError](err)
+					r.equal("crash loop", isLoop, true)
+				}, crash, auroratest.WithClockSkew(skew))
+			})
 		}
-		_, err := r.c.Deploy(r.within(2*time.Minute), till(1, "v1"), kiruna.DeployOptions{})
-		r.fails(err, context.DeadlineExceeded, "out of coins")
-	}, auroratest.WithOutcomes(crash))
+	}
+}
+
+func TestNoChangeWaitsOnlyForYoungTasks(t *testing.T) {
+	for _, skew := range []time.Duration{0, -time.Hour, time.Hour} {
+		onRig(t, func(r *rig) {
+			waited := func() time.Duration {
+				began := time.Now()
+				p, err := r.c.Deploy(r.ctx, till(2, "v1"), kiruna.DeployOptions{})
+				r.ok(err)
+				r.equal("progress", p.String(), "no change")
+				return time.Since(began).Truncate(5 * time.Second)
+			}
+			r.create(till(2, "v1"))
+			r.equal("wait for a new job", waited(), 5*time.Second)
+			time.Sleep(2 * time.Minute)
+			r.equal("wait for a quiet job", waited(), time.Duration(0))
+		}, auroratest.WithClockSkew(skew))
+	}
+}
+
+func TestDeploySaysThatANewTaskIsStillStarting(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var last kiruna.Progress
+		_, err := r.c.Deploy(r.within(12*time.Second), till(1, "v1"), kiruna.DeployOptions{OnProgress: func(p kiruna.Progress) { last = p }})
+		r.fails(err, context.DeadlineExceeded, "instance 0 STARTING")
+		r.equal("problems", len(last.Problems), 1)
+	}, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: true} }))
+}
+
+func TestDeployCutsOnlyToTheInstancesThatExistOrWill(t *testing.T) {
+	for count, want := range map[int]string{3: "0:v1 1:v1 2:v2", 6: "0:v1 1:v1 2:v2 3:v2 4:v2 5:v2"} {
+		onOldTill(t, func(r *rig) {
+			job := till(count, "v2")
+			job.Update.Only = []kiruna.InstanceRange{{First: 2, Last: 999_999_999}}
+			_, err := r.c.Plan(r.ctx, job)
+			r.ok(err)
+			_, err = r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
+			r.ok(err)
+			r.wantRunning(want)
+			cut := []*aurora.Range{{First: 2, Last: int32(max(count, 4) - 1)}}
+			diff := r.srv.Calls("getJobUpdateDiff")[0].Args.(*aurora.ReadOnlySchedulerGetJobUpdateDiffArgs)
+			r.equal("planned", diff.Request.Settings.UpdateOnlyTheseInstances, cut)
+			start := r.srv.Calls("startJobUpdate")[0].Args.(*aurora.AuroraSchedulerManagerStartJobUpdateArgs)
+			r.equal("started", start.Request.Settings.UpdateOnlyTheseInstances, cut)
+
+			job.Update.Only[0].First = 6
+			_, err = r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
+			r.fails(err, nil, "names none")
+			r.equal("starts", r.srv.Count("startJobUpdate"), 1)
+		})
+	}
+}
+
+func TestDeployTakesOneAndThenTheRest(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		job := gatedTill(4, "v2", 1, math.MaxInt32)
+		r.equal("batches", r.plan(job, kiruna.DeployOptions{}).Batches, [][]int32{{0}, {1, 2, 3}})
+		p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
+		r.ok(err)
+		r.equal("batches and instances", []int{p.Batches, p.Updated}, []int{2, 4})
+	})
+}
+
+// The fingerprints are those that release 1b6c976 gave these jobs.
+func TestDeployAdoptsTheUpdateOfAnEarlierRelease(t *testing.T) {
+	for _, tt := range []struct {
+		update      kiruna.Update
+		keepCount   bool
+		fingerprint string
+	}{
+		{kiruna.Update{Only: []kiruna.InstanceRange{{First: 0, Last: 1}, {First: 2, Last: 3}}}, false, "1101406eba2f2ec1afca933959d46c67"},
+		{kiruna.Update{Only: []kiruna.InstanceRange{{First: 1, Last: 999_999_999}}}, true, "f6bc0a9357636fc6d667f5539fcd124c"},
+		{kiruna.Update{Batches: []int{1, math.MaxInt32 - 1}}, false, "0979dee4380a226471cd4a2212c3f6f9"},
+	} {
+		onOldTill(t, func(r *rig) {
+			job := till(4, "v2")
+			job.Update.Metadata = []kiruna.KeyValue{{Key: "kiruna.deploy", Value: tt.fingerprint}}
+			key := r.start(job)
+			job.Update = tt.update
+			p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{KeepCount: tt.keepCount})
+			r.ok(err)
+			r.equal("key", p.Key, key)
+		})
+	}
 }
 
 // twoSchedulers sends reads of tasks to another scheduler until a time.

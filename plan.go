@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -44,6 +45,11 @@ type Plan struct {
 	Active  UpdateKey `json:"active,omitzero"`
 	Adopts  bool      `json:"adopts"`
 	Blocked bool      `json:"blocked"`
+
+	// Down lists the instances that are not RUNNING, or have crashed and are not healthy again yet.
+	Down []int32 `json:"down,omitempty"`
+	// Warnings says, for people, that instances are down or that the gate would not be asked. Neither stops a deploy.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // ConfigChange is how the configuration of some instances would change.
@@ -96,22 +102,32 @@ func (c *Client) Plan(ctx context.Context, job Job) (*Plan, error) {
 	return c.PlanDeploy(ctx, job, DeployOptions{})
 }
 
-// PlanDeploy is [Client.Plan] for a deploy with the given options. Of these, only KeepCount affects the plan.
+// PlanDeploy is [Client.Plan] for a deploy with the given options. It heeds KeepCount, and warns if a Gate
+// would not be asked.
 func (c *Client) PlanDeploy(ctx context.Context, job Job, opts DeployOptions) (*Plan, error) {
 	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {
 		return nil, err
 	}
-	plan, err := c.plan(ctx, goal)
+	plan, err := c.plan(ctx, goal, opts.Gate != nil)
 	if err != nil {
 		return nil, errors.WithMessagef(err, "plan %s", FormatJobKey(goal.Key()))
 	}
 	return plan, nil
 }
 
-func (c *Client) plan(ctx context.Context, goal rollout.Goal) (*Plan, error) {
+func (c *Client) plan(ctx context.Context, goal rollout.Goal, gated bool) (*Plan, error) {
+	health, err := rollout.NewHealth(ctx, c, goal.Key(), goal.Watch())
+	if err != nil {
+		return nil, err
+	}
+	sent := time.Now()
 	job, err := rollout.ReadJob(ctx, c, goal.Key())
 	if err != nil {
+		return nil, err
+	}
+	live := task.Live(job.Tasks)
+	if err := health.Observe(ctx, live, sent); err != nil {
 		return nil, err
 	}
 	diff, err := goal.Diff(ctx, c, job)
@@ -135,12 +151,25 @@ func (c *Client) plan(ctx context.Context, goal rollout.Goal) (*Plan, error) {
 		step := goal.Next(job)
 		p.Active, p.Adopts, p.Blocked = UpdateKeyOf(job.Update.Key), step == rollout.Adopt, step == rollout.Refuse
 	}
+	batches := len(p.Batches)
 	if p.Adopts {
 		details, err := c.GetJobUpdate(ctx, p.Active)
 		if err != nil {
 			return nil, err
 		}
-		p.Batches = batchesLeft(UpdateProgress(details), touched)
+		progress := UpdateProgress(details)
+		p.Batches, batches = batchesLeft(progress, touched), progress.Batches
+	}
+	if down := health.Down(live); len(down) > 0 {
+		p.Down = down
+		p.Warnings = append(p.Warnings, fmt.Sprintf("%d of %d instances are down or have just crashed: %s", len(down), len(live), task.FormatInstances(down)))
+	}
+	switch {
+	case !gated || p.NoChange() && !p.Adopts:
+	case !p.AutoPause:
+		p.Warnings = append(p.Warnings, "the gate will not be asked: the update does not pause between batches")
+	case batches < 2:
+		p.Warnings = append(p.Warnings, "the gate will not be asked: the update has one batch, and pauses only between batches")
 	}
 	if len(p.Added)+len(p.Updated) == 0 {
 		return p, nil
@@ -230,6 +259,9 @@ func (p *Plan) String() string {
 		for _, field := range change.Fields {
 			lines = append(lines, "    "+field.String())
 		}
+	}
+	for _, warning := range p.Warnings {
+		lines = append(lines, "warning: "+text.Escape(warning))
 	}
 	return strings.Join(lines, "\n")
 }

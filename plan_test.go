@@ -236,9 +236,9 @@ func TestPlanOfAJobWithAnSLAAndAGap(t *testing.T) {
 func TestPlanRefusesWhatDeployWould(t *testing.T) {
 	onOldTill(t, func(r *rig) {
 		job := till(4, "v2")
-		job.Update.Only = []kiruna.InstanceRange{{First: 3, Last: 1 << 20}}
+		job.Update.Only = []kiruna.InstanceRange{{First: 4, Last: 1 << 20}}
 		_, err := r.c.Plan(r.ctx, job)
-		r.fails(err, nil, "instance 4")
+		r.fails(err, nil, "names none")
 		job = till(4, "v2")
 		job.Tier = "gold"
 		_, err = r.c.Plan(r.ctx, job)
@@ -246,6 +246,37 @@ func TestPlanRefusesWhatDeployWould(t *testing.T) {
 		job.Service = false
 		_, err = r.c.Plan(r.ctx, job)
 		r.fails(err, nil, "not a service")
+	})
+}
+
+func TestPlanWarnsOfInstancesThatAreDown(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.crash(1)
+		r.crash(2)
+		r.awaitReplacement(2)
+		plan := r.plan(till(4, "v2"), kiruna.DeployOptions{})
+		r.equal("down", plan.Down, []int32{1, 2})
+		r.equal("last line", strings.HasSuffix(plan.String(), "\nwarning: 2 of 4 instances are down or have just crashed: 1-2"), true)
+		time.Sleep(2 * time.Minute)
+		r.equal("down later", r.plan(till(4, "v2"), kiruna.DeployOptions{}).Down, []int32{1})
+	}, replacementOf(1, auroratest.Outcome{Hang: true}))
+}
+
+func TestPlanWarnsOfAGateThatWouldNotBeAsked(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		warnings := func(job kiruna.Job) string {
+			return strings.Join(r.plan(job, kiruna.DeployOptions{Gate: new(scriptedGate).ask}).Warnings, "; ")
+		}
+		r.equal("one batch", strings.Contains(warnings(gatedTill(4, "v2", 4)), "has one batch"), true)
+		r.equal("no pauses", strings.Contains(warnings(till(4, "v2")), "does not pause"), true)
+		r.equal("no change", warnings(gatedTill(4, "v1", 4)), "")
+		r.equal("no gate", r.plan(gatedTill(4, "v2", 4), kiruna.DeployOptions{}).Warnings, []string(nil))
+
+		twoBatches := gatedTill(4, "v2", 2)
+		r.equal("two batches", warnings(twoBatches), "")
+		_, err := r.c.Deploy(r.ctx, twoBatches, kiruna.DeployOptions{Gate: (&scriptedGate{answers: []kiruna.Decision{kiruna.Hold}}).ask})
+		r.fails(err, kiruna.ErrHeld)
+		r.equal("paused before the last batch", warnings(twoBatches), "")
 	})
 }
 

@@ -21,31 +21,37 @@ import (
 type RestartOptions struct {
 	// Instances are the ones to restart. Nil means all; a list that is empty but not nil is an error.
 	Instances []int32
-	// BatchSize is how many are restarted together. Zero means one.
+	// BatchSize is how many are restarted together, less any other instances of the job that are down. Zero means one.
 	BatchSize int
 	// Watch is how long each new task must be seen RUNNING. Zero means 45 s.
 	Watch time.Duration
-	// OnProgress is called on the caller's goroutine: as a batch begins, when its Problems change, and as it ends.
+	// OnProgress is called on the caller's goroutine: as a batch begins, as it ends, and when the Problems change.
 	OnProgress func(RestartProgress)
 }
 
 // RestartProgress is how far a restart has come. Each instance is in one of its three lists.
 type RestartProgress struct {
-	// Batch counts from 1, and is 0 before the first.
+	// Batch counts from 1, and is 0 before the first. Batches grows if instances that are down make a batch smaller.
 	Batch   int `json:"batch"`
 	Batches int `json:"batches"`
 	// Restarted are running again, Current may have been told to restart, and Remaining have not been touched.
 	Restarted []int32 `json:"restarted,omitempty"`
 	Current   []int32 `json:"current,omitempty"`
 	Remaining []int32 `json:"remaining,omitempty"`
-	// Problems are the instances of Current that are still waited for, and why.
+	// Problems are the instances that are waited for, and why: those of Current or, between batches, those that leave no
+	// room for the next.
 	Problems []Problem `json:"problems,omitempty"`
 }
+
+const noRoomForBatch = "instances that are not healthy count against the batch size"
 
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.
 func (p RestartProgress) String() string {
 	total := len(p.Restarted) + len(p.Current) + len(p.Remaining)
 	s := fmt.Sprintf("batch %d/%d, %d of %d instances restarted", p.Batch, p.Batches, len(p.Restarted), total)
+	if len(p.Problems) > 0 && len(p.Current) == 0 {
+		s += "; " + noRoomForBatch
+	}
 	if len(p.Problems) > 0 {
 		s += "; " + text.List(p.Problems, "; ")
 	}
@@ -60,17 +66,26 @@ type RestartError struct {
 
 func (e *RestartError) Error() string { return "a new task did not stay up: " + e.Problem.String() }
 
-// Restart restarts a job's instances in ascending batches, and takes the next batch only when each new task has been
-// RUNNING for the watch time. An instance that is waiting to be placed, or already being replaced, is only waited for.
+// Restart restarts a job's instances in batches, and takes the next batch only when each new task has been RUNNING for
+// the watch time. An instance that is waiting to be placed, or already being replaced, is only waited for.
+//
+// Instances that are down go first, then those that are not healthy yet, and then the rest in ascending order. The job's
+// other instances count against the batch size while they are down, so Restart may wait for them before a batch. If they
+// keep crashing, it stops with a [*CrashLoopError].
 //
 // If a new task ends, Restart stops with a [*RestartError]. If an update holds the job it stops with [ErrJobUpdating],
 // but aborts a scale-up as [Client.Deploy] does. It returns its progress even with an error.
 //
 // The scheduler keeps no record of a restart, so the same call starts over. To carry on, pass the Remaining instances.
 func (c *Client) Restart(ctx context.Context, job aurora.JobKey, opts RestartOptions) (RestartProgress, error) {
-	r := &restart{client: c, job: job, watch: cmp.Or(opts.Watch, defaultUpdateWatch), onProgress: opts.OnProgress}
+	ctx, stop := c.bind(ctx)
+	defer stop()
+	r := &restart{client: c, job: job, size: cmp.Or(opts.BatchSize, 1), onProgress: opts.OnProgress}
+	if opts.Instances != nil { // then Remaining is never nil, which would mean all
+		r.progress.Remaining = append([]int32{}, wire.SortedSet(opts.Instances)...)
+	}
 	err := r.run(ctx, opts)
-	if err != nil && len(r.progress.Remaining) > 0 {
+	if err != nil && r.progress.Batches > 0 && len(r.progress.Remaining) > 0 {
 		err = errors.WithMessagef(err, "stopped short of instances %s", task.FormatInstances(r.progress.Remaining))
 	}
 	return r.progress, errors.WithMessagef(err, "restart %s", FormatJobKey(job))
@@ -80,34 +95,42 @@ func (c *Client) Restart(ctx context.Context, job aurora.JobKey, opts RestartOpt
 type restart struct {
 	client     *Client
 	job        aurora.JobKey
-	watch      time.Duration
+	size       int
 	onProgress func(RestartProgress)
 	progress   RestartProgress
+
+	state  *rollout.Restart
+	update *aurora.JobUpdateSummary // the active one at the last read
 }
 
 func (r *restart) run(ctx context.Context, opts RestartOptions) error {
 	if err := cmp.Or(checkWatchedJob(r.job), opts.check()); err != nil {
 		return err
 	}
-	now, err := rollout.ReadJob(ctx, r.client, r.job)
+	health, err := rollout.NewHealth(ctx, r.client, r.job, cmp.Or(opts.Watch, defaultUpdateWatch))
 	if err != nil {
 		return err
 	}
-	ids := wire.SortedSet(opts.Instances)
-	if ids == nil {
-		ids = task.Instances(task.Live(now.Tasks))
-	}
-	if _, err := tasksToRestart(now, ids); err != nil {
+	r.state = rollout.NewRestart(health, r.size)
+	if err := r.read(ctx); err != nil {
 		return err
 	}
-	batches := slices.Collect(slices.Chunk(ids, cmp.Or(opts.BatchSize, 1)))
-	r.progress = RestartProgress{Batches: len(batches), Remaining: ids}
-	for _, batch := range batches {
-		if err := r.restartBatch(ctx, batch); err != nil {
+	p := &r.progress
+	if p.Remaining == nil {
+		p.Remaining = r.state.Instances()
+	}
+	if _, err := r.tasksOf(p.Remaining); err != nil {
+		return err
+	}
+	r.countBatches()
+	for {
+		if err := r.step(ctx); err != nil || len(p.Remaining) == 0 {
+			return err
+		}
+		if err := r.client.retryUnsent(ctx, func() error { return r.read(ctx) }); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
 func (o RestartOptions) check() error {
@@ -122,31 +145,54 @@ func (o RestartOptions) check() error {
 	return nil
 }
 
-// tasksToRestart returns the tasks of the instances, or why they cannot be restarted now.
-func tasksToRestart(now rollout.Job, ids []int32) ([]*aurora.ScheduledTask, error) {
-	if err := checkNoUpdate("restartShards", now.Update); err != nil {
-		return nil, err
+func (r *restart) read(ctx context.Context) (err error) {
+	if r.update, err = r.state.Read(ctx, r.progress.Remaining); err != nil {
+		return err
 	}
+	return checkNoUpdate("restartShards", r.update)
+}
+
+func (r *restart) countBatches() {
+	r.progress.Batches = r.progress.Batch
+	for range slices.Chunk(r.progress.Remaining, r.size) {
+		r.progress.Batches++
+	}
+}
+
+func (r *restart) tasksOf(ids []int32) ([]*aurora.ScheduledTask, error) {
 	if len(ids) == 0 {
 		return nil, errors.Wrap(ErrNotFound, "active instances")
 	}
-	byInstance := task.ByInstance(task.Live(now.Tasks))
 	tasks := make([]*aurora.ScheduledTask, len(ids))
 	for i, id := range ids {
-		if tasks[i] = byInstance[id]; tasks[i] == nil {
+		if tasks[i] = r.state.Task(id); tasks[i] == nil || !task.IsLive(tasks[i]) {
 			return nil, errors.Wrapf(ErrNotFound, "active instance %d", id)
 		}
 	}
 	return tasks, nil
 }
 
-func (r *restart) restartBatch(ctx context.Context, ids []int32) error {
-	old, err := r.send(ctx, ids)
-	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
+// step restarts the next batch, or waits until there is room for one.
+func (r *restart) step(ctx context.Context) error {
+	p := &r.progress
+	ids, down := r.state.Next(p.Remaining)
+	if len(down) > 0 {
+		return r.awaitRoom(ctx, task.Instances(down))
+	}
+	old, err := r.tasksOf(ids)
+	if err != nil {
 		return err
 	}
-	p := &r.progress
-	p.Batch, p.Current, p.Remaining = p.Batch+1, ids, p.Remaining[len(ids):]
+	switch err = r.send(ctx, old); {
+	case isUnsent(err) && ctx.Err() == nil:
+		sleep(ctx, r.client.pollInterval)
+		return nil // the batch is chosen again after the failover
+	case err != nil && !errors.Is(err, ErrOutcomeUnknown):
+		return err
+	}
+	p.Batch, p.Current = p.Batch+1, ids
+	p.Remaining = slices.DeleteFunc(p.Remaining, func(id int32) bool { return slices.Contains(ids, id) })
+	r.countBatches()
 	if err != nil {
 		return err
 	}
@@ -159,46 +205,54 @@ func (r *restart) restartBatch(ctx context.Context, ids []int32) error {
 	return nil
 }
 
-// send restarts those of the instances that are on a host and not already leaving it, and returns the tasks of all.
-func (r *restart) send(ctx context.Context, ids []int32) (old []*aurora.ScheduledTask, err error) {
-	err = r.client.retryUnsent(ctx, func() error {
-		now, err := rollout.ReadJob(ctx, r.client, r.job)
-		if err != nil {
-			return err
-		}
-		if old, err = tasksToRestart(now, ids); err != nil {
-			return err
-		}
-		placed := slices.DeleteFunc(slices.Clone(old), func(t *aurora.ScheduledTask) bool { return task.IsUnplaced(t) || task.IsBeingReplaced(t) })
-		if len(placed) == 0 {
-			return nil
-		}
-		if err := rollout.AbortScaleUp(ctx, r.client, now.Update, abortScaleUpMessage); err != nil {
-			return err
-		}
-		return r.client.RestartShards(ctx, r.job, task.Instances(placed)...)
-	})
-	return old, err
+// send restarts those of the tasks that are on a host and not already leaving it.
+func (r *restart) send(ctx context.Context, tasks []*aurora.ScheduledTask) error {
+	placed := slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool { return task.IsUnplaced(t) || task.IsBeingReplaced(t) })
+	if len(placed) == 0 {
+		return nil
+	}
+	if err := rollout.AbortScaleUp(ctx, r.client, r.update, abortScaleUpMessage); err != nil {
+		return err
+	}
+	return r.client.RestartShards(ctx, r.job, task.Instances(placed)...)
 }
 
-func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) error {
-	clock := stopwatch{}
-	return r.client.awaitJob(ctx, r.job, r.report, func(s Snapshot) ([]*aurora.ScheduledTask, error) {
-		now := s.Jobs[r.job]
-		if err := checkNoUpdate("restartShards", now.Update); err != nil {
+// await is awaitJob for a restart: it records each read, and stops if an update holds the job.
+func (r *restart) await(ctx context.Context, ids []int32, awaited func() ([]*aurora.ScheduledTask, error)) error {
+	return r.client.awaitJob(ctx, r.job, ids, r.report, func(job rollout.Job, sent time.Time) ([]*aurora.ScheduledTask, error) {
+		if err := cmp.Or(checkNoUpdate("restartShards", job.Update), r.state.Record(ctx, ids, job.Tasks, sent)); err != nil {
 			return nil, err
 		}
-		var waiting []*aurora.ScheduledTask
-		byInstance := task.ByInstance(now.Tasks)
+		return awaited()
+	})
+}
+
+// awaitRoom waits until enough of the instances that are down have recovered for a batch to begin.
+func (r *restart) awaitRoom(ctx context.Context, ids []int32) error {
+	err := r.await(ctx, ids, func() ([]*aurora.ScheduledTask, error) {
+		_, down := r.state.Next(r.progress.Remaining)
+		if loops := r.state.CrashLoops(down); len(loops) >= r.size {
+			return nil, newCrashLoopError(loops[0])
+		}
+		return down, nil
+	})
+	if err == nil {
+		r.progress.Problems = nil
+	}
+	return errors.WithMessage(err, noRoomForBatch)
+}
+
+// awaitBatch waits until the new tasks of a batch are healthy.
+func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) error {
+	return r.await(ctx, r.progress.Current, func() (waiting []*aurora.ScheduledTask, _ error) {
 		for _, before := range old {
-			t := byInstance[before.AssignedTask.InstanceId]
-			switch {
-			case t == nil || !isOrSucceeds(t, before):
-				if err := r.explainLoss(ctx, before); err != nil {
+			switch t := r.state.Task(before.AssignedTask.InstanceId); {
+			case t == nil || !rollout.IsOldOrNewTask(t, before):
+				if err := r.checkNotEnded(ctx, before); err != nil {
 					return nil, err
 				}
-				waiting = append(waiting, before)
-			case !isFresh(t, before) || clock.running(t, s.Time) < r.watch:
+				waiting = append(waiting, cmp.Or(t, before))
+			case !rollout.IsNewTask(t, before) || !r.state.Healthy(t):
 				waiting = append(waiting, t)
 			}
 		}
@@ -206,25 +260,22 @@ func (r *restart) awaitBatch(ctx context.Context, old []*aurora.ScheduledTask) e
 	})
 }
 
-// explainLoss says what became of an instance whose new task is not among the active ones. It returns nil if it cannot
-// tell yet: a poll can fall between the end of one task and the creation of the next.
-func (r *restart) explainLoss(ctx context.Context, before *aurora.ScheduledTask) error {
+// checkNotEnded says what became of an instance whose new task a poll did not find. It returns nil if it cannot tell yet:
+// a poll can fall between the end of one task and the creation of the next.
+func (r *restart) checkNotEnded(ctx context.Context, before *aurora.ScheduledTask) error {
 	id := before.AssignedTask.InstanceId
 	history, err := r.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&r.job}, InstanceIds: []int32{id}})
-	if errors.Is(err, ErrUnavailable) {
-		return nil
-	}
 	if err != nil {
 		return err
 	}
 	problem := Problem{Instance: id, Status: aurora.ScheduleStatus_KILLED, Message: "killed before it could run"}
 	for _, t := range history {
 		switch {
-		case !isOrSucceeds(t, before):
+		case !rollout.IsOldOrNewTask(t, before):
 		case !task.IsEndStatus(t.Status):
 			return nil
-		case isFresh(t, before):
-			problem = Problem{Instance: id, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: task.LastMessage(t)}
+		case rollout.IsNewTask(t, before):
+			problem = problemOf(t, task.LastMessage(t))
 		}
 	}
 	r.progress.Problems = []Problem{problem}
@@ -236,16 +287,4 @@ func (r *restart) report(problems []Problem) {
 	if r.onProgress != nil {
 		r.onProgress(deepcopy.Of(r.progress))
 	}
-}
-
-// isFresh reports whether t is the task that a restart of before is to bring up.
-func isFresh(t, before *aurora.ScheduledTask) bool {
-	if task.IsUnplaced(before) {
-		return t.AssignedTask.TaskId == before.AssignedTask.TaskId
-	}
-	return t.AncestorId == before.AssignedTask.TaskId
-}
-
-func isOrSucceeds(t, before *aurora.ScheduledTask) bool {
-	return t.AssignedTask.TaskId == before.AssignedTask.TaskId || isFresh(t, before)
 }

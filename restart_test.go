@@ -3,6 +3,8 @@ package kiruna_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -150,5 +152,134 @@ func TestRestartRefusesBeforeRestartingAnything(t *testing.T) {
 		_, err = r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
 		r.fails(err, kiruna.ErrJobUpdating)
 		r.equal("batches", len(r.restarts()), 0)
+	})
+}
+
+// crash fails an instance's task.
+func (r *rig) crash(instance int32) {
+	r.Helper()
+	r.ok(r.srv.ReportTask(r.task(instance).ID, aurora.ScheduleStatus_FAILED, "out of coins"))
+}
+
+// awaitReplacement waits until an instance's task is a replacement, and RUNNING.
+func (r *rig) awaitReplacement(instance int32) {
+	for r.task(instance).AncestorID == "" || r.task(instance).Status != aurora.ScheduleStatus_RUNNING {
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+func TestRestartTakesInstancesThatAreDownFirst(t *testing.T) {
+	for _, size := range []int{1, 2} {
+		onRig(t, func(r *rig) {
+			r.create(till(2, "v1"))
+			time.Sleep(time.Hour / 2)
+			r.crash(1)
+			time.Sleep(time.Minute)
+			p, err := r.c.Restart(r.within(time.Minute), tillKey, kiruna.RestartOptions{BatchSize: size})
+			r.fails(err, context.DeadlineExceeded, "instance 1 STARTING")
+			r.equal("lists", [][]int32{p.Current, p.Remaining}, [][]int32{{1}, {0}})
+			r.wantRunning("0:v1")
+		}, replacementOf(1, auroratest.Outcome{Hang: true}))
+	}
+}
+
+func TestRestartTakesACrashLoopFirstWhileItIsRunning(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "v1"))
+		r.crash(1)
+		r.awaitReplacement(1)
+		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{Watch: time.Second})
+		r.fails(err, nil, "did not stay up", "no licence")
+		r.equal("batches", r.restarts(), [][]int32{{1}})
+	}, replacementOf(1, auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 5 * time.Second, Message: "no licence"}))
+}
+
+func TestRestartCountsOtherInstancesThatAreDown(t *testing.T) {
+	for _, instances := range []int{4, 40} { // of which it reads only a part
+		onRig(t, func(r *rig) {
+			r.create(till(instances, "v1"))
+			time.Sleep(time.Hour / 2)
+			opts := kiruna.RestartOptions{Instances: []int32{0, 1, 2}, Watch: time.Minute}
+			time.AfterFunc(time.Second, func() { r.crash(3) })
+			p, err := r.c.Restart(r.within(10*time.Minute), tillKey, opts)
+			r.fails(err, context.DeadlineExceeded, "count against the batch size", "instance 3 STARTING")
+			r.equal("batches", r.restarts(), [][]int32{{0}})
+
+			opts.Instances, opts.BatchSize = p.Remaining, 2
+			p, err = r.c.Restart(r.ctx, tillKey, opts)
+			r.ok(err)
+			r.equal("batches", r.restarts(), [][]int32{{0}, {1}, {2}})
+			r.equal("progress", p, kiruna.RestartProgress{Batch: 2, Batches: 2, Restarted: []int32{1, 2}})
+		}, replacementOf(3, auroratest.Outcome{Hang: true}))
+	}
+}
+
+func TestRestartDoesNotWaitForEverForACrashLoop(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.crash(3)
+		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{Instances: []int32{0}})
+		r.fails(err, nil, "crashes in a row", "no licence")
+		r.equal("batches", len(r.restarts()), 0)
+	}, replacementOf(3, auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, Message: "no licence"}))
+}
+
+func TestRestartCarriedOnAtOnceWaitsForTheInterruptedBatch(t *testing.T) {
+	for _, after := range []time.Duration{time.Millisecond, 2 * time.Second} { // while it stops, and once it runs again
+		onRig(t, func(r *rig) {
+			r.create(till(2, "v1"))
+			p, err := r.c.Restart(r.within(after), tillKey, kiruna.RestartOptions{})
+			r.fails(err, context.DeadlineExceeded)
+			var told []string
+			_, err = r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{
+				Instances: p.Remaining, OnProgress: func(p kiruna.RestartProgress) { told = append(told, p.String()) },
+			})
+			r.ok(err)
+			calls := r.srv.Calls("restartShards")
+			if gap := calls[1].Time.Sub(calls[0].Time); gap < 45*time.Second || !strings.Contains(told[0], "count against the batch size; instance 0") {
+				r.Errorf("instance 1 was taken %v after instance 0, with the reports %q", gap, told)
+			}
+		})
+	}
+}
+
+func TestRestartFindsAnInstanceThatAReadMissed(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "v1"))
+		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", HalfWrite: time.Minute, Times: 1})
+		time.AfterFunc(time.Second, func() { r.crash(1) })
+		_, err := r.c.Restart(r.within(time.Minute), tillKey, kiruna.RestartOptions{})
+		r.equal("half a write was read", r.srv.Calls("getTasksWithoutConfigs")[1].HalfWrite, true)
+		r.fails(err, context.DeadlineExceeded, "instance 1")
+		r.equal("instance 0 was restarted", r.task(0).AncestorID != "", false)
+	}, replacementOf(1, auroratest.Outcome{Hang: true}))
+}
+
+func TestRestartThatFailsEarlyLeavesWhatWasAskedFor(t *testing.T) {
+	for name, spoil := range map[string]func(*rig, *kiruna.RestartOptions){
+		"an update":      func(r *rig, _ *kiruna.RestartOptions) { r.start(till(4, "v2")) },
+		"no leader":      func(r *rig, _ *kiruna.RestartOptions) { r.srv.StepDown() },
+		"no instance":    func(r *rig, _ *kiruna.RestartOptions) { r.kill(3) },
+		"a wrong option": func(_ *rig, o *kiruna.RestartOptions) { o.BatchSize = -1 },
+		"an empty list":  func(_ *rig, o *kiruna.RestartOptions) { o.Instances = []int32{} },
+	} {
+		onOldTill(t, func(r *rig) {
+			opts := kiruna.RestartOptions{Instances: []int32{1, 3}}
+			spoil(r, &opts)
+			p, err := r.c.Restart(r.ctx, tillKey, opts)
+			if err == nil || p.Remaining == nil || !slices.Equal(p.Remaining, opts.Instances) {
+				r.Errorf("%s: got %v, with %#v remaining", name, err, p.Remaining)
+			}
+		})
+	}
+}
+
+func TestCloseEndsARestart(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "restartShards", Kind: auroratest.Transient})
+		began := time.Now()
+		time.AfterFunc(5*time.Second, func() { r.c.Close() })
+		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+		r.fails(err, kiruna.ErrClosed)
+		r.equal("time", time.Since(began), 5*time.Second)
 	})
 }

@@ -48,7 +48,12 @@ func (a *app) showPlan(ctx context.Context, job kiruna.Job, opts kiruna.DeployOp
 	colors := map[string]console.Color{"+": console.Green, "-": console.Red, "~": console.Yellow, keyOf(job) + ":": console.Bold}
 	for line := range strings.SplitSeq(plan.String(), "\n") {
 		firstWord, _, _ := strings.Cut(strings.TrimSpace(line), " ")
-		a.out.Colorf(colors[firstWord], "%s", line)
+		if firstWord != "warning:" {
+			a.out.Colorf(colors[firstWord], "%s", line)
+		}
+	}
+	for _, warning := range plan.Warnings {
+		a.out.Notef("warning: %s: %s", keyOf(job), warning)
 	}
 	return planJSON{"plan", keyOf(job), plan}, nil
 }
@@ -83,7 +88,11 @@ until one fails.`
 }
 
 func (a *app) deploy(ctx context.Context, job kiruna.Job, f deployFlags) error {
-	plan, err := a.showPlan(ctx, job, f.DeployOptions)
+	opts := f.DeployOptions
+	if f.gate != "" { // the plan warns if it would not run
+		opts.Gate = a.gate(f)
+	}
+	plan, err := a.showPlan(ctx, job, opts)
 	if err != nil {
 		return adviseIfStopped(ctx, err, "The deploy of "+keyOf(job)+" was not begun.")
 	}
@@ -93,7 +102,6 @@ func (a *app) deploy(ctx context.Context, job kiruna.Job, f deployFlags) error {
 		return nil
 	}
 
-	opts := f.DeployOptions
 	opts.OnProgress, opts.OnWait = (&updateView{app: a}).show, (&waitView{app: a, job: job.Key()}).show
 	if !f.Detach {
 		opts.Gate = a.gate(f)

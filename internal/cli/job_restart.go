@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 func (a *app) restartCommand() *cobra.Command {
@@ -22,7 +23,7 @@ func (a *app) restartCommand() *cobra.Command {
 	})
 	flags := cmd.Flags()
 	flags.Var((*instanceList)(&opts.Instances), "instances", "only these instances, such as 0,2-4")
-	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together")
+	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together, less any others that are down")
 	flags.DurationVar(&opts.Watch, "watch", 45*time.Second, "how long a new task must run to be healthy")
 	setRules(cmd, positive("batch-size"))
 	return cmd
@@ -38,13 +39,21 @@ func (a *app) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Restar
 		return nil
 	}
 	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
-		err = advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", nameInstances(p.Current)), a.suggest("job", "status", name))
+		err = advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.suggest("job", "status", name))
+	}
+	if isBetweenBatches(p) {
+		err = advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
 	}
 	if p.Batch > 0 && len(p.Remaining) > 0 {
 		err = advise(err, "The rest have not been touched. To restart them:", a.suggest("job", "restart", name,
-			"--instances", formatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
+			"--instances", task.FormatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
 	}
 	return err
+}
+
+// isBetweenBatches reports whether a restart is waiting for room for its next batch.
+func isBetweenBatches(p kiruna.RestartProgress) bool {
+	return len(p.Current) == 0 && len(p.Problems) > 0
 }
 
 // literally keeps a flag's 0s from meaning the SDK's default.
@@ -68,9 +77,12 @@ func (v *restartView) show(p kiruna.RestartProgress) {
 	if p.Batch != v.last.Batch {
 		v.out.Logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
 	}
+	if isBetweenBatches(p) && !isBetweenBatches(v.last) {
+		v.out.Logf(console.Bold, "Waiting for instances that are not healthy, which count against --batch-size")
+	}
 	v.showNewProblems(p.Problems, v.last.Problems, console.Plain)
 	if restarted := p.Restarted[len(v.last.Restarted):]; len(restarted) > 0 {
-		v.out.Logf(console.Plain, "  %s restarted", nameInstances(restarted))
+		v.out.Logf(console.Plain, "  %s restarted", task.NameInstances(restarted))
 	}
 	v.last = p
 	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))

@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -68,13 +67,12 @@ func (g Goal) readDiff(ctx context.Context, c Differ, job Job) (*Diff, error) {
 // Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
 func (g Goal) Diff(ctx context.Context, c Differ, job Job) (*Diff, error) {
 	d, err := g.readDiff(ctx, c, job)
-	step := g.Next(job)
-	if err != nil || step == Adopt {
+	if step := g.Next(job); err != nil || step == Adopt || step == Refuse {
 		return d, err
 	}
 	awaited := task.ByInstance(g.BeingKilled(job))
 	for _, t := range job.Tasks {
-		if step == Refuse || task.IsLive(t) {
+		if task.IsLive(t) {
 			continue
 		}
 		id := t.AssignedTask.InstanceId
@@ -83,13 +81,6 @@ func (g Goal) Diff(ctx context.Context, c Differ, job Job) (*Diff, error) {
 			delete(d.configs, id) // its quota is not free yet
 		case id < d.Request.InstanceCount:
 			d.actions[id] = Add
-		}
-	}
-	for _, r := range d.Request.Settings.UpdateOnlyTheseInstances {
-		for id := r.First; id <= r.Last; id++ {
-			if action := d.actions[id]; action == 0 || action == killed {
-				return nil, fmt.Errorf("update.only names instance %d, which the job neither has nor would get", id)
-			}
 		}
 	}
 	return d, nil

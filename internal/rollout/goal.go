@@ -116,18 +116,29 @@ func (g Goal) BeingKilled(job Job) []*aurora.ScheduledTask {
 	return slices.DeleteFunc(g.InScope(job), task.IsLive)
 }
 
-// Request returns the request to send for a job.
+// Request returns the request to send for a job. It cuts update.only to the instances that exist or will: the scheduler
+// refuses others, and lists every id of a range in memory first.
 func (g Goal) Request(job Job) (*aurora.JobUpdateRequest, error) {
 	request, settings := g.request, *g.request.Settings
 	request.Settings = &settings
-	if !g.keepsCount(job) {
+	ids := task.Instances(task.Live(job.Tasks))
+	switch {
+	case g.keepsCount(job):
+		request.InstanceCount = slices.Max(ids) + 1 // and only ids are named, so that gaps are not filled
+	case len(settings.UpdateOnlyTheseInstances) == 0:
 		return &request, nil
+	default:
+		for id := range request.InstanceCount {
+			ids = append(ids, id)
+		}
 	}
-	ids := task.Instances(g.InScope(job))
+	ids = slices.DeleteFunc(ids, func(id int32) bool { return !g.allows(id) })
 	if len(ids) == 0 {
-		return nil, errors.New("update.only names none of the job's instances, and its count is to be kept")
+		if g.Next(job) != Adopt {
+			return nil, errors.New("update.only names none of the instances that the job has or would get")
+		}
+		ids = []int32{settings.UpdateOnlyTheseInstances[0].First} // the active update has removed them all
 	}
-	request.InstanceCount = slices.Max(task.Instances(task.Live(job.Tasks))) + 1
-	settings.UpdateOnlyTheseInstances = task.Ranges(ids) // so that gaps are not filled
+	settings.UpdateOnlyTheseInstances = task.Ranges(ids)
 	return &request, nil
 }
