@@ -126,7 +126,7 @@ func readAustralisUpdate(d *decoder, n *yaml.Node) kiruna.Job {
 
 // job converts the job, whose keys are under the path at.
 func (a australisJob) job(d *decoder, at string) kiruna.Job {
-	for _, key := range d.others[0].keys {
+	for _, key := range d.formats[0].keys {
 		d.origins[key] = join(at, key)
 	}
 	d.rename(at, map[string]string{

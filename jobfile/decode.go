@@ -17,8 +17,8 @@ const maxKeys = 200
 type decoder struct {
 	*file
 	format format
-	// others holds every format, ours first.
-	others []format
+	// formats holds every format, ours first.
+	formats []format
 	// given holds every value that the job gives, by its path. The empty path is the job itself.
 	given map[string]entry
 	// origins maps paths in kiruna.Job to paths in another format.
@@ -53,7 +53,7 @@ func (d *decoder) decode(n *yaml.Node, target any, path string) {
 
 func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 	e.value = unalias(e.value)
-	if d.hopeless() || isNull(e.value) && d.skipNull(e, v.Type(), path) {
+	if d.tooManyErrors() || isNull(e.value) && d.skipNull(e, v.Type(), path) {
 		return
 	}
 	d.given[path] = e
@@ -116,9 +116,9 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path string) {
 		d.fail(path, "has more than %d keys", maxKeys)
 		return
 	}
-	spelt := map[int]string{}
+	spelling := map[int]string{}
 	for _, e := range d.entries(n, path) {
-		if d.hopeless() {
+		if d.tooManyErrors() {
 			return
 		}
 		i := indexOfKey(keys, e.key)
@@ -126,12 +126,12 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path string) {
 			d.unknownKey(e, keys, path)
 			continue
 		}
-		if first, twice := spelt[i]; twice {
+		if first, twice := spelling[i]; twice {
 			d.errorf(e.line, path, "%q and %q are the same key", first, e.key)
 		} else if d.format.australis && e.key != keys[i] {
 			d.warnf(e.line, path, "%q is read as %q, though australis would ignore it", e.key, keys[i])
 		}
-		spelt[i] = e.key
+		spelling[i] = e.key
 		d.value(e, v.Field(i), join(path, keys[i]), v.Type().Field(i).Tag.Get("unit"))
 	}
 }

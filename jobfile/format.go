@@ -17,7 +17,7 @@ type format struct {
 	name string
 	// keys are those at the top of a job.
 	keys []string
-	// australis formats hold one job to a file, and may hold keys that australis passes over.
+	// australis formats hold one job to a file, and may hold keys that australis ignores.
 	australis bool
 	// oldKeys maps the paths of keys that the format no longer has to what to do about them.
 	oldKeys map[string]string
@@ -39,8 +39,8 @@ func formats() []format {
 	}
 }
 
-// likeliest returns the format that knows most of the keys, where a misspelt key counts half.
-func likeliest(candidates []format, entries []entry) format {
+// detectFormat returns the format that knows most of the keys, where a misspelt key counts half.
+func detectFormat(candidates []format, entries []entry) format {
 	for _, candidate := range candidates {
 		if !slices.ContainsFunc(entries, func(e entry) bool { return indexOfKey(candidate.keys, e.key) < 0 }) {
 			return candidate
@@ -77,7 +77,7 @@ func (f *file) readJobs(documents []*yaml.Node) []kiruna.Job {
 	known := formats()
 	lines := map[aurora.JobKey]int{}
 	for _, n := range nodes {
-		if f.hopeless() {
+		if f.tooManyErrors() {
 			break
 		}
 		job, ok := f.readJob(unalias(n), known, len(nodes) == 1)
@@ -104,7 +104,7 @@ func (f *file) jobNodes(document *yaml.Node) []*yaml.Node {
 		if _, misspelt := nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
 			var list jobList
 			d := newDecoder(f, document)
-			if d.decode(document, &list, ""); len(d.jobErrors()) > 0 || f.hopeless() {
+			if d.decode(document, &list, ""); len(d.jobErrors()) > 0 || f.tooManyErrors() {
 				return nil
 			}
 			return list.Jobs
@@ -123,13 +123,13 @@ func (f *file) readJob(n *yaml.Node, known []format, alone bool) (kiruna.Job, bo
 		return kiruna.Job{}, false
 	}
 	d := newDecoder(f, n)
-	d.format = likeliest(known, newDecoder(&file{}, n).entries(n, "")) // a first look, whose errors would come twice
-	d.others = known
+	d.format = detectFormat(known, newDecoder(&file{}, n).entries(n, "")) // a throwaway decoder, or errors would come twice
+	d.formats = known
 	if d.format.australis && !alone {
 		f.errorf(n.Line, "", "%s must be alone in its file, since australis reads only the first", d.format.name)
 	}
 	job := d.format.read(d, n)
-	if len(d.jobErrors()) == 0 { // or else Validate would only echo what could not be read
+	if len(d.jobErrors()) == 0 { // or else Validate would only repeat what could not be read
 		problems := fieldErrors(job)
 		for _, problem := range problems[:min(len(problems), maxProblems)] {
 			d.fail(d.origin(problem.Field), "%s", problem.Message)
@@ -139,6 +139,32 @@ func (f *file) readJob(n *yaml.Node, known []format, alone bool) (kiruna.Job, bo
 		}
 	}
 	return job, len(d.jobErrors()) == 0
+}
+
+// readNative reads our own format. Unlike a Go struct, a file can tell a zero from an absent key, so a zero that is
+// written out must not turn into the default.
+func readNative(d *decoder, n *yaml.Node) kiruna.Job {
+	var job kiruna.Job
+	d.decode(n, &job, "")
+
+	d.refuseZero("instances", job.Instances == 0)
+	d.refuseZero("update.queue", job.Update.Queue == 0)
+	d.refuseZero("update.batch_size", job.Update.BatchSize == 0)
+	d.refuseZero("update.batches", len(job.Update.Batches) == 0)
+	d.refuseZero("update.only", len(job.Update.Only) == 0)
+	if d.has("update.watch") && job.Update.Watch == 0 {
+		job.Update.NoWatch = true
+	}
+	if h := job.HealthCheck; h != nil {
+		d.refuseZero("health_check.interval", h.Interval == 0)
+		d.refuseZero("health_check.timeout", h.Timeout == 0)
+	}
+	for i, p := range job.Processes {
+		if p.Logs != nil {
+			d.refuseZero(index("processes", i)+".logs.max_bytes", p.Logs.MaxBytes == 0)
+		}
+	}
+	return job
 }
 
 func fieldErrors(job kiruna.Job) []kiruna.FieldError {
@@ -151,9 +177,9 @@ func fieldErrors(job kiruna.Job) []kiruna.FieldError {
 // unknownKey reports a key that is not among those that belong at its place.
 func (d *decoder) unknownKey(e entry, keys []string, parent string) {
 	suggestion, misspelt := nearest(keys, e.key)
-	foreign := slices.IndexFunc(d.others, func(other format) bool {
-		// A key of ours in an australis job leaves in doubt whose defaults were meant. Other keys there do not.
-		return parent == "" && indexOfKey(other.keys, e.key) >= 0 && (!d.format.australis || other.name == d.others[0].name)
+	foreign := slices.IndexFunc(d.formats, func(other format) bool {
+		// A key of ours in an australis job makes it unclear whose defaults were meant. Other keys there do not.
+		return parent == "" && indexOfKey(other.keys, e.key) >= 0 && (!d.format.australis || other.name == d.formats[0].name)
 	})
 	switch advice := d.format.oldKeys[join(parent, strings.ToLower(e.key))]; {
 	case advice != "":
@@ -162,7 +188,7 @@ func (d *decoder) unknownKey(e entry, keys []string, parent string) {
 		d.errorf(e.line, parent, "unknown key %.64q; did you mean %q?", e.key, suggestion)
 	case foreign >= 0:
 		d.errorf(e.line, parent, "%q is a key of %s, but the other keys make this %s; formats cannot be mixed",
-			e.key, d.others[foreign].name, d.format.name)
+			e.key, d.formats[foreign].name, d.format.name)
 	case d.format.australis:
 		d.warnf(e.line, parent, "unknown key %.64q is ignored, as it is by australis", e.key)
 	default:

@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Load returns the jobs in the file at path, in the file's order. There is at least one, and each is valid.
@@ -45,6 +46,28 @@ func Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err 
 		return nil, byLine(f.warnings), &Error{Problems: byLine(f.errors)}
 	}
 	return jobs, byLine(f.warnings), nil
+}
+
+// Select returns the jobs that have the given names or keys, in the order of jobs. With no names it returns them all.
+// Each name must match exactly one job.
+func Select(jobs []kiruna.Job, names ...string) ([]kiruna.Job, error) {
+	keyOf := func(job kiruna.Job) string { return kiruna.FormatJobKey(job.Key()) }
+	var keys, chosen []string
+	matches := map[string][]string{}
+	for _, job := range jobs {
+		key := keyOf(job)
+		keys, matches[key], matches[job.Name] = append(keys, key), []string{key}, append(matches[job.Name], key)
+	}
+	for _, name := range names {
+		switch found := matches[name]; {
+		case len(found) == 0:
+			return nil, fmt.Errorf("the file has no job %q, only %s", name, text.List(keys, ", "))
+		case len(found) > 1:
+			return nil, fmt.Errorf("job %q could be any of %s", name, text.List(found, ", "))
+		}
+		chosen = append(chosen, matches[name][0])
+	}
+	return slices.DeleteFunc(slices.Clone(jobs), func(job kiruna.Job) bool { return len(names) > 0 && !slices.Contains(chosen, keyOf(job)) }), nil
 }
 
 // Error lists what is wrong with a file, in order of line. It stops at 100 problems.
@@ -108,10 +131,8 @@ func (f *file) report(problems *[]Problem, line int, field, message string) {
 	}
 }
 
-// hopeless reports that there is no room for more errors, and so no point in reading on.
-func (f *file) hopeless() bool {
-	return len(f.errors) == maxProblems
-}
+// tooManyErrors reports that no more errors would be kept, so reading can stop.
+func (f *file) tooManyErrors() bool { return len(f.errors) == maxProblems }
 
 // byLine sorts problems, and drops the repeats that come from using one YAML anchor several times.
 func byLine(problems []Problem) []Problem {

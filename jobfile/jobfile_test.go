@@ -131,6 +131,15 @@ func TestSeveralJobs(t *testing.T) {
 	}
 }
 
+func TestSelect(t *testing.T) {
+	jobs := []kiruna.Job{{Role: "r", Environment: "prod", Name: "a"}, {Role: "r", Environment: "test", Name: "a"}, {Role: "r", Environment: "prod", Name: "b"}}
+	for names, want := range map[string][]kiruna.Job{"": jobs, "b r/test/a b": jobs[1:], "a": nil, "b c": nil} {
+		got, err := jobfile.Select(jobs, strings.Fields(names)...)
+		equal(t, got, want)
+		equal(t, err != nil, want == nil)
+	}
+}
+
 func TestBadFiles(t *testing.T) {
 	bomb := "a0: &a0 [x, x]\n"
 	for i := 1; i < 60; i++ {

@@ -127,18 +127,17 @@ func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 		Service: o.Service, Instances: cmp.Or(o.Instances, 1), MaxTaskFailures: o.MaxTaskFailures,
 		Tier: o.Tier, Production: o.Production, Priority: o.Priority, Constraints: o.constraints(d),
 		Cron: o.CronSchedule, CronCollision: o.CronCollisionPolicy, Contact: o.Contact,
-		Update: o.UpdateConfig.update(d),
+		Metadata: append([]kiruna.KeyValue(nil), o.Metadata...), Update: o.UpdateConfig.update(d),
 	}
-	job.Metadata = append(job.Metadata, o.Metadata...)
 	o.setPolicies(&job, d)
 	o.Container.set(&job, d)
 	o.setTask(&job, d)
-	o.warnOfUnused(d)
+	o.warnIgnored(d)
 	refuseTemplates(d)
 	return job
 }
 
-func (o officialJob) warnOfUnused(d *decoder) {
+func (o officialJob) warnIgnored(d *decoder) {
 	if o.Cluster != "" {
 		d.warn("cluster", "%.64q does not choose the cluster: the job goes to the scheduler that you connect to", o.Cluster)
 	}

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -108,7 +109,7 @@ func (o officialJob) setTask(job *kiruna.Job, d *decoder) {
 	if job.Announce = o.Announce; job.Announce != nil {
 		fillInPrimaryPort(job.Announce)
 	}
-	dropWhatLacksAPort(job, d)
+	dropSettingsWithoutPort(job, d)
 
 	if name := o.ExecutorConfig.Name; name != "" && name != aurora.AURORA_EXECUTOR_NAME {
 		replaceThermos(job, d, o.ExecutorConfig)
@@ -223,16 +224,14 @@ func (l *officialLifecycle) lifecycle(d *decoder) *kiruna.Lifecycle {
 
 // fillInPrimaryPort resolves the placeholder in the official schema's default portmap.
 func fillInPrimaryPort(a *kiruna.Announce) {
-	if a.PrimaryPort == "" {
-		a.PrimaryPort = "http"
-	}
+	a.PrimaryPort = cmp.Or(a.PrimaryPort, "http")
 	for alias, target := range a.Portmap {
 		a.Portmap[alias] = strings.ReplaceAll(target, "{{primary_port}}", a.PrimaryPort)
 	}
 }
 
-// dropWhatLacksAPort removes the settings that Thermos would pass over for want of a port, and a Job refuses.
-func dropWhatLacksAPort(job *kiruna.Job, d *decoder) {
+// dropSettingsWithoutPort removes the settings that Thermos ignores when their port is missing, and that a Job refuses.
+func dropSettingsWithoutPort(job *kiruna.Job, d *decoder) {
 	for _, problem := range fieldErrors(*job) {
 		switch problem.Field {
 		case "health_check":
@@ -272,9 +271,8 @@ func nilIf[T comparable](p *T, standard T) *T {
 	return p
 }
 
-func zeroIf[T comparable](v, standard T) T {
+func zeroIf[T comparable](v, standard T) (zero T) {
 	if v == standard {
-		var zero T
 		return zero
 	}
 	return v

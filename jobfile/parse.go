@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 const (
@@ -31,33 +31,33 @@ func (f *file) parse(data []byte) []*yaml.Node {
 		f.errorf(0, "", "the file is larger than the limit of %d MiB", maxFileSize>>20)
 		return nil
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil || !utf8.Valid(text) {
-		f.errorf(firstInvalidLine(text), "", "the file is not UTF-8 text")
+	data, err := io.ReadAll(text.NewReader(bytes.NewReader(data)))
+	if err != nil || !utf8.Valid(data) {
+		f.errorf(firstInvalidLine(data), "", "the file is not UTF-8 text")
 		return nil
 	}
 	// YAML is nearly a superset of JSON, but lacks escapes that JSON writers use: \/ and surrogate pairs.
 	parse := parseYAML
-	if f.isJSON = json.Valid(text); f.isJSON {
+	if f.isJSON = json.Valid(data); f.isJSON {
 		parse = parseJSON
 	}
-	documents, err := parse(text)
+	documents, err := parse(data)
 	if err != nil {
-		f.syntaxError(text, err)
+		f.syntaxError(data, err)
 		return nil
 	}
-	room := maxExpandedSize
+	remaining := maxExpandedSize
 	for _, document := range documents {
-		if !f.checkTree(document, 0, &room) {
+		if !f.checkTree(document, 0, &remaining) {
 			return nil
 		}
 	}
 	return documents
 }
 
-func firstInvalidLine(text []byte) int {
+func firstInvalidLine(data []byte) int {
 	number := 0
-	for line := range bytes.Lines(text) {
+	for line := range bytes.Lines(data) {
 		if number++; !utf8.Valid(line) {
 			return number
 		}
@@ -71,10 +71,10 @@ var (
 	yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 )
 
-// syntaxError reports text that neither parser takes, in the words of the one it was meant for.
-func (f *file) syntaxError(text []byte, err error) {
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok && startsLikeJSON.Match(text) {
-		f.errorf(1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), "", "not valid JSON: %v", syntax)
+// syntaxError reports text that neither parser takes, with the error of the one it was meant for.
+func (f *file) syntaxError(data []byte, err error) {
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok && startsLikeJSON.Match(data) {
+		f.errorf(1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), "", "not valid JSON: %v", syntax)
 		return
 	}
 	parts := yamlError.FindStringSubmatch(err.Error())
@@ -82,12 +82,12 @@ func (f *file) syntaxError(text []byte, err error) {
 	f.errorf(line, "", `not valid YAML: %.200s (indent with spaces, not tabs, and quote text that has ": " or starts with a symbol)`, parts[2])
 }
 
-// checkTree walks n with its aliases expanded, so that nothing after it need fear a bomb or a cycle.
-func (f *file) checkTree(n *yaml.Node, depth int, room *int) bool {
+// checkTree walks n with its aliases expanded, and refuses a cycle or an expansion past the limit.
+func (f *file) checkTree(n *yaml.Node, depth int, remaining *int) bool {
 	n = unalias(n)
-	*room -= nodeSize + len(n.Value)
+	*remaining -= nodeSize + len(n.Value)
 	switch {
-	case *room < 0:
+	case *remaining < 0:
 		f.errorf(0, "", "the file holds too much: with any aliases expanded, its values pass the limit of %d MiB", maxExpandedSize>>20)
 		return false
 	case depth > maxDepth:
@@ -98,7 +98,7 @@ func (f *file) checkTree(n *yaml.Node, depth int, room *int) bool {
 		return false
 	}
 	for _, child := range n.Content {
-		if !f.checkTree(child, depth+1, room) {
+		if !f.checkTree(child, depth+1, remaining) {
 			return false
 		}
 	}
@@ -106,8 +106,7 @@ func (f *file) checkTree(n *yaml.Node, depth int, room *int) bool {
 }
 
 // countValues counts the nodes under n, which checkTree has passed, with aliases expanded.
-func countValues(n *yaml.Node) int {
-	count := 0
+func countValues(n *yaml.Node) (count int) {
 	for _, child := range unalias(n).Content {
 		count += 1 + countValues(child)
 	}
@@ -124,14 +123,12 @@ func unalias(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-func isNull(n *yaml.Node) bool {
-	return n.Kind == yaml.ScalarNode && n.Tag == "!!null"
-}
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
 // parseYAML returns the documents that are not empty.
-func parseYAML(text []byte) ([]*yaml.Node, error) {
+func parseYAML(data []byte) ([]*yaml.Node, error) {
 	var documents []*yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -146,54 +143,33 @@ func parseYAML(text []byte) ([]*yaml.Node, error) {
 }
 
 // parseJSON turns valid JSON into the tree that parseYAML would give.
-func parseJSON(text []byte) ([]*yaml.Node, error) {
-	p := jsonParser{text: text, tokens: json.NewDecoder(bytes.NewReader(text)), line: 1}
-	p.tokens.UseNumber()
-	root, err := p.value()
-	return []*yaml.Node{root}, err
-}
-
-type jsonParser struct {
-	text   []byte
-	tokens *json.Decoder
-	offset int64
-	line   int // of offset
-}
-
-func (p *jsonParser) value() (*yaml.Node, error) {
-	token, err := p.tokens.Token()
-	if err != nil {
-		return nil, err
-	}
-	end := p.tokens.InputOffset()
-	p.line += bytes.Count(p.text[p.offset:end], []byte("\n"))
-	p.offset = end
-
-	n := &yaml.Node{Line: p.line}
-	switch token {
-	case json.Delim('{'):
-		n.Kind = yaml.MappingNode
-		return n, p.content(n)
-	case json.Delim('['):
-		n.Kind = yaml.SequenceNode
-		return n, p.content(n)
-	case nil:
-		n.Kind, n.Tag, n.Value = yaml.ScalarNode, "!!null", "null"
-	default:
-		n.Kind, n.Value = yaml.ScalarNode, fmt.Sprint(token)
-	}
-	return n, nil
-}
-
-// content reads the rest of an array or object, whose keys and values alternate as they do in a YAML node.
-func (p *jsonParser) content(n *yaml.Node) error {
-	for p.tokens.More() {
-		child, err := p.value()
-		if err != nil {
-			return err
+func parseJSON(data []byte) ([]*yaml.Node, error) {
+	tokens := json.NewDecoder(bytes.NewReader(data))
+	tokens.UseNumber()
+	document := &yaml.Node{}
+	open := []*yaml.Node{document} // the arrays and objects around the next token
+	for line, offset := 1, int64(0); ; offset = tokens.InputOffset() {
+		token, err := tokens.Token()
+		if errors.Is(err, io.EOF) {
+			return document.Content, nil
+		} else if err != nil {
+			return nil, err
 		}
-		n.Content = append(n.Content, child)
+		line += bytes.Count(data[offset:tokens.InputOffset()], []byte("\n"))
+		parent, n := open[len(open)-1], &yaml.Node{Kind: yaml.ScalarNode, Line: line}
+		switch token {
+		case json.Delim('}'), json.Delim(']'):
+			open = open[:len(open)-1]
+			continue
+		case json.Delim('{'):
+			n.Kind, open = yaml.MappingNode, append(open, n)
+		case json.Delim('['):
+			n.Kind, open = yaml.SequenceNode, append(open, n)
+		case nil:
+			n.Tag, n.Value = "!!null", "null"
+		default:
+			n.Value = fmt.Sprint(token)
+		}
+		parent.Content = append(parent.Content, n) // in an object, keys and values alternate
 	}
-	_, err := p.tokens.Token()
-	return err
 }

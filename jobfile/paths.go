@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A path, such as "processes[1].command", names a value within one job. The methods here ask about and report on paths.
+// A path, such as "processes[1].command", names a value within one job.
 
 func (d *decoder) has(path string) bool {
 	_, ok := d.given[path]
@@ -68,11 +68,11 @@ func (d *decoder) requirePositive(path string, n int) {
 	}
 }
 
-// overridden warns of those losers that the job gives beside the winner.
-func (d *decoder) overridden(winner string, losers ...string) {
-	for _, loser := range losers {
-		if d.has(loser) {
-			d.warn(loser, "is ignored, since %s takes its place in %s", winner, d.format.name)
+// overridden warns of each of the paths that the job gives, since used takes their place.
+func (d *decoder) overridden(used string, paths ...string) {
+	for _, path := range paths {
+		if d.has(path) {
+			d.warn(path, "is ignored, since %s takes its place in %s", used, d.format.name)
 		}
 	}
 }
@@ -86,9 +86,7 @@ func (d *decoder) failedAt(path string) bool {
 }
 
 // jobErrors returns the errors found in this job so far.
-func (d *decoder) jobErrors() []Problem {
-	return d.errors[d.firstError:]
-}
+func (d *decoder) jobErrors() []Problem { return d.errors[d.firstError:] }
 
 var simpleKey = regexp.MustCompile(`^[\w-]{1,64}$`)
 
@@ -102,10 +100,6 @@ func join(path, key string) string {
 	return path + "." + key
 }
 
-func index(path string, i int) string {
-	return fmt.Sprintf("%s[%d]", path, i)
-}
+func index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
 
-func parentOf(path string) string {
-	return path[:max(strings.LastIndexAny(path, ".["), 0)]
-}
+func parentOf(path string) string { return path[:max(strings.LastIndexAny(path, ".["), 0)] }

@@ -13,10 +13,10 @@ func indexOfKey(keys []string, key string) int {
 // nearest returns the key that is most like word, and whether it is so like it that word is a misspelling.
 func nearest(keys []string, word string) (key string, misspelt bool) {
 	const longerThanAnyKey = 40
-	word = skeleton(word[:min(len(word), longerThanAnyKey)])
+	word = normalizeKey(word[:min(len(word), longerThanAnyKey)])
 	least := math.MaxInt
 	for _, k := range keys {
-		if distance := editDistance(word, skeleton(k)); distance < least {
+		if distance := editDistance(word, normalizeKey(k)); distance < least {
 			key, least = k, distance
 		}
 	}
@@ -27,8 +27,8 @@ func nearest(keys []string, word string) (key string, misspelt bool) {
 	return key, least <= allowed
 }
 
-// skeleton drops what sets snake_case, kebab-case and camelCase apart.
-func skeleton(key string) string {
+// normalizeKey makes snake_case, kebab-case and camelCase equal.
+func normalizeKey(key string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.ReplaceAll(key, "_", ""), "-", ""))
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
@@ -39,8 +40,8 @@ func (a *app) fileCommand(name, short string, types []string, run func(context.C
 		if err != nil {
 			return err
 		}
-		if jobs, err = chooseJobs(jobs, chosen); err != nil {
-			return err
+		if jobs, err = jobfile.Select(jobs, chosen...); err != nil {
+			return usageError(err)
 		}
 		if err := checkTypes(jobs, types); err != nil {
 			return err
@@ -79,25 +80,6 @@ func (a *app) readJobs(ctx context.Context, path string) ([]kiruna.Job, []jobfil
 	return file.jobs, file.warnings, nil
 }
 
-// chooseJobs returns the named jobs in the file's order, or all of them if none is named.
-func chooseJobs(jobs []kiruna.Job, names []string) ([]kiruna.Job, error) {
-	if len(names) == 0 {
-		return jobs, nil
-	}
-	var chosen []string
-	for _, name := range names {
-		matches := jobKeys(slices.DeleteFunc(slices.Clone(jobs), func(job kiruna.Job) bool { return name != job.Name && name != keyOf(job) }))
-		switch {
-		case len(matches) == 0:
-			return nil, usagef("the file has no job %q, only %s", name, listSome(jobKeys(jobs)))
-		case len(matches) > 1:
-			return nil, usagef("--job %s could be any of %s", name, listSome(matches))
-		}
-		chosen = append(chosen, matches[0])
-	}
-	return slices.DeleteFunc(jobs, func(job kiruna.Job) bool { return !slices.Contains(chosen, keyOf(job)) }), nil
-}
-
 func checkTypes(jobs []kiruna.Job, types []string) error {
 	commandFor := map[string]string{typeService: "job deploy", typeCron: "cron schedule", typeOneOff: "job create"}
 	for _, job := range jobs {
@@ -119,7 +101,7 @@ func inTurn(jobs []kiruna.Job, act func(kiruna.Job) error) error {
 	for i, job := range jobs {
 		err := act(job)
 		if rest := jobs[i+1:]; err != nil && len(rest) > 0 {
-			return advise(err, "Not begun: "+listSome(jobKeys(rest)))
+			return advise(err, "Not begun: "+text.List(jobKeys(rest), ", "))
 		} else if err != nil {
 			return err
 		}
@@ -154,7 +136,7 @@ func problemsJSON(problems []jobfile.Problem) []problemJSON {
 
 // problemsOf returns what an error says is wrong with job files, if anything.
 func problemsOf(err error) []jobfile.Problem {
-	if bad := new(jobfile.Error); errors.As(err, &bad) {
+	if bad, ok := errors.AsType[*jobfile.Error](err); ok {
 		return bad.Problems
 	}
 	return nil
