@@ -56,7 +56,9 @@ func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 	if d.tooManyErrors() || isNull(e.value) && d.skipNull(e, v.Type(), path) {
 		return
 	}
-	d.given[path] = e
+	if e.key != "" || v.Type() != reflect.TypeFor[*yaml.Node]() { // a list of jobs may be long, and each gets its own decoder
+		d.given[path] = e
+	}
 	switch target := v.Addr().Interface().(type) {
 	case **yaml.Node:
 		*target = e.value
