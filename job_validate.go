@@ -66,7 +66,11 @@ func (j Job) Validate() error {
 	c.thermos(j)
 	c.container(j)
 	c.cron(j)
-	c.labels(j)
+	c.text("contact", j.Contact)
+	c.keyValues("metadata", j.Metadata)
+	for _, name := range slices.Sorted(maps.Keys(j.Links)) {
+		c.text("links", name+" "+j.Links[name])
+	}
 	c.update(j.Update, j.SLA != nil)
 	if len(c.problems) > 0 {
 		return &ValidationError{Fields: c.problems}
@@ -246,16 +250,15 @@ func (c *jobChecker) cron(j Job) {
 	}
 }
 
-func (c *jobChecker) labels(j Job) {
-	c.text("contact", j.Contact)
-	c.keyValues("metadata", j.Metadata)
-	for _, name := range slices.Sorted(maps.Keys(j.Links)) {
-		c.text("links", name+" "+j.Links[name])
-	}
-}
-
 func (c *jobChecker) update(u Update, hasSLA bool) {
-	c.updateStrategy(u)
+	c.atLeast("update.queue", u.Queue, 0)
+	c.atLeast("update.batch_size", u.BatchSize, 0)
+	for i, size := range u.Batches {
+		c.atLeast(indexedField("update.batches", i), size, 1)
+	}
+	c.require(countTrue(u.Queue != 0, u.BatchSize != 0, len(u.Batches) > 0) <= 1,
+		"update", "may have only one of queue, batch_size and batches")
+	c.require(u.Queue == 0 || !u.AutoPause, "update.auto_pause", "needs batches, and a queue has none")
 	c.millis("update.watch", u.Watch)
 	c.require(!u.NoWatch || u.Watch == 0, "update.no_watch", "cannot be combined with watch")
 	c.millis("update.pulse", u.Pulse)
@@ -268,17 +271,6 @@ func (c *jobChecker) update(u Update, hasSLA bool) {
 		c.atLeast(field+".last", r.Last, max(r.First, 0))
 	}
 	c.keyValues("update.metadata", u.Metadata)
-}
-
-func (c *jobChecker) updateStrategy(u Update) {
-	c.atLeast("update.queue", u.Queue, 0)
-	c.atLeast("update.batch_size", u.BatchSize, 0)
-	for i, size := range u.Batches {
-		c.atLeast(indexedField("update.batches", i), size, 1)
-	}
-	c.require(countTrue(u.Queue != 0, u.BatchSize != 0, len(u.Batches) > 0) <= 1,
-		"update", "may have only one of queue, batch_size and batches")
-	c.require(u.Queue == 0 || !u.AutoPause, "update.auto_pause", "needs batches, and a queue has none")
 }
 
 func (c *jobChecker) millis(field string, d time.Duration) {

@@ -38,7 +38,7 @@ func (c *jobChecker) thermos(j Job) {
 	c.atLeast("max_concurrency", j.MaxConcurrency, 0)
 	c.seconds("finalization_wait", valueOr(j.FinalizationWait, 0))
 	if j.HealthCheck != nil {
-		c.healthChecker(*j.HealthCheck, j)
+		c.healthCheck(*j.HealthCheck, j)
 		c.healthTiming(*j.HealthCheck)
 	}
 	if j.Lifecycle != nil {
@@ -123,7 +123,7 @@ func (c *jobChecker) order(field string, names []string, byName map[string]Proce
 	}
 }
 
-func (c *jobChecker) healthChecker(h HealthCheck, j Job) {
+func (c *jobChecker) healthCheck(h HealthCheck, j Job) {
 	if h.Command != "" {
 		c.template("health_check.command", h.Command, true)
 		c.require(h.Endpoint == "" && h.ExpectedResponse == nil && h.ExpectedStatus == 0,

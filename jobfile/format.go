@@ -24,11 +24,6 @@ type format struct {
 	read    func(*decoder, *yaml.Node) kiruna.Job
 }
 
-// jobList is the wrapper for several jobs.
-type jobList struct {
-	Jobs []*yaml.Node `yaml:"jobs"`
-}
-
 // formats lists ours first, to win a tie: a job with only the keys that we share with australis means the same in both.
 func formats() []format {
 	return []format{
@@ -41,11 +36,6 @@ func formats() []format {
 
 // detectFormat returns the format that knows most of the keys, where a misspelt key counts half.
 func detectFormat(candidates []format, entries []entry) format {
-	for _, candidate := range candidates {
-		if !slices.ContainsFunc(entries, func(e entry) bool { return indexOfKey(candidate.keys, e.key) < 0 }) {
-			return candidate
-		}
-	}
 	entries = entries[:min(len(entries), maxKeys)]
 	best, bestScore := candidates[0], 0
 	for _, candidate := range candidates {
@@ -57,7 +47,9 @@ func detectFormat(candidates []format, entries []entry) format {
 				score++
 			}
 		}
-		if score > bestScore {
+		if score == 2*len(entries) {
+			return candidate
+		} else if score > bestScore {
 			best, bestScore = candidate, score
 		}
 	}
@@ -102,7 +94,9 @@ func (f *file) jobNodes(document *yaml.Node) []*yaml.Node {
 	for i := 0; i < len(document.Content); i += 2 {
 		key := document.Content[i].Value
 		if _, misspelt := nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
-			var list jobList
+			var list struct {
+				Jobs []*yaml.Node `yaml:"jobs"`
+			}
 			d := newDecoder(f, document)
 			if d.decode(document, &list, ""); len(d.jobErrors()) > 0 || f.tooManyErrors() {
 				return nil

@@ -38,17 +38,4 @@ func Parse(text, unit string) (int64, error) {
 	return size.Num().Int64(), nil
 }
 
-func bytesIn(unit string) int64 {
-	switch strings.ToUpper(unit)[0] {
-	case 'K':
-		return 1 << 10
-	case 'M':
-		return 1 << 20
-	case 'G':
-		return 1 << 30
-	case 'T':
-		return 1 << 40
-	default:
-		return 1
-	}
-}
+func bytesIn(unit string) int64 { return 1 << (10 * strings.Index("BKMGT", strings.ToUpper(unit[:1]))) }

@@ -101,6 +101,37 @@ func (c *checker) taskID(field, s string) {
 	c.warn(strings.Contains(s, "{{thermos.task_id}}"), field, "keeps {{thermos.task_id}} as written: Thermos fills it in only for processes and commands")
 }
 
+// BlockedProcess returns the first process that a cycle in the orders keeps from starting.
+func BlockedProcess(orders [][]string) (name string, found bool) {
+	waitsFor := map[string]int{}
+	followers := map[string][]string{}
+	for _, names := range orders {
+		for i := 1; i < len(names); i++ {
+			waitsFor[names[i]]++
+			followers[names[i-1]] = append(followers[names[i-1]], names[i])
+		}
+	}
+	var ready []string
+	for name := range followers {
+		if waitsFor[name] == 0 {
+			ready = append(ready, name)
+		}
+	}
+	for ; len(ready) > 0; ready = ready[1:] {
+		for _, next := range followers[ready[0]] {
+			if waitsFor[next]--; waitsFor[next] == 0 {
+				ready = append(ready, next)
+			}
+		}
+	}
+	for _, name := range slices.Concat(orders...) {
+		if waitsFor[name] > 0 {
+			return name, true
+		}
+	}
+	return "", false
+}
+
 func isASCII(s string) bool {
 	return !strings.ContainsFunc(s, func(r rune) bool { return r > unicode.MaxASCII })
 }
