@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"math"
+	"os"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -19,15 +21,16 @@ import (
 const capacity = 100
 
 func main() {
-	if err := run(); err != nil {
+	srv := auroratest.NewServer()
+	err := run(srv, os.Stdout)
+	srv.Close()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
-	srv := auroratest.NewServer()
-	defer srv.Close()
-	c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithPollInterval(100*time.Millisecond))
+func run(srv *auroratest.Server, out io.Writer) error {
+	c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()), kiruna.WithPollInterval(100*time.Millisecond))
 	if err != nil {
 		return err
 	}
@@ -48,7 +51,7 @@ func run() error {
 	target := scale.NewTarget(c)
 	defer target.Close()
 	for _, load := range []float64{80, 450, 820, 790, 260, 0} {
-		if err := adjust(ctx, target, job.Key(), load); err != nil {
+		if err := adjust(ctx, out, target, job.Key(), load); err != nil {
 			return err
 		}
 		time.Sleep(500 * time.Millisecond)
@@ -56,19 +59,19 @@ func run() error {
 	return nil
 }
 
-func adjust(ctx context.Context, target *scale.Target, job aurora.JobKey, load float64) error {
+func adjust(ctx context.Context, out io.Writer, target *scale.Target, job aurora.JobKey, load float64) error {
 	status, err := target.Status(ctx, job)
 	if err != nil {
 		return err
 	}
 	want := max(1, int(math.Ceil(load/capacity)))
-	fmt.Printf("load %3.0f: %d of %d running, want %d\n", load, status.Running, status.Count, want)
+	fmt.Fprintf(out, "load %3.0f: %d of %d running, want %d\n", load, status.Running, status.Count, want)
 	if !status.Ready || want == status.Count {
 		return nil
 	}
 	err = target.Scale(ctx, job, scale.Action{Count: want, Reason: fmt.Sprintf("%.0f requests a second", load)})
 	if errors.Is(err, scale.ErrSkipped) {
-		return nil // a deploy has just begun: try again next time
+		return nil // a deploy has just begun, or the instances to keep are down: try again next time
 	}
 	return err
 }
