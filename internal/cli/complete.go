@@ -59,7 +59,7 @@ func offer(cmd *cobra.Command, typed string, list func(context.Context) ([]strin
 	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 }
 
-// askScheduler lists names with a client of its own, which prints nothing.
+// askScheduler lists names with a separate client, which prints nothing.
 func (a *app) askScheduler(ctx context.Context, list func(context.Context, *kiruna.Client) ([]string, error)) ([]string, error) {
 	opts, release, err := a.settings.Options()
 	if err != nil {

@@ -93,13 +93,13 @@ func blameContext(ctx context.Context, err error) error {
 }
 
 func kindOf(err error) kind {
-	var kinded kindedError
+	kinded, isKinded := errors.AsType[kindedError](err)
 	switch {
 	case errors.Is(err, kiruna.ErrOutcomeUnknown): // before all else: the caller must look before trying again
 		return kindUnknown
 	case errors.Is(err, drain.ErrCancelled): // before a timeout, which invites a second try
 		return kindFailed
-	case errors.As(err, &kinded):
+	case isKinded:
 		return kinded.kind
 	case errors.Is(err, kiruna.ErrHeld):
 		return kindHeld
@@ -136,8 +136,7 @@ func adviseIfStopped(ctx context.Context, err error, advice ...string) error {
 }
 
 func adviceOf(err error) []string {
-	var advised advisedError
-	errors.As(err, &advised)
+	advised, _ := errors.AsType[advisedError](err)
 	return advised.advice
 }
 

@@ -23,13 +23,7 @@ func listSome(items []string) string { return text.List(items, ", ") }
 
 func formatInstances(ids []int32) string { return task.FormatInstances(ids) }
 
-// nameInstances returns "instance 3" or "instances 0-2,5".
-func nameInstances(ids []int32) string {
-	if len(ids) == 1 {
-		return "instance " + task.FormatInstances(ids)
-	}
-	return "instances " + task.FormatInstances(ids)
-}
+func nameInstances(ids []int32) string { return task.NameInstances(ids) }
 
 // schedulerTime converts one of the scheduler's timestamps.
 func schedulerTime(ms int64) time.Time { return time.UnixMilli(ms).UTC() }

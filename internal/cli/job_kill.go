@@ -41,7 +41,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
 		return nil
 	}
-	what := fmt.Sprintf("%s of %s", nameInstances(task.Instances(active)), name)
+	what := fmt.Sprintf("%s of %s", task.NameInstances(task.Instances(active)), name)
 	if err := a.confirm(ctx, "Kill "+what+"?"); err != nil {
 		return err
 	}

@@ -161,7 +161,7 @@ func (a *app) printJobStatus(status jobStatusJSON) {
 	}
 	var rows [][]string
 	for _, task := range status.Tasks {
-		rows = append(rows, []string{fmt.Sprint(task.Instance), task.Status.String(), age(task.Since), task.Host, unsigned(task.Message)})
+		rows = append(rows, []string{fmt.Sprint(task.Instance), task.Status.String(), age(task.Since), task.Host, withoutToken(task.Message)})
 	}
 	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE"}, rows)
 }

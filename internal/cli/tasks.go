@@ -60,7 +60,7 @@ func (a *app) knownTasks(ctx context.Context, key aurora.JobKey, ids []int32) ([
 	case err != nil || len(tasks) > 0:
 		return tasks, err
 	case len(ids) > 0:
-		return nil, notFoundf("%s has no %s", kiruna.FormatJobKey(key), nameInstances(ids))
+		return nil, notFoundf("%s has no %s", kiruna.FormatJobKey(key), task.NameInstances(ids))
 	}
 	return nil, notFoundf("%s has no tasks", kiruna.FormatJobKey(key))
 }

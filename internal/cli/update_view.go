@@ -34,18 +34,18 @@ func (c *instanceChanges) add(id int32, color console.Color, what string) {
 // print prints a line for each change, and forgets them.
 func (c *instanceChanges) print(a *app) {
 	for _, change := range *c {
-		a.out.Logf(change.color, "  %s %s", nameInstances(change.ids), change.what)
+		a.out.Logf(change.color, "  %s %s", task.NameInstances(change.ids), change.what)
 	}
 	*c = nil
 }
 
-// signature is the token that the client leaves in an event, to know it again. It tells a person nothing.
-var signature = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
+// tokenSuffix matches the token by which the client recognizes its own events. It means nothing to a person.
+var tokenSuffix = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
 
-func unsigned(message string) string { return signature.ReplaceAllString(message, "") }
+func withoutToken(message string) string { return tokenSuffix.ReplaceAllString(message, "") }
 
 func withMessage(what, message string) string {
-	if message = unsigned(message); message == "" {
+	if message = withoutToken(message); message == "" {
 		return what
 	}
 	return what + ": " + message
@@ -73,19 +73,19 @@ func (v *updateView) show(p kiruna.Progress) {
 		v.out.Logf(console.Bold, "Update %s", p.Key)
 	}
 	// One report can hold several events. Tell them in the order that they must have had.
-	news := p.Seq != v.last.Seq
+	changed := p.Seq != v.last.Seq
 	resumed := p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD
-	turnedBack := p.Status == aurora.JobUpdateStatus_ROLLING_BACK
-	if news && resumed && v.last.Seq > 0 {
+	rollingBack := p.Status == aurora.JobUpdateStatus_ROLLING_BACK
+	if changed && resumed && v.last.Seq > 0 {
 		v.out.Logf(console.Plain, "Resumed")
 	}
 	v.showInstances(p, kiruna.InstanceUpdating, kiruna.InstanceUpdated, kiruna.InstanceFailed)
 	v.showNewProblems(p.Problems, v.last.Problems, console.Yellow)
-	if news && turnedBack {
+	if changed && rollingBack {
 		v.out.Logf(console.Red, "%s", describeStatus(p))
 	}
 	v.showInstances(p, kiruna.InstanceRollingBack, kiruna.InstanceRolledBack, kiruna.InstanceRollbackFailed)
-	if news && !resumed && !turnedBack && !p.Ended() {
+	if changed && !resumed && !rollingBack && !p.Ended() {
 		v.out.Logf(console.Yellow, "%s", describeStatus(p))
 	}
 	v.last = p
