@@ -10,6 +10,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -86,6 +87,16 @@ func (o monitorOptions) check(takes optionSet) error {
 	return nil
 }
 
+// newFeeds returns the reads that the client's monitors share.
+func (c *Client) newFeeds() *feed.Set {
+	return feed.New(c.ctx, caller(c.callOnce), func(err error) aurora.ResponseCode {
+		if refusal := new(ResponseError); errors.As(err, &refusal) {
+			return refusal.Code
+		}
+		return aurora.ResponseCode_OK
+	})
+}
+
 // monitor is one wait: what the monitors and watchers have in common.
 type monitor struct {
 	monitorOptions
@@ -99,15 +110,15 @@ type monitor struct {
 	reported     []Problem // as last given to onWait
 }
 
-// newMonitor starts a wait. The caller must call stop.
-func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet) (*monitor, error) {
+// newMonitor starts a wait, unless an argument or an option is bad. The caller must call stop.
+func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet, badArgument error) (*monitor, error) {
 	m := &monitor{client: c}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&m.monitorOptions)
 		}
 	}
-	if err := m.check(takes); err != nil {
+	if err := cmp.Or(badArgument, m.check(takes)); err != nil {
 		return nil, err
 	}
 	m.interval = cmp.Or(m.interval, c.pollInterval)
@@ -134,11 +145,10 @@ var errGaveUp = errors.New("gave up")
 // follow passes each round's value to done until that returns true. It outlasts failures that may pass, and reports
 // them to failed, if that is not nil; failed can end the wait as done can.
 func follow[V any](m *monitor, src poll.Source[V], done func(V) bool, failed func(error) bool) error {
-	for value, err := range poll.Rounds(m.ctx, m.client.polls.hub, m.interval, src) {
+	for value, err := range poll.Rounds(m.ctx, m.client.polls.Hub, m.interval, src) {
 		switch {
 		case err == nil:
 			m.answered, m.pollErr, m.refusedSince = true, nil, time.Time{}
-			m.client.polls.lastAnswer.Store(new(time.Now()))
 			if done(value) {
 				return nil
 			}
@@ -175,7 +185,7 @@ func (m *monitor) retries(err error) bool {
 	}
 	if m.refusedSince.IsZero() {
 		// Another wait's answer counts, since a drain or a restart is one wait after another.
-		if last := m.client.polls.lastAnswer.Load(); !m.answered && (last == nil || time.Since(*last) > refusalGrace) {
+		if !m.answered && time.Since(m.client.polls.LastAnswer()) > refusalGrace {
 			return false
 		}
 		m.refusedSince = time.Now()

@@ -1,16 +1,23 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wait"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // MonitorJobUpdate waits for an update to end. The error is nil only for ROLLED_FORWARD, which can include tolerated
@@ -80,14 +87,14 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, goal string, op
 // With query.Key set it follows that one update: ErrNotFound if it is unknown, and an *UpdateError if it ends without
 // matching. A term that is set but empty could match nothing, and is an error.
 func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpdateQuery, opts ...MonitorOption) ([]*aurora.JobUpdateSummary, error) {
-	filter, err := updateFilterOf(query)
-	if err != nil {
+	if err := checkUpdateQuery(query); err != nil {
 		return nil, errors.Wrap(err, "update query")
 	}
+	filter := feed.FilterOf(query)
 	var matches []*aurora.JobUpdateSummary
-	if filter.id != "" {
+	if query.Key != nil {
 		_, err := c.awaitUpdate(ctx, UpdateKeyOf(query.Key), "to match "+filter.String(), opts, func(v *updateView) (bool, error) {
-			matches = filter.apply([]*aurora.JobUpdateSummary{v.summary})
+			matches = filter.Apply([]*aurora.JobUpdateSummary{v.summary})
 			return len(matches) > 0, nil
 		})
 		if err != nil {
@@ -96,18 +103,16 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 		return deepcopy.Of(matches), nil
 	}
 
-	m, err := c.newMonitor(ctx, opts, 0)
+	m, err := c.newMonitor(ctx, opts, 0, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer m.stop()
 	src := poll.Source[[]*aurora.JobUpdateSummary]{
 		Read: func(ctx context.Context, r *poll.Round) ([]*aurora.JobUpdateSummary, error) {
-			return c.polls.summaries.Get(ctx, r, filter)
+			return c.polls.Summaries.Get(ctx, r, filter)
 		},
-		ChangedBy: func(w poll.Write) bool {
-			return w.All || w.Job != (aurora.JobKey{}) && unsetOr(filter.job, w.Job) && unsetOr(filter.role, w.Job.Role)
-		},
+		ChangedBy: filter.ChangedBy,
 	}
 	err = follow(m, src, func(found []*aurora.JobUpdateSummary) bool {
 		matches = found
@@ -116,55 +121,212 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 	return deepcopy.Of(matches), m.explain(err, "an update to match "+filter.String(), func() string { return "none does" })
 }
 
-// updateFilterOf refuses the queries that no update could ever match.
-func updateFilterOf(q aurora.JobUpdateQuery) (updateFilter, error) {
-	f := updateFilter{role: q.GetRole(), user: q.GetUser(), offset: q.Offset, limit: max(q.Limit, 0)}
-	switch {
-	case q.Role != nil && f.role == "":
-		return f, errors.New("role is set but empty")
-	case q.User != nil && f.user == "":
-		return f, errors.New("user is set but empty")
+// checkUpdateQuery refuses the queries that no update could ever match.
+func checkUpdateQuery(q aurora.JobUpdateQuery) (err error) {
+	switch key := UpdateKeyOf(q.Key); {
+	case q.Role != nil && *q.Role == "":
+		err = errors.New("role is set but empty")
+	case q.User != nil && *q.User == "":
+		err = errors.New("user is set but empty")
 	case q.Offset < 0:
-		return f, errors.Errorf("offset %d is negative", q.Offset)
-	}
-	if len(q.UpdateStatuses) > 0 {
-		if err := checkWanted("update status", q.UpdateStatuses); err != nil {
-			return f, err
-		}
-		f.statuses = updateStatusSetOf(q.UpdateStatuses...)
-	}
-	switch {
+		err = errors.Errorf("offset %d is negative", q.Offset)
+	case q.Key != nil && q.JobKey != nil && *q.JobKey != key.Job:
+		err = errors.New("key and jobKey name different jobs")
 	case q.Key != nil:
-		key := UpdateKeyOf(q.Key)
-		if q.JobKey != nil && *q.JobKey != key.Job {
-			return f, errors.New("key and jobKey name different jobs")
-		}
-		f.job, f.id = key.Job, key.ID
-		return f, checkWatchedUpdate(key)
+		err = checkWatchedUpdate(key)
 	case q.JobKey != nil:
-		f.job = *q.JobKey
-		return f, checkWatchedJob(f.job)
+		err = checkWatchedJob(*q.JobKey)
 	}
-	return f, nil
+	if err == nil && len(q.UpdateStatuses) > 0 {
+		err = checkWanted("update status", q.UpdateStatuses)
+	}
+	return err
 }
 
-// String lists the terms that are set, other than the id.
-func (f updateFilter) String() string {
-	var terms []string
-	if f.role != "" {
-		terms = append(terms, fmt.Sprintf("role %q", f.role))
+// diagnosisPeriod is how often the problems of an update in progress are looked up, in intervals.
+const diagnosisPeriod = 5
+
+// slowInstance is how long an update must have worked on an instance before a task that is starting or stopping is
+// worth a mention.
+const slowInstance = 2 * time.Second
+
+// updateFollower is what differs between the update monitors and the update watcher.
+type updateFollower struct {
+	takes optionSet
+	// returnsAt reports whether a monitor will return this view. It is nil for the watcher, which yields them all.
+	returnsAt func(*updateView) bool
+	// done takes each round's view, and reports whether to stop before the update has ended.
+	done func(*updateView, []Problem) bool
+}
+
+// followUpdate follows an update until it ends or f is done, and returns the last progress.
+func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, opts []MonitorOption, f updateFollower) (Progress, error) {
+	m, err := c.newMonitor(ctx, opts, f.takes, checkWatchedUpdate(key))
+	if err != nil {
+		return Progress{Key: key}, err
 	}
-	if f.job != (aurora.JobKey{}) {
-		terms = append(terms, "job "+FormatJobKey(f.job))
+	defer m.stop()
+
+	reader := &updateReader{feeds: c.polls.Set, key: key, returnsAt: f.returnsAt, began: map[int32]time.Time{}}
+	if f.returnsAt == nil || m.onWait != nil {
+		reader.period = diagnosisPeriod * m.interval
 	}
-	if f.user != "" {
-		terms = append(terms, fmt.Sprintf("user %q", f.user))
+	last, vanished := &updateView{progress: Progress{Key: key}}, false
+	src := poll.Source[*updateView]{Read: reader.read, ChangedBy: feed.ChangesUpdatesOf(key.Job), ExplainsTimeout: true}
+	err = follow(m, src, func(v *updateView) bool {
+		if vanished = v == nil; vanished || v.progress.Seq == 0 { // an update is stored just before its first event
+			return vanished
+		}
+		last = v
+		problems := reader.problems(v)
+		if f.done(v, problems) || v.progress.Ended() {
+			return true
+		}
+		m.report(problems)
+		return false
+	}, nil)
+
+	p := deepcopy.Of(last.progress)
+	p.Problems = reader.problems(last)
+	if vanished {
+		return p, errors.Wrapf(ErrNotFound, "update %s", key)
 	}
-	if f.statuses != 0 {
-		terms = append(terms, "status "+text.List(f.statuses.list(), " or "))
+	return p, m.explain(err, fmt.Sprintf("update %s %s", key, goal), func() string { return "it is " + p.String() })
+}
+
+// updateReader reads one update round after round, and fetches its details only when its summary has moved.
+type updateReader struct {
+	feeds     *feed.Set
+	key       UpdateKey
+	returnsAt func(*updateView) bool // may be nil
+	period    time.Duration          // between diagnoses, or 0 if nobody hears of problems during the wait
+
+	view      *updateView
+	diagnosis *wait.Diagnosis
+	diagnosed time.Time           // the period of the last diagnosis
+	began     map[int32]time.Time // when each unfinished instance was first seen to be
+	failed    int                 // instances that had failed by then
+}
+
+// read returns nil for an unknown update.
+func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView, error) {
+	moved, err := r.moved(ctx, round)
+	if err != nil {
+		return nil, err
 	}
-	if f.offset > 0 {
-		terms = append(terms, fmt.Sprintf("offset %d", f.offset))
+	if moved {
+		view, err := r.readDetails(ctx, round)
+		if view == nil {
+			return nil, err
+		}
+		r.view = view
 	}
-	return "{" + text.List(terms, ", ") + "}"
+	ids := r.view.unfinished()
+	for _, id := range ids {
+		r.began[id] = cmp.Or(r.began[id], round.Sent())
+	}
+	if len(ids) > 0 && r.needsDiagnosis(round) {
+		r.diagnosed, r.failed = round.Sent().Truncate(r.period), r.view.progress.Failed
+		r.diagnosis = cmp.Or(wait.Diagnose(ctx, r.feeds, round, r.key.Job, ids), r.diagnosis)
+	}
+	return r.view, nil
+}
+
+func (r *updateReader) needsDiagnosis(round *poll.Round) bool {
+	if v := r.view; v.progress.Ended() || r.returnsAt != nil && r.returnsAt(v) {
+		return v.hasFailures()
+	}
+	// Periods are cut from the clock, so that all watchers look in the same round and share the requests.
+	return round.NearDeadline ||
+		r.period > 0 && (r.view.progress.Failed != r.failed || !round.Sent().Truncate(r.period).Equal(r.diagnosed))
+}
+
+func (r *updateReader) moved(ctx context.Context, round *poll.Round) (bool, error) {
+	if r.view == nil {
+		return true, nil
+	}
+	active, err := r.feeds.Summaries.Get(ctx, round, feed.ActiveUpdates(r.key.Job, r.key.ID))
+	if err != nil {
+		return false, err
+	}
+	return len(active) == 0 || *active[0].State != *r.view.summary.State || r.view.progress.Seq == 0, nil
+}
+
+// readDetails reads again if it catches the scheduler between an auto-pause and the outcome of the batch's last
+// instance, which may be a failure. It does not insist, since scheduler 0.22.0 stores that outcome only on resume.
+func (r *updateReader) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
+	for pause := 20 * time.Millisecond; ; pause *= 4 {
+		details, err := r.feeds.Details.Get(ctx, round, feed.UpdateKey(r.key))
+		if details == nil {
+			return nil, err
+		}
+		view, err := viewOfUpdate(r.key, details)
+		if err != nil || !view.progress.AutoPaused || !view.hasInstanceIn(InstanceUpdating) || pause > time.Second {
+			return view, err
+		}
+		if sleep(ctx, pause); ctx.Err() != nil {
+			return view, nil
+		}
+	}
+}
+
+// updateView is what monitors keep of an update's details.
+type updateView struct {
+	summary   *aurora.JobUpdateSummary
+	progress  Progress
+	autoPause bool // the update pauses between batches
+}
+
+func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails) (*updateView, error) {
+	if got := UpdateKeyOf(details.Update.Summary.Key); got != key {
+		return nil, wire.Malformed("asked for update %q, and got %q", key, got)
+	}
+	in := details.Update.Instructions
+	if _, err := instanceOrder(in); err != nil {
+		return nil, wire.Malformed("update %q: %v", key, err)
+	}
+	_, autoPause := batch.Strategy(in.Settings)
+	return &updateView{details.Update.Summary, UpdateProgress(details), autoPause}, nil
+}
+
+func (v *updateView) hasInstanceIn(states ...InstanceState) bool {
+	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return slices.Contains(states, i.State) })
+}
+
+// unfinished returns the instances that the update has taken on and not seen succeed.
+func (v *updateView) unfinished() (ids []int32) {
+	for _, i := range v.progress.Instances {
+		if i.State != InstanceWaiting && i.State != InstanceUpdated {
+			ids = append(ids, i.ID)
+		}
+	}
+	return ids
+}
+
+func (v *updateView) hasFailures() bool {
+	return v.progress.Failed > 0 || v.hasInstanceIn(InstanceRollbackFailed) ||
+		v.progress.Status == aurora.JobUpdateStatus_FAILED || v.progress.Status == aurora.JobUpdateStatus_ROLLED_BACK
+}
+
+// problems picks out what the update is to blame for: crashes during it, of instances that it has taken on and not
+// seen succeed, and the tasks that are pending, or slow to start or stop, of those that it is still working on.
+func (r *updateReader) problems(v *updateView) []Problem {
+	d := r.diagnosis
+	if d == nil || v.summary == nil {
+		return nil
+	}
+	states := make(map[int32]InstanceState, len(v.progress.Instances))
+	for _, i := range v.progress.Instances {
+		states[i.ID] = i.State
+	}
+	return problemsOf(d.Problems(func(t *aurora.ScheduledTask) bool {
+		state := states[t.AssignedTask.InstanceId]
+		if !task.IsEndStatus(t.Status) {
+			slow := d.Sent.Sub(r.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
+			return (state == InstanceUpdating || state == InstanceRollingBack) && (slow || t.Status == aurora.ScheduleStatus_PENDING)
+		}
+		began, ended := task.Span(t)
+		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
+		return during && state != "" && state != InstanceWaiting && state != InstanceUpdated
+	}))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
 // Progress is how far an update has come.
@@ -80,11 +81,13 @@ type Problem struct {
 }
 
 // String describes the problem in one line, with the message quoted.
-func (p Problem) String() string {
-	if p.Message == "" {
-		return fmt.Sprintf("instance %d %s", p.Instance, p.Status)
+func (p Problem) String() string { return wait.Problem(p).String() }
+
+func problemsOf(found []wait.Problem) (problems []Problem) {
+	for _, p := range found {
+		problems = append(problems, Problem(p))
 	}
-	return fmt.Sprintf("instance %d %s: %q", p.Instance, p.Status, p.Message)
+	return problems
 }
 
 // Ended reports whether the update is over, in success or otherwise, or a deploy needed none.

@@ -10,6 +10,7 @@ import (
 	"context"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,9 +25,10 @@ const (
 
 // Hub holds what one client's feeds have in common: their lifetime, and the client's writes.
 type Hub struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	writes journal
+	ctx        context.Context
+	cancel     context.CancelFunc
+	writes     journal
+	lastAnswer atomic.Pointer[time.Time]
 
 	mu      sync.Mutex // orders spawn and Close
 	running sync.WaitGroup
@@ -36,6 +38,7 @@ type Hub struct {
 func NewHub(ctx context.Context) *Hub {
 	h := &Hub{writes: journal{holds: map[*hold]struct{}{}}}
 	h.writes.last.Store(&entry{})
+	h.lastAnswer.Store(new(time.Time))
 	h.ctx, h.cancel = context.WithCancel(ctx)
 	return h
 }
@@ -47,6 +50,9 @@ func (h *Hub) Close() {
 	h.mu.Unlock()
 	h.running.Wait()
 }
+
+// LastAnswer returns when a round last succeeded, or the zero time.
+func (h *Hub) LastAnswer() time.Time { return *h.lastAnswer.Load() }
 
 // spawn runs f on a goroutine that Close waits for, unless the hub is closed.
 func (h *Hub) spawn(f func()) {
@@ -106,8 +112,10 @@ func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Sour
 			if err != nil && ctx.Err() != nil {
 				return
 			}
-			due = sent.Add(interval)
-			if err != nil {
+			if err == nil {
+				due = sent.Add(interval)
+				h.lastAnswer.Store(new(time.Now()))
+			} else {
 				due = time.Now().Add(min(interval, retryInterval))
 			}
 			if !yield(value, err) {

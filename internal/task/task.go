@@ -93,3 +93,9 @@ func ByInstance(tasks []*aurora.ScheduledTask) map[int32]*aurora.ScheduledTask {
 	}
 	return byInstance
 }
+
+// SameState reports whether two reads saw the same task, with nothing happening to it between them.
+func SameState(a, b *aurora.ScheduledTask) bool {
+	return a.AssignedTask.TaskId == b.AssignedTask.TaskId && a.AssignedTask.SlaveHost == b.AssignedTask.SlaveHost &&
+		a.Status == b.Status && len(a.TaskEvents) == len(b.TaskEvents)
+}

@@ -1,4 +1,4 @@
-package kiruna
+package feed
 
 import (
 	"cmp"
@@ -15,26 +15,29 @@ import (
 // maxExecutorless bounds what a taskPoll remembers. Forgetting costs one request.
 const maxExecutorless = 10000
 
-// taskKey names the tasks on a host, of a job, or of some of a job's instances.
-type taskKey struct {
+// TaskKey names the tasks on a host, of a job, or of some of a job's instances.
+type TaskKey struct {
 	host      string
 	job       aurora.JobKey
 	instances *[]int32 // sorted; nil for all. It is a pointer so that the key is comparable.
 }
 
-// jobTasks names the tasks of a job's instances, or of the whole job if none is given.
-func jobTasks(job aurora.JobKey, instances ...int32) taskKey {
+// HostTasks names the tasks on a host.
+func HostTasks(host string) TaskKey { return TaskKey{host: host} }
+
+// JobTasks names the tasks of a job's instances, or of the whole job if none is given.
+func JobTasks(job aurora.JobKey, instances ...int32) TaskKey {
 	if len(instances) == 0 {
-		return taskKey{job: job}
+		return TaskKey{job: job}
 	}
-	return taskKey{job: job, instances: new(wire.SortedSet(instances))}
+	return TaskKey{job: job, instances: new(wire.SortedSet(instances))}
 }
 
 // whole returns the key without its instances.
-func (k taskKey) whole() taskKey { return taskKey{host: k.host, job: k.job} }
+func (k TaskKey) whole() TaskKey { return TaskKey{host: k.host, job: k.job} }
 
 // pick returns those of a job's or host's tasks that the key names.
-func (k taskKey) pick(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
+func (k TaskKey) pick(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 	if k.instances == nil {
 		return tasks
 	}
@@ -49,22 +52,21 @@ func (k taskKey) pick(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 // The cheap call for that, getTasksWithoutConfigs, breaks if any task that matches has no executor. So a broken reply
 // is followed by getTasksStatus, and the keys that turn out to have such tasks are asked about apart from then on.
 type taskPoll struct {
-	client   *Client
+	scheduler
 	statuses []aurora.ScheduleStatus
 
 	mu           sync.Mutex
-	executorless map[taskKey]bool // by whole key
+	executorless map[TaskKey]bool // by whole key
 }
 
-func newTaskFeed(hub *poll.Hub, c *Client, statuses []aurora.ScheduleStatus) *taskFeed {
-	p := &taskPoll{client: c, statuses: statuses, executorless: map[taskKey]bool{}}
-	return poll.NewFeed(hub, p.fetch)
+func (s scheduler) fetchTasks(statuses []aurora.ScheduleStatus) poll.Fetch[TaskKey, []*aurora.ScheduledTask] {
+	return (&taskPoll{scheduler: s, statuses: statuses, executorless: map[TaskKey]bool{}}).fetch
 }
 
 // fetch puts keys that need the same kind of query into the same requests.
-func (p *taskPoll) fetch(ctx context.Context, keys []taskKey, answer poll.Answer[taskKey, []*aurora.ScheduledTask]) {
+func (p *taskPoll) fetch(ctx context.Context, keys []TaskKey, answer poll.Answer[TaskKey, []*aurora.ScheduledTask]) {
 	type kind struct{ executorless, partial bool }
-	byKind := map[kind][]taskKey{}
+	byKind := map[kind][]TaskKey{}
 	p.mu.Lock()
 	for _, key := range keys {
 		k := kind{p.executorless[key.whole()], key.instances != nil}
@@ -84,7 +86,7 @@ func (p *taskPoll) fetch(ctx context.Context, keys []taskKey, answer poll.Answer
 }
 
 // query covers keys of one kind.
-func (p *taskPoll) query(keys []taskKey) *aurora.TaskQuery {
+func (p *taskPoll) query(keys []TaskKey) *aurora.TaskQuery {
 	q := &aurora.TaskQuery{Statuses: p.statuses}
 	listed := make(map[aurora.JobKey]bool, len(keys))
 	for _, key := range keys {
@@ -103,8 +105,8 @@ func (p *taskPoll) query(keys []taskKey) *aurora.TaskQuery {
 	return q
 }
 
-func (p *taskPoll) read(ctx context.Context, keys []taskKey) (map[taskKey][]*aurora.ScheduledTask, error) {
-	tasks, err := wire.TasksOf(p.client.rpcNoRetry().GetTasksWithoutConfigs(ctx, p.query(keys)))
+func (p *taskPoll) read(ctx context.Context, keys []TaskKey) (map[TaskKey][]*aurora.ScheduledTask, error) {
+	tasks, err := wire.TasksOf(p.rpc().GetTasksWithoutConfigs(ctx, p.query(keys)))
 	if transport.BrokenReply(err) {
 		return p.readInFull(ctx, keys)
 	}
@@ -114,8 +116,8 @@ func (p *taskPoll) read(ctx context.Context, keys []taskKey) (map[taskKey][]*aur
 	return groupTasks(keys, tasks)
 }
 
-func (p *taskPoll) readInFull(ctx context.Context, keys []taskKey) (map[taskKey][]*aurora.ScheduledTask, error) {
-	tasks, err := wire.TasksOf(p.client.rpcNoRetry().GetTasksStatus(ctx, p.query(keys)))
+func (p *taskPoll) readInFull(ctx context.Context, keys []TaskKey) (map[TaskKey][]*aurora.ScheduledTask, error) {
+	tasks, err := wire.TasksOf(p.rpc().GetTasksStatus(ctx, p.query(keys)))
 	if err != nil {
 		return nil, err
 	}
@@ -143,15 +145,15 @@ func (p *taskPoll) readInFull(ctx context.Context, keys []taskKey) (map[taskKey]
 }
 
 // groupTasks gives the tasks of each key and each whole key, by instance and id, since the scheduler's order varies.
-func groupTasks(keys []taskKey, tasks []*aurora.ScheduledTask) (map[taskKey][]*aurora.ScheduledTask, error) {
-	groups := map[taskKey][]*aurora.ScheduledTask{}
+func groupTasks(keys []TaskKey, tasks []*aurora.ScheduledTask) (map[TaskKey][]*aurora.ScheduledTask, error) {
+	groups := map[TaskKey][]*aurora.ScheduledTask{}
 	for _, t := range tasks {
 		if err := wire.CheckTask(t); err != nil {
-			return nil, badItemError{err}
+			return nil, keyError{err}
 		}
-		key := taskKey{job: *t.AssignedTask.Task.Job}
+		key := TaskKey{job: *t.AssignedTask.Task.Job}
 		if keys[0].job == (aurora.JobKey{}) {
-			key = taskKey{host: t.AssignedTask.SlaveHost}
+			key = TaskKey{host: t.AssignedTask.SlaveHost}
 		}
 		groups[key] = append(groups[key], t)
 	}

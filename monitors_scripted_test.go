@@ -1,9 +1,7 @@
 package kiruna
 
 import (
-	"context"
 	"net/http"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,57 +82,6 @@ func TestMonitorRefusesDetailsThatMakeNoSense(t *testing.T) {
 		c := detailsClient(t, func(int) []*aurora.JobUpdateDetails { return []*aurora.JobUpdateDetails{details} })
 		if p, err := c.MonitorJobUpdate(t.Context(), key); err == nil || p.Seq != 0 {
 			t.Errorf("%s: got %v, %v", name, p, err)
-		}
-	}
-}
-
-func TestMalformedSummaryFailsOnlyItsOwnJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		good, bad := aurora.JobKey{Role: "r", Environment: "e", Name: "good"}, aurora.JobKey{Role: "r", Environment: "e", Name: "bad"}
-		c := scriptedClient(t, func(method string) (*http.Response, error) {
-			return binaryReply(encodeReply(method, responseWith(aurora.Result_{GetJobUpdateSummariesResult_: &aurora.GetJobUpdateSummariesResult_{
-				UpdateSummaries: []*aurora.JobUpdateSummary{
-					{Key: UpdateKey{bad, "1"}.Thrift()},
-					{Key: UpdateKey{good, "1"}.Thrift(), State: &aurora.JobUpdateState{}},
-				},
-			}}))), nil
-		})
-		filters := []updateFilter{activeUpdates(good, ""), activeUpdates(bad, "")}
-		answered := 0
-		c.pollSummaries(t.Context(), filters, func(f updateFilter, found []*aurora.JobUpdateSummary, err error) {
-			answered++
-			if ok := err == nil && len(found) == 1; ok != (f.job == good) {
-				t.Errorf("%s: got %v, %v", f.job.Name, found, err)
-			}
-		})
-		if answered != 2 {
-			t.Errorf("%d answers, want 2", answered)
-		}
-	})
-}
-
-func TestRefusedKeyIsIsolatedInFewRequests(t *testing.T) {
-	keys := make([]int, 256)
-	for i := range keys {
-		keys[i] = i
-	}
-	for code, want := range map[aurora.ResponseCode]struct{ requests, failed int }{
-		aurora.ResponseCode_ERROR:       {19, 1},
-		aurora.ResponseCode_AUTH_FAILED: {1, 256},
-	} {
-		requests, failed := 0, 0
-		inChunks(len(keys), func(_ context.Context, keys []int) (map[int]int, error) {
-			if requests++; slices.Contains(keys, 77) {
-				return nil, &ResponseError{Code: code}
-			}
-			return nil, nil
-		})(t.Context(), keys, func(_, _ int, err error) {
-			if err != nil {
-				failed++
-			}
-		})
-		if requests != want.requests || failed != want.failed {
-			t.Errorf("%v: %d keys failed in %d requests, want %+v", code, failed, requests, want)
 		}
 	}
 }

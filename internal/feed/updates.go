@@ -1,0 +1,131 @@
+package feed
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
+)
+
+// fewUpdates is how many queries for one update's details are cheaper than a broad one, which brings others' too.
+const fewUpdates = 4
+
+// UpdateKey is a comparable aurora.JobUpdateKey.
+type UpdateKey struct {
+	Job aurora.JobKey
+	ID  string
+}
+
+// keyOf returns the zero key for an incomplete one.
+func keyOf(key *aurora.JobUpdateKey) UpdateKey {
+	if key == nil || key.Job == nil {
+		return UpdateKey{}
+	}
+	return UpdateKey{*key.Job, key.ID}
+}
+
+// fetchSummaries answers all filters for active updates with one request. Each that reaches into history has its own,
+// since a query that covered several could bring every update that the scheduler remembers.
+func (s scheduler) fetchSummaries(ctx context.Context, filters []UpdateFilter, answer poll.Answer[UpdateFilter, []*aurora.JobUpdateSummary]) {
+	var active, historic []UpdateFilter
+	activeStatuses := statusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)
+	for _, f := range filters {
+		if f.statuses != 0 && f.statuses&^activeStatuses == 0 {
+			active = append(active, f)
+		} else {
+			historic = append(historic, f)
+		}
+	}
+	var running sync.WaitGroup
+	running.Go(func() { inChunks(1, s.readSummaries)(ctx, historic, answer) })
+	inChunks(len(filters), s.readSummaries)(ctx, active, answer)
+	running.Wait()
+}
+
+func (s scheduler) readSummaries(ctx context.Context, filters []UpdateFilter) (map[UpdateFilter][]*aurora.JobUpdateSummary, error) {
+	asked := filters[0]
+	if len(filters) > 1 {
+		asked = coveringFilter(filters)
+	}
+	summaries, err := wire.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, asked.query()))
+	if err != nil {
+		return nil, err
+	}
+	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
+	for _, summary := range summaries {
+		job := keyOf(summary.Key).Job
+		byJob[job] = append(byJob[job], summary)
+	}
+	if _, err := wire.Checked(byJob[aurora.JobKey{}], wire.CheckSummary); err != nil { // without a key, it could be anyone's
+		return nil, keyError{err}
+	}
+	byJob[aurora.JobKey{}] = summaries // in a filter, the zero key means any job
+
+	matches := make(map[UpdateFilter][]*aurora.JobUpdateSummary, len(filters))
+	for _, f := range filters {
+		if _, err := wire.Checked(byJob[f.job], wire.CheckSummary); err != nil {
+			return nil, keyError{err}
+		}
+		rest := f
+		rest.offset -= asked.offset // the scheduler has skipped those
+		matches[f] = rest.Apply(byJob[f.job])
+	}
+	return matches, nil
+}
+
+// fetchDetails reads updates' details. A query cannot list several keys, but monitors ask about updates that have just
+// moved, which the scheduler sorts first, or else about active ones. So many keys are first sought in those two
+// places, and only what is still missing is read by key.
+func (s scheduler) fetchDetails(ctx context.Context, keys []UpdateKey, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) {
+	if len(keys) > fewUpdates {
+		keys = s.searchDetails(ctx, keys, UpdateFilter{limit: int32(2 * len(keys))}, answer)
+	}
+	if len(keys) > maxInFlight {
+		keys = s.searchDetails(ctx, keys, ActiveUpdates(aurora.JobKey{}, ""), answer)
+	}
+	inChunks(1, s.readOneUpdate)(ctx, keys, answer)
+}
+
+func (s scheduler) readOneUpdate(ctx context.Context, keys []UpdateKey) (map[UpdateKey]*aurora.JobUpdateDetails, error) {
+	found, err := s.readDetails(ctx, UpdateFilter{job: keys[0].Job, id: keys[0].ID})
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	return map[UpdateKey]*aurora.JobUpdateDetails{keys[0]: found[0]}, wire.CheckDetails(found[0])
+}
+
+// searchDetails answers the keys that one broad query finds, and returns the others.
+func (s scheduler) searchDetails(ctx context.Context, keys []UpdateKey, broad UpdateFilter, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) []UpdateKey {
+	role := keys[0].Job.Role
+	if !slices.ContainsFunc(keys, func(k UpdateKey) bool { return k.Job.Role != role }) {
+		broad.role = role
+	}
+	all, err := s.readDetails(ctx, broad)
+	if err != nil && !keyMayCause(err) && !transport.BrokenReply(err) {
+		for _, key := range keys {
+			answer(key, nil, err)
+		}
+		return nil
+	}
+	found := make(map[UpdateKey]*aurora.JobUpdateDetails, len(all))
+	for _, details := range all {
+		if wire.CheckDetails(details) == nil {
+			found[keyOf(details.Update.Summary.Key)] = details
+		}
+	}
+	return slices.DeleteFunc(keys, func(key UpdateKey) bool {
+		details, ok := found[key]
+		if ok {
+			answer(key, details, nil)
+		}
+		return ok
+	})
+}
+
+func (s scheduler) readDetails(ctx context.Context, f UpdateFilter) ([]*aurora.JobUpdateDetails, error) {
+	return wire.DetailsOf(s.rpc().GetJobUpdateDetails(ctx, nil, f.query()))
+}
