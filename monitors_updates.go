@@ -23,8 +23,8 @@ import (
 // MonitorJobUpdate waits for an update to end. The error is nil only for ROLLED_FORWARD, which can include tolerated
 // failures: see Progress.Failed. Any other ending is an *UpdateError, and an unknown update is ErrNotFound.
 //
-// Like every monitor, it checks at once and then polls, outlasts failovers until its context ends, and returns what it
-// last saw even with an error. Giving up the wait does not affect the update.
+// Like every monitor, it checks at once and then polls, waits through failovers until its context ends, and returns what
+// it last saw even with an error. Giving up the wait does not affect the update.
 func (c *Client) MonitorJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) (Progress, error) {
 	return c.MonitorJobUpdateStatus(ctx, key, []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLLED_FORWARD}, opts...)
 }
@@ -171,11 +171,11 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 	if f.returnsAt == nil || m.onWait != nil {
 		reader.period = diagnosisPeriod * m.interval
 	}
-	last, vanished := &updateView{progress: Progress{Key: key}}, false
+	last, notFound := &updateView{progress: Progress{Key: key}}, false
 	src := poll.Source[*updateView]{Read: reader.read, ChangedBy: feed.ChangesUpdatesOf(key.Job), ExplainsTimeout: true}
 	err = follow(m, src, func(v *updateView) bool {
-		if vanished = v == nil; vanished || v.progress.Seq == 0 { // an update is stored just before its first event
-			return vanished
+		if notFound = v == nil; notFound || v.progress.Seq == 0 { // an update is stored just before its first event
+			return notFound
 		}
 		last = v
 		problems := reader.problems(v)
@@ -188,33 +188,33 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 
 	p := deepcopy.Of(last.progress)
 	p.Problems = reader.problems(last)
-	if vanished {
+	if notFound {
 		return p, errors.Wrapf(ErrNotFound, "update %s", key)
 	}
 	return p, m.explain(err, fmt.Sprintf("update %s %s", key, goal), func() string { return "it is " + p.String() })
 }
 
-// updateReader reads one update round after round, and fetches its details only when its summary has moved.
+// updateReader reads one update round after round, and fetches its details only when its summary has changed.
 type updateReader struct {
 	feeds     *feed.Set
 	key       UpdateKey
 	returnsAt func(*updateView) bool // may be nil
-	period    time.Duration          // between diagnoses, or 0 if nobody hears of problems during the wait
+	period    time.Duration          // between diagnoses, or 0 if problems are not reported during the wait
 
 	view      *updateView
 	diagnosis *wait.Diagnosis
 	diagnosed time.Time           // the period of the last diagnosis
-	began     map[int32]time.Time // when each unfinished instance was first seen to be
-	failed    int                 // instances that had failed by then
+	failed    int                 // how many instances had failed by then
+	began     map[int32]time.Time // when the update was first seen working on each instance
 }
 
 // read returns nil for an unknown update.
 func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView, error) {
-	moved, err := r.moved(ctx, round)
+	changed, err := r.hasChanged(ctx, round)
 	if err != nil {
 		return nil, err
 	}
-	if moved {
+	if changed {
 		view, err := r.readDetails(ctx, round)
 		if view == nil {
 			return nil, err
@@ -236,12 +236,12 @@ func (r *updateReader) needsDiagnosis(round *poll.Round) bool {
 	if v := r.view; v.progress.Ended() || r.returnsAt != nil && r.returnsAt(v) {
 		return v.hasFailures()
 	}
-	// Periods are cut from the clock, so that all watchers look in the same round and share the requests.
+	// Periods are aligned to the clock, so that all watchers diagnose in the same round and share the requests.
 	return round.NearDeadline ||
 		r.period > 0 && (r.view.progress.Failed != r.failed || !round.Sent().Truncate(r.period).Equal(r.diagnosed))
 }
 
-func (r *updateReader) moved(ctx context.Context, round *poll.Round) (bool, error) {
+func (r *updateReader) hasChanged(ctx context.Context, round *poll.Round) (bool, error) {
 	if r.view == nil {
 		return true, nil
 	}
@@ -253,7 +253,7 @@ func (r *updateReader) moved(ctx context.Context, round *poll.Round) (bool, erro
 }
 
 // readDetails reads again if it catches the scheduler between an auto-pause and the outcome of the batch's last
-// instance, which may be a failure. It does not insist, since scheduler 0.22.0 stores that outcome only on resume.
+// instance, which may be a failure. It soon gives up, since scheduler 0.22.0 stores that outcome only on resume.
 func (r *updateReader) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
 	for pause := 20 * time.Millisecond; ; pause *= 4 {
 		details, err := r.feeds.Details.Get(ctx, round, feed.UpdateKey(r.key))
@@ -293,7 +293,7 @@ func (v *updateView) hasInstanceIn(states ...InstanceState) bool {
 	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return slices.Contains(states, i.State) })
 }
 
-// unfinished returns the instances that the update has taken on and not seen succeed.
+// unfinished returns the instances that the update has begun and not seen succeed.
 func (v *updateView) unfinished() (ids []int32) {
 	for _, i := range v.progress.Instances {
 		if i.State != InstanceWaiting && i.State != InstanceUpdated {
@@ -308,7 +308,7 @@ func (v *updateView) hasFailures() bool {
 		v.progress.Status == aurora.JobUpdateStatus_FAILED || v.progress.Status == aurora.JobUpdateStatus_ROLLED_BACK
 }
 
-// problems picks out what the update is to blame for: crashes during it, of instances that it has taken on and not
+// problems picks out those that concern the update: crashes during it, of instances that it has begun and not
 // seen succeed, and the tasks that are pending, or slow to start or stop, of those that it is still working on.
 func (r *updateReader) problems(v *updateView) []Problem {
 	d := r.diagnosis

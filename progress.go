@@ -83,6 +83,10 @@ type Problem struct {
 // String describes the problem in one line, with the message quoted.
 func (p Problem) String() string { return wait.Problem(p).String() }
 
+func problemOf(t *aurora.ScheduledTask, message string) Problem {
+	return Problem(wait.ProblemOf(t, message))
+}
+
 func problemsOf(found []wait.Problem) (problems []Problem) {
 	for _, p := range found {
 		problems = append(problems, Problem(p))
@@ -275,7 +279,7 @@ func stateAfterAction(action aurora.JobUpdateAction) (state InstanceState, forwa
 }
 
 // count fills in the totals. An instance that was already right when its turn came has no events, so every instance
-// that the scheduler has left behind without an outcome counts as updated.
+// that the scheduler has passed without an outcome counts as updated.
 func (p *Progress) count(reached []InstanceState) {
 	succeeded := p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
 	if succeeded {
@@ -283,11 +287,11 @@ func (p *Progress) count(reached []InstanceState) {
 	}
 	for i := range p.Instances {
 		inst := &p.Instances[i]
-		leftBehind := succeeded || inst.Batch < p.Batch || p.AutoPaused && inst.Batch == p.Batch && reached[i] == ""
+		passed := succeeded || inst.Batch < p.Batch || p.AutoPaused && inst.Batch == p.Batch && reached[i] == ""
 		switch {
 		case reached[i] == InstanceFailed:
 			p.Failed++
-		case reached[i] == InstanceUpdated || leftBehind:
+		case reached[i] == InstanceUpdated || passed:
 			p.Updated++
 			if inst.State == InstanceWaiting || inst.State == InstanceUpdating {
 				inst.State = InstanceUpdated

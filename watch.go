@@ -20,7 +20,7 @@ import (
 // the final state is yielded with a nil error. Problems are looked up when an instance fails, and every fifth interval
 // while instances are in progress.
 //
-// Like every watcher, it runs on the caller's goroutine and outlasts failovers. It may skip states, more of them if
+// Like every watcher, it runs on the caller's goroutine and keeps going through failovers. It may skip states, more of them if
 // the loop body is slow, but never reorders them. An error comes with what it last saw, and ends the sequence.
 func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) iter.Seq2[Progress, error] {
 	return func(yield func(Progress, error) bool) {
@@ -74,13 +74,13 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 	}
 }
 
-// Scope is what Watch looks at. It must name at least one job or host.
+// Scope is what Watch reads. It must name at least one job or host.
 type Scope struct {
 	Jobs  []aurora.JobKey
 	Hosts []string
 }
 
-// Snapshot is one look at the jobs and hosts of a Scope, with an entry for each.
+// Snapshot is one read of the jobs and hosts of a Scope, with an entry for each.
 //
 // It is not atomic. Its parts are read one after another: hosts' modes, jobs' updates, hosts' tasks, jobs' tasks. So
 // tasks are at least as new as the modes and updates beside them.
@@ -101,7 +101,7 @@ type JobSnapshot struct {
 
 // HostSnapshot is a host's part of a Snapshot.
 type HostSnapshot struct {
-	// Known is false if the scheduler has never heard of the host. Mode is then zero.
+	// Known is false if the scheduler does not know the host. Mode is then zero.
 	Known bool
 	Mode  aurora.MaintenanceMode
 	// Tasks are the active ones, of any job, without ExecutorConfig.Data.
@@ -141,9 +141,9 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 }
 
 // explainWatch is explain for a watch whose last snapshot has the given age. Only its caller knows what it was waiting
-// for, so the watch blames the scheduler if that has fallen behind, and otherwise adds nothing.
+// for, so the error says only whether the scheduler has stopped answering.
 func (m *monitor) explainWatch(err error, age time.Duration) error {
-	if errors.Is(err, errGaveUp) && m.answered && m.pollErr == nil && age < m.interval+time.Second {
+	if errors.Is(err, errStopped) && m.answered && m.pollErr == nil && age < m.interval+time.Second {
 		return errors.WithStack(m.cause())
 	}
 	return m.explain(err, "a look at the cluster", func() string {

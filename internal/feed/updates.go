@@ -28,7 +28,7 @@ func keyOf(key *aurora.JobUpdateKey) UpdateKey {
 	return UpdateKey{*key.Job, key.ID}
 }
 
-// fetchSummaries answers all filters for active updates with one request. Each that reaches into history has its own,
+// fetchSummaries answers all filters for active updates with one request. Each that can match ended updates has its own,
 // since a query that covered several could bring every update that the scheduler remembers.
 func (s scheduler) fetchSummaries(ctx context.Context, filters []UpdateFilter, answer poll.Answer[UpdateFilter, []*aurora.JobUpdateSummary]) {
 	var active, historic []UpdateFilter
@@ -78,7 +78,7 @@ func (s scheduler) readSummaries(ctx context.Context, filters []UpdateFilter) (m
 }
 
 // fetchDetails reads updates' details. A query cannot list several keys, but monitors ask about updates that have just
-// moved, which the scheduler sorts first, or else about active ones. So many keys are first sought in those two
+// changed, which the scheduler sorts first, or else about active ones. So many keys are first searched for in those two
 // places, and only what is still missing is read by key.
 func (s scheduler) fetchDetails(ctx context.Context, keys []UpdateKey, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) {
 	if len(keys) > fewUpdates {

@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// gather is how long a crowd of prompt readers waits for the rest of its burst. A lone reader does not wait.
-	gather = 10 * time.Millisecond
-	// patience is how long a fetch that has not finished keeps the next one from starting.
-	patience = 500 * time.Millisecond
+	// batchDelay is how long concurrent reads that are due wait to share a request. A single read does not wait.
+	batchDelay = 10 * time.Millisecond
+	// fetchOverlap is how long a fetch must have been running before the next one may start beside it.
+	fetchOverlap = 500 * time.Millisecond
 )
 
 // Fetch looks up distinct keys. It must answer each of them before it returns, and should do so as soon as it can,
@@ -23,23 +23,22 @@ type Answer[K comparable, V any] func(K, V, error)
 
 // Feed merges many readers' look-ups into few fetches.
 //
-// Readers wait in one of two queues, and a fetch takes a whole queue. Those whose round is due later wait in the
-// paced queue, which leaves when the first of them is due: that is what brings monitors into step, at the shortest
-// interval. Those who need an answer now have their own queue, so that a trickle of new monitors does not poll for
-// all the old ones each time.
+// Readers wait in one of two queues, and a fetch takes a whole queue. Those whose round is due later are all fetched for
+// when the first of them is due, so monitors come to poll together, at the shortest interval. Those who need an answer
+// now have their own queue, or each new monitor would cause a poll for all the old ones.
 type Feed[K comparable, V any] struct {
-	paced, prompt *queue[K, V]
+	scheduled, immediate *queue[K, V]
 }
 
 // NewFeed returns a feed that answers its readers with fetch.
 func NewFeed[K comparable, V any](h *Hub, fetch Fetch[K, V]) *Feed[K, V] {
-	newQueue := func(gather time.Duration) *queue[K, V] {
+	newQueue := func(delay time.Duration) *queue[K, V] {
 		return &queue[K, V]{
-			hub: h, fetch: fetch, gather: gather,
+			hub: h, fetch: fetch, delay: delay,
 			waiting: map[*reader[K, V]]struct{}{}, changed: make(chan struct{}, 1),
 		}
 	}
-	return &Feed[K, V]{paced: newQueue(0), prompt: newQueue(gather)}
+	return &Feed[K, V]{scheduled: newQueue(0), immediate: newQueue(batchDelay)}
 }
 
 // Read returns a value for each key, or the first error of any. The first read of a round waits until the round is
@@ -50,9 +49,9 @@ func (f *Feed[K, V]) Read(ctx context.Context, round *Round, keys ...K) ([]V, er
 	}
 	r := &reader[K, V]{keys: keys, values: make([]V, len(keys)), missing: len(keys), done: make(chan struct{})}
 	r.expectsOthers = round.shared
-	q := f.prompt
-	if round.mark == nil && time.Until(round.due) > 0 {
-		q, r.due = f.paced, round.due
+	q := f.immediate
+	if round.lastWrite == nil && time.Until(round.due) > 0 {
+		q, r.due = f.scheduled, round.due
 	}
 	q.add(r)
 	select {
@@ -61,10 +60,10 @@ func (f *Feed[K, V]) Read(ctx context.Context, round *Round, keys ...K) ([]V, er
 		q.remove(r)
 		return nil, ctx.Err()
 	}
-	if round.mark == nil {
-		round.sent, round.mark = r.flight.sent, r.flight.mark
+	if round.lastWrite == nil {
+		round.sent, round.lastWrite = r.batch.sent, r.batch.lastWrite
 	}
-	round.shared = r.flight.shared
+	round.shared = r.batch.shared
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -86,27 +85,27 @@ type reader[K comparable, V any] struct {
 	due           time.Time
 	expectsOthers bool
 
-	flight  *flight // nil while it is queued
+	batch   *batch // nil while it is queued
 	values  []V
 	missing int // answers still to come; 0 once it is finished
 	err     error
 	done    chan struct{}
 }
 
-// flight is one fetch.
-type flight struct {
-	sent    time.Time
-	mark    *entry
-	shared  bool // it began with several readers
-	readers int  // unfinished ones
-	cancel  context.CancelFunc
+// batch is one fetch, and the readers that share it.
+type batch struct {
+	sent      time.Time
+	lastWrite *entry
+	shared    bool // it began with several readers
+	readers   int  // unfinished ones
+	cancel    context.CancelFunc
 }
 
-// finish ends a reader's part in its flight, and the flight with its last reader.
+// finish ends a reader's part in its batch, and the batch with its last reader.
 func (r *reader[K, V]) finish(err error) {
 	r.missing, r.err = 0, err
-	if r.flight.readers--; r.flight.readers == 0 {
-		r.flight.cancel()
+	if r.batch.readers--; r.batch.readers == 0 {
+		r.batch.cancel()
 	}
 	close(r.done)
 }
@@ -115,7 +114,7 @@ func (r *reader[K, V]) finish(err error) {
 type queue[K comparable, V any] struct {
 	hub     *Hub
 	fetch   Fetch[K, V]
-	gather  time.Duration
+	delay   time.Duration
 	changed chan struct{} // the queue is empty, or due sooner
 
 	mu      sync.Mutex
@@ -141,7 +140,7 @@ func (q *queue[K, V]) remove(r *reader[K, V]) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
-	case r.flight == nil:
+	case r.batch == nil:
 		if delete(q.waiting, r); len(q.waiting) == 0 {
 			q.wake()
 		}
@@ -159,23 +158,23 @@ func (q *queue[K, V]) wake() {
 
 func (q *queue[K, V]) run() {
 	for q.hub.ctx.Err() == nil {
-		waiting, crowd, wait := q.next()
+		waiting, moreLikely, wait := q.next()
 		switch {
 		case !waiting:
 			return
 		case wait > 0:
 			sleep(q.hub.ctx, wait, q.changed)
 			continue
-		case crowd && q.gather > 0:
-			sleep(q.hub.ctx, q.gather, nil)
+		case moreLikely && q.delay > 0:
+			sleep(q.hub.ctx, q.delay, nil)
 		}
-		sleep(q.hub.ctx, patience, q.launch())
+		sleep(q.hub.ctx, fetchOverlap, q.startFetch())
 	}
 }
 
 // next reports whether any reader is waiting, whether more are likely to come, and the time until the first is due.
 // If none is waiting, run must return.
-func (q *queue[K, V]) next() (waiting, crowd bool, wait time.Duration) {
+func (q *queue[K, V]) next() (waiting, moreLikely bool, wait time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	first := true
@@ -183,10 +182,10 @@ func (q *queue[K, V]) next() (waiting, crowd bool, wait time.Duration) {
 		if first || r.due.Before(q.due) {
 			q.due, first = r.due, false
 		}
-		crowd = len(q.waiting) > 1 || r.expectsOthers
+		moreLikely = len(q.waiting) > 1 || r.expectsOthers
 	}
 	q.running = len(q.waiting) > 0
-	return q.running, crowd, time.Until(q.due)
+	return q.running, moreLikely, time.Until(q.due)
 }
 
 // slot is where a reader wants a key's value.
@@ -195,17 +194,17 @@ type slot[K comparable, V any] struct {
 	index  int
 }
 
-// launch starts a fetch for all who are waiting. The channel is closed when each has its answer or has left.
-func (q *queue[K, V]) launch() <-chan struct{} {
+// startFetch starts a fetch for all who are waiting. The channel is closed when each has its answer or has left.
+func (q *queue[K, V]) startFetch() <-chan struct{} {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	ctx, cancel := context.WithCancel(q.hub.ctx)
-	f := &flight{sent: time.Now(), mark: q.hub.writes.last.Load(), readers: len(q.waiting), cancel: cancel}
-	f.shared = f.readers > 1
+	b := &batch{sent: time.Now(), lastWrite: q.hub.lastWrite.Load(), readers: len(q.waiting), cancel: cancel}
+	b.shared = b.readers > 1
 	keys := make([]K, 0, len(q.waiting))
 	slots := make(map[K][]slot[K, V], len(q.waiting))
 	for r := range q.waiting {
-		r.flight = f
+		r.batch = b
 		for i, key := range r.keys {
 			if slots[key] == nil {
 				keys = append(keys, key)

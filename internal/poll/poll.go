@@ -2,7 +2,7 @@
 //
 // Each monitor ranges over [Rounds] on its own goroutine. In a round it reads what it needs from one or more feeds,
 // and a [Feed] answers all the monitors that are waiting on it with one fetch. Nothing is cached or pushed: a monitor
-// that is busy or gone is not waiting, so it costs nothing and holds nobody up, and every answer comes from a request
+// that is busy or gone is not waiting, so it costs nothing and delays nobody, and every answer comes from a request
 // that was sent after the monitor asked.
 package poll
 
@@ -17,27 +17,29 @@ import (
 const (
 	// retryInterval is the longest wait after a failed round, so that a long interval does not prolong a failover.
 	retryInterval = 500 * time.Millisecond
-	// maxSpoiled is how many rounds in a row a monitor loses to writes before writes wait for it.
-	maxSpoiled = 2
+	// maxStale is how many answers in a row writes may make stale before they wait for the monitor.
+	maxStale = 2
 	// deadlineMargin is how long before a deadline the first extra round is made. See Source.ExplainsTimeout.
 	deadlineMargin = 2 * time.Second
 )
 
 // Hub holds what one client's feeds have in common: their lifetime, and the client's writes.
 type Hub struct {
-	ctx        context.Context
-	cancel     context.CancelFunc
-	writes     journal
-	lastAnswer atomic.Pointer[time.Time]
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	mu      sync.Mutex // orders spawn and Close
+	lastAnswer atomic.Pointer[time.Time]
+	lastWrite  atomic.Pointer[entry]
+	holds      sync.Map // of each monitor that writes wait for: a channel that it will close, and its ChangedBy
+
+	mu      sync.Mutex // orders spawn and Close, and changes to lastWrite
 	running sync.WaitGroup
 }
 
 // NewHub returns a hub that works until ctx ends or it is closed. An idle hub has no goroutines.
 func NewHub(ctx context.Context) *Hub {
-	h := &Hub{writes: journal{holds: map[*hold]struct{}{}}}
-	h.writes.last.Store(&entry{})
+	h := new(Hub)
+	h.lastWrite.Store(&entry{})
 	h.lastAnswer.Store(new(time.Time))
 	h.ctx, h.cancel = context.WithCancel(ctx)
 	return h
@@ -63,15 +65,15 @@ func (h *Hub) spawn(f func()) {
 	}
 }
 
-// Round is one look at the scheduler, which may take several reads. The zero value is due at once.
+// Round is one check of the scheduler's state, which may take several reads. The zero value is due at once.
 type Round struct {
 	// NearDeadline marks the rounds that Source.ExplainsTimeout asks for.
 	NearDeadline bool
 
-	due  time.Time
-	sent time.Time
-	mark *entry // the last write before sent
-	// shared means that the round's last read had company, which is likely on its way to the next read too.
+	due       time.Time
+	sent      time.Time
+	lastWrite *entry // before sent
+	// shared means that the last read was batched with other monitors, as the next one is likely to be.
 	shared bool
 }
 
@@ -125,15 +127,15 @@ func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Sour
 	}
 }
 
-// readFresh reads until no write has overtaken the answer.
+// readFresh reads until it has an answer that was requested after the last write that matters.
 func readFresh[V any](ctx context.Context, h *Hub, next Round, src Source[V]) (V, time.Time, error) {
-	for spoiled := 0; ; spoiled++ {
-		if spoiled == maxSpoiled {
-			defer h.writes.hold(src.ChangedBy)()
+	for stale := 0; ; stale++ {
+		if stale == maxStale {
+			defer h.hold(src.ChangedBy)()
 		}
 		round := next
 		value, err := src.Read(ctx, &round)
-		if err != nil || !round.mark.followedBy(src.ChangedBy) {
+		if err != nil || !round.lastWrite.followedBy(src.ChangedBy) {
 			return value, round.sent, err
 		}
 		next.due = time.Time{}

@@ -231,7 +231,7 @@ func TestNewcomerTakesNoEarlierAnswer(t *testing.T) {
 	})
 }
 
-func TestOnlyARelevantWriteSpoilsAnAnswer(t *testing.T) {
+func TestOnlyARelevantWriteMakesAnAnswerStale(t *testing.T) {
 	for written, want := range map[string]int64{"a": 1, "b": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newStore(t)
@@ -282,7 +282,7 @@ func TestConstantWritesStarveNobody(t *testing.T) {
 func TestHungRoundHoldsAWriteForASecondAtMost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, start := newStore(t), time.Now()
-		defer s.hub.writes.hold(func(Write) bool { return true })()
+		defer s.hub.hold(func(Write) bool { return true })()
 		s.hub.Wrote(t.Context(), Write{All: true})
 		if held := time.Since(start); held != maxHold {
 			t.Errorf("held for %v, want %v", held, maxHold)
