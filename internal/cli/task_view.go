@@ -43,11 +43,14 @@ func (a *app) newTaskView(job aurora.JobKey, goal string) *taskView {
 func (v *taskView) awaitHealthy(ctx context.Context, count int, minHealthy time.Duration) ([]*aurora.ScheduledTask, error) {
 	v.explained = true
 	following, stop := context.WithCancel(ctx)
+	defer stop()
 	followed := make(chan error)
 	go func() { followed <- v.follow(following, func([]*aurora.ScheduledTask) bool { return false }) }()
 	tasks, err := v.client.MonitorInstances(ctx, v.job, count,
 		kiruna.MinHealthy(minHealthy), kiruna.OnWait((&waitView{app: v.app, job: v.job}).show))
-	stop()
+	if ctx.Err() == nil { // otherwise its cause, and not ours, must reach the follower
+		stop()
+	}
 	if stopped := <-followed; ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil, stopped // the monitor's would repeat the reasons that it has printed
 	}
