@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -20,10 +19,6 @@ func plural(n int, noun string) string {
 func joinCommas(items []string) string { return strings.Join(items, ",") }
 
 func listSome(items []string) string { return text.List(items, ", ") }
-
-func formatInstances(ids []int32) string { return task.FormatInstances(ids) }
-
-func nameInstances(ids []int32) string { return task.NameInstances(ids) }
 
 // schedulerTime converts one of the scheduler's timestamps.
 func schedulerTime(ms int64) time.Time { return time.UnixMilli(ms).UTC() }
