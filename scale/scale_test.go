@@ -165,7 +165,7 @@ func TestStuckScaleUpGivesWay(t *testing.T) {
 			r.wantActive("0:v2 1:v2 2:v2 3:v2 4:v2")
 		},
 		"to a restart": func(r *rig) {
-			_, err := r.c.Restart(r.within(time.Minute), tillKey, kiruna.RestartOptions{Instances: []int32{0}})
+			_, err := r.c.Restart(r.within(time.Minute), tillKey, kiruna.RestartOptions{Instances: []int32{0}, BatchSize: 3}) // two are down
 			r.equal("locked", errors.Is(err, kiruna.ErrJobUpdating), false)
 			r.equal("restarts", r.srv.Count("restartShards"), 1)
 		},
