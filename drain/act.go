@@ -22,6 +22,9 @@ func (m readTime) decisionTTL() time.Duration {
 	return min(time.Second+2*m.received.Sub(m.sent), 10*time.Second)
 }
 
+// expired reports whether it is too late to start a write that was decided from this read.
+func (m readTime) expired() bool { return time.Since(m.received) >= m.decisionTTL() }
+
 // write is one request of a round.
 type write struct {
 	// send runs beside the other writes' and may only read the tracker.
@@ -56,7 +59,7 @@ func (d *drainer) act(ctx context.Context, at readTime, v view, next actions) ([
 	g.SetLimit(writesAtOnce)
 	for i, w := range writes {
 		g.Go(func() error {
-			if started[i] = ctx.Err() == nil && time.Since(at.received) < at.decisionTTL(); started[i] {
+			if started[i] = ctx.Err() == nil && !at.expired(); started[i] {
 				ctx, cancel := context.WithTimeout(ctx, at.decisionTTL())
 				defer cancel()
 				errs[i] = w.send(ctx)
@@ -103,7 +106,7 @@ func (d *drainer) noteMoveRequest(t *taskView, forced bool, err error) {
 	}
 	d.moveRequested[t.ID] = true
 	m := d.migrationOf[t.ID]
-	m.forced = m.forced || forced
+	m.forced, m.changed = m.forced || forced, time.Now()
 	if err == nil {
 		d.noteMoved(m)
 	}
@@ -129,13 +132,14 @@ func (d *drainer) forceHosts(v view, hosts []string) write {
 	}
 }
 
-// markDrained makes empty hosts DRAINED. drainHosts evicts whatever it finds, so they are read once more just before.
-// A task that is placed even later has not begun to serve, and resumeMigrations finds it.
+// markDrained makes hosts DRAINED that are empty, or have only pinned tasks. drainHosts evicts whatever it finds, so they
+// are read once more just before. A task that is placed even later has not begun to serve, and
+// resumeMigrations finds it.
 func (d *drainer) markDrained(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{
 		send: func(ctx context.Context) (err error) {
-			if hosts, err = d.stillOnly(ctx, hosts, func(*taskView) bool { return false }); err == nil && len(hosts) > 0 {
+			if hosts, err = d.withoutNewTasks(ctx, hosts); err == nil && len(hosts) > 0 {
 				modes, err = d.client.DrainHosts(ctx, hosts...)
 			}
 			return err
@@ -148,8 +152,7 @@ func (d *drainer) startSLADrain(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{
 		send: func(ctx context.Context) (err error) {
-			known := func(t *taskView) bool { return d.migrationOf[t.ID] != nil }
-			if hosts, err = d.stillOnly(ctx, hosts, known); err == nil && len(hosts) > 0 {
+			if hosts, err = d.withoutNewTasks(ctx, hosts); err == nil && len(hosts) > 0 {
 				modes, err = slaDrain(ctx, d.client, hosts, d.opts)
 			}
 			return err
@@ -165,11 +168,11 @@ func (d *drainer) startSLADrain(hosts []string) write {
 	}
 }
 
-// stillOnly returns the hosts that, by a new read, have no active tasks but expected ones. With an error it returns all.
-func (d *drainer) stillOnly(ctx context.Context, hosts []string, expected func(*taskView) bool) ([]string, error) {
+// withoutNewTasks returns the hosts that, by a new read, have only tasks that the round knew of. With an error it returns all.
+func (d *drainer) withoutNewTasks(ctx context.Context, hosts []string) ([]string, error) {
 	tasks, err := readTasks(ctx, d.client, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.ACTIVE_STATES})
 	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool {
-		return slices.ContainsFunc(tasks, func(t *taskView) bool { return t.Host == name && !expected(t) })
+		return slices.ContainsFunc(tasks, func(t *taskView) bool { return t.Host == name && d.migrationOf[t.ID] == nil })
 	}), err
 }
 

@@ -10,8 +10,16 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// routineWait is how long a wait that is part of every move may last before it is reported as a blocker.
-const routineWait = 30 * time.Second
+// reportAfter returns how long a wait lasts before it is reported. Some are part of every move.
+func reportAfter(reason Reason) time.Duration {
+	switch reason {
+	case ReasonStopping, ReasonReplacement, ReasonUnattended:
+		return 30 * time.Second
+	case ReasonOffer:
+		return 5 * time.Second
+	}
+	return 0
+}
 
 // blockerKey is what makes two blockers the same one.
 type blockerKey struct {
@@ -49,8 +57,7 @@ func (d *drainer) notify(blockers []Blocker) {
 		if !ok {
 			n.since = now
 		}
-		routine := b.Reason == ReasonStopping || b.Reason == ReasonReplacement || b.Reason == ReasonUnattended
-		due := !n.reported && (!routine || now.Sub(n.since) >= routineWait)
+		due := !n.reported && now.Sub(n.since) >= reportAfter(b.Reason)
 		if due || b.PendingReason != "" && b.PendingReason != n.pendingReason {
 			n.reported, n.pendingReason = true, b.PendingReason
 			d.emit(Event{Kind: EventBlocked, Host: b.Host, Blocker: b})
@@ -104,11 +111,15 @@ func addPendingReasons(ctx context.Context, c *kiruna.Client, decisionTTL time.D
 func isPending(t *taskView) bool { return t.Status == aurora.ScheduleStatus_PENDING }
 
 // unattended returns a blocker for each thing that a Run would do now.
-func unattended(next actions) []Blocker {
+func unattended(v view, next actions) []Blocker {
 	const question = ", but nobody has done so: is a drain running?"
 	var blockers []Blocker
 	for _, t := range next.move {
-		blockers = append(blockers, Blocker{Host: t.Host, Job: t.Job, Reason: ReasonUnattended, Detail: fmt.Sprintf("instance %d could be moved%s", t.Instance, question)})
+		if back := v.jobs[t.Job].returned(); back != nil { // whether a Run would move it depends on the offers
+			blockers = append(blockers, t.blocker(ReasonReturned, back.cameBack()+", unless another host has an offer for it"))
+		} else {
+			blockers = append(blockers, t.blocker(ReasonUnattended, fmt.Sprintf("instance %d could be moved%s", t.Instance, question)))
+		}
 	}
 	for _, name := range slices.Concat(next.markDrained, next.startSLADrain) {
 		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "the scheduler could be told to drain it" + question})

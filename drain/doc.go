@@ -8,5 +8,5 @@
 // per run: give one Run all the hosts, and don't start two at once on hosts that share a job.
 //
 // [Plan] shows what Run would do, [Monitor] follows a drain that runs elsewhere, [Detach] leaves the work to the
-// scheduler, and [Cancel] returns hosts to service.
+// scheduler, [Cordon] only marks hosts, and [Cancel] returns them to service.
 package drain

@@ -9,15 +9,16 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// Event is something that happened in a drain. Its Kind says which of Task, Replacement and Blocker are set.
+// Event is something that happened in a drain. Its Kind says which of Task, Replacement, Blocker and Warning are set.
 type Event struct {
 	Time time.Time `json:"time"` // when it was noticed, by this machine's clock
 	Kind EventKind `json:"kind"`
-	// Host is the host being drained. It is empty only when the whole drain is blocked.
+	// Host is the host being drained. It is empty for a blocker or a warning that concerns the whole drain.
 	Host        string  `json:"host,omitempty"`
 	Task        Task    `json:"task,omitzero"`
 	Replacement Task    `json:"replacement,omitzero"`
 	Blocker     Blocker `json:"blocker,omitzero"`
+	Warning     Warning `json:"warning,omitzero"`
 }
 
 // EventKind tells events apart. Later releases may add kinds.
@@ -30,6 +31,8 @@ const (
 	EventStatusChanged EventKind = "status_changed" // Task, from the host or a replacement, has a new Status
 	EventReplaced      EventKind = "replaced"       // Task was replaced by Replacement
 	EventMigrated      EventKind = "migrated"       // Task's Replacement is healthy on another host
+	EventTaskStopped   EventKind = "task_stopped"   // Task has no replacement until a host returns: see StopPinned
+	EventWarning       EventKind = "warning"        // Warning is new
 	EventBlocked       EventKind = "blocked"        // Blocker is new, or has a new PendingReason
 
 	EventHostMarked     EventKind = "host_marked"      // the host went from NONE to SCHEDULED
@@ -42,8 +45,11 @@ const (
 
 // String describes the event in one line, without its time.
 func (e Event) String() string {
-	if e.Kind == EventBlocked {
+	switch e.Kind {
+	case EventBlocked:
 		return e.Blocker.String()
+	case EventWarning:
+		return "warning: " + e.Warning.String()
 	}
 	return text.Escape(e.Host + ": " + e.what())
 }
@@ -63,6 +69,8 @@ func (e Event) what() string {
 		return e.Task.name() + " replaced by " + e.Replacement.ID
 	case EventMigrated:
 		return e.Task.name() + " migrated to " + e.Replacement.Host
+	case EventTaskStopped:
+		return e.Task.name() + " can run nowhere else, and is stopped until the host returns to service"
 	case EventHostMarked:
 		return "marked for maintenance"
 	case EventHostHandedOver:
@@ -111,7 +119,9 @@ const (
 	ReasonFinishing   Reason = "finishing"   // the task is not a service, and is left to finish
 	ReasonSystem      Reason = "system"      // a system job waits for the host's other tasks
 	ReasonSLA         Reason = "sla"         // the task is left to the scheduler's SLA drain
-	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, so the job is not moved
+	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, and the job is not moved again
+	ReasonOffer       Reason = "offer"       // no host in service has an offer free for the replacement
+	ReasonPinned      Reason = "pinned"      // the job can run nowhere else, and is stopped last: see StopPinned
 	ReasonStopping    Reason = "stopping"    // the task has been told to stop
 	ReasonReplacement Reason = "replacement" // the task has ended, and its replacement is not yet healthy
 	ReasonRequest     Reason = "request"     // a request failed, or its outcome is unknown

@@ -35,7 +35,10 @@ type hooks struct {
 }
 
 func newHooks(c *kiruna.Client, opts Options) *hooks {
-	return &hooks{client: c, postDrain: opts.PostDrain, slots: make(chan struct{}, 1), outcomes: map[string]HookOutcome{}, errs: map[string]error{}}
+	return &hooks{
+		client: c, postDrain: opts.PostDrain, slots: make(chan struct{}, max(opts.MaxPostDrains, 1)),
+		outcomes: map[string]HookOutcome{}, errs: map[string]error{},
+	}
 }
 
 func (s *hooks) start(ctx context.Context, h *host) {

@@ -2,10 +2,39 @@ package drain
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
+
+// Selector chooses hosts by their attributes. A host must have one of the listed values of each attribute.
+type Selector map[string][]string
+
+// ParseSelector reads conditions of the form ATTRIBUTE=VALUE, such as "rack=rack-1".
+func ParseSelector(conditions ...string) (Selector, error) {
+	s := Selector{}
+	for _, condition := range conditions {
+		name, value, _ := strings.Cut(condition, "=")
+		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); name == "" || value == "" {
+			return nil, fmt.Errorf("%q is not ATTRIBUTE=VALUE, such as rack=rack-1", condition)
+		}
+		s[name] = append(s[name], value)
+	}
+	return s, nil
+}
+
+// Match reports whether the selector chooses a host, from [kiruna.Client.Hosts]. An empty selector chooses every host.
+func (s Selector) Match(host kiruna.Host) bool {
+	for name, wanted := range s {
+		if !slices.ContainsFunc(host.Attributes[name], func(value string) bool { return slices.Contains(wanted, value) }) {
+			return false
+		}
+	}
+	return true
+}
 
 // HostStatus is a host's mode, and its active tasks without ExecutorConfig.Data.
 type HostStatus struct {

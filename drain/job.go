@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -19,6 +20,9 @@ type job struct {
 	firstRead time.Time
 	instances map[int32]time.Time // since when each has had no task; zero if it has one
 	health    task.Health
+
+	skippedSLA   *aurora.SlaPolicy // its own policy, if the scheduler would not keep it
+	slaCheckedAt int               // how many instances it had when that was asked
 }
 
 // readTime is when a snapshot was read.
@@ -35,8 +39,12 @@ func (j *job) observe(tasks []*taskView, snapshot kiruna.JobSnapshot, at readTim
 	j.health.Observe(snapshot.Tasks, at.sent, at.reached...)
 	for _, t := range tasks {
 		t.healthy = j.health.Healthy(t.raw, minHealthy)
+		t.ownSLA = t.ownSLA && j.skippedSLA == nil
 	}
-	return &jobView{tasks: tasks, missing: j.missing(tasks, at.sent), updating: snapshot.Update != nil, readTwice: at.sent.After(j.firstRead)}
+	return &jobView{
+		tasks: tasks, missing: j.missing(tasks, at.sent), updating: snapshot.Update != nil,
+		readTwice: at.sent.After(j.firstRead), skippedSLA: j.skippedSLA,
+	}
 }
 
 // missing returns the instances that have lost their task, unkilled, within the grace.
@@ -66,4 +74,59 @@ func (j *job) missing(tasks []*taskView, now time.Time) []int32 {
 		}
 	}
 	return missing
+}
+
+// jobView is a job in one round.
+type jobView struct {
+	tasks      []*taskView // the active ones on all hosts, in order of instance
+	missing    []int32     // instances that had a task a moment ago, and may be between two
+	updating   bool
+	readTwice  bool // it has been read twice, since one read can miss an instance that is between two tasks
+	pinned     bool // StopPinned is set, and its constraints allow no other host
+	skippedSLA *aurora.SlaPolicy
+}
+
+// returned returns the task that has come back most often, or nil.
+func (j *jobView) returned() (back *taskView) {
+	for _, t := range j.tasks {
+		if t.returned && (back == nil || t.moves > back.moves) {
+			back = t
+		}
+	}
+	return back
+}
+
+// count returns how many of the job's instances are healthy, and how many it should have.
+func (j *jobView) count() (healthy, desired int) {
+	isHealthy := map[int32]bool{}
+	for _, t := range j.tasks {
+		if t.Status != aurora.ScheduleStatus_KILLING {
+			_, twice := isHealthy[t.Instance] // a read has caught one task giving way to the next
+			isHealthy[t.Instance] = t.healthy && !t.evicting && !twice
+		}
+	}
+	for _, ok := range isHealthy {
+		if ok {
+			healthy++
+		}
+	}
+	return healthy, len(isHealthy) + len(j.missing)
+}
+
+// unhealthyReason names an instance that is not healthy, if there is one, and prefers one that is not RUNNING.
+func (j *jobView) unhealthyReason(minHealthy time.Duration) string {
+	if len(j.missing) > 0 {
+		return fmt.Sprintf("instance %d has no task", j.missing[0])
+	}
+	text := ""
+	for _, t := range j.tasks {
+		switch {
+		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.evicting:
+		case !t.running():
+			return t.unhealthyReason(minHealthy)
+		case text == "":
+			text = t.unhealthyReason(minHealthy)
+		}
+	}
+	return text
 }

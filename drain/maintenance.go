@@ -44,6 +44,15 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 	})
 }
 
+// Cordon marks the hosts that are in service as SCHEDULED, moves nothing, and returns the modes of all. The scheduler
+// then uses them only when no other host has an offer. [Cancel] undoes it.
+//
+// If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
+func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
+	inService := func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_NONE }
+	return change(ctx, c, hosts, inService, c.StartMaintenance)
+}
+
 // CancelOptions says how to cancel a drain.
 type CancelOptions struct {
 	// KeepMarked only stops the scheduler's own drain: a DRAINING host becomes SCHEDULED, and others stay as they are.
@@ -99,7 +108,7 @@ func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Option
 	}
 	policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{
 		Percentage:   slaPercentage,
-		DurationSecs: int64(math.Ceil(opts.budget(aurora.JobKey{}).MinHealthy.Seconds())),
+		DurationSecs: int64(math.Ceil(opts.defaultBudget().MinHealthy.Seconds())),
 	}}
 	return c.SLADrainHosts(ctx, policy, forceAfter, hosts...)
 }

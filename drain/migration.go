@@ -16,6 +16,8 @@ type migration struct {
 	replacement *taskView // the instance's active task since then; nil while it has none
 	moved       bool      // it was made to leave, by us or anyone
 	forced      bool      // we have asked for that at the deadline
+	resumed     bool      // an earlier run moved it
+	changed     time.Time // when it was last asked to move, or was seen to be moved or to have ended
 }
 
 // follow starts a migration. Of the task's past, only that it was marked is reported.
@@ -25,8 +27,8 @@ func (k *tracker) follow(t *taskView) *migration {
 	if _, ok := k.reported[t.ID]; !ok {
 		k.reported[t.ID] = len(t.raw.TaskEvents)
 	}
-	if job := k.watchJob(t.Job); t.Status != aurora.ScheduleStatus_KILLING {
-		job.instances[t.Instance] = time.Time{}
+	if t.service {
+		k.expect(t)
 	}
 	if t.Status == aurora.ScheduleStatus_DRAINING {
 		k.noteMoved(m)
@@ -40,7 +42,7 @@ func (k *tracker) noteMoved(m *migration) {
 	if m.moved {
 		return
 	}
-	m.moved = true
+	m.moved, m.changed = true, time.Now()
 	h, kind := k.hosts[m.task.Host], EventTaskMarked
 	h.Moved++
 	if m.forced {
@@ -86,7 +88,9 @@ func (k *tracker) advanceTask(m *migration, r *reading) bool {
 		m.task = now
 		k.report(m, now)
 	}
-	m.ended = now == nil || now.ended()
+	if m.ended = now == nil || now.ended(); m.ended {
+		m.changed = time.Now()
+	}
 	return m.ended && (task.Was(m.task.raw, aurora.ScheduleStatus_KILLING) || !m.task.service && !m.moved)
 }
 
@@ -113,13 +117,45 @@ func (k *tracker) advanceReplacement(m *migration, r *reading, job *jobView) boo
 	switch {
 	case k.draining(replacement.Host) && !m.moved:
 		return true // it ended by itself, and the replacement gets a migration of its own
+	case k.waitsForHost(m, job):
+		k.noteStopped(m)
+		return true
 	case k.draining(replacement.Host):
 		replacement.returned, replacement.forcedBack = true, replacement.forcedBack || m.forced
+		if !m.resumed {
+			replacement.moves++
+		}
 	case replacement.healthy:
 		k.emit(Event{Kind: EventMigrated, Host: m.task.Host, Task: m.task.Task, Replacement: replacement.Task})
 		return true
+	default:
+		if crash := k.ownCrash(m); crash != nil {
+			detail := fmt.Sprintf("instance %d keeps crashing, and not because it was moved, so it is not waited for (%s)", m.task.Instance, describeCrash(crash))
+			k.warn(Warning{Kind: WarningCrashing, Host: m.task.Host, Job: m.task.Job, Detail: detail})
+			return true
+		}
 	}
 	return false
+}
+
+// waitsForHost reports whether, with StopPinned, a task of a host that takes no more tasks can get no replacement on a
+// host in service.
+func (k *tracker) waitsForHost(m *migration, job *jobView) bool {
+	elsewhere := !task.IsUnplaced(m.replacement.raw) && !k.draining(m.replacement.Host)
+	if !k.opts.StopPinned || elsewhere || !rejectsTasks(k.hosts[m.task.Host].Mode) {
+		return false
+	}
+	room, known := k.room(m.replacement, job)
+	return known && room == 0
+}
+
+// noteStopped reports an instance as stopped, once for its host.
+func (k *tracker) noteStopped(m *migration) {
+	h := k.hosts[m.task.Host]
+	if !slices.ContainsFunc(h.Stopped, func(t Task) bool { return t.Job == m.task.Job && t.Instance == m.task.Instance }) {
+		h.Stopped = append(h.Stopped, m.task.Task)
+		k.emit(Event{Kind: EventTaskStopped, Host: h.Host, Task: m.task.Task})
+	}
 }
 
 // newest returns an instance's latest active task, or nil.
@@ -157,7 +193,7 @@ func (k *tracker) awaited() []Blocker {
 		case replacement.returned:
 			detail = fmt.Sprintf("instance %d is on %s, which is being drained", replacement.Instance, replacement.Host)
 		default:
-			detail = replacement.unhealthyReason(k.opts.budget(replacement.Job))
+			detail = replacement.unhealthyReason(k.minHealthy(replacement.Job))
 		}
 		blockers = append(blockers, Blocker{Host: m.task.Host, Job: m.task.Job, Reason: ReasonReplacement, Detail: "waiting for a healthy replacement: " + detail})
 	}

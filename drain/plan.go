@@ -19,24 +19,13 @@ type Preview struct {
 	// Forced says that the deadline has passed, so that Moves ignores the budgets.
 	Forced bool `json:"forced"`
 
-	Moves   []Task `json:"moves,omitempty"`   // moved first, or handed to the scheduler's SLA drain
+	Moves   []Task `json:"moves,omitempty"`   // moved first as offers allow, or handed to the scheduler's SLA drain
 	Waiting []Task `json:"waiting,omitempty"` // held back for now, by Blockers
 	Ignored []Task `json:"ignored,omitempty"` // system jobs' tasks that are left running
 
 	Blockers []Blocker `json:"blockers,omitempty"`
 	Warnings []Warning `json:"warnings,omitempty"`
 }
-
-// Warning is a risk that the budget does not cover.
-type Warning struct {
-	Job  aurora.JobKey `json:"job,omitzero"`   // a job that would have no instance serving
-	Host string        `json:"host,omitempty"` // another host that is in maintenance
-	// Detail is for people, and its wording may change.
-	Detail string `json:"detail"`
-}
-
-// String describes the warning in one line.
-func (w Warning) String() string { return Blocker{Host: w.Host, Job: w.Job, Detail: w.Detail}.String() }
 
 // Plan shows what [Run] would move first and what would wait. It only reads. Unlike Run, which can wait to be sure, it
 // trusts this machine's clock to say how long a task has been RUNNING.
@@ -49,6 +38,7 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	for name, h := range k.hosts {
 		p.Modes[name] = h.Mode
 	}
+	hostsErr := k.cluster.readHosts(ctx, c)
 	r, v, err := simulate(ctx, c, k)
 	if err != nil {
 		return nil, err
@@ -59,12 +49,11 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	addPendingReasons(ctx, c, r.decisionTTL(), v, p.Blockers, nil)
 	p.sortTasks(v, next, opts)
 
-	others, err := c.HostsInMaintenance(ctx)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	p.warnOfJobs(v, opts)
-	p.warnOfHosts(others, err)
+	p.warnOfJobs(k, v)
+	p.warnOfHosts(k.cluster, hostsErr)
 	return p, nil
 }
 
@@ -88,6 +77,7 @@ func simulate(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view
 		}
 		r.Hosts[name], k.hosts[name].Mode = h, h.Mode
 	}
+	k.inspectJobs(ctx, c, r)
 	v := k.observe(r)
 	for _, job := range v.jobs {
 		job.readTwice = true
@@ -112,7 +102,7 @@ func (p *Preview) sortTasks(v view, next actions, opts Options) {
 		moved[t] = true
 	}
 	for _, h := range v.hosts {
-		whole := slices.Contains(next.forceHosts, h.name) || slices.Contains(next.startSLADrain, h.name)
+		whole := slices.Contains(next.markDrained, h.name) || slices.Contains(next.forceHosts, h.name) || slices.Contains(next.startSLADrain, h.name)
 		for _, t := range h.tasks {
 			switch {
 			case opts.ignores(t.Job, h.mode):
@@ -126,39 +116,63 @@ func (p *Preview) sortTasks(v view, next actions, opts Options) {
 	}
 }
 
-func (p *Preview) warnOfJobs(v view, opts Options) {
-	stopping := map[aurora.JobKey]int{}
-	for _, t := range slices.Concat(p.Moves, p.Waiting) {
-		if t.Status != aurora.ScheduleStatus_KILLING {
-			stopping[t.Job]++
+func (p *Preview) warnOfJobs(k *tracker, v view) {
+	toMove := map[aurora.JobKey][]*taskView{}
+	for _, h := range v.hosts {
+		for _, t := range h.tasks {
+			if t.service && v.jobs[t.Job] != nil && t.Status != aurora.ScheduleStatus_KILLING && !k.opts.ignores(t.Job, h.mode) {
+				toMove[t.Job] = append(toMove[t.Job], t)
+			}
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(stopping), compareJobs) {
-		job := v.jobs[key]
-		if job == nil || !slices.ContainsFunc(job.tasks, func(t *taskView) bool { return t.service }) {
-			continue
-		}
-		switch _, desired := job.count(); {
-		case desired == 1:
-			p.Warnings = append(p.Warnings, Warning{Job: key, Detail: "has a single instance, and is down while that moves"})
-		case desired <= stopping[key] && (v.overdue || desired <= opts.budget(key).MaxParallel):
-			p.Warnings = append(p.Warnings, Warning{Job: key, Detail: fmt.Sprintf("all its %d instances would be down at once", desired)})
+	for _, key := range slices.SortedFunc(maps.Keys(toMove), compareJobs) {
+		if kind, detail := k.risk(v, toMove[key]); kind != "" {
+			p.Warnings = append(p.Warnings, Warning{Kind: kind, Job: key, Detail: detail})
 		}
 	}
-	if opts.IgnoreSystem && len(opts.System) == 0 {
+	if k.opts.IgnoreSystem && len(k.opts.System) == 0 {
 		p.Warnings = append(p.Warnings, Warning{Detail: "system jobs are to be ignored, but none is named"})
+	}
+	inService := func(h kiruna.Offer) bool { return k.hosts[h.Host] == nil && k.cluster.modes[h.Host] == 0 }
+	if len(toMove) > 0 && k.cluster.hosts != nil && !slices.ContainsFunc(k.cluster.hosts, inService) {
+		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: "no host would be left in service, so no task can move, and all that are forced off stay down"})
 	}
 }
 
-// warnOfHosts takes the cluster's hosts in maintenance, or why they are not known: a proxy may serve only the API.
-func (p *Preview) warnOfHosts(modes map[string]aurora.MaintenanceMode, err error) {
+// risk says what the budget does not cover, if anything, when these tasks of one job leave the hosts.
+func (k *tracker) risk(v view, tasks []*taskView) (WarningKind, string) {
+	budget := v.allowance(tasks[0].Job, k.opts)
+	onHost := map[string]int{}
+	for _, t := range tasks {
+		onHost[t.Host]++
+	}
+	most := slices.Max(slices.Collect(maps.Values(onHost)))
+	room, known := k.room(tasks[0], budget.job)
+	nowhere := fmt.Sprintf("its constraints allow no other host for %d of its %d instances", len(tasks)-room, budget.desired)
+	switch pinned := known && room < len(tasks); {
+	case pinned && !k.opts.StopPinned:
+		return WarningCannotMove, nowhere
+	case pinned && most-room > budget.MaxParallel:
+		return WarningCannotMove, tooManyPinned(most-room, budget.Budget)
+	case pinned:
+		return WarningPinned, nowhere + ", so each is stopped until its host returns to service"
+	case budget.desired == 1:
+		return WarningDown, "has a single instance, and is down while that moves"
+	case budget.desired <= len(tasks) && (v.overdue || budget.desired <= budget.MaxParallel):
+		return WarningDown, fmt.Sprintf("all its %d instances would be down at once", budget.desired)
+	}
+	return "", ""
+}
+
+// warnOfHosts takes the cluster's hosts, or why they are not known: a proxy may serve only the API.
+func (p *Preview) warnOfHosts(cl cluster, err error) {
 	if err != nil {
 		p.Warnings = append(p.Warnings, Warning{Detail: "cannot tell whether other hosts are in maintenance: " + err.Error()})
 	}
-	for _, name := range slices.Sorted(maps.Keys(modes)) {
+	for _, name := range slices.Sorted(maps.Keys(cl.modes)) {
 		if _, ours := p.Modes[name]; !ours {
-			detail := fmt.Sprintf("also in maintenance (%s); the budget holds per run, so two drains at once can exceed it", modes[name])
-			p.Warnings = append(p.Warnings, Warning{Host: name, Detail: detail})
+			detail := fmt.Sprintf("also in maintenance (%s); %s", cl.modes[name], budgetPerRun)
+			p.Warnings = append(p.Warnings, Warning{Kind: WarningOtherDrain, Host: name, Detail: detail})
 		}
 	}
 }

@@ -175,6 +175,9 @@ func TestBadOptions(t *testing.T) {
 		"MinHealthy is negative":     {MinHealthy: -1},
 		"override for shop/prod/web": {Overrides: map[aurora.JobKey]drain.Budget{key("web"): {MaxParallel: -1}}},
 		"override: job key":          {Overrides: map[aurora.JobKey]drain.Budget{{Name: "web"}: {}}},
+		"not from 0 to 100":          {MaxParallelPercent: 101},
+		"both MaxParallel and":       {MaxParallel: 1, MaxParallelPercent: 1},
+		"budget: pattern":            {Budgets: []drain.PatternBudget{{Jobs: "web"}}},
 		"syntax error":               {System: []string{"a/b/["}},
 		"can match no job":           {System: []string{"infra/*"}},
 	} {

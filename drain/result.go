@@ -30,6 +30,8 @@ type HostResult struct {
 	Remaining []Task `json:"remaining,omitempty"`
 	// Blockers say what was still missing. A drained host has some while its tasks' replacements are not healthy.
 	Blockers []Blocker `json:"blockers,omitempty"`
+	// Stopped are the tasks whose instances wait for a host to return to service: see [Options.StopPinned].
+	Stopped []Task `json:"stopped,omitempty"`
 	// PostDrain is empty unless [Options] has that function.
 	PostDrain HookOutcome `json:"post_drain,omitempty"`
 }

@@ -41,7 +41,7 @@ func (k *tracker) resumeMigrations(ctx context.Context, c *kiruna.Client, hosts 
 		m := k.follow(t)
 		m.ended = true
 		if atStart {
-			m.moved = true
+			m.moved, m.resumed = true, true
 			continue
 		}
 		k.noteMoved(m)
@@ -58,7 +58,7 @@ func (k *tracker) marked(name string) bool {
 
 // stillMoving reports whether a drained task's chain of replacements leads to an active one, with none healthy before.
 func (k *tracker) stillMoving(t *taskView, replacements map[string]*taskView) bool {
-	minHealthy := k.opts.budget(t.Job).MinHealthy
+	minHealthy := k.minHealthy(t.Job)
 	replacement := t
 	for range replacements { // a bound, in case the chain is a cycle
 		next := replacements[replacement.ID]

@@ -13,7 +13,8 @@ import (
 )
 
 // Run drains hosts. It returns nil once every host is [HostDrained] or [HostCleared], and the replacements of their
-// tasks are healthy. It outlasts failovers, and waits for as long as ctx lets it.
+// tasks are healthy, except those that crash by themselves or that StopPinned lets stop. It outlasts
+// failovers, and waits for as long as ctx lets it.
 //
 // If the scheduler does not know one of the hosts, Run changes nothing and its error matches [kiruna.ErrNotFound].
 // Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
@@ -72,12 +73,13 @@ type drainer struct {
 	hooks    *hooks
 
 	blockers []Blocker // of the last round
+	offers   offerState
 	notices  notices
 	readErr  error // why the last round failed, if it did
 }
 
 func newDrainer(k *tracker, c *kiruna.Client) *drainer {
-	return &drainer{tracker: k, client: c, hooks: newHooks(c, k.opts)}
+	return &drainer{tracker: k, client: c, hooks: newHooks(c, k.opts), offers: offerState{warnedOf: map[string]bool{}}}
 }
 
 // mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
@@ -106,7 +108,7 @@ func (d *drainer) loop(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// watch runs rounds until the drain is done, another job turns up, the deadline arrives or ctx ends.
+// watch runs rounds until the drain is done, the jobs to watch change, the deadline arrives or ctx ends.
 func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
 	ctx := runCtx
 	if !d.opts.Deadline.IsZero() && !d.opts.overdue(time.Now()) {
@@ -120,7 +122,7 @@ func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
 			if err = d.round(ctx, snapshot); err == nil {
 				d.readErr = nil
 				done, err = d.done()
-				if d.deliver(runCtx); done || len(d.jobs) > len(scope.Jobs) {
+				if d.deliver(runCtx); done || !slices.Equal(d.scope().Jobs, scope.Jobs) {
 					return done, err
 				}
 				continue
@@ -145,6 +147,7 @@ func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
 	if err := d.complete(ctx, r); err != nil {
 		return err
 	}
+	d.inspectJobs(ctx, d.client, r)
 	v := d.observe(r)
 	v.overdue = d.opts.overdue(r.sent)
 	next := step(v, d.opts)
@@ -154,10 +157,14 @@ func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
 		err     error
 	)
 	if d.readOnly {
-		pending = unattended(next)
+		pending = unattended(v, next)
 	} else {
+		var waiting []Blocker
+		next.move, waiting = d.limitToOffers(ctx, r.readTime, v, next.move)
 		pending, err = d.act(ctx, r.readTime, v, next)
+		pending = append(pending, waiting...)
 	}
+	d.watchNeededJobs()
 	blockers := distinct(slices.Concat(pending, next.blockers, d.awaited()))
 	addPendingReasons(ctx, d.client, r.decisionTTL(), v, blockers, d.blockers)
 	d.blockers = blockers
@@ -169,7 +176,13 @@ func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
 func (d *drainer) complete(ctx context.Context, r *reading) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*r.decisionTTL()) // then report a blocker, and take a new snapshot
 	defer cancel()
-	if ids := d.vanished(r); len(ids) > 0 {
+	ids, ancestors := d.vanished(r), d.wantedAncestors(r)
+	for _, id := range ancestors {
+		if _, read := d.ancestors[id]; !read {
+			ids = append(ids, id)
+		}
+	}
+	if len(ids) > 0 {
 		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
 		if err != nil {
 			return err
@@ -178,6 +191,7 @@ func (d *drainer) complete(ctx context.Context, r *reading) error {
 			r.add(t, true)
 		}
 	}
+	d.keepAncestors(r, ancestors)
 	return d.resumeMigrations(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
 		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
 	}), false)

@@ -49,6 +49,21 @@ func TestBudget(t *testing.T) {
 		}
 		c.wantMoves("db", 2, minHealthy)
 	})
+	scenario(t, "as a percentage, and by pattern", func(t *testing.T, c *cluster) {
+		for name, n := range map[string]int{"web": 9, "small": 2, "db-a": 4, "db-b": 4, "db-c": 4} {
+			c.start(service(name), slices.Repeat([]string{hostA}, n)...)
+		}
+		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, drain.Options{
+			MaxParallelPercent: 30,
+			Overrides:          map[aurora.JobKey]drain.Budget{key("db-c"): {MaxParallel: 1}},
+			Budgets: []drain.PatternBudget{
+				{Jobs: "*/*/db-a", Budget: drain.Budget{MaxParallel: 3}},
+				{Jobs: "shop/*/db-*", Budget: drain.Budget{MaxParallelPercent: 50}},
+			},
+		})
+		c.must(err)
+		equal(t, "moves", names(p.Moves), []string{"db-a/0", "db-a/1", "db-a/2", "db-b/0", "db-b/1", "db-c/0", "small/0", "web/0", "web/1"})
+	})
 	scenario(t, "an instance that is down elsewhere uses the budget", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostC)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})

@@ -23,26 +23,19 @@ type hostView struct {
 	slaDrainSent bool // slaDrainHosts has or may have arrived
 }
 
-type jobView struct {
-	tasks     []*taskView // the active ones on all hosts, in order of instance
-	missing   []int32     // instances that had a task a moment ago, and may be between two
-	updating  bool
-	readTwice bool // it has been read twice, since one read can miss an instance that is between two tasks
-}
-
 // actions are what to do next, and why the other tasks wait.
 type actions struct {
 	move          []*taskView // within the budget
 	force         []*taskView
-	markDrained   []string // hosts that are empty
-	startSLADrain []string // hosts that have only tasks with their own SLA policy
+	markDrained   []string // hosts that are empty, but for pinned tasks that may stop
+	startSLADrain []string // hosts that have only tasks with their own SLA policy, and such pinned ones
 	forceHosts    []string
 	blockers      []Blocker
 }
 
 // step decides a round. It is a pure function.
 func step(v view, opts Options) actions {
-	s := stepper{view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}}
+	s := stepper{view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}, stopped: map[aurora.JobKey]int{}}
 	for _, h := range v.hosts {
 		s.host(h)
 	}
@@ -55,12 +48,13 @@ func step(v view, opts Options) actions {
 type stepper struct {
 	view
 	actions
-	opts  Options
-	ready map[aurora.JobKey][]*taskView // the tasks that only their job's budget can hold back
+	opts    Options
+	ready   map[aurora.JobKey][]*taskView // the tasks that only their job's budget can hold back
+	stopped map[aurora.JobKey]int         // how much of each pinned job's budget this round has used
 }
 
 func (s *stepper) block(t *taskView, reason Reason, detail string) {
-	s.blockers = append(s.blockers, Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: detail})
+	s.blockers = append(s.blockers, t.blocker(reason, detail))
 }
 
 func (s *stepper) host(h hostView) {
@@ -107,14 +101,16 @@ func (s *stepper) forceEach(tasks []*taskView, draining bool) {
 	}
 }
 
-// classify decides which tasks of a SCHEDULED host wait, which go to the scheduler's SLA drain, and which are ready.
+// classify decides which tasks of a SCHEDULED host wait, which are ready to move, and which the scheduler evicts last.
 func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
-	var sla, system []*taskView
+	var sla, pinned, system []*taskView
 	for _, t := range staying {
 		switch {
 		case s.held(t):
 		case t.ownSLA:
 			sla = append(sla, t)
+		case s.jobs[t.Job].pinned:
+			pinned = append(pinned, t)
 		case s.opts.isSystem(t.Job):
 			system = append(system, t)
 		default:
@@ -122,8 +118,9 @@ func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
 		}
 	}
 
-	// The SLA drain would evict system jobs unchecked, so they go just before it rather than last of all.
-	busy := slices.ContainsFunc(h.tasks, func(t *taskView) bool { return !s.opts.isSystem(t.Job) && !slices.Contains(sla, t) })
+	// The scheduler's drain would evict system jobs unchecked, so they go just before it rather than last of all.
+	last := slices.Concat(sla, pinned)
+	busy := slices.ContainsFunc(h.tasks, func(t *taskView) bool { return !s.opts.isSystem(t.Job) && !slices.Contains(last, t) })
 	for _, t := range system {
 		if busy {
 			s.block(t, ReasonSystem, "a system job, which goes after the host's other tasks")
@@ -132,9 +129,17 @@ func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
 		}
 	}
 
-	if len(sla) > 0 && len(sla) == len(h.tasks) && !h.slaDrainSent {
+	switch {
+	case len(last) < len(h.tasks) || h.slaDrainSent:
+		for _, t := range pinned {
+			s.block(t, ReasonPinned, "can run nowhere else, so it is stopped once the host has no other tasks")
+		}
+	case !s.stopWithinBudget(pinned):
+	case len(sla) > 0:
 		s.startSLADrain = append(s.startSLADrain, h.name)
 		return
+	default:
+		s.markDrained = append(s.markDrained, h.name)
 	}
 	for _, t := range sla {
 		switch {
@@ -150,49 +155,69 @@ func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
 
 // held reports whether a task must stay whatever the budget, and says why.
 func (s *stepper) held(t *taskView) bool {
-	job := s.jobs[t.Job]
-	if job == nil || !job.readTwice {
-		return true // until the next round
-	}
-	back := slices.IndexFunc(job.tasks, func(t *taskView) bool { return t.returned })
-	switch {
-	case job.updating:
-		s.block(t, ReasonUpdating, "held while it is being updated")
+	switch job := s.jobs[t.Job]; {
 	case !t.service:
 		s.block(t, ReasonFinishing, "not a service, so it is left to finish")
-	case back >= 0:
-		s.block(t, ReasonReturned, fmt.Sprintf("no longer moved: the replacement of instance %d landed on %s, which is SCHEDULED, so no other host may suit it",
-			job.tasks[back].Instance, job.tasks[back].Host))
+	case job == nil || !job.readTwice: // until the next round
+	case job.updating:
+		s.block(t, ReasonUpdating, "held while it is being updated")
 	default:
-		return false
+		back := job.returned()
+		if back == nil || back.moves < maxMoves || job.pinned {
+			return false
+		}
+		s.block(t, ReasonReturned, fmt.Sprintf("%s, after %d moves", back.cameBack(), back.moves))
 	}
 	return true
 }
 
+// allowance is the state of a job's budget.
+type allowance struct {
+	Budget
+	job              *jobView
+	healthy, desired int
+}
+
+func (v view) allowance(key aurora.JobKey, opts Options) allowance {
+	job := v.jobs[key]
+	healthy, desired := job.count()
+	return allowance{opts.budget(key).resolve(desired, job.skippedSLA), job, healthy, desired}
+}
+
+// spare returns how many more instances may be down.
+func (a allowance) spare() int { return a.healthy - (a.desired - a.MaxParallel) }
+
+func (a allowance) String() string {
+	return fmt.Sprintf("%d of %d instances count as healthy, and %d may be down at once: %s",
+		a.healthy, a.desired, a.MaxParallel, cmp.Or(a.job.unhealthyReason(a.MinHealthy), "the rest wait their turn"))
+}
+
 // moveWithinBudget moves as many of a job's ready tasks as its budget allows.
 //
-// The oldest go first. A run that follows a killed one thus picks the same tasks, and a request of the old run that
-// arrives late takes down no other.
+// Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then the oldest
+// go: a run that follows a killed one thus picks the same tasks, and a late request of the old run takes down no other.
 func (s *stepper) moveWithinBudget(key aurora.JobKey) {
-	budget, job := s.opts.budget(key), s.jobs[key]
-	healthy, desired := job.count()
-	spare := healthy - (desired - budget.MaxParallel)
+	budget := s.allowance(key, s.opts)
+	spare := budget.spare()
 
 	// Retry unconfirmed moves first, without counting them twice, and only while the budget still allows them.
-	var evicting, others []*taskView
+	var evicting, returned, others []*taskView
 	for _, t := range slices.SortedFunc(slices.Values(s.ready[key]), byAge) {
-		if !t.evicting {
+		switch {
+		case t.evicting:
+			evicting = append(evicting, t)
+		case t.returned:
+			returned = append(returned, t)
+		default:
 			others = append(others, t)
-			continue
 		}
-		evicting = append(evicting, t)
-		if t.healthy {
+		if t.evicting && t.healthy {
 			spare++
 		}
 	}
 
 	detail := ""
-	for _, t := range slices.Concat(evicting, others) {
+	for _, t := range slices.Concat(evicting, returned, others) {
 		switch {
 		case !t.running():
 			s.move = append(s.move, t)
@@ -201,56 +226,44 @@ func (s *stepper) moveWithinBudget(key aurora.JobKey) {
 			spare--
 		default:
 			if detail == "" {
-				detail = fmt.Sprintf("%d of %d instances count as healthy, and %d may be down at once: %s",
-					healthy, desired, budget.MaxParallel, cmp.Or(job.unhealthyReason(budget), "the rest wait their turn"))
+				detail = budget.String()
 			}
 			s.block(t, ReasonBudget, detail)
 		}
 	}
 }
 
-// count returns how many of the job's instances are healthy, and how many it should have.
-func (j *jobView) count() (healthy, desired int) {
-	isHealthy := map[int32]bool{}
-	for _, t := range j.tasks {
-		if t.Status != aurora.ScheduleStatus_KILLING {
-			_, twice := isHealthy[t.Instance] // a read has caught one task giving way to the next
-			isHealthy[t.Instance] = t.healthy && !t.evicting && !twice
+// stopWithinBudget reports whether a host's pinned tasks may all stop now, and if so counts them as down. They can only
+// stop together: one that was moved alone would come back while the host is SCHEDULED.
+func (s *stepper) stopWithinBudget(pinned []*taskView) bool {
+	running, cost := map[aurora.JobKey]int{}, map[aurora.JobKey]int{}
+	for _, t := range pinned {
+		if t.running() {
+			running[t.Job]++
+			if !t.evicting || !t.healthy { // else an unconfirmed request has counted it
+				cost[t.Job]++
+			}
 		}
 	}
-	for _, ok := range isHealthy {
-		if ok {
-			healthy++
+	allowed := true
+	for _, t := range pinned {
+		switch budget := s.allowance(t.Job, s.opts); {
+		case running[t.Job] > budget.MaxParallel:
+			s.block(t, ReasonPinned, tooManyPinned(running[t.Job], budget.Budget))
+			allowed = false
+		case t.running() && cost[t.Job] > budget.spare()-s.stopped[t.Job]:
+			s.block(t, ReasonBudget, budget.String())
+			allowed = false
 		}
 	}
-	return healthy, len(isHealthy) + len(j.missing)
+	if allowed {
+		for key, n := range cost {
+			s.stopped[key] += n
+		}
+	}
+	return allowed
 }
 
-// unhealthyReason names an instance that is not healthy, if there is one, and prefers one that is not RUNNING.
-func (j *jobView) unhealthyReason(budget Budget) string {
-	if len(j.missing) > 0 {
-		return fmt.Sprintf("instance %d has no task", j.missing[0])
-	}
-	text := ""
-	for _, t := range j.tasks {
-		switch {
-		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.evicting:
-		case !t.running():
-			return t.unhealthyReason(budget)
-		case text == "":
-			text = t.unhealthyReason(budget)
-		}
-	}
-	return text
-}
-
-// unhealthyReason says why a task does not count as healthy.
-func (t *taskView) unhealthyReason(budget Budget) string {
-	switch {
-	case !t.running():
-		return fmt.Sprintf("instance %d is %s", t.Instance, t.Status)
-	case t.evicting:
-		return fmt.Sprintf("instance %d is about to move", t.Instance)
-	}
-	return fmt.Sprintf("instance %d is not yet known to have been RUNNING for %v", t.Instance, budget.MinHealthy)
+func tooManyPinned(tasks int, budget Budget) string {
+	return fmt.Sprintf("%d tasks can run nowhere else and would stop together, but only %d may be down at once", tasks, budget.MaxParallel)
 }

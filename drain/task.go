@@ -2,6 +2,8 @@ package drain
 
 import (
 	"cmp"
+	"fmt"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -13,7 +15,7 @@ type taskView struct {
 	raw     *aurora.ScheduledTask
 	created int64 // by the scheduler's clock
 	service bool
-	ownSLA  bool
+	ownSLA  bool // it has an SLA policy that the scheduler keeps
 
 	healthy       bool // RUNNING for MinHealthy
 	stale         bool // one read of the round has it, and a later one doesn't
@@ -22,6 +24,9 @@ type taskView struct {
 
 	returned   bool // it replaces a task that was moved, and is itself on a host being drained
 	forcedBack bool // returned, after a move that was forced
+	moves      int  // returned, after so many moves by this run
+
+	crash *aurora.ScheduledTask // the task that it replaces, if that is known to have crashed
 }
 
 func newTaskView(t *aurora.ScheduledTask) *taskView {
@@ -39,6 +44,38 @@ func (t *taskView) running() bool { return t.Status == aurora.ScheduleStatus_RUN
 
 // stopping reports whether the task is already stopping. The scheduler would ignore a request to move it.
 func (t *taskView) stopping() bool { return t.stale || task.IsStopStatus(t.Status) }
+
+// instanceKey names one instance of a job.
+type instanceKey struct {
+	job aurora.JobKey
+	id  int32
+}
+
+func (t *taskView) instance() instanceKey { return instanceKey{t.Job, t.Instance} }
+
+func (t *taskView) blocker(reason Reason, detail string) Blocker {
+	return Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: detail}
+}
+
+// cameBack describes a task that has returned.
+func (t *taskView) cameBack() string {
+	return fmt.Sprintf("no longer moved: the replacement of instance %d landed on %s, which is SCHEDULED", t.Instance, t.Host)
+}
+
+// unhealthyReason says why a task does not count as healthy.
+func (t *taskView) unhealthyReason(minHealthy time.Duration) string {
+	reason := fmt.Sprintf("instance %d is not yet known to have been RUNNING for %v", t.Instance, minHealthy)
+	switch {
+	case !t.running():
+		reason = fmt.Sprintf("instance %d is %s", t.Instance, t.Status)
+	case t.evicting:
+		reason = fmt.Sprintf("instance %d is about to move", t.Instance)
+	}
+	if t.crash != nil && !t.evicting && !t.stopping() {
+		reason += fmt.Sprintf(" after a crash (%s)", describeCrash(t.crash))
+	}
+	return reason
+}
 
 func byAge(a, b *taskView) int { return cmp.Or(cmp.Compare(a.created, b.created), byName(a, b)) }
 

@@ -18,12 +18,15 @@ type tracker struct {
 	opts  Options
 	names []string // of the hosts, sorted
 	hosts map[string]*host
-	jobs  map[aurora.JobKey]*job // every job that has had a task on the hosts
+	jobs  map[aurora.JobKey]*job // the jobs that the migrations need
 
 	migrations    []*migration
 	migrationOf   map[string]*migration // by task id; nil for a task that needs no migration any more
 	reported      map[string]int        // how many of a followed task's events have been reported
 	moveRequested map[string]bool       // by task id
+
+	ancestors map[string]*aurora.ScheduledTask // by id; nil for one that has been pruned
+	cluster   cluster
 
 	events []Event // not yet delivered
 }
@@ -50,7 +53,7 @@ func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker 
 
 func (k *tracker) emit(e Event) { k.events = append(k.events, e) }
 
-// scope returns what the next snapshots must cover. It only grows.
+// scope returns what the next snapshots must cover.
 func (k *tracker) scope() kiruna.Scope {
 	return kiruna.Scope{Hosts: k.names, Jobs: slices.SortedFunc(maps.Keys(k.jobs), compareJobs)}
 }
@@ -61,6 +64,35 @@ func (k *tracker) watchJob(key aurora.JobKey) *job {
 		k.jobs[key] = &job{instances: map[int32]time.Time{}}
 	}
 	return k.jobs[key]
+}
+
+// watchNeededJobs limits the scope to the jobs that have a task to move or a replacement to wait for.
+func (k *tracker) watchNeededJobs() {
+	needed := map[aurora.JobKey]bool{}
+	for _, m := range k.migrations {
+		if m.task.service || m.moved {
+			if needed[m.task.Job] = true; k.jobs[m.task.Job] == nil {
+				k.expect(m.task)
+			}
+		}
+	}
+	maps.DeleteFunc(k.jobs, func(key aurora.JobKey, _ *job) bool { return !needed[key] })
+}
+
+// expect watches a task's job, and counts its instance as one of the job's unless it is being killed.
+func (k *tracker) expect(t *taskView) {
+	if job := k.watchJob(t.Job); t.Status != aurora.ScheduleStatus_KILLING {
+		job.instances[t.Instance] = time.Time{}
+	}
+}
+
+// minHealthy returns how long a job's tasks must have run to be healthy.
+func (k *tracker) minHealthy(key aurora.JobKey) time.Duration {
+	budget := k.opts.budget(key)
+	if job := k.jobs[key]; job != nil {
+		budget = budget.resolve(0, job.skippedSLA)
+	}
+	return budget.MinHealthy
 }
 
 // draining reports whether a host is one of ours, and neither cancelled nor left to PostDrain.
@@ -115,14 +147,15 @@ func (k *tracker) observe(r *reading) view {
 			continue
 		}
 		h := k.hosts[t.Host]
-		t.moveRequested = k.moveRequested[t.ID]
+		t.moveRequested, t.crash = k.moveRequested[t.ID], k.crashBefore(t)
 		t.evicting = t.moveRequested || h != nil && (h.drainRequested || h.Mode == aurora.MaintenanceMode_DRAINING)
 		onHost[t.Host], ofJob[t.Job] = append(onHost[t.Host], t), append(ofJob[t.Job], t)
 	}
 
 	v := view{jobs: make(map[aurora.JobKey]*jobView, len(r.Jobs))}
 	for key, snapshot := range r.Jobs {
-		v.jobs[key] = k.jobs[key].observe(ofJob[key], snapshot, r.readTime, k.opts.budget(key).MinHealthy)
+		v.jobs[key] = k.jobs[key].observe(ofJob[key], snapshot, r.readTime, k.minHealthy(key))
+		v.jobs[key].pinned = k.opts.StopPinned && k.isPinned(v.jobs[key])
 	}
 	k.migrations = slices.DeleteFunc(k.migrations, func(m *migration) bool { return k.advance(m, r, v.jobs[m.task.Job]) })
 	for _, name := range k.names {

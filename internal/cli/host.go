@@ -12,50 +12,32 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 func (a *app) hostCommand() *cobra.Command {
 	status := a.hostStatusCommand()
 	status.Aliases = []string{"list"}
-	cmd := group("host", "Drain hosts for maintenance", a.drainCommand(), status, a.hostWaitCommand())
+	cmd := group("host", "Drain hosts for maintenance", a.drainCommand(), a.cordonCommand(), status, a.hostWaitCommand())
 	cmd.SuggestFor = []string{"node"}
 	return cmd
 }
 
-type hostJSON struct {
-	Host  string                 `json:"host"`
-	Mode  aurora.MaintenanceMode `json:"mode"`
-	Tasks []taskJSON             `json:"tasks"`
-}
-
-func (a *app) hostStatusCommand() *cobra.Command {
-	return a.hostsCommand("status [HOST...]", "Show hosts' maintenance modes and tasks", func(ctx context.Context, choice hostChoice) error {
-		names, err := a.chosenOrAllHosts(ctx, choice)
+func (a *app) cordonCommand() *cobra.Command {
+	cmd := a.hostsCommand("cordon HOST...", "Mark hosts for maintenance, and move nothing", func(ctx context.Context, choice hostChoice) error {
+		hosts, err := a.connectToHosts(ctx, choice)
 		if err != nil {
 			return err
 		}
-		statuses, err := drain.Status(ctx, a.client, names)
-		if err != nil {
-			return err
+		modes, err := drain.Cordon(ctx, a.client, hosts)
+		if err == nil {
+			a.printModes("cordoned", modes)
 		}
-		hosts := convert(statuses, func(s drain.HostStatus) hostJSON { return hostJSON{s.Host, s.Mode, orEmpty(describeTasks(s.Tasks))} })
-		rows := convert(hosts, func(host hostJSON) []string {
-			jobs := convert(host.Tasks, func(t taskJSON) string { return t.Job })
-			return []string{host.Host, host.Mode.String(), fmt.Sprint(len(host.Tasks)), listSome(slices.Compact(jobs))}
-		})
-		a.printList(hosts, "No hosts.", []string{"HOST", "MODE", "TASKS", "JOBS"}, rows)
-		return nil
+		return err
 	})
-}
-
-func (a *app) chosenOrAllHosts(ctx context.Context, choice hostChoice) ([]string, error) {
-	if !choice.empty() {
-		return a.connectToHosts(ctx, choice)
-	}
-	if err := a.connect(ctx); err != nil {
-		return nil, err
-	}
-	return knownHosts(ctx, a.client)
+	cmd.Long = `Mark hosts SCHEDULED, so that the scheduler uses them only when no other host has
+an offer. Their tasks stay. 'kiruna host drain --disable' undoes it.`
+	return cmd
 }
 
 func (a *app) hostWaitCommand() *cobra.Command {
@@ -114,7 +96,7 @@ func (a *app) awaitModes(ctx context.Context, hosts []string, want ...aurora.Mai
 	if len(others) == 0 {
 		return modes, nil
 	}
-	a.out.Notef("Waiting for a change of mode: %s.", listSome(others))
+	a.out.Notef("Waiting for a change of mode: %s.", text.List(others, ", "))
 	modes, err = a.client.MonitorHostMaintenance(ctx, hosts, want)
 	return modes, adviseIfStopped(ctx, err, "Only the wait has ended: the hosts are as they were.")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 const (
@@ -21,6 +22,7 @@ type drainFlags struct {
 	force, noDeadline                bool
 	deadline                         time.Duration
 	postDrain                        string
+	budgetFlags
 	drain.Options
 }
 
@@ -42,7 +44,7 @@ take no tasks afterwards, until --disable.`
 	flags.DurationVar(&f.deadline, "deadline", time.Hour, "force off what remains after this long")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "never force")
 	flags.BoolVar(&f.force, "force", false, "force everything off at once")
-	flags.IntVar(&f.MaxParallel, "max-parallel", 1, "instances of a job that may be down at once")
+	f.budgetFlags.register(flags)
 	flags.DurationVar(&f.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
 	flags.StringArrayVar(&f.System, "system", nil, "move last the jobs that match this `pattern`, such as 'infra/*/*'; may be repeated")
 	flags.BoolVar(&f.IgnoreSystem, "ignore-system", false, "leave the --system jobs running")
@@ -51,23 +53,23 @@ take no tasks afterwards, until --disable.`
 	flags.BoolVar(&f.keepIneligible, "keep-ineligible", false, "with --disable, keep the hosts marked")
 	setRules(cmd,
 		explained(oneOf("enable", "disable", "monitor", "dry-run"), "--enable starts the drain"),
-		excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "min-healthy",
+		excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "budget", "min-healthy",
 			"system", "ignore-system", "post-drain"),
 		explained(excludes("keep-ineligible", "enable", "monitor", "dry-run"), "it goes with --disable, and a drain keeps its hosts marked anyway"),
 		explained(excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force"),
 			"--monitor only follows a drain that runs elsewhere, and --enable follows its own"),
 		excludes("deadline", "no-deadline", "force"),
-		excludes("force", "no-deadline", "max-parallel"),
-		explained(excludes("detach", "dry-run", "max-parallel", "system", "ignore-system", "post-drain"),
+		excludes("force", "no-deadline", "max-parallel", "budget"),
+		explained(excludes("detach", "dry-run", "max-parallel", "budget", "system", "ignore-system", "post-drain"),
 			"the scheduler's own drain has no such thing, so leave out one of them"),
-		explained(positive("deadline"), "give --force to force at once, or --no-deadline never to"),
-		positive("max-parallel"))
+		explained(positive("deadline"), "give --force to force at once, or --no-deadline never to"))
 	return cmd
 }
 
 // options returns the drain's options, with the deadline counted from now.
 func (f drainFlags) options() drain.Options {
-	opts := f.Options
+	opts := f.budgetFlags.apply(f.Options)
+	opts.StopPinned = f.postDrain != "" // they could only start again after the command
 	opts.MinHealthy = literally(opts.MinHealthy)
 	switch {
 	case f.force:
@@ -83,7 +85,7 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	if err != nil {
 		return adviseIfStopped(ctx, err, "No host was changed.")
 	}
-	if f.IgnoreSystem && len(f.System) == 0 {
+	if f.IgnoreSystem && len(f.System) == 0 && (f.monitor || f.dryRun) { // --enable has said so
 		a.out.Notef("warning: --ignore-system has no effect, since no job is named with --system")
 	}
 	switch {
@@ -96,7 +98,11 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	case f.detach:
 		return a.detachDrain(ctx, hosts, f.options())
 	}
-	err = a.followDrain(ctx, drain.Run, hosts, f.options(), f.postDrain)
+	opts := f.options()
+	if !f.force && !f.noDeadline {
+		a.out.Notef("Tasks that remain at %s, in %v, will be forced off.", opts.Deadline.Format("2006-01-02 15:04:05 MST"), f.deadline)
+	}
+	err = a.followDrain(ctx, drain.Run, hosts, opts, f.postDrain)
 	return adviseIfStopped(ctx, err,
 		"Marked hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
 			"except on hosts handed over to the scheduler's SLA drain.",
@@ -124,10 +130,35 @@ func (a *app) confirmDrain(ctx context.Context, choice hostChoice, f drainFlags)
 		return a.confirm(ctx, fmt.Sprintf("Does %s mean %s?", prefix, host))
 	}
 	hosts, err := a.connectToHosts(ctx, choice)
-	if err != nil || !forces {
+	if err != nil || !f.enable || f.dryRun {
 		return hosts, err
 	}
-	return hosts, a.confirm(ctx, fmt.Sprintf("Force every task off %s at once?", listSome(hosts)))
+	noHostsLeft, err := a.warnOfDrain(ctx, hosts, f)
+	switch {
+	case err != nil:
+		return nil, err
+	case forces:
+		return hosts, a.confirm(ctx, fmt.Sprintf("Force every task off %s at once?", text.List(hosts, ", ")))
+	case noHostsLeft && a.out.Interactive(): // scripts that name every host go on working
+		return hosts, a.confirm(ctx, "Drain every host that is in service?")
+	}
+	return hosts, nil
+}
+
+// warnOfDrain prints the warnings of a dry run, and reports whether the drain would leave no host in service.
+func (a *app) warnOfDrain(ctx context.Context, hosts []string, f drainFlags) (noHostsLeft bool, err error) {
+	preview, err := drain.Plan(ctx, a.client, hosts, f.options())
+	if err != nil {
+		return false, err
+	}
+	for _, warning := range preview.Warnings {
+		a.out.Notef("warning: %s", warning)
+		if warning.Kind == drain.WarningNoHostsLeft {
+			a.out.Notef("To take the hosts a few at a time, use 'kiruna host roll'.")
+			noHostsLeft = true
+		}
+	}
+	return noHostsLeft, nil
 }
 
 func (a *app) suggestDrain(flag string, hosts []string) string {

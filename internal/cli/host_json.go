@@ -34,6 +34,8 @@ type warningJSON struct {
 	Job string `json:"job,omitempty"`
 }
 
+func warningOf(w drain.Warning) warningJSON { return warningJSON{w, jobText(w.Job)} }
+
 type drainEvent struct {
 	Type        string          `json:"type"`
 	Time        time.Time       `json:"time"`
@@ -42,12 +44,14 @@ type drainEvent struct {
 	Task        drainTaskJSON   `json:"task,omitzero"`
 	Replacement drainTaskJSON   `json:"replacement,omitzero"`
 	Blocker     blockerJSON     `json:"blocker,omitzero"`
+	Warning     warningJSON     `json:"warning,omitzero"`
 }
 
 type hostResultJSON struct {
 	drain.HostResult
 	Remaining []drainTaskJSON   `json:"remaining"`
 	Blockers  []blockerJSON     `json:"blockers"`
+	Stopped   []drainTaskJSON   `json:"stopped,omitempty"`
 	PostDrain drain.HookOutcome `json:"post_drain,omitempty"` // repeated, to stay last
 }
 

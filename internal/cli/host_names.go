@@ -12,20 +12,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // hostChoice is the ways of naming hosts.
 type hostChoice struct {
-	args []string
-	file string
-	self bool
+	args  []string
+	file  string
+	self  bool
+	where []string // ATTRIBUTE=VALUE
 
 	// confirmPrefix, if set, lets an argument be the start of a host's name.
 	confirmPrefix func(ctx context.Context, prefix, host string) error
 }
 
-// hostsCommand returns a command that takes hosts as arguments, from a file, or as --self.
+// hostsCommand returns a command that takes hosts as arguments, from a file, as --self, or by --where.
 func (a *app) hostsCommand(use, short string, run func(context.Context, hostChoice) error) *cobra.Command {
 	var choice hostChoice
 	cmd := a.command(use, short, 0, many, func(ctx context.Context, args []string) error {
@@ -39,17 +42,19 @@ func (a *app) hostsCommand(use, short string, run func(context.Context, hostChoi
 	})
 	cmd.Flags().StringVar(&choice.file, "hosts-file", "", "read hosts from this `file`, or from standard input for -")
 	cmd.Flags().BoolVar(&choice.self, "self", false, "the host that this command runs on")
+	cmd.Flags().StringArrayVar(&choice.where, "where", nil, "only the hosts with this `attribute=value`, such as rack=rack-1; may be repeated")
 	cmd.ValidArgsFunction = a.completeHosts
 	return cmd
 }
 
-func (c hostChoice) empty() bool { return len(c.args) == 0 && c.file == "" && !c.self }
+// named reports whether any host was given by name.
+func (c hostChoice) named() bool { return len(c.args) > 0 || c.file != "" || c.self }
 
 // names returns the hosts as they were given.
 func (c hostChoice) names(ctx context.Context) (names []string, err error) {
 	switch {
-	case c.empty():
-		return nil, errors.New("name hosts, or give --hosts-file or --self")
+	case !c.named():
+		return nil, errors.New("name hosts, or give --hosts-file, --self or --where")
 	case c.self:
 		name, err := os.Hostname()
 		return []string{name}, err
@@ -64,6 +69,43 @@ func (c hostChoice) names(ctx context.Context) (names []string, err error) {
 
 // connectToHosts connects, and returns the scheduler's own names for the chosen hosts, sorted.
 func (a *app) connectToHosts(ctx context.Context, choice hostChoice) ([]string, error) {
+	if len(choice.where) == 0 {
+		return a.connectToNamedHosts(ctx, choice)
+	}
+	hosts, err := a.selectHosts(ctx, choice)
+	if err == nil && len(hosts) == 0 {
+		err = notFoundf("no host matches --where %s", strings.Join(choice.where, " --where "))
+	}
+	return hostNames(hosts), err
+}
+
+// selectHosts connects, and returns the hosts that match --where, out of those named or else of all.
+func (a *app) selectHosts(ctx context.Context, choice hostChoice) ([]kiruna.Host, error) {
+	selector, err := drain.ParseSelector(choice.where...)
+	if err != nil {
+		return nil, usagef("--where: %w", err)
+	}
+	var names []string
+	if choice.named() {
+		names, err = a.connectToNamedHosts(ctx, choice)
+	} else {
+		err = a.connect(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := a.client.Hosts(ctx)
+	return slices.DeleteFunc(hosts, func(h kiruna.Host) bool {
+		_, named := slices.BinarySearch(names, h.Name)
+		return choice.named() && !named || !selector.Match(h)
+	}), err
+}
+
+func hostNames(hosts []kiruna.Host) []string {
+	return convert(hosts, func(h kiruna.Host) string { return h.Name })
+}
+
+func (a *app) connectToNamedHosts(ctx context.Context, choice hostChoice) ([]string, error) {
 	names, err := choice.names(ctx)
 	if err != nil {
 		return nil, inputError(ctx, err)
@@ -108,13 +150,13 @@ func (c hostChoice) resolve(ctx context.Context, name string, known []string) (s
 	case len(same) == 1:
 		return same[0], nil
 	case len(same) > 1:
-		return "", usagef("%q could be any of %s", name, listSome(same))
+		return "", usagef("%q could be any of %s", name, text.List(same, ", "))
 	case len(longer) == 0:
 		return "", notFoundf("the scheduler knows no host %q", name)
 	case !mayBePrefix:
-		return "", notFoundf("the scheduler knows no host %q; give a full name, such as %s", name, listSome(longer))
+		return "", notFoundf("the scheduler knows no host %q; give a full name, such as %s", name, text.List(longer, ", "))
 	case len(longer) > 1:
-		return "", usagef("%q is the start of %d hosts: %s", name, len(longer), listSome(longer))
+		return "", usagef("%q is the start of %d hosts: %s", name, len(longer), text.List(longer, ", "))
 	}
 	return longer[0], c.confirmPrefix(ctx, name, longer[0])
 }
@@ -122,5 +164,5 @@ func (c hostChoice) resolve(ctx context.Context, name string, known []string) (s
 // knownHosts returns the names of all hosts, sorted.
 func knownHosts(ctx context.Context, c *kiruna.Client) ([]string, error) {
 	hosts, err := c.Hosts(ctx)
-	return convert(hosts, func(h kiruna.Host) string { return h.Name }), err
+	return hostNames(hosts), err
 }

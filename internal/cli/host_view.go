@@ -50,10 +50,10 @@ func (v *drainView) show(e drain.Event) {
 		v.migrated++
 	case drain.EventHostDrained, drain.EventHostCleared:
 		color, v.done = console.Green, min(v.done+1, v.hosts)
-	case drain.EventBlocked:
+	case drain.EventBlocked, drain.EventWarning, drain.EventTaskStopped:
 		color = console.Yellow
 	}
-	v.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker)})
+	v.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
 	v.out.Logf(color, "%s", e)
 	v.showBar()
 }
@@ -72,7 +72,9 @@ func (a *app) printDrainResult(result drain.Result) {
 		rows  [][]string
 	)
 	for _, host := range result.Hosts {
-		hosts = append(hosts, hostResultJSON{host, convert(host.Remaining, drainTaskOf), convert(host.Blockers, blockerOf), host.PostDrain})
+		hosts = append(hosts, hostResultJSON{
+			host, convert(host.Remaining, drainTaskOf), convert(host.Blockers, blockerOf), convert(host.Stopped, drainTaskOf), host.PostDrain,
+		})
 		mode := ""
 		if host.Mode != 0 {
 			mode = host.Mode.String()
@@ -91,7 +93,7 @@ func (a *app) previewDrain(ctx context.Context, hosts []string, opts drain.Optio
 	}
 	a.out.Emit(previewJSON{
 		"preview", p, convert(p.Moves, drainTaskOf), convert(p.Waiting, drainTaskOf), convert(p.Ignored, drainTaskOf),
-		convert(p.Blockers, blockerOf), convert(p.Warnings, func(w drain.Warning) warningJSON { return warningJSON{w, jobText(w.Job)} }),
+		convert(p.Blockers, blockerOf), convert(p.Warnings, warningOf),
 	})
 
 	var rows [][]string

@@ -1,0 +1,141 @@
+package drain_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+)
+
+var withheld = auroratest.WithOfferFilter(5 * time.Second)
+
+func agents(first, last int) (names []string) {
+	for i := first; i <= last; i++ {
+		names = append(names, fmt.Sprintf("agent-%02d", i))
+	}
+	return names
+}
+
+// startServices starts services that the scheduler places, and returns how many of their tasks are on the hosts.
+func (c *cluster) startServices(n, instances int, hosts []string) int {
+	for i := range n {
+		c.start(service(fmt.Sprint("job", i)), make([]string, instances)...)
+	}
+	return len(c.active(func(t auroratest.Task) bool { return slices.Contains(hosts, t.Host) }))
+}
+
+// answerPage makes a page of the scheduler answer with a status after a delay, or normally for 0. It counts the requests.
+func (c *cluster) answerPage(path string, status int, delay time.Duration) (requests *int) {
+	requests = new(int)
+	c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.URL.Path == path {
+			*requests++
+			if time.Sleep(delay); status != 0 {
+				return &http.Response{StatusCode: status, Body: http.NoBody}, nil
+			}
+		}
+		return next.RoundTrip(req)
+	}
+	return requests
+}
+
+func TestWithheldOffers(t *testing.T) {
+	for name, test := range map[string]struct {
+		hosts, services, instances int
+		status                     int // of /offers
+		delay                      time.Duration
+		movesPerTask               float64
+	}{
+		"1 of 12 hosts, with a task of each of 14 services": {1, 14, 12, 0, 0, 1.25},
+		"4 of 12 hosts, under 16 services":                  {4, 16, 6, 0, 0, 1.25},
+		"/offers is slow":                                   {4, 16, 6, 0, 3 * time.Second, 1.25},
+		"/offers is not served":                             {1, 14, 12, http.StatusNotFound, 0, 2},
+		"/offers keeps failing":                             {1, 14, 12, http.StatusServiceUnavailable, 0, 2},
+	} {
+		scenario(t, name, func(t *testing.T, c *cluster) {
+			hosts := agents(1, test.hosts)
+			tasks := c.startServices(test.services, test.instances, hosts)
+			c.answerPage("/offers", test.status, test.delay)
+			began := time.Now()
+			equal(t, "drained", c.drain(drain.Options{}, hosts...).Drained(), hosts)
+			moves := c.Count("forceTaskState")
+			t.Logf("%d tasks took %d moves and %v", tasks, moves, time.Since(began))
+			if tasks < test.services || float64(moves) > float64(tasks)*test.movesPerTask {
+				t.Errorf("%d tasks took %d moves", tasks, moves)
+			}
+		}, withheld)
+	}
+	scenario(t, "offers of hosts that someone else has marked do not count", func(t *testing.T, c *cluster) {
+		tasks := c.startServices(6, 12, []string{hostA})
+		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(agents(2, 10)...)))
+		c.drain(drain.Options{}, hostA)
+		equal(t, "moves", c.Count("forceTaskState"), tasks)
+		equal(t, "tasks on the two hosts in service", len(c.active(func(t auroratest.Task) bool { return t.Host > "agent-10" })), 3*tasks)
+	}, withheld)
+	scenario(t, "nor do offers that do not suit the task", func(t *testing.T, c *cluster) {
+		for i := range 5 {
+			c.start(pinned(fmt.Sprint("job", i), hostA, hostB), hostA)
+		}
+		c.drain(drain.Options{}, hostA)
+		equal(t, "moves", c.Count("forceTaskState"), 5)
+	}, withheld)
+}
+
+func TestReturnedTasks(t *testing.T) {
+	scenario(t, "get a bounded number of further tries", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		c.setLanding("web", hostA)
+		_, err := c.run(time.Hour, drain.Options{}, hostA)
+		mentions(t, err, "no longer moved")
+		c.wantMoves("web", 6, minHealthy)
+	})
+	scenario(t, "are moved again once there is room, and offers are seldom read till then", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(agents(2, 12)...)))
+		time.AfterFunc(10*time.Minute, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostB))) })
+		reads := c.answerPage("/offers", 0, 0)
+		c.drain(drain.Options{}, hostA)
+		c.wantMoves("web", 2, 9*time.Minute)
+		if *reads > 60 {
+			t.Errorf("/offers was read %d times", *reads)
+		}
+	})
+	scenario(t, "of a cancelled drain do not hold a later one that is run again", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		c.setLanding("web", hostA)
+		_, _ = c.run(5*time.Second, drain.Options{}, hostA)
+		c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA)))
+		c.setLanding("web", hostC)
+		time.Sleep(time.Hour)
+		_, _ = c.run(500*time.Millisecond, drain.Options{}, hostA)
+		equal(t, "forced", c.drain(drain.Options{Deadline: time.Now().Add(10 * time.Minute)}, hostA).Hosts[0].Forced, 0)
+		c.wantMoves("web", 3, minHealthy)
+	})
+}
+
+func TestReadsFollowTheWork(t *testing.T) {
+	scenario(t, "while only a one-off task is waited for", func(t *testing.T, c *cluster) {
+		c.start(service("web"), append(slices.Repeat([]string{hostC}, 200), hostA)...)
+		c.start(oneOff("batch"), append(slices.Repeat([]string{hostC}, 200), hostA)...)
+		began, most := time.Now(), 0
+		c.editTasks(func(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
+			if time.Since(began) > 30*time.Second {
+				most = max(most, len(tasks))
+			}
+			return tasks
+		})
+		_, _ = c.run(time.Minute, drain.Options{}, hostA)
+		equal(t, "most tasks in a read", most, 1)
+	})
+	scenario(t, "offers are read only before moves", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA, hostA)
+		reads := c.answerPage("/offers", 0, 0)
+		c.drain(drain.Options{}, hostA)
+		equal(t, "reads of /offers", *reads, 3)
+	})
+}

@@ -1,0 +1,33 @@
+package drain
+
+import "github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+
+// Warning is a risk that the budget does not cover.
+type Warning struct {
+	Job  aurora.JobKey `json:"job,omitzero"`   // zero if it concerns no one job
+	Host string        `json:"host,omitempty"` // empty if it concerns no one host
+	// Detail is for people, and its wording may change.
+	Detail string `json:"detail"`
+	// Kind is empty for a warning that is of none of the kinds below.
+	Kind WarningKind `json:"kind,omitempty"`
+}
+
+// WarningKind tells warnings apart. Later releases may add kinds.
+type WarningKind string
+
+// The kinds of warning.
+const (
+	WarningDown        WarningKind = "down"          // Job would have no instance RUNNING while it moves
+	WarningPinned      WarningKind = "pinned"        // tasks of Job would be stopped until their hosts return
+	WarningCannotMove  WarningKind = "cannot_move"   // tasks of Job would stay until the deadline
+	WarningNoHostsLeft WarningKind = "no_hosts_left" // no host would be in service
+	WarningOtherDrain  WarningKind = "other_drain"   // other hosts are in maintenance
+	WarningCrashing    WarningKind = "crashing"      // an instance of Job crashes by itself, and is not waited for
+)
+
+const budgetPerRun = "the budget holds per run, so two drains at once can exceed it"
+
+// String describes the warning in one line.
+func (w Warning) String() string { return Blocker{Host: w.Host, Job: w.Job, Detail: w.Detail}.String() }
+
+func (k *tracker) warn(w Warning) { k.emit(Event{Kind: EventWarning, Host: w.Host, Warning: w}) }
