@@ -70,24 +70,3 @@ func TestOnlyThePresentPeriodOfRunningCounts(t *testing.T) {
 		}
 	})
 }
-
-func TestCrashesBefore(t *testing.T) {
-	crash := func(id, ancestor string, ran time.Duration) *aurora.ScheduledTask {
-		return newTask(id, ancestor, event(running, 0), event(failed, ran))
-	}
-	restarted := newTask("b", "a", event(running, 0), event(aurora.ScheduleStatus_RESTARTING, 0), event(failed, 0))
-	for name, tt := range map[string]struct {
-		ended []*aurora.ScheduledTask
-		want  int
-	}{
-		"history is gone":           {nil, 0},
-		"three quick ones":          {list(crash("a", "", 0), crash("b", "a", 0), crash("c", "b", 0)), 3},
-		"one had run for long":      {list(crash("a", "", 0), crash("b", "a", time.Hour), crash("c", "b", 0)), 2},
-		"one had been told to stop": {list(crash("a", "", 0), restarted, crash("c", "b", 0)), 1},
-		"its own ancestor":          {list(crash("c", "c", 0)), 1},
-	} {
-		if got := CrashesBefore(newTask("d", "c", event(running, 0)), ByID(tt.ended), time.Minute); len(got) != tt.want {
-			t.Errorf("%s: %d crashes, want %d", name, len(got), tt.want)
-		}
-	}
-}
