@@ -35,7 +35,7 @@ func New(ctx context.Context, client thrift.TClient, codeOf func(error) aurora.R
 	})
 	return &Set{
 		Hub:         hub,
-		Summaries:   poll.NewFeed(hub, s.fetchSummaries),
+		Summaries:   poll.NewFeed(hub, (&summaryPoll{scheduler: s}).fetch),
 		Details:     poll.NewFeed(hub, s.fetchDetails),
 		Modes:       poll.NewFeed(hub, inChunks(wire.MaxHostsPerCall, s.readModes)),
 		Reasons:     poll.NewFeed(hub, inChunks(wire.MaxQueryTerms, s.readReasons)),

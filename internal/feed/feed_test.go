@@ -54,7 +54,7 @@ func TestMalformedSummaryFailsOnlyItsOwnJob(t *testing.T) {
 	})
 	answered := 0
 	filters := []UpdateFilter{ActiveUpdates(good, ""), ActiveUpdates(bad, "")}
-	s.fetchSummaries(t.Context(), filters, func(f UpdateFilter, found []*aurora.JobUpdateSummary, err error) {
+	(&summaryPoll{scheduler: s}).fetch(t.Context(), filters, func(f UpdateFilter, found []*aurora.JobUpdateSummary, err error) {
 		answered++
 		if ok := err == nil && len(found) == 1; ok != (f.job == good) {
 			t.Errorf("%s: got %v, %v", f.job.Name, found, err)

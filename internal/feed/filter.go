@@ -19,6 +19,8 @@ func statusSetOf(statuses ...aurora.JobUpdateStatus) statusSet {
 	return set
 }
 
+func activeStatuses() statusSet { return statusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...) }
+
 func (set statusSet) list() []aurora.JobUpdateStatus {
 	var statuses []aurora.JobUpdateStatus
 	for s := aurora.JobUpdateStatus(0); set>>s != 0; s++ {
@@ -41,7 +43,7 @@ type UpdateFilter struct {
 
 // ActiveUpdates matches a job's active updates, or only the one with the id if that is not empty.
 func ActiveUpdates(job aurora.JobKey, id string) UpdateFilter {
-	return UpdateFilter{job: job, id: id, statuses: statusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)}
+	return UpdateFilter{job: job, id: id, statuses: activeStatuses()}
 }
 
 func (f UpdateFilter) query() *aurora.JobUpdateQuery {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
@@ -13,6 +14,9 @@ import (
 
 // fewUpdates is how many queries for one update's details are cheaper than a broad one, which brings others' too.
 const fewUpdates = 4
+
+// maxOverRead is how many updates a broad query may bring for each that is wanted.
+const maxOverRead = 10
 
 // UpdateKey is a comparable aurora.JobUpdateKey.
 type UpdateKey struct {
@@ -28,25 +32,37 @@ func keyOf(key *aurora.JobUpdateKey) UpdateKey {
 	return UpdateKey{*key.Job, key.ID}
 }
 
-// fetchSummaries answers all filters for active updates with one request. Each that can match ended updates has its own,
-// since a query that covered several could bring every update that the scheduler remembers.
-func (s scheduler) fetchSummaries(ctx context.Context, filters []UpdateFilter, answer poll.Answer[UpdateFilter, []*aurora.JobUpdateSummary]) {
+// summaryPoll reads updates' summaries.
+//
+// A query cannot list several jobs, so one that covers them brings other jobs' updates too. If those are far more than
+// the wanted ones, a few filters are asked about one by one, until they have read as much as that surplus.
+type summaryPoll struct {
+	scheduler
+	surplus atomic.Int64 // in summaries
+}
+
+// fetch answers the filters for active updates with one request, as a rule. Each that can match ended updates has its
+// own, since a query that covered several could bring every update that the scheduler remembers.
+func (s *summaryPoll) fetch(ctx context.Context, filters []UpdateFilter, answer poll.Answer[UpdateFilter, []*aurora.JobUpdateSummary]) {
 	var active, historic []UpdateFilter
-	activeStatuses := statusSetOf(aurora.ACTIVE_JOB_UPDATE_STATES...)
 	for _, f := range filters {
-		if f.statuses != 0 && f.statuses&^activeStatuses == 0 {
+		if f.statuses != 0 && f.statuses&^activeStatuses() == 0 {
 			active = append(active, f)
 		} else {
 			historic = append(historic, f)
 		}
 	}
+	size := len(filters)
+	if n := len(active); n > 1 && n <= maxInFlight && s.surplus.Add(-int64(n)) > 0 {
+		size = 1
+	}
 	var running sync.WaitGroup
-	running.Go(func() { inChunks(1, s.readSummaries)(ctx, historic, answer) })
-	inChunks(len(filters), s.readSummaries)(ctx, active, answer)
+	running.Go(func() { inChunks(1, s.read)(ctx, historic, answer) })
+	inChunks(size, s.read)(ctx, active, answer)
 	running.Wait()
 }
 
-func (s scheduler) readSummaries(ctx context.Context, filters []UpdateFilter) (map[UpdateFilter][]*aurora.JobUpdateSummary, error) {
+func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[UpdateFilter][]*aurora.JobUpdateSummary, error) {
 	asked := filters[0]
 	if len(filters) > 1 {
 		asked = coveringFilter(filters)
@@ -54,6 +70,9 @@ func (s scheduler) readSummaries(ctx context.Context, filters []UpdateFilter) (m
 	summaries, err := wire.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, asked.query()))
 	if err != nil {
 		return nil, err
+	}
+	if len(filters) > 1 && len(summaries) > maxOverRead*len(filters) {
+		s.surplus.Store(int64(len(summaries)))
 	}
 	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
 	for _, summary := range summaries {
@@ -85,7 +104,7 @@ func (s scheduler) fetchDetails(ctx context.Context, keys []UpdateKey, answer po
 		keys = s.searchDetails(ctx, keys, UpdateFilter{limit: int32(2 * len(keys))}, answer)
 	}
 	if len(keys) > maxInFlight {
-		keys = s.searchDetails(ctx, keys, ActiveUpdates(aurora.JobKey{}, ""), answer)
+		keys = s.searchDetails(ctx, keys, UpdateFilter{statuses: activeStatuses(), limit: int32(maxOverRead * len(keys))}, answer)
 	}
 	inChunks(1, s.readOneUpdate)(ctx, keys, answer)
 }
