@@ -2,11 +2,11 @@ package kiruna
 
 import (
 	"context"
+	"errors"
 	"strings"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -52,22 +52,22 @@ func (c *Client) StageRecovery(ctx context.Context, backup string) error {
 	var wasEmpty bool
 	return c.once(ctx, write{
 		method: "stageRecovery",
-		prepare: func(ctx context.Context) error {
+		record: func(ctx context.Context) error {
 			staged, err := c.recoveryStaged(ctx)
 			wasEmpty = err == nil && !staged
-			return onlyIfUnavailable(err)
+			return err
 		},
 		send: func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().StageRecovery(ctx, backup)) },
-		look: func(ctx context.Context) (finding, error) {
+		check: func(ctx context.Context) (effect.Result, error) {
 			staged, err := c.recoveryStaged(ctx)
-			return appliedIf(wasEmpty && staged), err
+			return effect.AppliedIf(wasEmpty && staged), err
 		},
 	})
 }
 
 func (c *Client) recoveryStaged(ctx context.Context) (bool, error) {
 	_, err := c.QueryRecovery(ctx, aurora.TaskQuery{TaskIds: []string{"-"}}) // matches no task
-	if refusal := new(ResponseError); errors.As(err, &refusal) && refusal.says("No backup loaded") {
+	if refusal, ok := errors.AsType[*ResponseError](err); ok && refusal.says("No backup loaded") {
 		return false, nil
 	}
 	return err == nil, err
@@ -87,7 +87,7 @@ func (c *Client) QueryRecovery(ctx context.Context, query aurora.TaskQuery) ([]*
 // DeleteRecoveryTasks deletes the matching tasks from the staged backup. The scheduler reads an empty query, a blank
 // role or an empty set as "everything", so each of them is an error.
 func (c *Client) DeleteRecoveryTasks(ctx context.Context, query aurora.TaskQuery) error {
-	q, err := wire.TidyQuery(query)
+	q, err := wire.DedupQuery(query)
 	if err != nil {
 		return err
 	}

@@ -2,13 +2,14 @@ package kiruna
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/url"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/cenkalti/backoff/v4"
-	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
@@ -35,7 +36,7 @@ type Client struct {
 	log            *slog.Logger
 	onAttempt      func(context.Context, Attempt) // may be nil
 
-	budget   *retryBudget
+	budget   *transport.Budget
 	jobLocks keylock.Map[aurora.JobKey]
 	polls    *polls
 }
@@ -53,12 +54,13 @@ func NewClient(opts ...Option) (*Client, error) {
 		pollInterval:   cfg.pollInterval,
 		log:            cfg.log,
 		onAttempt:      cfg.onAttempt,
-		budget:         newRetryBudget(),
+		budget:         transport.NewBudget(),
 	}
 	if err := c.locate(cfg); err != nil {
 		return nil, err
 	}
-	if c.transport, c.ownsHTTP, err = cfg.transport(); err != nil {
+	c.transport = &transport.Transport{Auth: cfg.auth, Protocol: cfg.protocol, MaxReply: cfg.maxReply}
+	if c.transport.HTTP, c.ownsHTTP, err = transport.NewHTTPClient(cfg.httpClient, cfg.tls); err != nil {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -98,13 +100,13 @@ func (c *Client) Close() error {
 	if c.zooKeeper != nil {
 		c.zooKeeper.Close()
 	}
-	c.hangUpIfClosed()
+	c.closeIdleIfClosed()
 	return nil
 }
 
-// hangUpIfClosed closes the connections that no request uses or awaits. Each attempt that outlives Close calls it too,
+// closeIdleIfClosed closes the connections that no request uses or awaits. Each attempt that outlives Close calls it too,
 // since net/http goes on connecting for a request that has been cancelled.
-func (c *Client) hangUpIfClosed() {
+func (c *Client) closeIdleIfClosed() {
 	if c.ownsHTTP && c.ctx.Err() != nil {
 		c.transport.HTTP.CloseIdleConnections()
 	}
@@ -114,7 +116,7 @@ func (c *Client) hangUpIfClosed() {
 func (c *Client) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if c.ctx.Err() != nil {
-		cancel(ErrClosed) // AfterFunc alone would let a request slip out first
+		cancel(ErrClosed) // AfterFunc alone runs too late to stop the first request
 	}
 	stop := context.AfterFunc(c.ctx, func() { cancel(ErrClosed) })
 	return ctx, func() { stop(); cancel(nil) }
@@ -178,7 +180,7 @@ func (c *Client) SchedulerTime() time.Time {
 func (c *Client) Thrift() thrift.TClient {
 	return caller(func(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
 		err := c.call(ctx, method, args, result)
-		if refusal := new(ResponseError); errors.As(err, &refusal) {
+		if _, refused := errors.AsType[*ResponseError](err); refused {
 			return nil
 		}
 		return err
@@ -215,7 +217,7 @@ type caller func(ctx context.Context, method string, args thrift.TStruct, result
 func (f caller) Call(ctx context.Context, method string, args, result thrift.TStruct) (thrift.ResponseMeta, error) {
 	r, ok := result.(wire.Reply)
 	if !ok {
-		return thrift.ResponseMeta{}, errors.Errorf("%s: %T is not the result of an Aurora RPC", method, result)
+		return thrift.ResponseMeta{}, fmt.Errorf("%s: %T is not the result of an Aurora RPC", method, result)
 	}
 	return thrift.ResponseMeta{}, f(ctx, method, args, r)
 }

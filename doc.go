@@ -1,6 +1,6 @@
 // Package kiruna is an SDK for the Aurora scheduler.
 //
-// A [Client] has a method for each of the scheduler's RPCs. It finds the leader, rides out failovers, and applies a
+// A [Client] has a method for each of the scheduler's RPCs. It finds the leader, retries through failovers, and applies a
 // write at most once: when a reply is lost it looks for the write's effect, and if it cannot tell, it says so with
 // [ErrOutcomeUnknown].
 //

@@ -2,12 +2,11 @@ package kiruna
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -99,19 +98,19 @@ func (e *ResponseError) mentions(text string) bool {
 	return slices.ContainsFunc(e.Messages, func(message string) bool { return strings.Contains(message, text) })
 }
 
-// gaveUpError ends a call that got no final answer. It does not unwrap, so that nothing in the last failure can speak
-// for the whole call: a refused resend does not mean "not applied", nor a slow attempt that the caller's time is up.
+// gaveUpError ends a call that got no final answer. errors.As cannot reach the last attempt's error, since a refused
+// resend does not mean "not applied". errors.Is can, except for the outcome and the context's errors.
 type gaveUpError struct {
 	method  string
-	verdict error // ErrUnavailable or ErrOutcomeUnknown
+	outcome error // ErrUnavailable or ErrOutcomeUnknown
 	stopped error // why the context ended, if it has
 	last    error // may be nil
 }
 
 func gaveUp(ctx context.Context, method string, inDoubt bool, last error) error {
-	e := &gaveUpError{method: method, verdict: ErrUnavailable, stopped: ctx.Err(), last: last}
+	e := &gaveUpError{method: method, outcome: ErrUnavailable, stopped: ctx.Err(), last: last}
 	if inDoubt {
-		e.verdict = ErrOutcomeUnknown
+		e.outcome = ErrOutcomeUnknown
 	}
 	if errors.Is(context.Cause(ctx), ErrClosed) {
 		e.stopped = ErrClosed
@@ -121,8 +120,8 @@ func gaveUp(ctx context.Context, method string, inDoubt bool, last error) error 
 
 func (e *gaveUpError) Error() string {
 	text := e.method
-	if e.stopped == nil || errors.Is(e.verdict, ErrOutcomeUnknown) {
-		text += ": " + e.verdict.Error()
+	if e.stopped == nil || errors.Is(e.outcome, ErrOutcomeUnknown) {
+		text += ": " + e.outcome.Error()
 	}
 	if e.stopped != nil {
 		text += ": " + e.stopped.Error()
@@ -136,7 +135,7 @@ func (e *gaveUpError) Error() string {
 func (e *gaveUpError) Is(target error) bool {
 	switch target {
 	case ErrUnavailable, ErrOutcomeUnknown:
-		return target == e.verdict
+		return target == e.outcome
 	case context.Canceled, context.DeadlineExceeded, ErrClosed:
 		return target == e.stopped
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -27,7 +28,6 @@ func (c *Client) MaintenanceStatus(ctx context.Context, hosts ...string) (map[st
 // after 10 s, which gives a delayed first copy time to arrive before the caller begins a drain.
 func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
 	const method = "startMaintenance"
-	unmarked := func(host *aurora.HostStatus) bool { return host.Mode != aurora.MaintenanceMode_SCHEDULED }
 	return forHosts(ctx, method, hosts, func(ctx context.Context, hosts *aurora.Hosts) (resp *aurora.Response, err error) {
 		err = c.once(ctx, write{
 			method: method,
@@ -35,23 +35,18 @@ func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[str
 				resp, err = c.rpcNoRetry().StartMaintenance(ctx, hosts)
 				return err
 			},
-			look: func(ctx context.Context) (_ finding, err error) {
+			check: func(ctx context.Context) (_ effect.Result, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				switch now, err := wire.HostStatusesOf(resp, err); {
-				case err != nil || slices.ContainsFunc(now, func(host *aurora.HostStatus) bool { return !takesTasks(host) }):
-					return unseen, err
-				case slices.ContainsFunc(now, unmarked):
-					return mayResend, nil
-				}
-				return applied, nil
+				now, err := wire.HostStatusesOf(resp, err)
+				return effect.Scheduled(now), err
 			},
-			grace: 10 * time.Second,
+			resendDelay: 10 * time.Second,
 		})
 		return resp, err
 	})
 }
 
-// DrainHosts moves every task off the hosts at once, with no regard for any SLA. Package drain moves them gently.
+// DrainHosts moves every task off the hosts at once, with no regard for any SLA. Package drain moves them within a budget.
 // DRAINED does not mean that the replacements are running.
 func (c *Client) DrainHosts(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
 	return forHosts(ctx, "drainHosts", hosts, c.rpc().DrainHosts)
@@ -84,26 +79,22 @@ func (c *Client) SLADrainHosts(ctx context.Context, defaultPolicy *aurora.SlaPol
 		var before []*aurora.HostStatus
 		err = c.once(ctx, write{
 			method: method,
-			prepare: func(ctx context.Context) (err error) {
+			record: func(ctx context.Context) (err error) {
 				before, err = wire.HostStatusesOf(c.rpc().MaintenanceStatus(ctx, hosts))
-				return onlyIfUnavailable(err)
+				return err
 			},
 			send: func(ctx context.Context) (err error) {
 				resp, err = c.rpcNoRetry().SlaDrainHosts(ctx, hosts, defaultPolicy, seconds)
 				return err
 			},
-			look: func(ctx context.Context) (_ finding, err error) {
+			check: func(ctx context.Context) (_ effect.Result, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
 				now, err := wire.HostStatusesOf(resp, err)
-				return appliedIf(len(now) > 0 && slices.ContainsFunc(before, takesTasks) && !slices.ContainsFunc(now, takesTasks)), err
+				return effect.Draining(before, now), err
 			},
 		})
 		return resp, err
 	})
-}
-
-func takesTasks(host *aurora.HostStatus) bool {
-	return host.Mode != aurora.MaintenanceMode_DRAINING && host.Mode != aurora.MaintenanceMode_DRAINED
 }
 
 // forHosts makes a call on hosts, in parts if they are many, and compares the reply with the request.
@@ -115,7 +106,7 @@ func forHosts(ctx context.Context, method string, hosts []string, call func(cont
 	modes := make(map[string]aurora.MaintenanceMode, len(hosts))
 	for part := range slices.Chunk(hosts, wire.MaxHostsPerCall) {
 		statuses, err := wire.HostStatusesOf(call(ctx, &aurora.Hosts{HostNames: part}))
-		if err != nil && len(modes) > 0 && classOf(method) != read {
+		if err != nil && len(modes) > 0 && wire.ClassOf(method) != wire.Read {
 			return modes, gaveUp(ctx, method, true, errors.WithMessagef(err, "applied to %d of %d hosts", len(modes), len(hosts)))
 		}
 		if err != nil {

@@ -6,9 +6,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"math"
-	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +14,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
@@ -57,46 +56,8 @@ func newConfig(opts []Option) (*config, error) {
 	return cfg, nil
 }
 
-// transport builds the transport, and says whether its connections are the client's own to close.
-func (cfg *config) transport() (t *transport.Transport, owned bool, err error) {
-	var client http.Client
-	if cfg.httpClient != nil {
-		client = *cfg.httpClient
-	}
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-
-	if owned = client.Transport == nil || cfg.tls != nil; owned {
-		var pool *http.Transport
-		switch given := client.Transport.(type) {
-		case nil:
-			pool = &http.Transport{
-				Proxy:               http.ProxyFromEnvironment,
-				DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-				TLSHandshakeTimeout: 10 * time.Second,
-				MaxIdleConnsPerHost: 128,
-				IdleConnTimeout:     20 * time.Second, // before the scheduler's 30 s, lest it hang up just as we write
-			}
-		case *http.Transport:
-			pool = given.Clone()
-		default:
-			return nil, false, errors.Errorf("WithTLS cannot configure an HTTP client whose transport is a %T", given)
-		}
-		pool.TLSClientConfig, client.Transport = cfg.tls, pool
-	}
-
-	auth := func(req *http.Request) error {
-		for _, add := range cfg.auth {
-			if err := add(req); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	return &transport.Transport{HTTP: &client, Auth: auth, Protocol: cfg.protocol, MaxReply: cfg.maxReply}, owned, nil
-}
-
 // WithURL adds schedulers' addresses, which are tried in turn. One is enough, since a follower redirects to the
-// leader; all of them survive the loss of any.
+// leader; with all of them, the client outlasts the loss of any.
 //
 // An address may lack its scheme (http, or https with [WithTLS]), its port (8081, or 443 for https) and its "/api".
 // It may have a proxy's path, and be IPv6.
@@ -124,24 +85,12 @@ func WithCluster(cluster Cluster) Option {
 		case cluster.ZooKeeper != "":
 			cfg.zooKeeper = &zooKeeperConfig{cluster.SchedulerPath, []string{cluster.ZooKeeper}, cluster.ZooKeeperPort}
 		case cluster.SchedulerURI != "":
-			cfg.addresses = append(cfg.addresses, officialAddress(cluster.SchedulerURI))
+			cfg.addresses = append(cfg.addresses, leader.FromSchedulerURI(cluster.SchedulerURI))
 		default:
 			return errors.Errorf("cluster %q has neither zk nor scheduler_uri", cluster.Name)
 		}
 		return nil
 	}
-}
-
-// officialAddress reads a scheduler URI as the official client does: a plain URL, with "api" relative to it.
-func officialAddress(uri string) string {
-	u, err := url.Parse(uri)
-	if err != nil || u.Host == "" {
-		return uri // to be completed, or refused, like any address
-	}
-	if u.Scheme == "http" && u.Port() == "" {
-		u.Host = net.JoinHostPort(u.Hostname(), "80")
-	}
-	return u.ResolveReference(&url.URL{Path: "api"}).String()
 }
 
 // WithAllowedHosts limits where redirects and ZooKeeper may send calls, and with them credentials: to the hosts of the
@@ -186,7 +135,7 @@ func WithAuth(auth func(*http.Request) error) Option {
 func WithTLS(tlsConfig *tls.Config) Option {
 	return func(cfg *config) error {
 		if cfg.tls = tlsConfig.Clone(); cfg.tls != nil {
-			cfg.tls.NextProtos = nil // another transport may have left an offer of HTTP/2 there, which ours can't honour
+			cfg.tls.NextProtos = nil // another transport may have added HTTP/2, which ours does not speak
 		}
 		return nil
 	}
@@ -201,7 +150,7 @@ func WithHTTPClient(client *http.Client) Option {
 	}
 }
 
-// WithJSONProtocol speaks Thrift's JSON protocol rather than the binary one, which is much faster.
+// WithJSONProtocol speaks Thrift's JSON protocol. The default, binary, is much faster.
 func WithJSONProtocol() Option {
 	return func(cfg *config) error {
 		cfg.protocol = transport.JSON
@@ -221,7 +170,7 @@ func WithMaxReplySize(n int64) Option {
 	}
 }
 
-// WithBackOff paces retries by a policy that newBackOff makes afresh for each call that needs one. By default the
+// WithBackOff paces retries by a policy that newBackOff makes for each call that needs one. By default the
 // pause grows from 100 ms to 500 ms, give or take half, and retries end at the context's deadline, or after two
 // minutes if it has none.
 func WithBackOff(newBackOff func() backoff.BackOff) Option {
@@ -264,7 +213,7 @@ func WithLogger(log *slog.Logger) Option {
 }
 
 // WithAttemptHook calls hook after each HTTP request, for metrics and tracing. It is called concurrently, with the
-// call's context, and holds up that call until it returns. It must not call [Client.Close].
+// call's context, and delays that call until it returns. It must not call [Client.Close].
 func WithAttemptHook(hook func(context.Context, Attempt)) Option {
 	return func(cfg *config) error {
 		cfg.onAttempt = hook

@@ -2,46 +2,56 @@ package kiruna
 
 import (
 	"context"
-	"strings"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
 	"time"
 
+	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
-// class says whether an RPC may be sent again after an attempt that may have arrived. Any RPC may be after one that
-// did not.
-type class int
+const defaultAttemptTimeout = 30 * time.Second
 
+// Attempt is one HTTP request, as [WithAttemptHook] reports it.
+type Attempt struct {
+	Method   string // the RPC, such as "killTasks", or the page, such as "/offers"
+	Leader   string // the URL of the scheduler that was expected to lead
+	Duration time.Duration
+	Outcome  Outcome
+	Err      error // nil for OutcomeOK
+}
+
+// Outcome is how an [Attempt] ended. Its values suit a metric's label.
+type Outcome string
+
+// The outcomes of an attempt.
 const (
-	once       class = iota // a second copy could take effect too
-	repeatable              // a write whose second copy does no harm
-	read
+	OutcomeOK          Outcome = "ok"
+	OutcomeRefused     Outcome = "refused"     // not run, for a reason that retrying won't change
+	OutcomeRedirected  Outcome = "redirected"  // not run: a follower named the leader
+	OutcomeUnavailable Outcome = "unavailable" // not run: no connection, no leader, or storage not ready
+	OutcomeUnknown     Outcome = "unknown"     // perhaps run: the reply was lost or made no sense
 )
 
-// classOf is the table of retry classes. An RPC that is missing from it is never resent.
-func classOf(method string) class {
-	switch method {
-	case "getRoleSummary", "getJobSummary", "getTasksStatus", "getTasksWithoutConfigs", "getPendingReason",
-		"getConfigSummary", "getJobs", "getQuota", "populateJobConfig", "getJobUpdateSummaries", "getJobUpdateDetails",
-		"getJobUpdateDiff", "getTierConfigs", "maintenanceStatus", "listBackups", "queryRecovery":
-		return read
-
-	case "scheduleCronJob", "replaceCronTemplate", "descheduleCronJob", "pauseJobUpdate", "abortJobUpdate",
-		"pulseJobUpdate", "drainHosts", "endMaintenance", "setQuota", "forceTaskState", "snapshot",
-		"performBackup", "triggerExplicitTaskReconciliation", "triggerImplicitTaskReconciliation", "deleteRecoveryTasks",
-		"unloadRecovery":
-		return repeatable
-
-	case "createJob", "addInstances", "restartShards", "killTasks", "startCronJob", "startJobUpdate", "resumeJobUpdate",
-		"rollbackJobUpdate", "startMaintenance", "slaDrainHosts", "stageRecovery", "commitRecovery", "pruneTasks":
-		return once
+func outcomeOf(err error) Outcome {
+	switch failure := transport.FailureOf(err); {
+	case err == nil:
+		return OutcomeOK
+	case failure.MayHaveArrived:
+		return OutcomeUnknown
+	case failure.Location != nil:
+		return OutcomeRedirected
+	case failure.Temporary:
+		return OutcomeUnavailable
 	}
-	if strings.HasPrefix(method, "/") { // a page
-		return read
-	}
-	return once
+	return OutcomeRefused
 }
 
 // retry calls try until it gets an answer, or may not be called again.
@@ -75,10 +85,10 @@ func (r *retries) run(ctx context.Context, try func(context.Context) error) erro
 		if !failure.Temporary && !inDoubt {
 			return err
 		}
-		if last == nil || ctx.Err() == nil { // that we cut an attempt short says less than why the one before failed
+		if last == nil || ctx.Err() == nil { // an earlier failure says more than "cancelled"
 			last = err
 		}
-		if !failure.Temporary || (inDoubt && classOf(r.method) == once) || !r.wait(ctx, err) {
+		if !failure.Temporary || (inDoubt && wire.ClassOf(r.method) == wire.Once) || !r.wait(ctx, err) {
 			break
 		}
 	}
@@ -97,7 +107,7 @@ func (r *retries) wait(ctx context.Context, cause error) bool {
 	}
 	r.c.log.WarnContext(ctx, "retrying", "method", r.method, "pause", pause, "error", cause.Error())
 	sleep(ctx, pause)
-	return r.c.budget.spend(ctx)
+	return r.c.budget.Spend(ctx)
 }
 
 // sleep waits for d, or until ctx ends.
@@ -116,53 +126,102 @@ func (c *Client) backOff(ctx context.Context) backoff.BackOff {
 	if _, ok := ctx.Deadline(); ok {
 		limit = 0 // none
 	}
-	// The cap is low so that a new leader is noticed within a second. The budget keeps that from being a burden.
+	// The cap is low so that a new leader is noticed within a second. The budget limits the load.
 	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(500*time.Millisecond), backoff.WithMaxElapsedTime(limit))
 }
 
-const (
-	retryBurst       = 100                   // retries that may go at once
-	retryTrickle     = 20 * time.Millisecond // between retries once those are spent
-	retriesPerAnswer = 2
-)
-
-// retryBudget keeps a client's callers from swamping a scheduler that is down or recovering. It delays retries and
-// never refuses one. Each answer pays for two more, so a backlog clears as fast as the scheduler serves it.
-type retryBudget struct {
-	tokens chan struct{}
-	next   chan struct{} // held by the one caller who is waiting out the trickle
-}
-
-func newRetryBudget() *retryBudget {
-	b := &retryBudget{tokens: make(chan struct{}, retryBurst), next: make(chan struct{}, 1)}
-	for range retryBurst {
-		b.tokens <- struct{}{}
+// callOnce sends one call to the leader, without retries.
+func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
+	if wire.ClassOf(method) != wire.Read {
+		defer c.polls.hub.Wrote(ctx, subjectOf(args))
 	}
-	return b
+	return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
+		return c.exchange(ctx, endpoint, method, args, result)
+	})
 }
 
-// spend waits until a retry may go, and reports false if ctx ends first.
-func (b *retryBudget) spend(ctx context.Context) bool {
-	select {
-	case <-b.tokens:
-	case b.next <- struct{}{}:
-		select {
-		case <-b.tokens:
-		case <-time.After(retryTrickle):
-		case <-ctx.Done():
+// toLeader sends to each scheduler that may lead, until one answers or may have run the call. Its error is a
+// *ResponseError, or wraps a *transport.Error.
+func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) error {
+	var refusal *ResponseError
+	err := c.leader.Do(ctx, func(ctx context.Context, endpoint *url.URL) error {
+		err := c.attempt(ctx, method, endpoint, send)
+		if refusal, _ = errors.AsType[*ResponseError](err); err == nil || refusal != nil { // either way, the leader has answered
+			c.budget.Refill()
+			return nil
 		}
-		<-b.next
-	case <-ctx.Done():
+		return err
+	})
+	if refusal != nil {
+		return refusal
 	}
-	return ctx.Err() == nil
+	if err == nil {
+		return nil
+	}
+	failure := transport.FailureOf(err)
+	failure.Err = fmt.Errorf("%s: %w", method, err)
+	failure.MayHaveArrived = failure.MayHaveArrived && wire.ClassOf(method) != wire.Read // a read has no effect to be unsure of
+	return &failure
 }
 
-func (b *retryBudget) refill() {
-	for range retriesPerAnswer {
-		select {
-		case b.tokens <- struct{}{}:
-		default:
-		}
+// attempt bounds one request in time, and reports it.
+func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, send leader.Send) error {
+	limited := ctx
+	if timeout := c.timeoutFor(method); timeout > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeoutCause(ctx, timeout, sentinel("attempt timed out after "+timeout.String()))
+		defer cancel()
 	}
+	start := time.Now()
+	err := send(limited, endpoint)
+	c.closeIdleIfClosed()
+	if status := transport.FailureOf(err).Status; loginError(status) != nil {
+		err = &transport.Error{Err: fmt.Errorf("HTTP %d: %w", status, loginError(status)), Status: status}
+	}
+
+	a := Attempt{method, leader.Base(endpoint).String(), time.Since(start), outcomeOf(err), err}
+	c.log.LogAttrs(ctx, slog.LevelDebug, "attempt", slog.String("method", method), slog.String("leader", a.Leader),
+		slog.Duration("duration", a.Duration), slog.String("outcome", string(a.Outcome)))
+	if c.onAttempt != nil {
+		c.onAttempt(ctx, a)
+	}
+	return err
+}
+
+// timeoutFor returns the limit on one attempt, or 0 for none.
+func (c *Client) timeoutFor(method string) time.Duration {
+	if c.attemptTimeout > 0 {
+		return c.attemptTimeout
+	}
+	switch method {
+	case "snapshot", "performBackup", "stageRecovery", "commitRecovery":
+		return 0
+	}
+	return defaultAttemptTimeout
+}
+
+// exchange makes one RPC at one endpoint, and turns a response other than OK into an error.
+func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result wire.Reply) error {
+	earlier := result.GetSuccess() // a call's attempts share its result
+	if err := c.transport.Call(ctx, endpoint, method, args, result); err != nil {
+		return err
+	}
+	resp := result.GetSuccess()
+	if resp == earlier {
+		resp = nil
+	}
+	if err := wire.CheckResponse(method, resp); err != nil {
+		return &transport.Error{Err: fmt.Errorf("malformed reply: %w", err), MayHaveArrived: true}
+	}
+	if resp.ResponseCode == aurora.ResponseCode_OK {
+		return nil
+	}
+	refusal := newResponseError(method, resp)
+	transient := resp.ResponseCode == aurora.ResponseCode_ERROR_TRANSIENT
+	unsaved := resp.ResponseCode == aurora.ResponseCode_ERROR && refusal.mentions("Failed to persist storage changes")
+	if transient || unsaved {
+		return &transport.Error{Err: sentinel(refusal.reason()), Temporary: true, MayHaveArrived: unsaved}
+	}
+	return refusal
 }

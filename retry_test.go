@@ -251,7 +251,7 @@ func TestRetryBudget(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if retries, limit := turnedAway.Load()-callers, int64(retryBurst+outage/retryTrickle); retries > limit {
+		if retries, limit := turnedAway.Load()-callers, 100+50*int64(outage/time.Second); retries > limit {
 			t.Errorf("%d retries during the outage, want at most %d", retries, limit)
 		}
 		if late := time.Since(start) - outage; late > time.Second {

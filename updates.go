@@ -7,10 +7,11 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
-// updateTokenKey is the key, in an update's metadata, of the token by which StartJobUpdate knows its own.
+// updateTokenKey is the key, in an update's metadata, of the token by which StartJobUpdate recognises the update.
 const updateTokenKey = "kiruna.token"
 
 // StartJobUpdate starts an update, which creates the job if need be, and returns its key. It returns [ErrNoChange] if
@@ -24,7 +25,7 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil {
 		return UpdateKey{}, errors.New("startJobUpdate: the request has no task configuration with a job key")
 	}
-	mark := &aurora.Metadata{Key: updateTokenKey, Value: string(newToken())}
+	mark := &aurora.Metadata{Key: updateTokenKey, Value: string(effect.NewToken())}
 	marked := *request
 	marked.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
 		return m != nil && m.Key == updateTokenKey // copied from an earlier update
@@ -44,17 +45,17 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 			key = UpdateKeyOf(resp.Result_.StartJobUpdateResult_.Key)
 			return nil
 		},
-		look: func(ctx context.Context) (finding, error) {
+		check: func(ctx context.Context) (effect.Result, error) {
 			summaries, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: request.TaskConfig.Job})
 			for _, summary := range summaries {
 				if slices.ContainsFunc(summary.Metadata, mark.Equals) {
 					key = UpdateKeyOf(summary.Key)
-					return applied, nil
+					return effect.Applied, nil
 				}
 			}
-			return mayResend, err // while one copy's update is active, the scheduler turns the other away
+			return effect.MayResend, err // while one copy's update is active, the scheduler refuses the other
 		},
-		idle: ErrNoChange,
+		noopErr: ErrNoChange,
 	})
 	return key, err
 }
@@ -74,12 +75,12 @@ func (c *Client) AbortJobUpdate(ctx context.Context, key UpdateKey, message stri
 // It is never resent, since a second copy could release a second batch. It appends a token to the message, and after
 // a lost reply looks for that in the update's events. Without it, it returns [ErrOutcomeUnknown].
 func (c *Client) ResumeJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return c.once(ctx, c.updateStep("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, key, message))
+	return c.once(ctx, c.signedWrite("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, key, message))
 }
 
 // RollbackJobUpdate rolls back an active update. It treats a lost reply as [Client.ResumeJobUpdate] does.
 func (c *Client) RollbackJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return c.once(ctx, c.updateStep("rollbackJobUpdate", (*aurora.AuroraAdminClient).RollbackJobUpdate, key, message))
+	return c.once(ctx, c.signedWrite("rollbackJobUpdate", (*aurora.AuroraAdminClient).RollbackJobUpdate, key, message))
 }
 
 // ApproveBatch releases the next batch of an update, if it is still at the pause that p shows. If it has moved on,
@@ -87,13 +88,13 @@ func (c *Client) RollbackJobUpdate(ctx context.Context, key UpdateKey, message s
 // [Client.ResumeJobUpdate] does.
 //
 // The scheduler has no conditional resume, so the check comes one round trip before it. Approvals through one client
-// take turns; those from two clients can both pass within that time.
+// run one at a time; those from two clients can both pass the check within that time.
 func (c *Client) ApproveBatch(ctx context.Context, p Progress) error {
 	if p.Seq == 0 || p.Status != aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED {
 		return errors.Errorf("update %s was not seen paused, so there is no batch to approve", p.Key)
 	}
-	w := c.updateStep("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, p.Key, "Batch approved")
-	w.prepare = func(ctx context.Context) error {
+	w := c.signedWrite("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, p.Key, "Batch approved")
+	w.require = func(ctx context.Context) error {
 		details, err := c.GetJobUpdate(ctx, p.Key)
 		if err != nil {
 			return err
@@ -103,32 +104,31 @@ func (c *Client) ApproveBatch(ctx context.Context, p Progress) error {
 		}
 		return nil
 	}
-	return c.onceInTurn(ctx, p.Key.Job, w)
+	return c.onceWithJobLock(ctx, p.Key.Job, w)
 }
 
-// updateRPC is a generated method that moves an update.
+// updateRPC is a generated method that changes an update's status.
 type updateRPC func(*aurora.AuroraAdminClient, context.Context, *aurora.JobUpdateKey, string) (*aurora.Response, error)
 
-// updateStep is a write that leaves its message in an update event.
-func (c *Client) updateStep(method string, rpc updateRPC, key UpdateKey, message string) write {
-	token := newToken()
+// signedWrite returns a write that is recognised by the token in its update event.
+func (c *Client) signedWrite(method string, rpc updateRPC, key UpdateKey, message string) write {
+	token := effect.NewToken()
 	return write{
 		method: method,
 		send: func(ctx context.Context) error {
-			return wire.ErrorOf(rpc(c.rpcNoRetry(), ctx, key.Thrift(), token.sign(message)))
+			return wire.ErrorOf(rpc(c.rpcNoRetry(), ctx, key.Thrift(), token.Sign(message)))
 		},
-		look: func(ctx context.Context) (finding, error) {
+		check: func(ctx context.Context) (effect.Result, error) {
 			details, err := c.GetJobUpdate(ctx, key)
 			if err != nil {
-				return unseen, err
+				return effect.NotSeen, err
 			}
-			ours := func(e *aurora.JobUpdateEvent) bool { return token.signed(e.GetMessage()) }
-			return appliedIf(slices.ContainsFunc(details.UpdateEvents, ours)), nil
+			return token.InEvents(details.UpdateEvents), nil
 		},
 	}
 }
 
-// PulseJobUpdate lets a pulse-gated update go on for another spell. The answer is FINISHED if the update has ended,
+// PulseJobUpdate lets a pulse-gated update go on until the next pulse is due. The answer is FINISHED if the update has ended,
 // but also if it is unknown or needs no pulses.
 func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobUpdatePulseStatus, error) {
 	resp, err := c.rpc().PulseJobUpdate(ctx, key.Thrift())

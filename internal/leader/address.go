@@ -50,6 +50,18 @@ func ParseAddress(address string, secure bool) (*url.URL, error) {
 	return u, nil
 }
 
+// FromSchedulerURI reads the scheduler_uri of clusters.json as the official client does: "api" is relative to it.
+func FromSchedulerURI(uri string) string {
+	u, err := url.Parse(uri)
+	if err != nil || u.Host == "" {
+		return uri // to be completed, or refused, like any address
+	}
+	if u.Scheme == "http" && u.Port() == "" {
+		u.Host = net.JoinHostPort(u.Hostname(), "80")
+	}
+	return u.ResolveReference(&url.URL{Path: "api"}).String()
+}
+
 // Base returns the URL that an endpoint's API sits under.
 func Base(endpoint *url.URL) *url.URL {
 	base := *endpoint

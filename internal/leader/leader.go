@@ -1,4 +1,4 @@
-// Package leader takes a call to whichever scheduler leads, by a list of addresses, redirects or ZooKeeper.
+// Package leader sends a call to whichever scheduler leads, by a list of addresses, redirects or ZooKeeper.
 package leader
 
 import (
@@ -204,7 +204,7 @@ func refusesLogin(failure *transport.Error) bool {
 	return failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden
 }
 
-// failures is why each candidate turned a call away. None of them ran it.
+// failures is why each candidate failed. None of them ran the call.
 type failures []*transport.Error
 
 func (fs failures) Error() string {

@@ -23,7 +23,7 @@ func withSession(ctx context.Context, servers []string, use func(context.Context
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	defer s.end(nil)
 	conn, events, err := zk.Connect(servers, sessionTimeout,
-		zk.WithLogger(silent{}), zk.WithHostProvider(&ring{}), zk.WithDialer(s.dial), zk.WithEventCallback(s.changed))
+		zk.WithLogger(silent{}), zk.WithHostProvider(&roundRobin{}), zk.WithDialer(s.dial), zk.WithEventCallback(s.changed))
 	if err != nil {
 		return errors.WithStack(err)
 	}
@@ -41,7 +41,7 @@ func withSession(ctx context.Context, servers []string, use func(context.Context
 type session struct {
 	ctx       context.Context
 	end       context.CancelCauseFunc
-	handshake *time.Timer // hangs up on a silent server, whereupon the library tries the next
+	handshake *time.Timer // disconnects a silent server, so that the library tries the next
 	open      bool
 }
 
@@ -50,9 +50,9 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	hangUp := func() { _ = conn.Close() } // needs no goodbye: we own no nodes
-	context.AfterFunc(s.ctx, hangUp)
-	s.handshake = time.AfterFunc(handshakeTimeout, hangUp)
+	disconnect := func() { _ = conn.Close() } // the session owns no nodes, so it needs no orderly close
+	context.AfterFunc(s.ctx, disconnect)
+	s.handshake = time.AfterFunc(handshakeTimeout, disconnect)
 	return conn, nil
 }
 
@@ -66,17 +66,17 @@ func (s *session) changed(e zk.Event) {
 	}
 }
 
-// ring offers the servers in turn. The library's own provider gives up if any one name does not resolve.
-type ring struct {
+// roundRobin offers the servers in turn. The library's own provider gives up if any one name does not resolve.
+type roundRobin struct {
 	servers []string
 	tried   int
 }
 
-func (r *ring) Init(servers []string) error { r.servers = servers; return nil }
-func (r *ring) Len() int                    { return len(r.servers) }
-func (r *ring) Connected()                  {}
+func (r *roundRobin) Init(servers []string) error { r.servers = servers; return nil }
+func (r *roundRobin) Len() int                    { return len(r.servers) }
+func (r *roundRobin) Connected()                  {}
 
-func (r *ring) Next() (server string, triedAll bool) {
+func (r *roundRobin) Next() (server string, triedAll bool) {
 	i := r.tried % len(r.servers)
 	r.tried++
 	return r.servers[i], i == 0 && r.tried > 1

@@ -34,12 +34,12 @@ type ZooKeeper struct {
 	cancel   context.CancelFunc
 	start    sync.Once
 	running  sync.WaitGroup
-	answered chan struct{} // closed once there is news, good or bad
+	answered chan struct{} // closed after the first read, or the first failure
 
 	mu       sync.Mutex
 	election election
 	terms    map[url.URL]term // of the last leaders announced
-	trouble  error            // why ZooKeeper can't be read now
+	readErr  error            // why ZooKeeper can't be read now
 }
 
 // term lasts until ZooKeeper announces another leader.
@@ -107,7 +107,7 @@ func (z *ZooKeeper) leaders(ctx context.Context) ([]*url.URL, error) {
 func (z *ZooKeeper) unreadable() error {
 	select {
 	case <-z.answered:
-		return errors.WithMessagef(z.trouble, "read %s from ZooKeeper at %s", z.path, strings.Join(z.servers, ","))
+		return errors.WithMessagef(z.readErr, "read %s from ZooKeeper at %s", z.path, strings.Join(z.servers, ","))
 	default:
 		return errors.Errorf("no answer from ZooKeeper at %s", strings.Join(z.servers, ","))
 	}
@@ -132,7 +132,7 @@ func (z *ZooKeeper) await(ctx context.Context) {
 	}
 }
 
-// run keeps a session open. Starting afresh after any loss covers expiry, moved servers and a rebuilt ensemble alike.
+// run keeps a session open. Opening a new one after any loss covers expiry, moved servers and a rebuilt ensemble alike.
 func (z *ZooKeeper) run() {
 	for {
 		err := watchElection(z.ctx, z.servers, z.path, z.secure, z.announce)
@@ -140,7 +140,7 @@ func (z *ZooKeeper) run() {
 			return
 		}
 		z.log.Debug("lost ZooKeeper", "error", err)
-		z.update(func() { z.trouble = err })
+		z.update(func() { z.readErr = err })
 		select {
 		case <-time.After(reconnectDelay):
 		case <-z.ctx.Done():
@@ -151,7 +151,7 @@ func (z *ZooKeeper) run() {
 
 func (z *ZooKeeper) announce(e election) {
 	z.update(func() {
-		z.election, z.trouble = e, nil
+		z.election, z.readErr = e, nil
 		if len(e.leaders) == 0 {
 			return // a leader that only lost its session may still be answering
 		}
@@ -172,7 +172,7 @@ func (z *ZooKeeper) announce(e election) {
 	})
 }
 
-// update makes a change under z.mu, and lets go of those who await the first.
+// update makes a change under z.mu, and wakes those who wait for the first.
 func (z *ZooKeeper) update(change func()) {
 	z.mu.Lock()
 	defer z.mu.Unlock()

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/apache/thrift/lib/go/thrift"
-	"github.com/pkg/errors"
 )
 
 // Error is a failed attempt. Its text never quotes a page from the server, which could echo the credentials.
@@ -30,43 +31,40 @@ func (e *Error) Error() string { return e.Err.Error() }
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// unanswered classes a request that got no reply.
+// unanswered classifies a request that got no reply.
 func unanswered(ctx context.Context, err error, bodyWasRead bool) *Error {
-	if urlErr, ok := errors.Cause(err).(*url.Error); ok { //nolint:errorlint // only http.Client's own wrapper, which repeats the address
+	if urlErr, ok := err.(*url.Error); ok { //nolint:errorlint // only http.Client's own wrapper, which repeats the address
 		err = urlErr.Err
 	}
 	if refusedByTLS(err) {
 		return &Error{Err: err}
 	}
-	var op *net.OpError
-	neverConnected := errors.As(err, &op) && op.Op == "dial"
+	op, ok := errors.AsType[*net.OpError](err)
+	neverConnected := ok && op.Op == "dial"
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return &Error{Err: errors.WithMessage(err, "no reply"), Temporary: true, MayHaveArrived: bodyWasRead && !neverConnected}
+	return &Error{Err: fmt.Errorf("no reply: %w", err), Temporary: true, MayHaveArrived: bodyWasRead && !neverConnected}
 }
 
 // refusedByTLS reports whether either side rejected the other in the handshake.
 func refusedByTLS(err error) bool {
-	var (
-		verification *tls.CertificateVerificationError
-		op           *net.OpError
-	)
-	if errors.As(err, &op) && op.Op == "remote error" { // crypto/tls exports no type for a peer's alert
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" { // crypto/tls exports no type for a peer's alert
 		alert := op.Err.Error()
 		return strings.Contains(alert, "certificate") || strings.Contains(alert, "handshake failure")
 	}
-	return errors.As(err, &verification) || errors.Is(err, http.ErrSchemeMismatch)
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	return unverified || errors.Is(err, http.ErrSchemeMismatch)
 }
 
 // noLeaderMark is in the scheduler's own 503 page. A proxy's 503 may follow a call that it did forward.
 const noLeaderMark = "No Leader Found"
 
-// badStatus classes a reply other than 200.
+// badStatus classifies a reply other than 200.
 func badStatus(resp *http.Response, from *url.URL) *Error {
 	page, _ := io.ReadAll(io.LimitReader(resp.Body, 16<<10)) // reading it also frees the connection for reuse
 	status := resp.StatusCode
-	e := &Error{Status: status, Err: errors.Errorf("HTTP %d %s", status, http.StatusText(status))}
+	e := &Error{Status: status, Err: fmt.Errorf("HTTP %d %s", status, http.StatusText(status))}
 	switch {
 	case status == http.StatusTemporaryRedirect, status == http.StatusPermanentRedirect:
 		if to, err := from.Parse(resp.Header.Get("Location")); err == nil {
@@ -74,12 +72,12 @@ func badStatus(resp *http.Response, from *url.URL) *Error {
 		}
 		e.Temporary = true
 	case status == http.StatusServiceUnavailable && bytes.Contains(page, []byte(noLeaderMark)):
-		e.Err, e.Temporary = errors.WithMessage(e.Err, "no scheduler leads"), true
+		e.Err, e.Temporary = fmt.Errorf("no scheduler leads: %w", e.Err), true
 	case status >= http.StatusInternalServerError:
 		e.MayHaveArrived, e.Temporary, e.Broken = true, true, status == http.StatusInternalServerError
 	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests:
 		e.Temporary = true
-	case status < http.StatusBadRequest: // not the scheduler's voice, and no refusal either
+	case status < http.StatusBadRequest: // probably from a proxy, which may have forwarded the call
 		e.MayHaveArrived = true
 	}
 	return e
@@ -87,40 +85,40 @@ func badStatus(resp *http.Response, from *url.URL) *Error {
 
 func cutOff(ctx context.Context, err error) *Error {
 	if ctx.Err() != nil {
-		return &Error{Err: errors.WithMessage(context.Cause(ctx), "reply unfinished"), MayHaveArrived: true, Temporary: true}
+		return &Error{Err: fmt.Errorf("reply unfinished: %w", context.Cause(ctx)), MayHaveArrived: true, Temporary: true}
 	}
-	return &Error{Err: errors.WithMessage(err, "reply cut off"), MayHaveArrived: true, Temporary: true, Broken: true}
+	return &Error{Err: fmt.Errorf("reply cut off: %w", err), MayHaveArrived: true, Temporary: true, Broken: true}
 }
 
 func tooLarge(limit int64) *Error {
-	return &Error{Err: errors.Errorf("reply is larger than the limit of %d bytes", limit), MayHaveArrived: true, TooLarge: true}
+	return &Error{Err: fmt.Errorf("reply is larger than the limit of %d bytes", limit), MayHaveArrived: true, TooLarge: true}
 }
 
-// undecodable classes a 200 reply that gave no result.
+// undecodable classifies a 200 reply that gave no result.
 func undecodable(err error, contentType string) *Error {
-	var exception thrift.TApplicationException
+	exception, isException := errors.AsType[thrift.TApplicationException](err)
 	switch {
 	case errors.Is(err, errTooManyElements):
 		return &Error{Err: errTooManyElements, MayHaveArrived: true, TooLarge: true}
-	case errors.As(err, &exception):
+	case isException:
 		notRun := exception.TypeId() == thrift.UNKNOWN_METHOD || exception.TypeId() == thrift.PROTOCOL_ERROR
-		return &Error{Err: errors.Errorf("thrift exception %.200q", err), MayHaveArrived: !notRun}
+		return &Error{Err: fmt.Errorf("thrift exception %.200q", err), MayHaveArrived: !notRun}
 	case strings.HasPrefix(contentType, "text/html"):
 		return &Error{Err: errors.New("reply is an HTML page, not Thrift: is this a scheduler's address?"), MayHaveArrived: true}
 	default:
-		err = errors.Errorf("reply of type %.80q is cut off or not Thrift: %v", contentType, rootCause(err))
+		err = fmt.Errorf("reply of type %.80q is cut off or not Thrift: %v", contentType, rootCause(err))
 		return &Error{Err: err, MayHaveArrived: true, Temporary: true, Broken: true}
 	}
 }
 
-// rootCause names what is wrong with a reply without the generated readers' trail of field names, and without the
+// rootCause names what is wrong with a reply without the generated readers' chain of field names, and without the
 // reply's own bytes, which the JSON reader quotes.
 func rootCause(err error) string {
-	var protocol thrift.TProtocolException
+	protocol, ok := errors.AsType[thrift.TProtocolException](err)
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "it ends early"
-	case errors.As(err, &protocol) && (protocol.TypeId() == thrift.SIZE_LIMIT || protocol.TypeId() == thrift.NEGATIVE_SIZE):
+	case ok && (protocol.TypeId() == thrift.SIZE_LIMIT || protocol.TypeId() == thrift.NEGATIVE_SIZE):
 		return "a length in it is impossible"
 	default:
 		return "invalid data"
@@ -129,7 +127,7 @@ func rootCause(err error) string {
 
 // FailureOf returns how an attempt failed. It is the zero value for an answer, and for a call that has given up.
 func FailureOf(err error) Error {
-	if failure := new(Error); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*Error](err); ok {
 		return *failure
 	}
 	return Error{}

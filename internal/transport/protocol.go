@@ -56,9 +56,6 @@ func (p Protocol) decode(body io.Reader, maxReply int64, method string, result t
 	}
 	buffer := bufio.NewReaderSize(io.MultiReader(bytes.NewReader(head), body), len(head))
 	protocol := p.over(thrift.NewStreamTransportR(buffer)) // which uses a bufio.Reader of 4 KB or more as it is
-	if p == Binary && len(head) == shortReply {
-		protocol = inPlace{protocol, buffer}
-	}
 	in := &boundedReader{TProtocol: protocol, bodySize: size, left: maxReply / bytesPerElement}
 	err := new(thrift.TStandardClient).Recv(context.Background(), in, sequenceID, method, result)
 	if in.left < 0 {
@@ -85,20 +82,20 @@ type boundedReader struct {
 
 func (r *boundedReader) ReadListBegin(ctx context.Context) (thrift.TType, int, error) {
 	elem, size, err := r.TProtocol.ReadListBegin(ctx)
-	return elem, size, r.admit(size, err)
+	return elem, size, r.checkLength(size, err)
 }
 
 func (r *boundedReader) ReadSetBegin(ctx context.Context) (thrift.TType, int, error) {
 	elem, size, err := r.TProtocol.ReadSetBegin(ctx)
-	return elem, size, r.admit(size, err)
+	return elem, size, r.checkLength(size, err)
 }
 
 func (r *boundedReader) ReadMapBegin(ctx context.Context) (key, value thrift.TType, size int, err error) {
 	key, value, size, err = r.TProtocol.ReadMapBegin(ctx)
-	return key, value, size, r.admit(size, err)
+	return key, value, size, r.checkLength(size, err)
 }
 
-func (r *boundedReader) admit(size int, err error) error {
+func (r *boundedReader) checkLength(size int, err error) error {
 	if err != nil {
 		return err
 	}

@@ -17,8 +17,8 @@ import (
 
 // Transport holds what all attempts of a client share. It is safe for concurrent use.
 type Transport struct {
-	HTTP     *http.Client              // must not follow redirects
-	Auth     func(*http.Request) error // adds credentials; may be nil
+	HTTP     *http.Client                // must not follow redirects
+	Auth     []func(*http.Request) error // each adds credentials
 	Protocol Protocol
 	MaxReply int64 // bytes, after decompression
 
@@ -64,8 +64,8 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 	if payload != nil {
 		req.Header.Set("Content-Type", mediaType)
 	}
-	if t.Auth != nil {
-		if err := t.Auth(req); err != nil {
+	for _, auth := range t.Auth {
+		if err := auth(req); err != nil {
 			return &Error{Err: errors.Wrap(err, "get credentials"), NoCredentials: true, Temporary: ctx.Err() != nil}
 		}
 	}
@@ -88,7 +88,7 @@ func (t *Transport) exchange(ctx context.Context, verb string, u *url.URL, paylo
 	return t.readBody(ctx, resp, read)
 }
 
-// readBody runs read, and blames its failure on the body only if that arrived whole.
+// readBody runs read. It calls the body undecodable only if all of it arrived.
 func (t *Transport) readBody(ctx context.Context, resp *http.Response, read func(io.Reader) error) error {
 	if resp.ContentLength > t.MaxReply {
 		return tooLarge(t.MaxReply)

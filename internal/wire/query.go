@@ -17,7 +17,7 @@ const MaxQueryTerms = 500
 
 // InParts runs a query, split by its long sets unless it asks for a page.
 func InParts[T any](query aurora.TaskQuery, run func(*aurora.TaskQuery) ([]T, error)) ([]T, error) {
-	query, err := TidyQuery(query)
+	query, err := DedupQuery(query)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +53,8 @@ func splitBy[T any](queries []aurora.TaskQuery, set func(*aurora.TaskQuery) *[]T
 	return parts
 }
 
-// TidyQuery returns a query without the duplicates that the generated writers refuse.
-func TidyQuery(q aurora.TaskQuery) (aurora.TaskQuery, error) {
+// DedupQuery returns a query without the duplicates that the generated writers refuse.
+func DedupQuery(q aurora.TaskQuery) (aurora.TaskQuery, error) {
 	if slices.Contains(q.JobKeys, nil) {
 		return q, errors.New("the query has a nil job key")
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	outageGrace  = 500 * time.Millisecond // a failure that the next try mends is not worth a note
+	outageGrace  = 500 * time.Millisecond // a failure is not reported if the next attempt succeeds
 	outageRepeat = 30 * time.Second
 )
 
@@ -20,7 +20,7 @@ func ReportOutages(notef func(format string, args ...any)) []kiruna.Option {
 	return []kiruna.Option{kiruna.WithAttemptHook(o.attempted), kiruna.WithLogger(slog.New(o))}
 }
 
-// outage hears of failed requests as a hook. As a log handler it also hears of tries that found no leader to send to.
+// outage gets failed requests as a hook. As a log handler it also gets slow ones, and calls that found no leader.
 type outage struct {
 	notef func(format string, args ...any)
 

@@ -47,7 +47,7 @@ func NewSettings() *Settings {
 	f.StringVar(&s.cluster, "cluster", "", "a cluster's `name` in clusters.json")
 	f.StringVar(&s.clustersFile, "clusters-file", "", "read this `file` as clusters.json")
 	f.StringArrayVar(&s.allowedHosts, "allowed-hosts", nil, "follow leaders only to these host `patterns`")
-	f.DurationVar(&s.pollInterval, "poll-interval", time.Second, "time between looks while waiting")
+	f.DurationVar(&s.pollInterval, "poll-interval", time.Second, "time between polls while waiting")
 
 	f.StringVar(&s.user, "user", "", "log in under this `name`, with $AURORA_PASSWORD")
 	f.StringVar(&s.passwordFile, "password-file", "", "read the password from this `file`")
@@ -63,9 +63,9 @@ func NewSettings() *Settings {
 	return s
 }
 
-// rivals are the flags that beat a setting's variable, besides its own: a choice made on the command line is never
+// overriddenBy lists the flags that override a setting's variable, besides its own: a choice made on the command line is never
 // mixed with another from the environment.
-var rivals = map[string][]string{
+var overriddenBy = map[string][]string{
 	"url":       {"zk", "cluster"},
 	"zk":        {"url", "cluster"},
 	"cluster":   {"url", "zk"},
@@ -80,7 +80,7 @@ func (s *Settings) readEnvironment() (err error) {
 	s.Flags.VisitAll(func(f *pflag.Flag) {
 		variable := variableOf(f)
 		value := os.Getenv(variable)
-		if value == "" || f.Changed || slices.ContainsFunc(rivals[f.Name], s.Flags.Changed) {
+		if value == "" || f.Changed || slices.ContainsFunc(overriddenBy[f.Name], s.Flags.Changed) {
 			return
 		}
 		if f.Value.Set(value) != nil {
@@ -104,7 +104,7 @@ func (s *Settings) Environ() (env []string) {
 		}
 		if f.Changed {
 			env = append(env, variableOf(f)+"="+value)
-		} else if slices.ContainsFunc(rivals[f.Name], s.Flags.Changed) {
+		} else if slices.ContainsFunc(overriddenBy[f.Name], s.Flags.Changed) {
 			env = append(env, variableOf(f)+"=")
 		}
 	})
@@ -114,7 +114,7 @@ func (s *Settings) Environ() (env []string) {
 	return env
 }
 
-// UseCluster chooses the cluster that a key names. Like a flag it beats the environment, and it may contradict no flag.
+// UseCluster chooses the cluster that a key names. Like a flag it overrides the environment, and it may contradict no flag.
 func (s *Settings) UseCluster(name string) error {
 	switch {
 	case s.Flags.Changed("url") || s.Flags.Changed("zk"):
@@ -140,7 +140,7 @@ func (s *Settings) IsCluster(name string) bool {
 	return listed || name == s.cluster
 }
 
-// PollInterval returns the time between looks while waiting.
+// PollInterval returns the time between polls while waiting.
 func (s *Settings) PollInterval() time.Duration { return s.pollInterval }
 
 // Options reads the environment and the files that the settings name, and returns a client's options. Call release

@@ -1,0 +1,69 @@
+// Package clusterfile reads the entries of a clusters.json, and names the line of any fault.
+package clusterfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+const maxSize = 1 << 20
+
+// Read returns the elements of a file that holds a list, or the values of one that holds an object, in order.
+func Read[Cluster any](path string) ([]Cluster, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(text.NewReader(f), maxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSize>>20)
+	}
+	clusters, offset, err := parse[Cluster](data)
+	if err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", path, 1+bytes.Count(data[:offset], []byte("\n")), err)
+	}
+	return clusters, nil
+}
+
+// parse returns, with an error, the offset of the fault in data.
+func parse[Cluster any](data []byte) (clusters []Cluster, offset int64, err error) {
+	// A Decoder's offsets of syntax errors are unreliable, so check the syntax first. The Decoder then cannot fail.
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+		return nil, max(syntax.Offset-1, 0), syntax
+	}
+	dec := json.NewDecoder(bytes.NewReader(data))
+	shape, _ := dec.Token()
+	if shape != json.Delim('[') && shape != json.Delim('{') {
+		return nil, dec.InputOffset(), errors.New("want a list of clusters, or an object whose values are clusters")
+	}
+	for dec.More() {
+		if shape == json.Delim('{') {
+			_, _ = dec.Token() // the key, which means nothing
+		}
+		var (
+			entry   json.RawMessage
+			cluster Cluster
+		)
+		_ = dec.Decode(&entry)
+		start := dec.InputOffset() - int64(len(entry))
+		switch wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(entry, &cluster)); {
+		case !ok:
+			clusters = append(clusters, cluster)
+		case wrong.Field == "":
+			return nil, start, fmt.Errorf(`want a cluster, as in [{"name": "north", "zk": "zk1"}], not a JSON %s`, wrong.Value)
+		default:
+			return nil, start + wrong.Offset, fmt.Errorf("%s must be of type %s, not a JSON %s", wrong.Field, wrong.Type, wrong.Value)
+		}
+	}
+	return clusters, 0, nil
+}
