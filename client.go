@@ -12,6 +12,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
@@ -38,7 +39,7 @@ type Client struct {
 
 	budget   *transport.Budget
 	jobLocks keylock.Map[aurora.JobKey]
-	polls    *polls
+	polls    *feed.Set
 }
 
 // NewClient returns a client for the cluster that [WithURL], [WithZooKeeper] or [WithCluster] names. It does no
@@ -64,7 +65,7 @@ func NewClient(opts ...Option) (*Client, error) {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	c.polls = newPolls(c)
+	c.polls = c.newFeeds()
 	return c, nil
 }
 
@@ -96,7 +97,7 @@ func (c *Client) locate(cfg *config) (err error) {
 // connections. What the scheduler has begun goes on. Close always returns nil, and may be called again.
 func (c *Client) Close() error {
 	c.cancel(ErrClosed)
-	c.polls.close()
+	c.polls.Close()
 	if c.zooKeeper != nil {
 		c.zooKeeper.Close()
 	}

@@ -54,7 +54,7 @@ func (c *Client) awaitTasks(ctx context.Context, w wait.Tasks, opts []MonitorOpt
 	}
 	defer m.stop()
 
-	w.Feeds, w.SchedulerTime = c.polls.Set, c.SchedulerTime
+	w.Feeds, w.SchedulerTime = c.polls, c.SchedulerTime
 	w.Instances, w.MinHealthy, w.Diagnose = m.instances, m.minHealthy, m.onWait != nil
 	var last wait.State
 	src := poll.Source[wait.State]{Read: w.Read, ChangedBy: feed.ChangesTasksOf(w.Job), ExplainsTimeout: true}
@@ -77,7 +77,7 @@ func (c *Client) awaitTasks(ctx context.Context, w wait.Tasks, opts []MonitorOpt
 
 // explainTasks says why each of a job's tasks is still waited for. It reads only their instances.
 func (c *Client) explainTasks(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) []Problem {
-	return problemsOf(wait.Explain(ctx, c.polls.Set, job, tasks))
+	return problemsOf(wait.Explain(ctx, c.polls, job, tasks))
 }
 
 // CrashLoopError reports that an instance keeps crashing.

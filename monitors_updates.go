@@ -167,7 +167,7 @@ func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, o
 	}
 	defer m.stop()
 
-	reader := &updateReader{feeds: c.polls.Set, key: key, returnsAt: f.returnsAt, began: map[int32]time.Time{}}
+	reader := &updateReader{feeds: c.polls, key: key, returnsAt: f.returnsAt, began: map[int32]time.Time{}}
 	if f.returnsAt == nil || m.onWait != nil {
 		reader.period = diagnosisPeriod * m.interval
 	}

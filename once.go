@@ -48,7 +48,7 @@ func (c *Client) once(ctx context.Context, w write) error {
 		return err
 	}
 	c.log.WarnContext(ctx, "reply lost; looking for the write's effect", "method", w.method, "error", lost.last.Error())
-	defer c.polls.hub.Wrote(ctx, poll.Write{All: true}) // the write may take effect after callOnce told the monitors of it
+	defer c.polls.Wrote(ctx, poll.Write{All: true}) // the write may take effect after callOnce told the monitors of it
 	return w.resolve(ctx, r, lost.last)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -134,7 +135,7 @@ func (c *Client) backOff(ctx context.Context) backoff.BackOff {
 // callOnce sends one call to the leader, without retries.
 func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
 	if wire.ClassOf(method) != wire.Read {
-		defer c.polls.hub.Wrote(ctx, subjectOf(args))
+		defer c.polls.Wrote(ctx, feed.SubjectOf(args))
 	}
 	return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 		return c.exchange(ctx, endpoint, method, args, result)

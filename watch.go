@@ -124,7 +124,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 		defer m.stop()
 
 		var last time.Time
-		err = follow(m, scope.source(c.polls.Set, m.instances), func(s Snapshot) bool {
+		err = follow(m, scope.source(c.polls, m.instances), func(s Snapshot) bool {
 			last = s.Time
 			s.Jobs, s.Hosts = deepcopy.Of(s.Jobs), deepcopy.Of(s.Hosts)
 			return !yield(s, nil)
