@@ -5,10 +5,10 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -63,14 +63,7 @@ func newResponseError(method string, resp *aurora.Response) *ResponseError {
 func (e *ResponseError) Error() string { return e.Method + ": " + e.reason() }
 
 func (e *ResponseError) reason() string {
-	text := e.Code.String()
-	for _, message := range e.Messages {
-		if strings.ContainsFunc(message, func(r rune) bool { return !strconv.IsPrint(r) }) {
-			message = strconv.Quote(message)
-		}
-		text += ": " + message
-	}
-	return text
+	return text.Escape(strings.Join(append([]string{e.Code.String()}, e.Messages...), ": "))
 }
 
 // Is supports [errors.Is].
@@ -94,8 +87,8 @@ func (e *ResponseError) says(prefixes ...string) bool {
 	})
 }
 
-func (e *ResponseError) mentions(text string) bool {
-	return slices.ContainsFunc(e.Messages, func(message string) bool { return strings.Contains(message, text) })
+func (e *ResponseError) mentions(part string) bool {
+	return slices.ContainsFunc(e.Messages, func(message string) bool { return strings.Contains(message, part) })
 }
 
 // gaveUpError ends a call that got no final answer. errors.As cannot reach the last attempt's error, since a refused
@@ -119,17 +112,17 @@ func gaveUp(ctx context.Context, method string, inDoubt bool, last error) error 
 }
 
 func (e *gaveUpError) Error() string {
-	text := e.method
+	s := e.method
 	if e.stopped == nil || errors.Is(e.outcome, ErrOutcomeUnknown) {
-		text += ": " + e.outcome.Error()
+		s += ": " + e.outcome.Error()
 	}
 	if e.stopped != nil {
-		text += ": " + e.stopped.Error()
+		s += ": " + e.stopped.Error()
 	}
 	if e.last != nil {
-		text += " (" + strings.TrimPrefix(e.last.Error(), e.method+": ") + ")"
+		s += " (" + strings.TrimPrefix(e.last.Error(), e.method+": ") + ")"
 	}
-	return text
+	return s
 }
 
 func (e *gaveUpError) Is(target error) bool {

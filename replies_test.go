@@ -150,7 +150,7 @@ func TestWriteWithBadReplyIsInDoubt(t *testing.T) {
 
 func TestResponseErrorEscapesControlCharacters(t *testing.T) {
 	err := scriptedClient(t, answerCode(aurora.ResponseCode_ERROR, "plain", "\x1b[2Jgone")).Snapshot(t.Context())
-	if want := `snapshot: ERROR: plain: "\x1b[2Jgone"`; err == nil || err.Error() != want {
+	if want := `snapshot: ERROR: plain: \x1b[2Jgone`; err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }
