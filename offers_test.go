@@ -105,7 +105,7 @@ func TestHostsReadsTheTableOfAgents(t *testing.T) {
 	}
 	for _, body := range []string{
 		"", "<html>Log in</html>", "<table><tr><td>User<td><input></tr></table>", "<table><tr><td>a<td>s-1<td>NONE<td></table>",
-		page[:strings.Index(page, "</tbody>")], strings.Replace(page, "NONE", "ASLEEP", 1),
+		strings.Split(page, "</tbody>")[0], strings.Replace(page, "NONE", "ASLEEP", 1),
 	} {
 		if got, err := pageClient(t, "/agents", body).Hosts(t.Context()); err == nil {
 			t.Errorf("hosts from %q: got %v, want an error", body, got)
