@@ -50,8 +50,8 @@ type DeployOptions struct {
 // The progress then has no Key.
 //
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
-// ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect not found; after
-// either, the same call carries on.
+// ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
+// not found; after either, the same call carries on.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
 	if opts.Detach && opts.Gate != nil {
 		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
@@ -94,20 +94,19 @@ type deployment struct {
 	goal   rollout.Goal
 	opts   DeployOptions
 
-	waitingFor []Problem // as last given to OnWait
-	approved   gatePoint // the last that the gate approved
+	waitingFor []Problem  // as last given to OnWait
+	approved   *gatePoint // the last that the gate approved
 }
 
 func (d *deployment) run(ctx context.Context) (Progress, error) {
 	key, err := d.begin(ctx)
-	switch {
-	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
-		if !d.opts.Detach {
-			if err := d.awaitHealthy(ctx); err != nil {
-				return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
-			}
+	if errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown) {
+		if err = d.awaitHealthy(ctx); err == nil {
+			return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
 		}
-		return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
+		err = errors.WithMessage(err, "no change, but cannot confirm that it runs")
+	}
+	switch {
 	case err != nil:
 		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 	case d.opts.Detach:
@@ -151,8 +150,12 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 			if unchanged {
 				return UpdateKey{}, ErrNoChange
 			}
+			request, badScope := d.goal.Request(now)
+			if badScope != nil {
+				return UpdateKey{}, badScope
+			}
 			var key UpdateKey
-			switch key, err = d.start(ctx, now); {
+			switch key, err = d.client.StartJobUpdate(ctx, request, d.opts.Message); {
 			case err == nil, errors.Is(err, ErrOutcomeUnknown):
 				return key, err
 			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
@@ -166,14 +169,6 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 		}
 	}
 	return UpdateKey{}, errors.Wrap(ErrJobUpdating, "others keep changing the job")
-}
-
-func (d *deployment) start(ctx context.Context, now rollout.Job) (UpdateKey, error) {
-	request, err := d.goal.Request(now)
-	if err != nil {
-		return UpdateKey{}, err
-	}
-	return d.client.StartJobUpdate(ctx, request, d.opts.Message)
 }
 
 // readProgress returns an update's progress, or just its key: that the update has started matters more than a failed read.
@@ -201,6 +196,9 @@ func (d *deployment) awaitKills(ctx context.Context) error {
 
 // awaitHealthy waits until the instances of a job that needs no change are healthy.
 func (d *deployment) awaitHealthy(ctx context.Context) error {
+	if d.opts.Detach {
+		return nil
+	}
 	health, err := rollout.NewHealth(ctx, d.client, d.goal.Key(), d.goal.Watch())
 	if err != nil {
 		return err

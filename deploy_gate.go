@@ -24,27 +24,15 @@ const (
 
 // String returns "hold", "continue" or "rollback".
 func (d Decision) String() string {
-	switch d {
-	case Hold:
-		return "hold"
-	case Continue:
-		return "continue"
-	case Rollback:
-		return "rollback"
+	if d >= Hold && d <= Rollback {
+		return [...]string{Hold: "hold", Continue: "continue", Rollback: "rollback"}[d]
 	}
 	return fmt.Sprintf("Decision(%d)", int(d))
 }
 
 // gatePoint identifies what a gate was asked about. After a failover the scheduler can pause again with no new progress,
 // or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has been asked already.
-type gatePoint struct {
-	set             bool
-	batch, finished int
-}
-
-func gatePointOf(p Progress) gatePoint {
-	return gatePoint{set: true, batch: p.Batch, finished: p.Updated + p.Failed}
-}
+type gatePoint struct{ batch, finished int }
 
 // follow waits for an update to end, and sends its pulses meanwhile.
 func (d *deployment) follow(ctx context.Context, key UpdateKey) (p Progress, err error) {
@@ -126,7 +114,8 @@ func (d *deployment) runGates(ctx context.Context, key UpdateKey) (Progress, err
 
 // decide returns the decision for a pause. With an error, that is Hold.
 func (d *deployment) decide(ctx context.Context, p Progress) (Decision, error) {
-	if d.opts.Gate == nil || d.approved == gatePointOf(p) {
+	point := gatePoint{p.Batch, p.Updated + p.Failed}
+	if d.opts.Gate == nil || d.approved != nil && *d.approved == point {
 		return Continue, nil
 	}
 	decision, err := d.ask(ctx, p)
@@ -134,7 +123,7 @@ func (d *deployment) decide(ctx context.Context, p Progress) (Decision, error) {
 	case err != nil:
 		return Hold, err
 	case decision == Continue:
-		d.approved = gatePointOf(p)
+		d.approved = &point
 	case decision != Hold && decision != Rollback:
 		return Hold, errors.Errorf("the gate gave the unknown answer %v", decision)
 	}
@@ -178,8 +167,8 @@ func (d *deployment) act(ctx context.Context, p Progress, decision Decision, gat
 		return nil
 	case errors.Is(err, ErrOutcomeUnknown):
 		// The first copy may still land, and beside a second resume it would release a batch that nobody has approved.
-	case d.hasLeftPause(ctx, p):
-		return nil
+	case d.readProgress(ctx, p.Key).Seq > p.Seq:
+		return nil // the update has left the pause
 	}
 	return errors.WithMessagef(err, "update %s, after batch %d of %d", p.Key, p.Batch, p.Batches)
 }
@@ -196,11 +185,6 @@ func (d *deployment) rollBack(ctx context.Context, p Progress) error {
 		return d.client.RollbackJobUpdate(ctx, p.Key, fmt.Sprintf("The gate rejected batch %d", p.Batch))
 	}
 	return nil
-}
-
-// hasLeftPause reports whether the update is known to have left the pause p.
-func (d *deployment) hasLeftPause(ctx context.Context, p Progress) bool {
-	return d.readProgress(ctx, p.Key).Seq > p.Seq
 }
 
 // isUnsent reports whether a call failed for a reason that may pass, and is known not to have been applied.

@@ -194,12 +194,13 @@ func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, diff *rollout.
 	if err != nil {
 		return err
 	}
-	for _, group := range diff.Replaced() {
-		fields, err := rollout.FieldChanges(group.Config, desired)
+	configs, instances := diff.Replaced()
+	for _, old := range configs {
+		fields, err := rollout.FieldChanges(old, desired)
 		if err != nil {
 			return err
 		}
-		change := ConfigChange{Instances: group.Instances, Fields: make([]FieldChange, len(fields))}
+		change := ConfigChange{Instances: instances[old], Fields: make([]FieldChange, len(fields))}
 		for i, field := range fields {
 			change.Fields[i] = FieldChange(field)
 		}

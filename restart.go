@@ -153,10 +153,7 @@ func (r *restart) read(ctx context.Context) (err error) {
 }
 
 func (r *restart) countBatches() {
-	r.progress.Batches = r.progress.Batch
-	for range slices.Chunk(r.progress.Remaining, r.size) {
-		r.progress.Batches++
-	}
+	r.progress.Batches = r.progress.Batch + len(slices.Collect(slices.Chunk(r.progress.Remaining, r.size)))
 }
 
 func (r *restart) tasksOf(ids []int32) ([]*aurora.ScheduledTask, error) {

@@ -5,7 +5,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"log"
+	"os"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -13,12 +15,12 @@ import (
 )
 
 func main() {
-	if err := run(); err != nil {
+	if err := run(os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run() error {
+func run(out io.Writer) error {
 	srv := auroratest.NewServer()
 	defer srv.Close()
 	c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithPollInterval(100*time.Millisecond))
@@ -35,33 +37,31 @@ func run() error {
 		Processes: []kiruna.Process{{Name: "serve", Command: "./till-1.4"}},
 		Update:    kiruna.Update{BatchSize: 5, Watch: 300 * time.Millisecond},
 	}
-	if err := deploy(ctx, c, job); err != nil {
+	if err := deploy(ctx, c, job, out); err != nil {
 		return err
 	}
 
 	job.Instances, job.Processes[0].Command = 7, "./till-1.5"
 	job.Update = kiruna.Update{Batches: []int{1, 2, 4}, AutoPause: true, Watch: 300 * time.Millisecond}
-	return deploy(ctx, c, job)
+	return deploy(ctx, c, job, out)
 }
 
-func deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job) error {
+func deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job, out io.Writer) error {
 	plan, err := c.Plan(ctx, job)
 	if err != nil {
 		return err
 	}
-	fmt.Println(plan)
+	fmt.Fprintln(out, plan)
 	_, err = c.Deploy(ctx, job, kiruna.DeployOptions{
-		OnProgress: func(p kiruna.Progress) { fmt.Println(p) },
-		Gate:       gate,
+		OnProgress: func(p kiruna.Progress) { fmt.Fprintln(out, p) },
+		// This is where a pipeline would look at its metrics.
+		Gate: func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			if p.Failed > 0 {
+				return kiruna.Rollback, nil
+			}
+			fmt.Fprintf(out, "gate: batch %d looks good\n", p.Batch)
+			return kiruna.Continue, nil
+		},
 	})
 	return err
-}
-
-// gate is where a pipeline would look at its metrics.
-func gate(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-	if p.Failed > 0 {
-		return kiruna.Rollback, nil
-	}
-	fmt.Printf("gate: batch %d looks good\n", p.Batch)
-	return kiruna.Continue, nil
 }

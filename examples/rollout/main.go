@@ -12,8 +12,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 )
@@ -46,9 +44,11 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 	defer c.Close()
 
-	if err := deploy(ctx, c, out); err != nil {
+	v1 := service("v1", kiruna.Update{Queue: 7})
+	if _, err := c.Deploy(ctx, v1, kiruna.DeployOptions{Message: "rollout example"}); err != nil {
 		return err
 	}
+	fmt.Fprintf(out, "%s: %d instances of v1 running\n", kiruna.FormatJobKey(v1.Key()), v1.Instances)
 	return rollOut(ctx, c, out)
 }
 
@@ -62,35 +62,13 @@ func service(version string, update kiruna.Update) kiruna.Job {
 	}
 }
 
-func start(ctx context.Context, c *kiruna.Client, job kiruna.Job) (kiruna.UpdateKey, error) {
-	request, err := job.UpdateRequest()
-	if err != nil {
-		return kiruna.UpdateKey{}, err
-	}
-	return c.StartJobUpdate(ctx, request, "rollout example")
-}
-
-// deploy gets version 1 running. An update creates a job that does not exist.
-func deploy(ctx context.Context, c *kiruna.Client, out io.Writer) error {
-	job := service("v1", kiruna.Update{Queue: 7})
-	key, err := start(ctx, c, job)
-	if err == nil {
-		_, err = c.MonitorJobUpdate(ctx, key)
-	}
-	if err != nil && !errors.Is(err, kiruna.ErrNoChange) {
-		return err
-	}
-	tasks, err := c.MonitorInstances(ctx, job.Key(), job.Instances)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "%s: %d instances of v1 running\n", kiruna.FormatJobKey(job.Key()), len(tasks))
-	return nil
-}
-
-// rollOut updates to version 2, a batch at a time.
+// rollOut updates to version 2, a batch at a time, with the calls that Deploy is made of.
 func rollOut(ctx context.Context, c *kiruna.Client, out io.Writer) error {
-	key, err := start(ctx, c, service("v2", kiruna.Update{Batches: []int{1, 2, 4}, AutoPause: true}))
+	request, err := service("v2", kiruna.Update{Batches: []int{1, 2, 4}, AutoPause: true}).UpdateRequest()
+	if err != nil {
+		return err
+	}
+	key, err := c.StartJobUpdate(ctx, request, "rollout example")
 	if err != nil {
 		return err
 	}

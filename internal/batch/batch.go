@@ -3,9 +3,8 @@
 package batch
 
 import (
+	"fmt"
 	"slices"
-
-	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
@@ -22,7 +21,7 @@ func IDs(ranges []*aurora.Range) ([]int32, error) {
 		}
 		first, last := int64(r.First), int64(r.Last)
 		if int64(len(ids))+last-first >= MaxIDs {
-			return nil, errors.Errorf("instance ranges hold more than %d instances", MaxIDs)
+			return nil, fmt.Errorf("instance ranges hold more than %d instances", MaxIDs)
 		}
 		for id := first; id <= last; id++ {
 			ids = append(ids, int32(id))

@@ -69,7 +69,6 @@ func (a *app) askGate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, 
 
 // runHook runs a user's command, with its output on standard error.
 func (a *app) runHook(ctx context.Context, command string, env ...string) error {
-	return a.out.Yield(func(stderr *os.File) error {
-		return hook.Run(ctx, command, append(a.settings.Environ(), env...), stderr)
-	})
+	env = append(a.settings.Environ(), env...)
+	return a.out.Yield(func(stderr *os.File) error { return hook.Run(ctx, command, env, stderr) })
 }

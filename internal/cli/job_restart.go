@@ -41,7 +41,7 @@ func (a *app) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Restar
 	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
 		err = advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.suggest("job", "status", name))
 	}
-	if isBetweenBatches(p) {
+	if len(p.Current) == 0 && len(p.Problems) > 0 {
 		err = advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
 	}
 	if p.Batch > 0 && len(p.Remaining) > 0 {
@@ -49,11 +49,6 @@ func (a *app) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Restar
 			"--instances", task.FormatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
 	}
 	return err
-}
-
-// isBetweenBatches reports whether a restart is waiting for room for its next batch.
-func isBetweenBatches(p kiruna.RestartProgress) bool {
-	return len(p.Current) == 0 && len(p.Problems) > 0
 }
 
 // literally keeps a flag's 0s from meaning the SDK's default.
@@ -77,7 +72,7 @@ func (v *restartView) show(p kiruna.RestartProgress) {
 	if p.Batch != v.last.Batch {
 		v.out.Logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
 	}
-	if isBetweenBatches(p) && !isBetweenBatches(v.last) {
+	if len(p.Current) == 0 && len(p.Problems) > 0 && len(v.last.Problems) == 0 {
 		v.out.Logf(console.Bold, "Waiting for instances that are not healthy, which count against --batch-size")
 	}
 	v.showNewProblems(p.Problems, v.last.Problems, console.Plain)

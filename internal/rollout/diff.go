@@ -10,11 +10,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// Differ is the part of kiruna.Client that asks what an update would change.
-type Differ interface {
-	GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error)
-}
-
 // Action is what an update does to an instance.
 type Action int
 
@@ -36,7 +31,7 @@ type Diff struct {
 	desired *aurora.TaskConfig           // nil if the scheduler would add nothing
 }
 
-func (g Goal) readDiff(ctx context.Context, c Differ, job Job) (*Diff, error) {
+func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 	request, err := g.Request(job)
 	if err != nil {
 		return nil, err
@@ -65,7 +60,7 @@ func (g Goal) readDiff(ctx context.Context, c Differ, job Job) (*Diff, error) {
 }
 
 // Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
-func (g Goal) Diff(ctx context.Context, c Differ, job Job) (*Diff, error) {
+func (g Goal) Diff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 	d, err := g.readDiff(ctx, c, job)
 	if step := g.Next(job); err != nil || step == Adopt || step == Refuse {
 		return d, err
@@ -89,7 +84,7 @@ func (g Goal) Diff(ctx context.Context, c Differ, job Job) (*Diff, error) {
 // Reached reports whether the job's tasks are all those that the goal wants. It is false if they lack an instance that
 // the scheduler has, as a read does that falls between a task's end and its replacement. It is an error if the job
 // needs an update.
-func (g Goal) Reached(ctx context.Context, c Differ, job Job) (bool, error) {
+func (g Goal) Reached(ctx context.Context, c Reader, job Job) (bool, error) {
 	d, err := g.readDiff(ctx, c, job)
 	if err != nil {
 		return false, err
@@ -116,29 +111,22 @@ func (d *Diff) Instances(action Action) []int32 {
 	return ids
 }
 
-// Group is some instances with one configuration.
-type Group struct {
-	Instances []int32
-	Config    *aurora.TaskConfig
-}
-
 // Replaced groups the instances to update by their present configuration, in order of their first instance.
-func (d *Diff) Replaced() []Group {
-	var groups []Group
+func (d *Diff) Replaced() (configs []*aurora.TaskConfig, instances map[*aurora.TaskConfig][]int32) {
+	instances = map[*aurora.TaskConfig][]int32{}
 	for _, id := range d.Instances(Update) {
-		i := slices.IndexFunc(groups, func(g Group) bool { return g.Config == d.configs[id] })
-		if i < 0 {
-			i, groups = len(groups), append(groups, Group{Config: d.configs[id]})
+		config := d.configs[id]
+		if instances[config] = append(instances[config], id); len(instances[config]) == 1 {
+			configs = append(configs, config)
 		}
-		groups[i].Instances = append(groups[i].Instances, id)
 	}
-	return groups
+	return configs, instances
 }
 
 // Desired returns the new configuration as the scheduler would store it. If the diff lacks it, Desired asks what would
 // be added as an unused instance. PopulateJobConfig would apply checks that an update does not get, such as on the
 // environment's name.
-func (d *Diff) Desired(ctx context.Context, c Differ) (*aurora.TaskConfig, error) {
+func (d *Diff) Desired(ctx context.Context, c Reader) (*aurora.TaskConfig, error) {
 	if d.desired != nil {
 		return d.desired, nil
 	}

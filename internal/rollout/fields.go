@@ -102,20 +102,18 @@ func payloadTree(data string) jsonObject {
 }
 
 // namedSet gathers the members of a set by name, as JSON. A name can have several.
-type namedSet map[string][]string
+type namedSet map[string][]json.RawMessage
 
-func (s namedSet) add(name string, value any) { s[name] = append(s[name], string(rawJSON(value))) }
+func (s namedSet) add(name string, value any) { s[name] = append(s[name], rawJSON(value)) }
 
 // tree maps each name to its member, or to a sorted list of its members.
 func (s namedSet) tree() jsonObject {
-	members := make(map[string]json.RawMessage, len(s))
+	members := map[string]any{}
 	for name, values := range s {
-		slices.Sort(values)
-		text := strings.Join(values, ",")
-		if len(values) > 1 {
-			text = "[" + text + "]"
+		slices.SortFunc(values, func(a, b json.RawMessage) int { return bytes.Compare(a, b) })
+		if members[name] = values; len(values) == 1 {
+			members[name] = values[0]
 		}
-		members[name] = json.RawMessage(text)
 	}
 	return decodeObject(rawJSON(members))
 }

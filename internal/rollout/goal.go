@@ -32,27 +32,20 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 			return Goal{}, fmt.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", item.Key, task.ReservedPrefix)
 		}
 	}
-	fingerprint, err := fingerprintOf(request, keepCount)
-	if err != nil {
-		return Goal{}, err
+	// The fingerprint must be the same for every run of one deploy, in every release. So it leaves out the metadata,
+	// where a pipeline may number its runs, and a count that is to be kept.
+	covered := request
+	if covered.Metadata = nil; keepCount {
+		covered.InstanceCount = 0
 	}
-	request.Metadata = append(slices.Clip(request.Metadata), fingerprint)
-	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint}, nil
-}
-
-// fingerprintOf must be the same for every run of one deploy, in every release. So it leaves out the update's metadata,
-// where a pipeline may number its runs, and a count that is to be kept.
-func fingerprintOf(request aurora.JobUpdateRequest, keepCount bool) (*aurora.Metadata, error) {
-	request.Metadata = nil
-	if keepCount {
-		request.InstanceCount = 0
-	}
-	text, err := json.Marshal(request)
+	text, err := json.Marshal(covered)
 	if err != nil {
-		return nil, fmt.Errorf("fingerprint the update: %w", err)
+		return Goal{}, fmt.Errorf("fingerprint the update: %w", err)
 	}
 	sum := sha256.Sum256(text)
-	return &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}, nil
+	fingerprint := &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}
+	request.Metadata = append(slices.Clip(request.Metadata), fingerprint)
+	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint}, nil
 }
 
 // Key returns the job's key.

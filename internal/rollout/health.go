@@ -9,15 +9,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// HealthReader is the part of kiruna.Client that [Health] needs.
-type HealthReader interface {
-	Reader
-	SchedulerTime() time.Time
-}
-
 // Health reads what [task.Health] needs to know about a job besides its active tasks, and passes on its answers.
 type Health struct {
-	client  HealthReader
+	client  Reader
 	key     aurora.JobKey
 	minAge  time.Duration
 	updated time.Time // the last event of the job's latest update, which proves the age of the tasks that it watched
@@ -28,7 +22,7 @@ type Health struct {
 }
 
 // NewHealth reads the job's latest update. minAge is how long a task must run to be healthy.
-func NewHealth(ctx context.Context, c HealthReader, key aurora.JobKey, minAge time.Duration) (*Health, error) {
+func NewHealth(ctx context.Context, c Reader, key aurora.JobKey, minAge time.Duration) (*Health, error) {
 	h := &Health{client: c, key: key, minAge: minAge}
 	latest, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key, Limit: 1})
 	if len(latest) > 0 {

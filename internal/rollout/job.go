@@ -5,6 +5,7 @@ package rollout
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -16,10 +17,12 @@ type Job struct {
 	Update *aurora.JobUpdateSummary // the active one, or nil
 }
 
-// Reader is the part of kiruna.Client that reads a job.
+// Reader is the part of kiruna.Client that this package reads with.
 type Reader interface {
+	GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error)
 	GetJobUpdateSummaries(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error)
 	GetTasksWithoutConfigs(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error)
+	SchedulerTime() time.Time
 }
 
 // ReadJob reads a job's active update, and then the active tasks of the given instances, or of all if none is given.

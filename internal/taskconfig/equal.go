@@ -41,13 +41,6 @@ func valueOf(c *aurora.Constraint) *aurora.ValueConstraint {
 }
 
 func sameSet[T any](a, b []T, equal func(T, T) bool) bool {
-	if len(a) != len(b) {
-		return false
-	}
-	for _, x := range a {
-		if !slices.ContainsFunc(b, func(y T) bool { return equal(x, y) }) {
-			return false
-		}
-	}
-	return true
+	missing := func(x T) bool { return !slices.ContainsFunc(b, func(y T) bool { return equal(x, y) }) }
+	return len(a) == len(b) && !slices.ContainsFunc(a, missing)
 }

@@ -1,0 +1,196 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+var till = aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
+
+// tasksOf has a letter for each instance: H has run for an hour, Y has just started, R has just replaced another,
+// P is pending, K is being killed, and - has no task.
+func tasksOf(letters string) (tasks []*aurora.ScheduledTask) {
+	for i, letter := range letters {
+		t := &aurora.ScheduledTask{Status: aurora.ScheduleStatus_RUNNING, AssignedTask: &aurora.AssignedTask{TaskId: fmt.Sprint(i), InstanceId: int32(i)}}
+		since := time.Now()
+		switch letter {
+		case '-':
+			continue
+		case 'H':
+			since = since.Add(-time.Hour)
+		case 'R':
+			t.AncestorId = "old"
+		case 'P':
+			t.Status = aurora.ScheduleStatus_PENDING
+		case 'K':
+			t.Status = aurora.ScheduleStatus_KILLING
+		}
+		t.TaskEvents = []*aurora.TaskEvent{{Status: t.Status, Timestamp: since.UnixMilli()}}
+		tasks = append(tasks, t)
+	}
+	return tasks
+}
+
+type key struct {
+	Job aurora.JobKey
+	ID  string
+}
+
+// scheduler has no tasks on record, and refuses to abort.
+type scheduler struct {
+	updates []*aurora.JobUpdateSummary
+	diff    aurora.GetJobUpdateDiffResult_
+}
+
+func (s scheduler) GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error) {
+	return &s.diff, nil
+}
+
+func (s scheduler) GetJobUpdateSummaries(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
+	return s.updates, nil
+}
+
+func (scheduler) GetTasksWithoutConfigs(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
+	return nil, nil
+}
+func (scheduler) SchedulerTime() time.Time                          { return time.Now() }
+func (scheduler) AbortJobUpdate(context.Context, key, string) error { return errors.New("refused") }
+
+func updateWith(mark *aurora.Metadata) *aurora.JobUpdateSummary {
+	return &aurora.JobUpdateSummary{Key: &aurora.JobUpdateKey{Job: &till, ID: "1"}, State: &aurora.JobUpdateState{}, Metadata: []*aurora.Metadata{mark}}
+}
+
+func goalOf(t *testing.T, count int32, keepCount bool, only ...*aurora.Range) Goal {
+	t.Helper()
+	goal, err := NewGoal(aurora.JobUpdateRequest{
+		TaskConfig: &aurora.TaskConfig{Job: &till}, InstanceCount: count, Settings: &aurora.JobUpdateSettings{UpdateOnlyTheseInstances: only},
+	}, keepCount)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return goal
+}
+
+func TestNextStepOfADeploy(t *testing.T) {
+	goal := goalOf(t, 2, false, &aurora.Range{First: 0, Last: 1})
+	for name, tt := range map[string]struct {
+		job  Job
+		want Step
+	}{
+		"absent":              {Job{}, Start},
+		"its own update":      {Job{tasksOf("HK"), updateWith(goal.fingerprint)}, Adopt},
+		"another deploy":      {Job{Update: updateWith(goalOf(t, 3, false).fingerprint)}, Refuse},
+		"a scale-up":          {Job{Update: updateWith(&aurora.Metadata{Key: task.ScaleKey})}, Start},
+		"a kill in its scope": {Job{Tasks: tasksOf("HK")}, AwaitKills},
+		"a kill outside it":   {Job{Tasks: tasksOf("HHK")}, Start},
+	} {
+		if got := goal.Next(tt.job); got != tt.want {
+			t.Errorf("%s: got step %d, want %d", name, got, tt.want)
+		}
+	}
+}
+
+func TestRequestFitsTheJob(t *testing.T) {
+	fromTwo := &aurora.Range{First: 2, Last: 1<<31 - 1}
+	removal := goalOf(t, 2, false, fromTwo)
+	for _, tt := range []struct {
+		goal Goal
+		job  Job
+		want string // the count and the scope
+	}{
+		{goalOf(t, 3, false), Job{Tasks: tasksOf("H")}, "3 "},
+		{goalOf(t, 4, false, fromTwo), Job{Tasks: tasksOf("H----HK")}, "4 2-3,5"},
+		{goalOf(t, 9, true), Job{Tasks: tasksOf("H-HK")}, "3 0,2"},
+		{goalOf(t, 4, true, fromTwo), Job{}, "4 2-3"},
+		{goalOf(t, 9, true, fromTwo), Job{Tasks: tasksOf("HH")}, "error"},
+		{removal, Job{Tasks: tasksOf("HHK")}, "error"},
+		{removal, Job{tasksOf("HHK"), updateWith(removal.fingerprint)}, "2 2"},
+	} {
+		got := "error"
+		if request, err := tt.goal.Request(tt.job); err == nil {
+			ids, _ := batch.IDs(request.Settings.UpdateOnlyTheseInstances)
+			got = fmt.Sprint(request.InstanceCount, " ", task.FormatInstances(ids))
+		}
+		if got != tt.want {
+			t.Errorf("got %q, want %q", got, tt.want)
+		}
+	}
+}
+
+func configOf(cpu float64, ram int64) *aurora.TaskConfig {
+	return &aurora.TaskConfig{Production: new(true), Resources: []*aurora.Resource{{NumCpus: &cpu}, {RamMb: &ram}}}
+}
+
+func TestDiffAndQuotaCountAKilledInstanceAsAdded(t *testing.T) {
+	old := []*aurora.ConfigGroup{{Config: configOf(1, 100), Instances: task.Ranges([]int32{0, 1})}}
+	diff, err := goalOf(t, 2, false).Diff(t.Context(), scheduler{diff: aurora.GetJobUpdateDiffResult_{Update: old}}, Job{Tasks: tasksOf("HK")})
+	if err != nil {
+		t.Fatal(err)
+	}
+	used := &aurora.ResourceAggregate{Resources: configOf(2, 200).Resources}
+	_, _, needed := diff.Quota(&aurora.GetQuotaResult_{ProdSharedConsumption: used}, configOf(2, 10))
+	if got, want := fmt.Sprint(diff.Instances(Add), diff.Instances(Update), needed), "[1] [0] {4 100 0}"; got != want {
+		t.Errorf("added, updated and needed: got %s, want %s", got, want)
+	}
+}
+
+func TestFieldChangesIgnoreTheOrderOfSets(t *testing.T) {
+	before, after := configOf(1, 100), configOf(1, 200)
+	before.Metadata = []*aurora.Metadata{{Key: "a", Value: "1"}, {Key: "a", Value: "2"}}
+	after.Metadata = []*aurora.Metadata{{Key: "a", Value: "2"}, {Key: "a", Value: "1"}}
+	slices.Reverse(after.Resources)
+	changes, err := FieldChanges(before, after)
+	if got, want := fmt.Sprintf("%s", changes), "[{resources.ramMb 100 200}]"; err != nil || got != want {
+		t.Errorf("got %s and %v, want %s", got, err, want)
+	}
+}
+
+func TestNextBatchOfARestart(t *testing.T) {
+	for _, tt := range []struct {
+		job       string
+		remaining []int32
+		size      int
+		want      string // the batch, and the instances to wait for
+	}{
+		{"HHH", []int32{0, 1, 2}, 2, "[0 1] []"},
+		{"YYY", []int32{1, 2}, 1, "[1] []"},
+		{"HYRP", []int32{0, 1, 2, 3}, 4, "[3] []"},
+		{"HYR", []int32{0, 1, 2}, 1, "[2] []"},
+		{"PPH", []int32{1, 2}, 1, "[1] []"},
+		{"PHH", []int32{1, 2}, 1, "[] [0]"},
+		{"PHH", []int32{1, 2}, 2, "[1] []"},
+		{"RYY", []int32{1, 2}, 1, "[] [0]"},
+		{"KHH", []int32{1, 2}, 1, "[1] []"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			health, err := NewHealth(t.Context(), scheduler{}, till, time.Minute)
+			r := NewRestart(health, tt.size)
+			if err := errors.Join(err, r.Record(t.Context(), nil, tasksOf(tt.job), time.Now())); err != nil {
+				t.Fatal(err)
+			}
+			batch, waitFor := r.Next(tt.remaining)
+			if got := fmt.Sprint(batch, task.Instances(waitFor)); got != tt.want {
+				t.Errorf("%+v: got %s", tt, got)
+			}
+		})
+	}
+}
+
+func TestAbortOfAScaleUpThatHasEndedIsNoError(t *testing.T) {
+	scaleUp := updateWith(&aurora.Metadata{Key: task.ScaleKey})
+	if err := AbortScaleUp(t.Context(), scheduler{}, scaleUp, ""); err != nil {
+		t.Errorf("ended: %v", err)
+	}
+	if err := AbortScaleUp(t.Context(), scheduler{updates: []*aurora.JobUpdateSummary{scaleUp}}, scaleUp, ""); err == nil {
+		t.Error("still active: no error")
+	}
+}
