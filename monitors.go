@@ -20,7 +20,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
-// AllInstances, as the count for [Client.MonitorInstances], stands for as many as the job has, even if that is none.
+// AllInstances is a count for [Client.MonitorInstances] that stands for as many as the job has, even if that is none.
 const AllInstances = wait.AnyCount
 
 // MonitorInstances waits until a job has exactly n active tasks, and all are RUNNING. An unknown job has none, so

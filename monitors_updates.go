@@ -57,32 +57,6 @@ func (c *Client) MonitorAutoPausedUpdate(ctx context.Context, key UpdateKey, opt
 	})
 }
 
-// awaitUpdate follows an update until reached returns true or an error, or the update ends.
-func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, goal string, opts []MonitorOption, reached func(*updateView) (bool, error)) (Progress, error) {
-	var (
-		ok      bool
-		refusal error
-	)
-	p, err := c.followUpdate(ctx, key, goal, opts, updateFollower{
-		takes: takesOnWait,
-		returnsAt: func(v *updateView) bool {
-			ok, _ := reached(v)
-			return ok
-		},
-		done: func(v *updateView, _ []Problem) bool {
-			ok, refusal = reached(v)
-			return ok || refusal != nil
-		},
-	})
-	switch {
-	case err != nil:
-		return p, err
-	case ok || refusal != nil:
-		return p, refusal
-	}
-	return p, errors.WithStack(&UpdateError{Progress: deepcopy.Of(p)})
-}
-
 // MonitorJobUpdateQuery waits until at least one update matches the query, and returns all that do, newest first.
 // With query.Key set it follows that one update: ErrNotFound if it is unknown, and an *UpdateError if it ends without
 // matching. A term that is set but empty could match nothing, and is an error.
@@ -150,56 +124,31 @@ const diagnosisPeriod = 5
 // worth a mention.
 const slowInstance = 2 * time.Second
 
-// updateFollower is what differs between the update monitors and the update watcher.
-type updateFollower struct {
-	takes optionSet
-	// returnsAt reports whether a monitor will return this view. It is nil for the watcher, which yields them all.
-	returnsAt func(*updateView) bool
-	// done takes each round's view, and reports whether to stop before the update has ended.
-	done func(*updateView, []Problem) bool
+// updateGoal reports whether an update is as a monitor wants it, or why it never will be.
+type updateGoal func(*updateView) (bool, error)
+
+// awaitUpdate follows an update until it reaches the goal, or ends.
+func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, what string, opts []MonitorOption, goal updateGoal) (Progress, error) {
+	var (
+		reached bool
+		refusal error
+	)
+	w := &updateWait{key: key, goal: goal}
+	p, err := w.run(ctx, c, what, opts, takesOnWait, func(Progress) bool {
+		reached, refusal = goal(w.view)
+		return reached || refusal != nil
+	})
+	if err = cmp.Or(err, refusal); err != nil || reached {
+		return p, err
+	}
+	return p, errors.WithStack(&UpdateError{Progress: deepcopy.Of(p)})
 }
 
-// followUpdate follows an update until it ends or f is done, and returns the last progress.
-func (c *Client) followUpdate(ctx context.Context, key UpdateKey, goal string, opts []MonitorOption, f updateFollower) (Progress, error) {
-	m, err := c.newMonitor(ctx, opts, f.takes, checkWatchedUpdate(key))
-	if err != nil {
-		return Progress{Key: key}, err
-	}
-	defer m.stop()
-
-	reader := &updateReader{feeds: c.polls, key: key, returnsAt: f.returnsAt, began: map[int32]time.Time{}}
-	if f.returnsAt == nil || m.onWait != nil {
-		reader.period = diagnosisPeriod * m.interval
-	}
-	last, notFound := &updateView{progress: Progress{Key: key}}, false
-	src := poll.Source[*updateView]{Read: reader.read, ChangedBy: feed.ChangesUpdatesOf(key.Job), ExplainsTimeout: true}
-	err = follow(m, src, func(v *updateView) bool {
-		if notFound = v == nil; notFound || v.progress.Seq == 0 { // an update is stored just before its first event
-			return notFound
-		}
-		last = v
-		problems := reader.problems(v)
-		if f.done(v, problems) || v.progress.Ended() {
-			return true
-		}
-		m.report(problems)
-		return false
-	}, nil)
-
-	p := deepcopy.Of(last.progress)
-	p.Problems = reader.problems(last)
-	if notFound {
-		return p, errors.Wrapf(ErrNotFound, "update %s", key)
-	}
-	return p, m.explain(err, fmt.Sprintf("update %s %s", key, goal), func() string { return "it is " + p.String() })
-}
-
-// updateReader reads one update round after round, and fetches its details only when its summary has changed.
-type updateReader struct {
-	feeds     *feed.Set
-	key       UpdateKey
-	returnsAt func(*updateView) bool // may be nil
-	period    time.Duration          // between diagnoses, or 0 if problems are not reported during the wait
+// updateWait reads one update round after round, and fetches its details only when its summary has changed.
+type updateWait struct {
+	*monitor
+	key  UpdateKey
+	goal updateGoal // nil for a watcher
 
 	view      *updateView
 	diagnosis *wait.Diagnosis
@@ -208,59 +157,85 @@ type updateReader struct {
 	began     map[int32]time.Time // when the update was first seen working on each instance
 }
 
+// run gives each round's progress to done, until that returns true or the update ends, and returns the last.
+func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, takes optionSet, done func(Progress) bool) (p Progress, err error) {
+	p.Key, w.began = w.key, map[int32]time.Time{}
+	if w.monitor, err = c.newMonitor(ctx, opts, takes, checkWatchedUpdate(w.key)); err != nil {
+		return p, err
+	}
+	defer w.stop()
+
+	notFound := false
+	src := poll.Source[*updateView]{Read: w.read, ChangedBy: feed.ChangesUpdatesOf(w.key.Job), ExplainsTimeout: true}
+	err = follow(w.monitor, src, func(v *updateView) bool {
+		if notFound = v == nil; notFound || v.progress.Seq == 0 { // an update is stored just before its first event
+			return notFound
+		}
+		p = v.progress
+		if p.Problems = w.problems(v); done(p) || p.Ended() {
+			return true
+		}
+		w.report(p.Problems)
+		return false
+	}, nil)
+	if notFound {
+		return deepcopy.Of(p), errors.Wrapf(ErrNotFound, "update %s", w.key)
+	}
+	return deepcopy.Of(p), w.explain(err, fmt.Sprintf("update %s %s", w.key, what), func() string { return "it is " + p.String() })
+}
+
 // read returns nil for an unknown update.
-func (r *updateReader) read(ctx context.Context, round *poll.Round) (*updateView, error) {
-	changed, err := r.hasChanged(ctx, round)
-	if err != nil {
-		return nil, err
+func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, error) {
+	changed := w.view == nil
+	if !changed {
+		active, err := w.client.polls.Summaries.Get(ctx, round, feed.ActiveUpdates(w.key.Job, w.key.ID))
+		if err != nil {
+			return nil, err
+		}
+		changed = len(active) == 0 || *active[0].State != *w.view.summary.State || w.view.progress.Seq == 0
 	}
 	if changed {
-		view, err := r.readDetails(ctx, round)
+		view, err := w.readDetails(ctx, round)
 		if view == nil {
 			return nil, err
 		}
-		r.view = view
+		w.view = view
 	}
-	ids := r.view.unfinished()
-	for _, id := range ids {
-		r.began[id] = cmp.Or(r.began[id], round.Sent())
-	}
-	if len(ids) > 0 && r.needsDiagnosis(round) {
-		r.diagnosed, r.failed = round.Sent().Truncate(r.period), r.view.progress.Failed
-		r.diagnosis = cmp.Or(wait.Diagnose(ctx, r.feeds, round, r.key.Job, ids), r.diagnosis)
-	}
-	return r.view, nil
-}
-
-func (r *updateReader) needsDiagnosis(round *poll.Round) bool {
-	if v := r.view; v.progress.Ended() || r.returnsAt != nil && r.returnsAt(v) {
-		return v.hasFailures()
+	var ids []int32
+	for _, i := range w.view.progress.Instances {
+		if i.State.unfinished() {
+			ids, w.began[i.ID] = append(ids, i.ID), cmp.Or(w.began[i.ID], round.Sent())
+		}
 	}
 	// Periods are aligned to the clock, so that all watchers diagnose in the same round and share the requests.
-	return round.NearDeadline ||
-		r.period > 0 && (r.view.progress.Failed != r.failed || !round.Sent().Truncate(r.period).Equal(r.diagnosed))
+	if period := round.Sent().Truncate(diagnosisPeriod * w.interval); len(ids) > 0 && w.needsDiagnosis(round, period) {
+		w.diagnosed, w.failed = period, w.view.progress.Failed
+		w.diagnosis = cmp.Or(wait.Diagnose(ctx, w.client.polls, round, w.key.Job, ids), w.diagnosis)
+	}
+	return w.view, nil
 }
 
-func (r *updateReader) hasChanged(ctx context.Context, round *poll.Round) (bool, error) {
-	if r.view == nil {
-		return true, nil
+func (w *updateWait) needsDiagnosis(round *poll.Round, period time.Time) bool {
+	last := w.view.progress.Ended()
+	if w.goal != nil && !last {
+		last, _ = w.goal(w.view)
 	}
-	active, err := r.feeds.Summaries.Get(ctx, round, feed.ActiveUpdates(r.key.Job, r.key.ID))
-	if err != nil {
-		return false, err
+	if last {
+		return w.view.hasFailures()
 	}
-	return len(active) == 0 || *active[0].State != *r.view.summary.State || r.view.progress.Seq == 0, nil
+	reports := w.goal == nil || w.onWait != nil
+	return round.NearDeadline || reports && (w.view.progress.Failed != w.failed || !period.Equal(w.diagnosed))
 }
 
 // readDetails reads again if it catches the scheduler between an auto-pause and the outcome of the batch's last
 // instance, which may be a failure. It soon gives up, since scheduler 0.22.0 stores that outcome only on resume.
-func (r *updateReader) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
+func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
 	for pause := 20 * time.Millisecond; ; pause *= 4 {
-		details, err := r.feeds.Details.Get(ctx, round, feed.UpdateKey(r.key))
+		details, err := w.client.polls.Details.Get(ctx, round, feed.UpdateKey(w.key))
 		if details == nil {
 			return nil, err
 		}
-		view, err := viewOfUpdate(r.key, details)
+		view, err := viewOfUpdate(w.key, details)
 		if err != nil || !view.progress.AutoPaused || !view.hasInstanceIn(InstanceUpdating) || pause > time.Second {
 			return view, err
 		}
@@ -289,18 +264,13 @@ func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails) (*updateView,
 	return &updateView{details.Update.Summary, UpdateProgress(details), autoPause}, nil
 }
 
-func (v *updateView) hasInstanceIn(states ...InstanceState) bool {
-	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return slices.Contains(states, i.State) })
+func (v *updateView) hasInstanceIn(state InstanceState) bool {
+	return slices.ContainsFunc(v.progress.Instances, func(i InstanceProgress) bool { return i.State == state })
 }
 
-// unfinished returns the instances that the update has begun and not seen succeed.
-func (v *updateView) unfinished() (ids []int32) {
-	for _, i := range v.progress.Instances {
-		if i.State != InstanceWaiting && i.State != InstanceUpdated {
-			ids = append(ids, i.ID)
-		}
-	}
-	return ids
+// unfinished reports whether the update has begun the instance and not seen it succeed.
+func (s InstanceState) unfinished() bool {
+	return s != "" && s != InstanceWaiting && s != InstanceUpdated
 }
 
 func (v *updateView) hasFailures() bool {
@@ -310,9 +280,9 @@ func (v *updateView) hasFailures() bool {
 
 // problems picks out those that concern the update: crashes during it, of instances that it has begun and not
 // seen succeed, and the tasks that are pending, or slow to start or stop, of those that it is still working on.
-func (r *updateReader) problems(v *updateView) []Problem {
-	d := r.diagnosis
-	if d == nil || v.summary == nil {
+func (w *updateWait) problems(v *updateView) []Problem {
+	d := w.diagnosis
+	if d == nil {
 		return nil
 	}
 	states := make(map[int32]InstanceState, len(v.progress.Instances))
@@ -322,11 +292,11 @@ func (r *updateReader) problems(v *updateView) []Problem {
 	return problemsOf(d.Problems(func(t *aurora.ScheduledTask) bool {
 		state := states[t.AssignedTask.InstanceId]
 		if !task.IsEndStatus(t.Status) {
-			slow := d.Sent.Sub(r.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
+			slow := d.Sent.Sub(w.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
 			return (state == InstanceUpdating || state == InstanceRollingBack) && (slow || t.Status == aurora.ScheduleStatus_PENDING)
 		}
 		began, ended := task.Span(t)
 		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
-		return during && state != "" && state != InstanceWaiting && state != InstanceUpdated
+		return during && state.unfinished()
 	}))
 }

@@ -97,7 +97,7 @@ func problemsOf(found []wait.Problem) (problems []Problem) {
 // Ended reports whether the update is over, in success or otherwise, or a deploy needed none.
 func (p Progress) Ended() bool {
 	noChange := p.Key == UpdateKey{} && p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
-	return noChange || p.Seq > 0 && !updateIsActive(p.Status)
+	return noChange || p.Seq > 0 && !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, p.Status)
 }
 
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.
@@ -145,10 +145,6 @@ type UpdateError struct {
 
 func (e *UpdateError) Error() string {
 	return fmt.Sprintf("update %s ended as %s", e.Progress.Key, e.Progress)
-}
-
-func updateIsActive(s aurora.JobUpdateStatus) bool {
-	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s)
 }
 
 // UpdateProgress works out an update's progress from its details. It sends nothing, and leaves at zero whatever

@@ -20,21 +20,15 @@ import (
 // the final state is yielded with a nil error. Problems are looked up when an instance fails, and every fifth interval
 // while instances are in progress.
 //
-// Like every watcher, it runs on the caller's goroutine and keeps going through failovers. It may skip states, more of them if
-// the loop body is slow, but never reorders them. An error comes with what it last saw, and ends the sequence.
+// Like every watcher, it runs on the caller's goroutine and keeps going through failovers. It may skip states, more of
+// them if the loop body is slow, but never reorders them. An error comes with what it last saw, and ends the sequence.
 func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) iter.Seq2[Progress, error] {
 	return func(yield func(Progress, error) bool) {
 		var last Progress
-		p, err := c.followUpdate(ctx, key, "to end", opts, updateFollower{
-			done: func(v *updateView, problems []Problem) bool {
-				p := v.progress
-				p.Problems = problems
-				if p.Seq == last.Seq && slices.Equal(p.Instances, last.Instances) && slices.Equal(p.Problems, last.Problems) {
-					return false
-				}
-				last = p
-				return !yield(deepcopy.Of(p), nil)
-			},
+		p, err := (&updateWait{key: key}).run(ctx, c, "to end", opts, 0, func(p Progress) bool {
+			same := p.Seq == last.Seq && slices.Equal(p.Instances, last.Instances) && slices.Equal(p.Problems, last.Problems)
+			last = p
+			return !same && !yield(deepcopy.Of(p), nil)
 		})
 		if err != nil {
 			yield(p, err)
@@ -124,7 +118,10 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 		defer m.stop()
 
 		var last time.Time
-		err = follow(m, scope.source(c.polls, m.instances), func(s Snapshot) bool {
+		read := func(ctx context.Context, r *poll.Round) (Snapshot, error) {
+			return scope.read(ctx, r, c.polls, m.instances)
+		}
+		err = follow(m, poll.Source[Snapshot]{Read: read, ChangedBy: scope.changedBy}, func(s Snapshot) bool {
 			last = s.Time
 			s.Jobs, s.Hosts = deepcopy.Of(s.Jobs), deepcopy.Of(s.Hosts)
 			return !yield(s, nil)
@@ -163,18 +160,11 @@ func (s Scope) check() error {
 	return nil
 }
 
-func (s Scope) source(p *feed.Set, instances []int32) poll.Source[Snapshot] {
-	return poll.Source[Snapshot]{
-		Read: func(ctx context.Context, round *poll.Round) (Snapshot, error) {
-			return s.read(ctx, round, p, instances)
-		},
-		ChangedBy: func(w poll.Write) bool {
-			if w.Job == (aurora.JobKey{}) {
-				return w.All || w.Task || len(w.Hosts) > 0
-			}
-			return len(s.Hosts) > 0 || slices.Contains(s.Jobs, w.Job) // any job may have a task on the hosts
-		},
+func (s Scope) changedBy(w poll.Write) bool {
+	if w.Job == (aurora.JobKey{}) {
+		return w.All || w.Task || len(w.Hosts) > 0
 	}
+	return len(s.Hosts) > 0 || slices.Contains(s.Jobs, w.Job) // any job may have a task on the hosts
 }
 
 func (s Scope) read(ctx context.Context, round *poll.Round, p *feed.Set, instances []int32) (Snapshot, error) {

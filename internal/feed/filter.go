@@ -1,7 +1,9 @@
 package feed
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
@@ -83,28 +85,25 @@ func unsetOr[T comparable](term, value T) bool {
 	return term == unset || term == value
 }
 
-// coveringFilter returns the narrowest filter that matches all that the given ones can. Each must name statuses.
+// coveringFilter returns a narrow filter that matches all that the given ones can. Each must name statuses.
 func coveringFilter(filters []UpdateFilter) UpdateFilter {
-	var all UpdateFilter
-	for i, f := range filters {
-		if f.role == "" {
-			f.role = f.job.Role
-		}
-		if i == 0 {
-			all = UpdateFilter{role: f.role, user: f.user, job: f.job, statuses: f.statuses}
-		}
-		if f.role != all.role {
-			all.role = ""
-		}
-		if f.user != all.user {
-			all.user = ""
-		}
-		if f.job != all.job {
-			all.job = aurora.JobKey{}
-		}
+	all := UpdateFilter{
+		role: common(filters, func(f UpdateFilter) string { return cmp.Or(f.role, f.job.Role) }),
+		user: common(filters, func(f UpdateFilter) string { return f.user }),
+		job:  common(filters, func(f UpdateFilter) aurora.JobKey { return f.job }),
+	}
+	for _, f := range filters {
 		all.statuses |= f.statuses
 	}
 	return all
+}
+
+// common returns the value of a field if all the items have the same, and otherwise zero.
+func common[T any, F comparable](items []T, field func(T) F) (value F) {
+	if slices.ContainsFunc(items, func(item T) bool { return field(item) != field(items[0]) }) {
+		return value
+	}
+	return field(items[0])
 }
 
 // FilterOf converts a query whose statuses are known ones. Its key, if any, must be of the same job as its job key.

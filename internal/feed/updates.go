@@ -119,10 +119,7 @@ func (s scheduler) readOneUpdate(ctx context.Context, keys []UpdateKey) (map[Upd
 
 // searchDetails answers the keys that one broad query finds, and returns the others.
 func (s scheduler) searchDetails(ctx context.Context, keys []UpdateKey, broad UpdateFilter, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) []UpdateKey {
-	role := keys[0].Job.Role
-	if !slices.ContainsFunc(keys, func(k UpdateKey) bool { return k.Job.Role != role }) {
-		broad.role = role
-	}
+	broad.role = common(keys, func(k UpdateKey) string { return k.Job.Role })
 	all, err := s.readDetails(ctx, broad)
 	if err != nil && !keyMayCause(err) && !transport.BrokenReply(err) {
 		for _, key := range keys {

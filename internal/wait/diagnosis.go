@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -85,8 +84,7 @@ func (d *Diagnosis) Problems(matters func(*aurora.ScheduledTask) bool) []Problem
 		}
 	}
 	var problems []Problem
-	for _, instance := range slices.Sorted(maps.Keys(crashes)) {
-		t := crashes[instance]
+	for _, t := range crashes {
 		problems = append(problems, ProblemOf(t, task.LastMessage(t)))
 	}
 	return sortProblems(append(problems, waits...))
@@ -116,7 +114,8 @@ func (d *Diagnosis) explain(tasks []*aurora.ScheduledTask) []Problem {
 	problems := make([]Problem, len(tasks))
 	for i, t := range tasks {
 		message := d.reason(t)
-		if before := ended[t.AncestorId]; before != nil && task.Crashed(before) && !task.IsStopStatus(t.Status) && d.reasons[t.AssignedTask.TaskId] == "" {
+		before, hasReason := ended[t.AncestorId], d.reasons[t.AssignedTask.TaskId] != ""
+		if before != nil && task.Crashed(before) && !hasReason && !task.IsStopStatus(t.Status) {
 			message = fmt.Sprintf("the task before it ended as %s: %s", before.Status, task.LastMessage(before))
 		}
 		problems[i] = ProblemOf(t, message)
