@@ -102,7 +102,7 @@ func undecodable(err error, contentType string) *Error {
 		return &Error{Err: errTooManyElements, MayHaveArrived: true, TooLarge: true}
 	case isException:
 		notRun := exception.TypeId() == thrift.UNKNOWN_METHOD || exception.TypeId() == thrift.PROTOCOL_ERROR
-		return &Error{Err: fmt.Errorf("thrift exception %.200q", err), MayHaveArrived: !notRun}
+		return &Error{Err: fmt.Errorf("thrift exception %.200q", err.Error()), MayHaveArrived: !notRun}
 	case strings.HasPrefix(contentType, "text/html"):
 		return &Error{Err: errors.New("reply is an HTML page, not Thrift: is this a scheduler's address?"), MayHaveArrived: true}
 	default:

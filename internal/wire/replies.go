@@ -19,11 +19,11 @@ type Reply interface {
 	GetSuccess() *aurora.Response
 }
 
-// For calls made without a generated client. On the wire, every RPC's result is alike.
-type (
-	NoArguments = aurora.ReadOnlySchedulerGetRoleSummaryArgs
-	AnyResult   = aurora.ReadOnlySchedulerGetRoleSummaryResult
-)
+// NoArguments is the arguments of a call that is made without a generated client.
+type NoArguments = aurora.ReadOnlySchedulerGetRoleSummaryArgs
+
+// AnyResult is the result of such a call. On the wire, every RPC's result is alike.
+type AnyResult = aurora.ReadOnlySchedulerGetRoleSummaryResult
 
 // CheckResponse checks a response's code, and that an OK comes with the result that its RPC gives.
 func CheckResponse(method string, resp *aurora.Response) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -34,7 +35,7 @@ func TestFitMessage(t *testing.T) {
 func TestOnlyKnownMethodsAreResent(t *testing.T) {
 	for rpc := range reflect.TypeFor[aurora.AuroraAdmin]().Methods() {
 		method := strings.ToLower(rpc.Name[:1]) + rpc.Name[1:]
-		reads := strings.HasPrefix(method, "get") || strings.Contains("populateJobConfig maintenanceStatus listBackups queryRecovery", method)
+		reads := strings.HasPrefix(method, "get") || slices.Contains([]string{"populateJobConfig", "maintenanceStatus", "listBackups", "queryRecovery"}, method)
 		if (ClassOf(method) == Read) != reads {
 			t.Errorf("%s has the class %v", method, ClassOf(method))
 		}
