@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"fmt"
@@ -14,6 +14,7 @@ import (
 	"github.com/pkg/errors"
 	"go.uber.org/goleak"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
@@ -26,8 +27,8 @@ func TestEveryRPCHasAMethod(t *testing.T) {
 		t.Errorf("the bindings have %d RPCs", rpcs.NumMethod())
 	}
 	for rpc := range rpcs.Methods() {
-		_, direct := reflect.TypeFor[*Client]().MethodByName(rpc.Name)
-		_, other := reflect.TypeFor[*Client]().MethodByName(renamed[rpc.Name])
+		_, direct := reflect.TypeFor[*kiruna.Client]().MethodByName(rpc.Name)
+		_, other := reflect.TypeFor[*kiruna.Client]().MethodByName(renamed[rpc.Name])
 		if direct == other {
 			t.Errorf("%s must have exactly one method", rpc.Name)
 		}
@@ -35,12 +36,12 @@ func TestEveryRPCHasAMethod(t *testing.T) {
 }
 
 func TestReads(t *testing.T) {
-	for name, opts := range map[string][]Option{"binary": nil, "JSON": {WithJSONProtocol()}} {
-		t.Run(name, func(t *testing.T) { withRig(t, testReads, opts...) })
+	for name, opts := range map[string][]kiruna.Option{"binary": nil, "JSON": {kiruna.WithJSONProtocol()}} {
+		t.Run(name, func(t *testing.T) { onWriteRig(t, testReads, opts...) })
 	}
 }
 
-func testReads(r *rig) {
+func testReads(r *writeRig) {
 	ctx, c, key := r.ctx, r.c, r.job.Key()
 	r.pausedUpdate()
 	r.job.Name, r.job.CPU, r.job.Instances = "big", 1000, 1
@@ -66,7 +67,7 @@ func testReads(r *rig) {
 		{"groups", len(valueOf(c.GetConfigSummary(ctx, key)).Groups), 2},
 		{"tier", valueOf(c.PopulateJobConfig(ctx, r.config())).GetTier(), valueOf(c.GetTierConfigs(ctx)).DefaultTierName},
 		{"quota", len(valueOf(c.GetQuota(ctx, "shop")).Quota.Resources), 3},
-		{"summary", UpdateKeyOf(valueOf(c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}))[0].Key), r.update},
+		{"summary", kiruna.UpdateKeyOf(valueOf(c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}))[0].Key), r.update},
 		{"details", len(valueOf(c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Role: new("shop")}))), 1},
 		{"diff", *valueOf(c.GetJobUpdateDiff(ctx, r.request("v2"))).Update[0].Instances[0], aurora.Range{First: 1, Last: 2}},
 		{"pulse", valueOf(c.PulseJobUpdate(ctx, r.update)), aurora.JobUpdatePulseStatus_FINISHED},
@@ -78,9 +79,9 @@ func testReads(r *rig) {
 }
 
 func TestTasksWithoutAnExecutor(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
-		r.job.Name, r.job.Processes, r.job.Docker = "bare", nil, &Docker{Image: "nginx"}
+		r.job.Name, r.job.Processes, r.job.Docker = "bare", nil, &kiruna.Docker{Image: "nginx"}
 		r.service()
 		tasks := valueOf(r.c.GetTasksWithoutConfigs(r.ctx, aurora.TaskQuery{}))
 		hasData := func(task *aurora.ScheduledTask) bool {
@@ -93,30 +94,30 @@ func TestTasksWithoutAnExecutor(t *testing.T) {
 }
 
 func TestTypedRefusals(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
 		_, err := r.c.StartJobUpdate(r.ctx, r.request("v3"), "")
-		wantMatching(r.T, err, ErrJobUpdating)
-		if refusal := new(ResponseError); !errors.As(err, &refusal) || refusal.Update != r.update {
+		wantMatching(r.T, err, kiruna.ErrJobUpdating)
+		if refusal := new(kiruna.ResponseError); !errors.As(err, &refusal) || refusal.Update != r.update {
 			r.Errorf("%v lacks the key %s", err, r.update)
 		}
 		_, err = r.c.KillJob(r.ctx, r.job.Key())
-		wantMatching(r.T, err, ErrJobUpdating)
+		wantMatching(r.T, err, kiruna.ErrJobUpdating)
 
-		unknown := UpdateKey{aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, "c"}
+		unknown := kiruna.UpdateKey{aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, "c"}
 		_, err = r.c.GetJobUpdate(r.ctx, unknown)
 		for _, err := range []error{
 			err, r.c.PauseJobUpdate(r.ctx, unknown, ""), r.c.ResumeJobUpdate(r.ctx, unknown, ""), r.c.AbortJobUpdate(r.ctx, unknown, ""),
 			r.c.RollbackJobUpdate(r.ctx, unknown, ""), r.c.StartCronJob(r.ctx, unknown.Job),
 			r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &unknown.Job}, 1),
 		} {
-			wantMatching(r.T, err, ErrNotFound)
+			wantMatching(r.T, err, kiruna.ErrNotFound)
 		}
 	})
 }
 
 func TestEmptyNeverMeansEverything(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		ctx, c, key := r.ctx, r.c, r.job.Key()
 		_, kill := c.KillInstances(ctx, key)
 		_, drain := c.DrainHosts(ctx)
@@ -144,10 +145,10 @@ func TestEmptyNeverMeansEverything(t *testing.T) {
 }
 
 func TestUnknownHosts(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		hosts := []string{"agent-02", "nowhere", "agent-01", "agent-02"}
 		modes, err := r.c.StartMaintenance(r.ctx, hosts...)
-		wantMatching(r.T, err, ErrNotFound)
+		wantMatching(r.T, err, kiruna.ErrNotFound)
 		want := map[string]aurora.MaintenanceMode{"agent-01": aurora.MaintenanceMode_SCHEDULED, "agent-02": aurora.MaintenanceMode_SCHEDULED}
 		if !maps.Equal(modes, want) || !strings.Contains(err.Error(), `["nowhere"]`) || hosts[1] != "nowhere" {
 			r.Errorf("got %v, %v; the argument is now %v", modes, err, hosts)
@@ -156,21 +157,21 @@ func TestUnknownHosts(t *testing.T) {
 }
 
 func TestWriteToHostsThatFailsPartWay(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		hosts := []string{"agent-01"}
 		for i := range wire.MaxHostsPerCall {
 			hosts = append(hosts, fmt.Sprint("other-", i))
 		}
 		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})
 		modes, err := r.c.DrainHosts(r.ctx, hosts...)
-		if wantMatching(r.T, err, ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
+		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
 			r.Errorf("got %v", modes)
 		}
 	})
 }
 
 func TestRecovery(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.ok(r.c.PerformBackup(r.ctx))
 		r.ok(r.c.StageRecovery(r.ctx, valueOf(r.c.ListBackups(r.ctx))[0]))
@@ -182,7 +183,7 @@ func TestRecovery(t *testing.T) {
 }
 
 func TestThriftReturnsRefusalsAsResponses(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.spoil("startCronJob", auroratest.Transient, 0)
 		resp := valueOf(aurora.NewAuroraAdminClient(r.c.Thrift()).StartCronJob(r.ctx, new(r.job.Key())))
 		if resp.ResponseCode != aurora.ResponseCode_INVALID_REQUEST {
@@ -192,7 +193,7 @@ func TestThriftReturnsRefusalsAsResponses(t *testing.T) {
 }
 
 func TestLeaderAfterFailover(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		before := valueOf(r.c.Leader(r.ctx))
 		r.srv.Stop(0)
 		r.srv.Failover(15 * time.Second)
@@ -208,7 +209,7 @@ func TestLeaderAfterFailover(t *testing.T) {
 }
 
 func TestCallsDoNotQueue(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.srv.Inject(auroratest.Fault{Delay: time.Second})
 		start := time.Now()
 		var wg sync.WaitGroup
@@ -224,10 +225,10 @@ func TestCallsDoNotQueue(t *testing.T) {
 func TestLogins(t *testing.T) {
 	srv := auroratest.Start(t, auroratest.WithLogin("ann", "right"), auroratest.WithUsers(auroratest.User{Name: "bob", Password: "right"}))
 	snapshot := func(user, password string) error {
-		return openClient(t, WithURL(srv.URL), WithBasicAuth(user, password)).Snapshot(t.Context())
+		return openClient(t, kiruna.WithURL(srv.URL), kiruna.WithBasicAuth(user, password)).Snapshot(t.Context())
 	}
-	wantMatching(t, snapshot("ann", "wrong"), ErrUnauthenticated)
-	wantMatching(t, snapshot("bob", "right"), ErrForbidden)
+	wantMatching(t, snapshot("ann", "wrong"), kiruna.ErrUnauthenticated)
+	wantMatching(t, snapshot("bob", "right"), kiruna.ErrForbidden)
 	if err := snapshot("ann", "right"); err != nil || srv.Count() != 3 {
 		t.Errorf("got %v, after %d calls in all", err, srv.Count())
 	}
@@ -237,7 +238,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 	srv := auroratest.Start(t, auroratest.WithEndpoints(2))
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent()) // an open connection has goroutines at both ends
 
-	c := openClient(t, WithURL(srv.URLs[1]))
+	c := openClient(t, kiruna.WithURL(srv.URLs[1]))
 	var busy, done sync.WaitGroup
 	for range 16 {
 		busy.Add(1)
@@ -246,7 +247,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 			for busy.Done(); err == nil; {
 				_, err = c.GetRoleSummary(t.Context())
 			}
-			wantMatching(t, err, ErrUnavailable, ErrClosed)
+			wantMatching(t, err, kiruna.ErrUnavailable, kiruna.ErrClosed)
 		})
 	}
 	busy.Wait()
@@ -265,7 +266,7 @@ func TestSchedulerTime(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			srv := auroratest.Start(t, auroratest.WithInMemory(), tc.fake)
-			c := openClient(t, WithURL(srv.URL), WithHTTPClient(srv.Client()))
+			c := openClient(t, kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
 			before := c.SchedulerTime()
 			valueOf(c.GetRoleSummary(t.Context()))
 			var want time.Time

@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -43,14 +44,14 @@ func TestRedirectToAnotherHostName(t *testing.T) {
 		http.Redirect(w, r, strings.Replace(leader.URL, "127.0.0.1", "localhost", 1)+"/api", http.StatusTemporaryRedirect)
 	}))
 	defer follower.Close()
-	login := WithBasicAuth("ann", "hunter2")
+	login := kiruna.WithBasicAuth("ann", "hunter2")
 
-	err := openClient(t, WithURL(follower.URL), login, WithAllowedHosts("*.example.com")).Snapshot(t.Context())
+	err := openClient(t, kiruna.WithURL(follower.URL), login, kiruna.WithAllowedHosts("*.example.com")).Snapshot(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "not among the allowed hosts") || atLeader.Load() > 0 || atFollower.Swap(0) != 1 {
 		t.Errorf("with the leader's host not allowed: %v, and %d requests to it", err, atLeader.Load())
 	}
 
-	c := openClient(t, WithURL(follower.URL), login)
+	c := openClient(t, kiruna.WithURL(follower.URL), login)
 	for range 3 {
 		if err := c.Snapshot(t.Context()); err != nil {
 			t.Fatal(err)
@@ -68,7 +69,7 @@ func TestHTTPSNeverFallsBackToHTTP(t *testing.T) {
 	follower := httptest.NewTLSServer(http.RedirectHandler(plain.URL+"/api", http.StatusTemporaryRedirect))
 	defer follower.Close()
 
-	c := openClient(t, WithURL(follower.URL), WithHTTPClient(follower.Client()), WithBasicAuth("ann", "hunter2"))
+	c := openClient(t, kiruna.WithURL(follower.URL), kiruna.WithHTTPClient(follower.Client()), kiruna.WithBasicAuth("ann", "hunter2"))
 	if err := c.Snapshot(t.Context()); !errors.Is(err, http.ErrSchemeMismatch) || inTheClear.Load() > 0 {
 		t.Errorf("got %v, and %d requests in the clear", err, inTheClear.Load())
 	}
@@ -104,8 +105,8 @@ func TestPrivateCAAndClientCertificate(t *testing.T) {
 		"remote error":      {RootCAs: roots},
 	} {
 		attempts := 0
-		c := openClient(t, WithURL(srv.Listener.Addr().String()), WithTLS(config), WithBasicAuth("ann", "hunter2"), withRetries(3),
-			WithAttemptHook(func(context.Context, Attempt) { attempts++ }))
+		c := openClient(t, kiruna.WithURL(srv.Listener.Addr().String()), kiruna.WithTLS(config), kiruna.WithBasicAuth("ann", "hunter2"), withRetries(3),
+			kiruna.WithAttemptHook(func(context.Context, kiruna.Attempt) { attempts++ }))
 		err := c.Snapshot(t.Context())
 		if (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) || attempts != 1 || len(matching(err)) > 0 {
 			t.Errorf("got %v after %d attempts, want %q after one", err, attempts, want)
@@ -116,7 +117,7 @@ func TestPrivateCAAndClientCertificate(t *testing.T) {
 func TestFailingAuthSendsNothing(t *testing.T) {
 	var sent int
 	noTicket := errors.New("no ticket")
-	c := scriptedClient(t, inOrder(&sent, answerReset), WithAuth(func(*http.Request) error { return noTicket }))
+	c := scriptedClient(t, inOrder(&sent, answerReset), kiruna.WithAuth(func(*http.Request) error { return noTicket }))
 	if err := c.Snapshot(t.Context()); !errors.Is(err, noTicket) || len(matching(err)) > 0 || sent > 0 {
 		t.Errorf("got %v after %d requests", err, sent)
 	}
@@ -130,30 +131,36 @@ func TestClusterURI(t *testing.T) {
 		"h:8081":           "http://h:8081/api",
 		"scheduler.local/": "http://scheduler.local:8081/api",
 	} {
-		if got := openClient(t, WithCluster(Cluster{SchedulerURI: uri})).addresses[0].String(); got != want {
+		var got string
+		record := scriptedTransport(func(req *http.Request) (*http.Response, error) {
+			got = req.URL.String()
+			return answerNoLeader("")
+		})
+		c := openClient(t, kiruna.WithCluster(kiruna.Cluster{SchedulerURI: uri}), kiruna.WithHTTPClient(&http.Client{Transport: record}), withRetries(0))
+		if _ = c.Snapshot(t.Context()); got != want {
 			t.Errorf("scheduler_uri %s gave %s, want %s", uri, got, want)
 		}
 	}
 }
 
 func TestBadOptions(t *testing.T) {
-	url := WithURL("scheduler.invalid")
-	for want, opts := range map[string][]Option{
-		"no scheduler given":        {WithURL()},
-		"scheme":                    {WithURL("ftp://x")},
-		"no ZooKeeper server":       {WithZooKeeper("/aurora")},
-		"no ZooKeeper path":         {WithCluster(Cluster{ZooKeeper: "zk.invalid"})},
-		"neither zk":                {WithCluster(Cluster{Name: "north"})},
-		"attempt timeout":           {url, WithAttemptTimeout(0)},
-		"poll interval":             {url, WithPollInterval(-1)},
-		"reply's size":              {url, WithMaxReplySize(0)},
-		"needs patterns":            {url, WithAllowedHosts()},
-		"syntax error in pattern":   {url, WithAllowedHosts("[")},
-		"colon":                     {url, WithBasicAuth("ann:hunter2", "")},
-		"needs a function":          {url, WithAuth(nil)},
-		"cannot configure an HTTP ": {url, WithTLS(new(tls.Config)), WithHTTPClient(&http.Client{Transport: scriptedTransport(nil)})},
+	url := kiruna.WithURL("scheduler.invalid")
+	for want, opts := range map[string][]kiruna.Option{
+		"no scheduler given":        {kiruna.WithURL()},
+		"scheme":                    {kiruna.WithURL("ftp://x")},
+		"no ZooKeeper server":       {kiruna.WithZooKeeper("/aurora")},
+		"no ZooKeeper path":         {kiruna.WithCluster(kiruna.Cluster{ZooKeeper: "zk.invalid"})},
+		"neither zk":                {kiruna.WithCluster(kiruna.Cluster{Name: "north"})},
+		"attempt timeout":           {url, kiruna.WithAttemptTimeout(0)},
+		"poll interval":             {url, kiruna.WithPollInterval(-1)},
+		"reply's size":              {url, kiruna.WithMaxReplySize(0)},
+		"needs patterns":            {url, kiruna.WithAllowedHosts()},
+		"syntax error in pattern":   {url, kiruna.WithAllowedHosts("[")},
+		"colon":                     {url, kiruna.WithBasicAuth("ann:hunter2", "")},
+		"needs a function":          {url, kiruna.WithAuth(nil)},
+		"cannot configure an HTTP ": {url, kiruna.WithTLS(new(tls.Config)), kiruna.WithHTTPClient(&http.Client{Transport: scriptedTransport(nil)})},
 	} {
-		if _, err := NewClient(opts...); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := kiruna.NewClient(opts...); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"bytes"
@@ -13,12 +13,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
 // clientWhere returns a client of the rig's schedulers, of which those at the given URLs read requests and never answer.
-func (r *rig) clientWhere(hanging []string, opts ...Option) *Client {
+func (r *writeRig) clientWhere(hanging []string, opts ...kiruna.Option) *kiruna.Client {
 	transport := scriptedTransport(func(req *http.Request) (*http.Response, error) {
 		for _, url := range hanging {
 			if strings.HasPrefix(req.URL.String(), url) {
@@ -29,13 +30,13 @@ func (r *rig) clientWhere(hanging []string, opts ...Option) *Client {
 		}
 		return r.srv.Client().Transport.RoundTrip(req)
 	})
-	return openClient(r, append(opts, WithURL(r.srv.URLs...), WithHTTPClient(&http.Client{Transport: transport}))...)
+	return openClient(r, append(opts, kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(&http.Client{Transport: transport}))...)
 }
 
 func TestLeaderIsKeptWhenTheCallerFails(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		var authErr error
-		c := r.clientWhere(nil, WithAuth(func(*http.Request) error { return authErr }))
+		c := r.clientWhere(nil, kiruna.WithAuth(func(*http.Request) error { return authErr }))
 		valueOf(c.GetRoleSummary(r.ctx))
 		for name, fail := range map[string]func() error{
 			"a cancelled call": func() error {
@@ -63,13 +64,13 @@ func TestLeaderIsKeptWhenTheCallerFails(t *testing.T) {
 
 func TestSchedulersThatHang(t *testing.T) {
 	for hanging, limit := range map[int]time.Duration{1: 6 * time.Second, 2: 8 * time.Second} {
-		withRig(t, func(r *rig) {
+		onWriteRig(t, func(r *writeRig) {
 			r.ok(r.srv.Elect(2))
 			var (
 				log     bytes.Buffer
 				callers sync.WaitGroup
 			)
-			c := r.clientWhere(r.srv.URLs[:hanging], WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+			c := r.clientWhere(r.srv.URLs[:hanging], kiruna.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 			for range 50 {
 				callers.Go(func() {
 					if _, err := c.GetRoleSummary(r.within(limit)); err != nil {
@@ -86,11 +87,11 @@ func TestSchedulersThatHang(t *testing.T) {
 }
 
 func TestWriteToASchedulerThatHangsIsNotResent(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
 		r.ok(r.srv.Elect(1))
 		c := r.clientWhere(r.srv.URLs[:1])
-		wantMatching(r.T, c.ResumeJobUpdate(r.within(20*time.Second), r.update, ""), ErrOutcomeUnknown)
+		wantMatching(r.T, c.ResumeJobUpdate(r.within(20*time.Second), r.update, ""), kiruna.ErrOutcomeUnknown)
 		if sent := r.srv.Count("resumeJobUpdate"); sent > 0 {
 			r.Errorf("the leader got %d copies", sent)
 		}
@@ -98,7 +99,7 @@ func TestWriteToASchedulerThatHangsIsNotResent(t *testing.T) {
 }
 
 func TestShortCallsLeaveASchedulerThatHangs(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.ok(r.srv.Elect(1))
 		c := r.clientWhere(r.srv.URLs[:1])
 		for range 3 {
@@ -117,7 +118,7 @@ func TestSlowLeaderWithTwoAddressesIsAwaited(t *testing.T) {
 				time.Sleep(time.Minute)
 			}
 			return binaryReply(encodeReply(method, responseWith(aurora.Result_{GetTierConfigResult_: new(aurora.GetTierConfigResult_)}))), nil
-		}, WithURL("proxy.invalid"), WithAttemptHook(func(ctx context.Context, a Attempt) {
+		}, kiruna.WithURL("proxy.invalid"), kiruna.WithAttemptHook(func(ctx context.Context, a kiruna.Attempt) {
 			if ctx.Err() != nil && a.Method == "snapshot" {
 				t.Errorf("the request was abandoned: %v", context.Cause(ctx))
 			}

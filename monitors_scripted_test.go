@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"net/http"
@@ -9,13 +9,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
 // These tests need replies that the fake scheduler never gives.
 
 // detailsClient answers the nth request for details with script(n), and lists no update as active.
-func detailsClient(t *testing.T, script func(n int) []*aurora.JobUpdateDetails) *Client {
+func detailsClient(t *testing.T, script func(n int) []*aurora.JobUpdateDetails) *kiruna.Client {
 	n := 0
 	return scriptedClient(t, func(method string) (*http.Response, error) {
 		resp := taskResponse()
@@ -46,7 +47,7 @@ func TestMonitorReadsAHalfWrittenPauseAgain(t *testing.T) {
 					}
 					return []*aurora.JobUpdateDetails{whole}
 				})
-				p, err := c.MonitorAutoPausedUpdate(t.Context(), UpdateProgress(whole).Key, Timeout(time.Second))
+				p, err := c.MonitorAutoPausedUpdate(t.Context(), kiruna.UpdateProgress(whole).Key, kiruna.Timeout(time.Second))
 				if err != nil || !p.AutoPaused || p.Batch != 1 || p.Updated != 0 || p.Failed != tt.wantFailed {
 					t.Errorf("got %v, %v", p, err)
 				}
@@ -63,8 +64,8 @@ func TestVanishedUpdateIsNotFound(t *testing.T) {
 		c := detailsClient(t, func(n int) []*aurora.JobUpdateDetails {
 			return [][]*aurora.JobUpdateDetails{{&eventless}, {details}, nil}[n]
 		})
-		want := UpdateProgress(details)
-		if got, err := c.MonitorJobUpdate(t.Context(), want.Key); !errors.Is(err, ErrNotFound) || !cmp.Equal(got, want) {
+		want := kiruna.UpdateProgress(details)
+		if got, err := c.MonitorJobUpdate(t.Context(), want.Key); !errors.Is(err, kiruna.ErrNotFound) || !cmp.Equal(got, want) {
 			t.Errorf("got %v, %v; want %v and ErrNotFound", got, err, want)
 		}
 	})
@@ -77,7 +78,7 @@ func TestMonitorRefusesDetailsThatMakeNoSense(t *testing.T) {
 		"absurd range":     func(u *aurora.JobUpdate) { u.Instructions.DesiredState.Instances[0].Last = 1 << 30 },
 	} {
 		details := recordedDetails(t)["update-batch:8"]
-		key := UpdateProgress(details).Key
+		key := kiruna.UpdateProgress(details).Key
 		edit(details.Update)
 		c := detailsClient(t, func(int) []*aurora.JobUpdateDetails { return []*aurora.JobUpdateDetails{details} })
 		if p, err := c.MonitorJobUpdate(t.Context(), key); err == nil || p.Seq != 0 {

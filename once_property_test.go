@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
@@ -31,62 +32,62 @@ const (
 type trialWrite struct {
 	method  string
 	promise promise
-	scene   func(*rig)
-	call    func(context.Context, *rig) error
-	effects func(*rig) int // nil to count the calls that the fake accepted
+	scene   func(*writeRig)
+	call    func(context.Context, *writeRig) error
+	effects func(*writeRig) int // nil to count the calls that the fake accepted
 }
 
 // secondWriters holds, for some RPCs, someone else's write that a second copy would undo, or that would let it take
 // effect again.
-var secondWriters = map[string]func(*rig) (*aurora.Response, error){
+var secondWriters = map[string]func(*writeRig) (*aurora.Response, error){
 	"createJob":     killAll,
 	"startCronJob":  killAll,
 	"addInstances":  addInstance,
 	"restartShards": addInstance,
 	"killTasks":     addInstance,
-	"startJobUpdate": func(r *rig) (*aurora.Response, error) {
+	"startJobUpdate": func(r *writeRig) (*aurora.Response, error) {
 		if resp, _ := r.srv.Admin().GetJobUpdateSummaries(r.ctx, new(aurora.JobUpdateQuery)); resp.IsSetResult_() {
 			for _, update := range resp.Result_.GetJobUpdateSummariesResult_.UpdateSummaries {
 				return r.srv.Admin().AbortJobUpdate(r.ctx, update.Key, "")
 			}
 		}
-		return nil, ErrNotFound
+		return nil, kiruna.ErrNotFound
 	},
 	"resumeJobUpdate":   pause,
 	"rollbackJobUpdate": pause,
-	"startMaintenance":  func(r *rig) (*aurora.Response, error) { return r.srv.Admin().DrainHosts(r.ctx, firstHost) },
-	"slaDrainHosts":     func(r *rig) (*aurora.Response, error) { return r.srv.Admin().EndMaintenance(r.ctx, firstHost) },
-	"stageRecovery":     func(r *rig) (*aurora.Response, error) { return r.srv.Admin().UnloadRecovery(r.ctx) },
+	"startMaintenance":  func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().DrainHosts(r.ctx, firstHost) },
+	"slaDrainHosts":     func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().EndMaintenance(r.ctx, firstHost) },
+	"stageRecovery":     func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().UnloadRecovery(r.ctx) },
 }
 
 var firstHost = &aurora.Hosts{HostNames: []string{"agent-01"}}
 
-func killAll(r *rig) (*aurora.Response, error) {
+func killAll(r *writeRig) (*aurora.Response, error) {
 	return r.srv.Admin().KillTasks(r.ctx, new(r.job.Key()), nil, "")
 }
 
-func addInstance(r *rig) (*aurora.Response, error) {
+func addInstance(r *writeRig) (*aurora.Response, error) {
 	return r.srv.Admin().AddInstances(r.ctx, &aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)
 }
 
-func pause(r *rig) (*aurora.Response, error) {
+func pause(r *writeRig) (*aurora.Response, error) {
 	return r.srv.Admin().PauseJobUpdate(r.ctx, r.update.Thrift(), "")
 }
 
 func trialWrites() []trialWrite {
 	const running, killed = aurora.ScheduleStatus_RUNNING, aurora.ScheduleStatus_KILLED
 	var (
-		none    = func(*rig) {}
-		batches = func(r *rig) int { return r.progress().Batch - 1 }
-		runs    = func(r *rig) int { return len(r.srv.Tasks()) / 3 }
-		updates = func(r *rig) int { return len(r.updates()) }
-		backup  = func(r *rig) { r.ok(r.other.PerformBackup(r.ctx)) }
-		stage   = func(ctx context.Context, c *Client, r *rig) error {
+		none    = func(*writeRig) {}
+		batches = func(r *writeRig) int { return r.progress(r.update).Batch - 1 }
+		runs    = func(r *writeRig) int { return len(r.srv.Tasks()) / 3 }
+		updates = func(r *writeRig) int { return len(r.updates()) }
+		backup  = func(r *writeRig) { r.ok(r.other.PerformBackup(r.ctx)) }
+		stage   = func(ctx context.Context, c *kiruna.Client, r *writeRig) error {
 			return c.StageRecovery(ctx, valueOf(r.srv.Admin().ListBackups(ctx)).Result_.ListBackupsResult_.Backups[0])
 		}
-		staged = func(r *rig) { backup(r); r.ok(stage(r.ctx, r.other, r)) }
-		start  = func(command string) func(context.Context, *rig) error {
-			return func(ctx context.Context, r *rig) error {
+		staged = func(r *writeRig) { backup(r); r.ok(stage(r.ctx, r.other, r)) }
+		start  = func(command string) func(context.Context, *writeRig) error {
+			return func(ctx context.Context, r *writeRig) error {
 				key, err := r.c.StartJobUpdate(ctx, r.request(command), "")
 				if err == nil && key.Job != r.job.Key() {
 					r.Errorf("started the update %q", key)
@@ -94,10 +95,10 @@ func trialWrites() []trialWrite {
 				return err
 			}
 		}
-		onHost = func(call func(*Client, context.Context, ...string) (map[string]aurora.MaintenanceMode, error)) func(context.Context, *rig) error {
-			return func(ctx context.Context, r *rig) error { _, err := call(r.c, ctx, "agent-01"); return err }
+		onHost = func(call func(*kiruna.Client, context.Context, ...string) (map[string]aurora.MaintenanceMode, error)) func(context.Context, *writeRig) error {
+			return func(ctx context.Context, r *writeRig) error { _, err := call(r.c, ctx, "agent-01"); return err }
 		}
-		kill = func(r *rig) func(bool, error) error {
+		kill = func(r *writeRig) func(bool, error) error {
 			return func(did bool, err error) error {
 				if err == nil && !did {
 					r.Error("a kill succeeded, but says that it killed nothing")
@@ -105,69 +106,69 @@ func trialWrites() []trialWrite {
 				return err
 			}
 		}
-		paused Progress
+		paused kiruna.Progress
 	)
 	return []trialWrite{
-		{"createJob", neverResent, none, func(ctx context.Context, r *rig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
-		{"createJob", neverResent, func(r *rig) { r.job.Service, r.job.Processes[0].Command = false, "FINISH" },
-			func(ctx context.Context, r *rig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
-		{"addInstances", neverResent, (*rig).service, func(ctx context.Context, r *rig) error {
+		{"createJob", neverResent, none, func(ctx context.Context, r *writeRig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
+		{"createJob", neverResent, func(r *writeRig) { r.job.Service, r.job.Processes[0].Command = false, "FINISH" },
+			func(ctx context.Context, r *writeRig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
+		{"addInstances", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
 			return r.c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2)
-		}, func(r *rig) int { return (r.tasksIn(running) - 3) / 2 }},
-		{"restartShards", neverResent, (*rig).service, func(ctx context.Context, r *rig) error { return r.c.RestartShards(ctx, r.job.Key(), 0, 2) },
-			func(r *rig) int { return r.tasksIn(killed) / 2 }},
-		{"killTasks", resentIfHarmless, (*rig).service, func(ctx context.Context, r *rig) error {
+		}, func(r *writeRig) int { return (r.tasksIn(running) - 3) / 2 }},
+		{"restartShards", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return r.c.RestartShards(ctx, r.job.Key(), 0, 2) },
+			func(r *writeRig) int { return r.tasksIn(killed) / 2 }},
+		{"killTasks", resentIfHarmless, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
 			return kill(r)(r.c.KillInstances(ctx, r.job.Key(), 1, 3)) // the second writer adds instance 3
-		}, func(r *rig) int { return r.tasksIn(killed) }},
-		{"killTasks", resentIfHarmless, (*rig).service, func(ctx context.Context, r *rig) error { return kill(r)(r.c.KillJob(ctx, r.job.Key())) },
-			func(r *rig) int { return r.tasksIn(killed) / 3 }},
-		{"startCronJob", neverResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, runs},
-		{"startCronJob", neverResent, func(r *rig) { r.cronJob(); r.ok(r.other.StartCronJob(r.ctx, r.job.Key())); r.settle() },
-			func(ctx context.Context, r *rig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, func(r *rig) int { return r.tasksIn(killed) / 3 }},
-		{"startJobUpdate", resentIfHarmless, (*rig).service, start("v2"), updates},
-		{"startJobUpdate", resentIfHarmless, func(r *rig) { r.job.Update = Update{Queue: 3, NoWatch: true} }, start("v2"), updates},
+		}, func(r *writeRig) int { return r.tasksIn(killed) }},
+		{"killTasks", resentIfHarmless, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return kill(r)(r.c.KillJob(ctx, r.job.Key())) },
+			func(r *writeRig) int { return r.tasksIn(killed) / 3 }},
+		{"startCronJob", neverResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, runs},
+		{"startCronJob", neverResent, func(r *writeRig) { r.cronJob(); r.ok(r.other.StartCronJob(r.ctx, r.job.Key())); r.settle() },
+			func(ctx context.Context, r *writeRig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, func(r *writeRig) int { return r.tasksIn(killed) / 3 }},
+		{"startJobUpdate", resentIfHarmless, (*writeRig).service, start("v2"), updates},
+		{"startJobUpdate", resentIfHarmless, func(r *writeRig) { r.job.Update = kiruna.Update{Queue: 3, NoWatch: true} }, start("v2"), updates},
 		// A late copy lands before this one has rolled back, which is the documented limit.
-		{"startJobUpdate", resentIfHarmless, func(r *rig) { r.job.Update = Update{MaxPerInstanceFailures: 12}; r.service() }, start("CRASH"), updates},
-		{"resumeJobUpdate", neverResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.ResumeJobUpdate(ctx, r.update, "") }, batches},
-		{"resumeJobUpdate", neverResent, func(r *rig) { r.pausedUpdate(); paused = r.progress() },
-			func(ctx context.Context, r *rig) error { return r.c.ApproveBatch(ctx, paused) }, batches},
-		{"rollbackJobUpdate", neverResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.RollbackJobUpdate(ctx, r.update, "") }, nil},
+		{"startJobUpdate", resentIfHarmless, func(r *writeRig) { r.job.Update = kiruna.Update{MaxPerInstanceFailures: 12}; r.service() }, start("CRASH"), updates},
+		{"resumeJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.ResumeJobUpdate(ctx, r.update, "") }, batches},
+		{"resumeJobUpdate", neverResent, func(r *writeRig) { r.pausedUpdate(); paused = r.progress(r.update) },
+			func(ctx context.Context, r *writeRig) error { return r.c.ApproveBatch(ctx, paused) }, batches},
+		{"rollbackJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.RollbackJobUpdate(ctx, r.update, "") }, nil},
 		// As with a kill, a delayed first copy finds nothing to change, unless the second writer has acted.
-		{"startMaintenance", resentIfHarmless, none, onHost((*Client).StartMaintenance), func(r *rig) int {
+		{"startMaintenance", resentIfHarmless, none, onHost((*kiruna.Client).StartMaintenance), func(r *writeRig) int {
 			statuses := valueOf(r.srv.Admin().MaintenanceStatus(r.ctx, firstHost)).Result_.MaintenanceStatusResult_.Statuses
 			return len(slices.DeleteFunc(statuses, func(s *aurora.HostStatus) bool { return s.Mode != aurora.MaintenanceMode_SCHEDULED }))
 		}},
-		{"slaDrainHosts", neverResent, (*rig).service, func(ctx context.Context, r *rig) error {
+		{"slaDrainHosts", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
 			_, err := r.c.SLADrainHosts(ctx, halfPolicy(), time.Hour, "agent-01")
 			return err
 		}, nil},
-		{"stageRecovery", neverResent, backup, func(ctx context.Context, r *rig) error { return stage(ctx, r.c, r) }, nil},
-		{"commitRecovery", neverResent, staged, func(ctx context.Context, r *rig) error { return r.c.CommitRecovery(ctx) }, nil},
+		{"stageRecovery", neverResent, backup, func(ctx context.Context, r *writeRig) error { return stage(ctx, r.c, r) }, nil},
+		{"commitRecovery", neverResent, staged, func(ctx context.Context, r *writeRig) error { return r.c.CommitRecovery(ctx) }, nil},
 
-		{"pauseJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.PauseJobUpdate(ctx, r.update, "") }, nil},
-		{"abortJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { return r.c.AbortJobUpdate(ctx, r.update, "") }, nil},
-		{"pulseJobUpdate", alwaysResent, (*rig).pausedUpdate, func(ctx context.Context, r *rig) error { _, err := r.c.PulseJobUpdate(ctx, r.update); return err }, nil},
-		{"scheduleCronJob", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
-		{"replaceCronTemplate", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
-		{"descheduleCronJob", alwaysResent, (*rig).cronJob, func(ctx context.Context, r *rig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
-		{"drainHosts", alwaysResent, (*rig).service, onHost((*Client).DrainHosts), nil},
-		{"endMaintenance", alwaysResent, none, onHost((*Client).EndMaintenance), nil},
-		{"forceTaskState", alwaysResent, (*rig).service, func(ctx context.Context, r *rig) error {
+		{"pauseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.PauseJobUpdate(ctx, r.update, "") }, nil},
+		{"abortJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.AbortJobUpdate(ctx, r.update, "") }, nil},
+		{"pulseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { _, err := r.c.PulseJobUpdate(ctx, r.update); return err }, nil},
+		{"scheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
+		{"replaceCronTemplate", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
+		{"descheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
+		{"drainHosts", alwaysResent, (*writeRig).service, onHost((*kiruna.Client).DrainHosts), nil},
+		{"endMaintenance", alwaysResent, none, onHost((*kiruna.Client).EndMaintenance), nil},
+		{"forceTaskState", alwaysResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
 			return r.c.ForceTaskState(ctx, r.srv.Tasks()[0].ID, aurora.ScheduleStatus_DRAINING)
-		}, func(r *rig) int { return r.tasksIn(killed) }},
-		{"setQuota", alwaysResent, none, func(ctx context.Context, r *rig) error {
+		}, func(r *writeRig) int { return r.tasksIn(killed) }},
+		{"setQuota", alwaysResent, none, func(ctx context.Context, r *writeRig) error {
 			return r.c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources})
 		}, nil},
-		{"snapshot", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.Snapshot(ctx) }, nil},
-		{"performBackup", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.PerformBackup(ctx) }, nil},
-		{"triggerImplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *rig) error { return r.c.TriggerImplicitTaskReconciliation(ctx) }, nil},
-		{"triggerExplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *rig) error {
+		{"snapshot", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.Snapshot(ctx) }, nil},
+		{"performBackup", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.PerformBackup(ctx) }, nil},
+		{"triggerImplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.TriggerImplicitTaskReconciliation(ctx) }, nil},
+		{"triggerExplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *writeRig) error {
 			return r.c.TriggerExplicitTaskReconciliation(ctx, aurora.ExplicitReconciliationSettings{})
 		}, nil},
-		{"deleteRecoveryTasks", alwaysResent, staged, func(ctx context.Context, r *rig) error {
+		{"deleteRecoveryTasks", alwaysResent, staged, func(ctx context.Context, r *writeRig) error {
 			return r.c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new("shop")})
 		}, nil},
-		{"unloadRecovery", alwaysResent, staged, func(ctx context.Context, r *rig) error { return r.c.UnloadRecovery(ctx) }, nil},
+		{"unloadRecovery", alwaysResent, staged, func(ctx context.Context, r *writeRig) error { return r.c.UnloadRecovery(ctx) }, nil},
 	}
 }
 
@@ -216,7 +217,7 @@ func (tr trial) findable() bool {
 }
 
 // run makes the write, and returns once every late copy has landed. applied is as of the write's return.
-func (tr trial) run(r *rig, w trialWrite) (applied bool, err error) {
+func (tr trial) run(r *writeRig, w trialWrite) (applied bool, err error) {
 	r.srv.ResetCalls()
 	var remove []func()
 	for _, fault := range tr.faults {
@@ -243,7 +244,7 @@ func (tr trial) run(r *rig, w trialWrite) (applied bool, err error) {
 	return applied, err
 }
 
-func accepted(r *rig, method string) (n int) {
+func accepted(r *writeRig, method string) (n int) {
 	for _, call := range r.srv.Calls(method) {
 		if call.Applied && call.Code == aurora.ResponseCode_OK {
 			n++
@@ -264,14 +265,14 @@ func TestWritesAtMostOnce(t *testing.T) {
 			onLostReply = func() {}
 			lost        int
 		)
-		opts := []Option{WithAttemptTimeout(5 * time.Second), WithAttemptHook(func(_ context.Context, a Attempt) {
+		opts := []kiruna.Option{kiruna.WithAttemptTimeout(5 * time.Second), kiruna.WithAttemptHook(func(_ context.Context, a kiruna.Attempt) {
 			if a.Method != w.method {
 				return
 			}
 			if lost > 0 && w.promise == neverResent {
 				t.Errorf("seed %d, %s: sent again after a lost reply", seed, w.method)
 			}
-			if a.Outcome == OutcomeUnknown {
+			if a.Outcome == kiruna.OutcomeUnknown {
 				if lost++; lost == 1 && tr.secondWriter {
 					onLostReply()
 				}
@@ -280,7 +281,7 @@ func TestWritesAtMostOnce(t *testing.T) {
 		if tr.retries >= 0 {
 			opts = append(opts, withRetries(uint64(tr.retries)))
 		}
-		withRig(t, func(r *rig) {
+		onWriteRig(t, func(r *writeRig) {
 			w.scene(r)
 			onLostReply = func() {
 				time.Sleep(time.Millisecond) // so that the times of calls show their order
@@ -302,7 +303,7 @@ func TestWritesAtMostOnce(t *testing.T) {
 	}
 }
 
-func judge(r *rig, w trialWrite, tr trial, applied bool, err error) (outcome, violation string) {
+func judge(r *writeRig, w trialWrite, tr trial, applied bool, err error) (outcome, violation string) {
 	// The second writer changes the state too, so that it no longer shows whose effect is whose.
 	alone := r.otherWrote.IsZero()
 	effects, mayRepeat := accepted(r, w.method), w.promise == alwaysResent
@@ -324,11 +325,11 @@ func judge(r *rig, w trialWrite, tr trial, applied bool, err error) (outcome, vi
 		return "", "success, but it was not applied"
 	case err == nil:
 		return "applied", ""
-	case !errors.Is(err, ErrOutcomeUnknown) && accepted(r, w.method) > 0:
+	case !errors.Is(err, kiruna.ErrOutcomeUnknown) && accepted(r, w.method) > 0:
 		return "", "reported as not applied, but it was"
-	case !errors.Is(err, ErrOutcomeUnknown):
+	case !errors.Is(err, kiruna.ErrOutcomeUnknown):
 		return "not applied", ""
-	case errors.Is(err, ErrUnavailable):
+	case errors.Is(err, kiruna.ErrUnavailable):
 		return "", "both unknown and not applied"
 	case applied && alone && tr.findable() && !fragile:
 		return "", "applied, and the client could have found that out"

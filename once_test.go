@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
@@ -16,16 +17,16 @@ import (
 // In these tests a reply is lost 20 s after its call, and someone else acts in between.
 const lostAfter = 20 * time.Second
 
-func (r *rig) meanwhile(act func()) { time.AfterFunc(lostAfter/2, act) }
+func (r *writeRig) meanwhile(act func()) { time.AfterFunc(lostAfter/2, act) }
 
 func TestLostStartFindsAnUpdateThatHasRolledBack(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.job.Update = Update{Watch: time.Second}
+	onWriteRig(t, func(r *writeRig) {
+		r.job.Update = kiruna.Update{Watch: time.Second}
 		r.service()
 		r.spoil("startJobUpdate", auroratest.DropAfter, lostAfter)
 		request := r.request("CRASH")
 		r.update = valueOf(r.c.StartJobUpdate(r.ctx, request, ""))
-		if status := r.progress().Status; status != aurora.JobUpdateStatus_ROLLED_BACK || len(r.updates()) != 1 || len(request.Metadata) > 0 {
+		if status := r.progress(r.update).Status; status != aurora.JobUpdateStatus_ROLLED_BACK || len(r.updates()) != 1 || len(request.Metadata) > 0 {
 			r.Errorf("update is %s, one of %d; the caller's metadata is %v", status, len(r.updates()), request.Metadata)
 		}
 	})
@@ -34,12 +35,12 @@ func TestLostStartFindsAnUpdateThatHasRolledBack(t *testing.T) {
 func TestStartWhoseFirstCopyLandsJustBeforeTheSecond(t *testing.T) {
 	for name, instances := range map[string]int{"answered unchanged": 1, "answered with a conflict": 3} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			onWriteRig(t, func(r *writeRig) {
 				r.job.Instances = instances
 				r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.ApplyLate, Times: 1, Late: time.Second})
 				r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Skip: 1, Delay: 2 * time.Second})
 				key := valueOf(r.c.StartJobUpdate(r.ctx, r.request("v2"), ""))
-				if all := r.updates(); len(all) != 1 || UpdateKeyOf(all[0].Key) != key || r.srv.Count("startJobUpdate") != 2 {
+				if all := r.updates(); len(all) != 1 || kiruna.UpdateKeyOf(all[0].Key) != key || r.srv.Count("startJobUpdate") != 2 {
 					r.Errorf("got %s, of %v, after %d calls", key, all, r.srv.Count("startJobUpdate"))
 				}
 			})
@@ -48,19 +49,19 @@ func TestStartWhoseFirstCopyLandsJustBeforeTheSecond(t *testing.T) {
 }
 
 func TestLostStartDoesNotAdoptAnothersUpdate(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.spoil("startJobUpdate", auroratest.DropBefore, lostAfter)
 		r.meanwhile(func() { valueOf(r.other.StartJobUpdate(r.ctx, r.request("v2"), "")) })
 		key, err := r.c.StartJobUpdate(r.ctx, r.request("v2"), "")
-		if wantMatching(r.T, err, ErrOutcomeUnknown, ErrJobUpdating); key != (UpdateKey{}) {
+		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown, kiruna.ErrJobUpdating); key != (kiruna.UpdateKey{}) {
 			r.Errorf("took %s for its own", key)
 		}
 	})
 }
 
 func TestLostReplyToNothingToDo(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.spoil("killTasks", auroratest.DropAfter, 0)
 		if killed, err := r.c.KillJob(r.ctx, r.job.Key()); killed || err != nil {
 			r.Errorf("killing no job: got %v, %v", killed, err)
@@ -68,17 +69,17 @@ func TestLostReplyToNothingToDo(t *testing.T) {
 		r.service()
 		r.spoil("startJobUpdate", auroratest.DropAfter, 0)
 		_, err := r.c.StartJobUpdate(r.ctx, r.request("v1"), "")
-		wantMatching(r.T, err, ErrNoChange)
+		wantMatching(r.T, err, kiruna.ErrNoChange)
 	})
 }
 
 func TestLostKillSparesLaterTasks(t *testing.T) {
-	for name, scene := range map[string]func(*rig){
-		"running": (*rig).service,
-		"pending": func(r *rig) { r.job.CPU = 1000; r.service(); r.job.CPU = 1 },
+	for name, scene := range map[string]func(*writeRig){
+		"running": (*writeRig).service,
+		"pending": func(r *writeRig) { r.job.CPU = 1000; r.service(); r.job.CPU = 1 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			onWriteRig(t, func(r *writeRig) {
 				scene(r)
 				r.spoil("killTasks", auroratest.DropAfter, lostAfter)
 				r.meanwhile(func() { r.ok(r.other.CreateJob(r.ctx, r.config())) })
@@ -93,19 +94,19 @@ func TestLostKillSparesLaterTasks(t *testing.T) {
 }
 
 func TestLostKillIsNotResentOnceTheJobHasGrown(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.spoil("killTasks", auroratest.DropBefore, lostAfter)
 		r.meanwhile(func() { r.ok(r.other.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)) })
 		_, err := r.c.KillJob(r.ctx, r.job.Key())
-		if wantMatching(r.T, err, ErrOutcomeUnknown); r.tasksIn(aurora.ScheduleStatus_RUNNING) != 4 {
+		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); r.tasksIn(aurora.ScheduleStatus_RUNNING) != 4 {
 			r.Error("tasks were killed")
 		}
 	})
 }
 
 func TestKillWaitsForALateCopy(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.srv.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.ApplyLate, Times: 1, Late: time.Second})
 		if killed, err := r.c.KillJob(r.ctx, r.job.Key()); !killed || err != nil || r.srv.Count("killTasks") != 1 {
@@ -115,7 +116,7 @@ func TestKillWaitsForALateCopy(t *testing.T) {
 }
 
 func TestLostMarkIsResentAfterAWait(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		for timeout, wait := range map[time.Duration]time.Duration{time.Hour: 10 * time.Second, 4 * time.Second: 2 * time.Second} {
 			r.spoil("startMaintenance", auroratest.DropBefore, 0)
 			ctx, cancel := context.WithTimeout(r.ctx, timeout)
@@ -131,31 +132,31 @@ func TestLostMarkIsResentAfterAWait(t *testing.T) {
 }
 
 func TestAnotherEffectIsNotTakenForOurs(t *testing.T) {
-	add := func(r *rig, c *Client, n int) error {
+	add := func(r *writeRig, c *kiruna.Client, n int) error {
 		return c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, n)
 	}
 	for _, tc := range []struct {
 		method       string
-		scene        func(*rig)
-		ours, theirs func(*rig) error
+		scene        func(*writeRig)
+		ours, theirs func(*writeRig) error
 	}{
-		{"createJob", func(*rig) {}, func(r *rig) error { return r.c.CreateJob(r.ctx, r.config()) }, func(r *rig) error {
+		{"createJob", func(*writeRig) {}, func(r *writeRig) error { return r.c.CreateJob(r.ctx, r.config()) }, func(r *writeRig) error {
 			config := r.config()
 			config.TaskConfig.ExecutorConfig.Data = "theirs"
 			return r.other.CreateJob(r.ctx, config)
 		}},
-		{"addInstances", (*rig).service, func(r *rig) error { return add(r, r.c, 2) }, func(r *rig) error { return add(r, r.other, 3) }},
-		{"restartShards", (*rig).service, func(r *rig) error { return r.c.RestartShards(r.ctx, r.job.Key(), 0, 1) },
-			func(r *rig) error { return r.other.RestartShards(r.ctx, r.job.Key(), 1) }},
-		{"resumeJobUpdate", (*rig).pausedUpdate, func(r *rig) error { return r.c.ResumeJobUpdate(r.ctx, r.update, "go") },
-			func(r *rig) error { return r.other.ResumeJobUpdate(r.ctx, r.update, "go") }},
+		{"addInstances", (*writeRig).service, func(r *writeRig) error { return add(r, r.c, 2) }, func(r *writeRig) error { return add(r, r.other, 3) }},
+		{"restartShards", (*writeRig).service, func(r *writeRig) error { return r.c.RestartShards(r.ctx, r.job.Key(), 0, 1) },
+			func(r *writeRig) error { return r.other.RestartShards(r.ctx, r.job.Key(), 1) }},
+		{"resumeJobUpdate", (*writeRig).pausedUpdate, func(r *writeRig) error { return r.c.ResumeJobUpdate(r.ctx, r.update, "go") },
+			func(r *writeRig) error { return r.other.ResumeJobUpdate(r.ctx, r.update, "go") }},
 	} {
 		t.Run(tc.method, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			onWriteRig(t, func(r *writeRig) {
 				tc.scene(r)
 				r.spoil(tc.method, auroratest.DropBefore, lostAfter)
 				r.meanwhile(func() { r.ok(tc.theirs(r)) })
-				wantMatching(r.T, tc.ours(r), ErrOutcomeUnknown)
+				wantMatching(r.T, tc.ours(r), kiruna.ErrOutcomeUnknown)
 			})
 		})
 	}
@@ -182,47 +183,47 @@ func twice(call func() error) (succeeded int, failure error) {
 }
 
 func TestOneClientTellsItsOwnWritesApart(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.spoil("addInstances", auroratest.DropBefore, time.Second)
 		succeeded, err := twice(func() error { return r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2) })
-		if wantMatching(r.T, err, ErrOutcomeUnknown); succeeded != 1 {
+		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); succeeded != 1 {
 			r.Errorf("%d calls succeeded, but one was applied", succeeded)
 		}
 	})
 }
 
 func TestApproveBatch(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
-		first := r.progress()
+		first := r.progress(r.update)
 		r.srv.Inject(auroratest.Fault{Method: "resumeJobUpdate", Delay: time.Second})
 		succeeded, err := twice(func() error { return r.c.ApproveBatch(r.ctx, first) })
-		wantMatching(r.T, err, ErrStale)
-		rolling := r.progress()
+		wantMatching(r.T, err, kiruna.ErrStale)
+		rolling := r.progress(r.update)
 		r.settle()
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, first), ErrStale)
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, first), kiruna.ErrStale)
 		wantMatching(r.T, r.c.ApproveBatch(r.ctx, rolling))
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, Progress{}))
-		if p := r.progress(); succeeded != 1 || p.Batch != 2 || !p.AutoPaused {
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, kiruna.Progress{}))
+		if p := r.progress(r.update); succeeded != 1 || p.Batch != 2 || !p.AutoPaused {
 			r.Errorf("after %d approvals: %v", succeeded, p)
 		}
 	})
 }
 
 func TestApproveBatchChecksAgainBeforeEachTry(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
 		r.spoil("resumeJobUpdate", auroratest.Transient, lostAfter)
 		r.meanwhile(func() { r.ok(r.other.ResumeJobUpdate(r.ctx, r.update, "")) })
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, r.progress()), ErrStale)
+		wantMatching(r.T, r.c.ApproveBatch(r.ctx, r.progress(r.update)), kiruna.ErrStale)
 	})
 }
 
 func TestExistingJobIsARefusal(t *testing.T) {
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
-		var refusal *ResponseError
+		var refusal *kiruna.ResponseError
 		if err := r.c.CreateJob(r.ctx, r.config()); !errors.As(err, &refusal) || refusal.Method != "createJob" ||
 			refusal.Code != aurora.ResponseCode_INVALID_REQUEST || !strings.Contains(refusal.Messages[0], "already exists") {
 			r.Errorf("got %v", err)
@@ -236,7 +237,7 @@ func TestKillWithAMessage(t *testing.T) {
 		wantCalls int
 	}{"reply lost": {auroratest.DropAfter, 2}, "request lost": {auroratest.DropBefore, 3}} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			onWriteRig(t, func(r *writeRig) {
 				const message = "Scaled to 1"
 				r.service()
 				r.spoil("killTasks", tc.fault, lostAfter)
@@ -258,11 +259,11 @@ func TestKillWithAMessage(t *testing.T) {
 func TestLostMarkDoesNotReopenADrainedHost(t *testing.T) {
 	for name, kind := range map[string]auroratest.FaultKind{"reply lost": auroratest.DropAfter, "request lost": auroratest.DropBefore} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, func(r *rig) {
+			onWriteRig(t, func(r *writeRig) {
 				r.spoil("startMaintenance", kind, lostAfter)
 				r.meanwhile(func() { valueOf(r.other.DrainHosts(r.ctx, "agent-01")) })
 				_, err := r.c.StartMaintenance(r.ctx, "agent-01", "agent-02")
-				wantMatching(r.T, err, ErrOutcomeUnknown)
+				wantMatching(r.T, err, kiruna.ErrOutcomeUnknown)
 				mode := valueOf(r.other.MaintenanceStatus(r.ctx, "agent-01"))["agent-01"]
 				if sent := r.srv.Count("startMaintenance"); sent != 1 || mode != aurora.MaintenanceMode_DRAINED {
 					r.Errorf("sent %d times, and the drained host is %v", sent, mode)
@@ -274,7 +275,7 @@ func TestLostMarkDoesNotReopenADrainedHost(t *testing.T) {
 
 func TestLongMessagesAreShortened(t *testing.T) {
 	long := "x" + strings.Repeat("🚀", 600) // 1,201 UTF-16 units
-	withRig(t, func(r *rig) {
+	onWriteRig(t, func(r *writeRig) {
 		r.service()
 		r.update = valueOf(r.c.StartJobUpdate(r.ctx, r.request("v2"), long))
 		r.ok(r.c.PauseJobUpdate(r.ctx, r.update, long))

@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"encoding/json"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
@@ -41,7 +42,7 @@ type tally struct {
 	Updated, Failed, RolledBack, Total int
 }
 
-func tallyOf(p Progress) tally {
+func tallyOf(p kiruna.Progress) tally {
 	status := p.Status.String()
 	if p.AutoPaused {
 		status = "auto"
@@ -135,7 +136,7 @@ func TestUpdateProgressOnRecordings(t *testing.T) {
 	}
 	got := map[string]tally{}
 	for name, details := range recordedDetails(t) {
-		got[name] = tallyOf(UpdateProgress(details))
+		got[name] = tallyOf(kiruna.UpdateProgress(details))
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("progress (-want +got):\n%s", diff)
@@ -178,7 +179,7 @@ func TestUpdateProgressOfEditedRecordings(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			details := recordedDetails(t)["autopause-batch:8"]
 			tt.edit(details)
-			if got := tallyOf(UpdateProgress(details)); got != tt.want {
+			if got := tallyOf(kiruna.UpdateProgress(details)); got != tt.want {
 				t.Errorf("got %+v, want %+v", got, tt.want)
 			}
 		})
@@ -187,9 +188,9 @@ func TestUpdateProgressOfEditedRecordings(t *testing.T) {
 
 // Programs read this JSON, so its names are fixed.
 func TestProgressJSON(t *testing.T) {
-	p := UpdateProgress(recordedDetails(t)["autopause-crash-no-rollback:5"])
+	p := kiruna.UpdateProgress(recordedDetails(t)["autopause-crash-no-rollback:5"])
 	p.Key.ID = "u1"
-	p.Problems = []Problem{{Instance: 0, TaskID: "t1", Status: aurora.ScheduleStatus_FAILED, Message: "exit 1"}}
+	p.Problems = []kiruna.Problem{{Instance: 0, TaskID: "t1", Status: aurora.ScheduleStatus_FAILED, Message: "exit 1"}}
 	got, err := json.Marshal(p)
 	if err != nil {
 		t.Fatal(err)
@@ -205,15 +206,15 @@ func TestProgressJSON(t *testing.T) {
 	if string(got) != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	var again Progress
+	var again kiruna.Progress
 	if err := json.Unmarshal(got, &again); err != nil || !cmp.Equal(again, p) {
 		t.Errorf("read back as %+v, %v", again, err)
 	}
 }
 
 func TestProgressStringQuotesMessages(t *testing.T) {
-	p := UpdateProgress(recordedDetails(t)["autopause-manual:5"])
-	p.Problems = []Problem{{Instance: 2, Status: aurora.ScheduleStatus_FAILED, Message: "\x1b[2J\nbye"}}
+	p := kiruna.UpdateProgress(recordedDetails(t)["autopause-manual:5"])
+	p.Problems = []kiruna.Problem{{Instance: 2, Status: aurora.ScheduleStatus_FAILED, Message: "\x1b[2J\nbye"}}
 	want := `ROLL_FORWARD_PAUSED (by "aurora": "by hand"), batch 1/3, 0 of 3 instances updated; instance 2 FAILED: "\x1b[2J\nbye"`
 	if got := p.String(); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
@@ -235,7 +236,7 @@ func FuzzUpdateProgress(f *testing.F) {
 		if json.Unmarshal(data, &details) != nil {
 			t.Skip()
 		}
-		p := UpdateProgress(details)
+		p := kiruna.UpdateProgress(details)
 		if p.Batch > p.Batches || p.Batches > p.Total || p.Total != len(p.Instances) ||
 			p.Updated+p.Failed > p.Total || p.RolledBack > p.Total {
 			t.Errorf("counts disagree: %+v", tallyOf(p))

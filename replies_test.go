@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/apache/thrift/lib/go/thrift"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -60,7 +61,7 @@ func TestBadReplies(t *testing.T) {
 		"too large":      {binaryReply(make([]byte, 1<<20+1)), "limit of 1048576 bytes"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := scriptedClient(t, func(string) (*http.Response, error) { return tc.reply, nil }, withRetries(0), WithMaxReplySize(1<<20))
+			c := scriptedClient(t, func(string) (*http.Response, error) { return tc.reply, nil }, withRetries(0), kiruna.WithMaxReplySize(1<<20))
 			var err error
 			allocated := bytesAllocated(func() { _, err = c.GetTasksStatus(t.Context(), aurora.TaskQuery{}) })
 			if err == nil || !strings.Contains(err.Error(), tc.want) {
@@ -124,7 +125,7 @@ func TestGzipBomb(t *testing.T) {
 	}))
 	defer srv.Close()
 
-	c := openClient(t, WithURL(srv.URL), WithMaxReplySize(1<<20))
+	c := openClient(t, kiruna.WithURL(srv.URL), kiruna.WithMaxReplySize(1<<20))
 	var err error
 	allocated := bytesAllocated(func() { _, err = c.GetRoleSummary(t.Context()) })
 	if err == nil || !strings.Contains(err.Error(), "larger than the limit") || allocated > 16<<20 {
@@ -144,7 +145,7 @@ func TestWriteWithBadReplyIsInDoubt(t *testing.T) {
 		binaryReply(encodeReply("drainHosts", mode(9))),
 	} {
 		_, err := scriptedClient(t, func(string) (*http.Response, error) { return reply, nil }).DrainHosts(t.Context(), "h")
-		wantMatching(t, err, ErrOutcomeUnknown)
+		wantMatching(t, err, kiruna.ErrOutcomeUnknown)
 	}
 }
 
@@ -157,7 +158,7 @@ func TestResponseErrorEscapesControlCharacters(t *testing.T) {
 
 // FuzzReplies gives any bytes to the calls that look into their replies, in both protocols.
 func FuzzReplies(f *testing.F) {
-	key := UpdateKey{aurora.JobKey{Role: "r", Environment: "e", Name: "n"}, "id"}
+	key := kiruna.UpdateKey{aurora.JobKey{Role: "r", Environment: "e", Name: "n"}, "id"}
 	summary := &aurora.JobUpdateSummary{Key: key.Thrift(), State: new(aurora.JobUpdateState)}
 	details := &aurora.JobUpdateDetails{
 		Update:         &aurora.JobUpdate{Summary: summary, Instructions: &aurora.JobUpdateInstructions{Settings: new(aurora.JobUpdateSettings)}},
@@ -182,9 +183,9 @@ func FuzzReplies(f *testing.F) {
 	}
 
 	f.Fuzz(func(t *testing.T, body []byte, json bool) {
-		opts := []Option{withRetries(0), WithMaxReplySize(1 << 20)}
+		opts := []kiruna.Option{withRetries(0), kiruna.WithMaxReplySize(1 << 20)}
 		if json {
-			opts = append(opts, WithJSONProtocol())
+			opts = append(opts, kiruna.WithJSONProtocol())
 		}
 		c := scriptedClient(t, func(string) (*http.Response, error) { return binaryReply(body), nil }, opts...)
 		ctx := t.Context()
@@ -196,7 +197,7 @@ func FuzzReplies(f *testing.F) {
 				}
 			}
 		}
-		if got, err := c.GetJobUpdate(ctx, key); err == nil && UpdateProgress(got).Key != key {
+		if got, err := c.GetJobUpdate(ctx, key); err == nil && kiruna.UpdateProgress(got).Key != key {
 			t.Errorf("took %v for update %s", got, key)
 		}
 		request := &aurora.JobUpdateRequest{TaskConfig: &aurora.TaskConfig{Job: &key.Job}}

@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"bytes"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -53,8 +54,8 @@ func inOrder(sent *int, answers ...scriptedAnswer) scriptedAnswer {
 
 // matching lists which of the errors that callers test for err matches.
 func matching(err error) []error {
-	all := []error{ErrOutcomeUnknown, ErrUnavailable, ErrUnauthenticated, ErrForbidden, ErrJobUpdating, ErrNoChange,
-		ErrNotFound, ErrStale, ErrClosed, context.Canceled, context.DeadlineExceeded}
+	all := []error{kiruna.ErrOutcomeUnknown, kiruna.ErrUnavailable, kiruna.ErrUnauthenticated, kiruna.ErrForbidden, kiruna.ErrJobUpdating, kiruna.ErrNoChange,
+		kiruna.ErrNotFound, kiruna.ErrStale, kiruna.ErrClosed, context.Canceled, context.DeadlineExceeded}
 	return slices.DeleteFunc(all, func(target error) bool { return !errors.Is(err, target) })
 }
 
@@ -97,12 +98,12 @@ func TestRetryClasses(t *testing.T) {
 				}
 				sent = 0
 			}
-			verdict, onceSent := ErrUnavailable, 3
+			verdict, onceSent := kiruna.ErrUnavailable, 3
 			if tc.arrives {
-				verdict, onceSent = ErrOutcomeUnknown, 1
+				verdict, onceSent = kiruna.ErrOutcomeUnknown, 1
 			}
 			_, err := c.GetRoleSummary(t.Context())
-			check("a read", err, 3, ErrUnavailable)
+			check("a read", err, 3, kiruna.ErrUnavailable)
 			check("a repeatable write", c.UnloadRecovery(t.Context()), 3, verdict)
 			check("another write", c.CommitRecovery(t.Context()), onceSent, verdict)
 			_, err = c.Thrift().Call(t.Context(), "fromALaterScheduler", new(wire.NoArguments), new(wire.AnyResult))
@@ -116,11 +117,11 @@ func TestRefusalsAreNotRetried(t *testing.T) {
 		answer scriptedAnswer
 		want   []error
 	}{
-		"401":       {answerStatus(401, ""), []error{ErrUnauthenticated}},
-		"403":       {answerStatus(403, ""), []error{ErrForbidden}},
+		"401":       {answerStatus(401, ""), []error{kiruna.ErrUnauthenticated}},
+		"403":       {answerStatus(403, ""), []error{kiruna.ErrForbidden}},
 		"404":       {answerStatus(404, ""), nil},
-		"forbidden": {answerCode(aurora.ResponseCode_AUTH_FAILED, "Subject x lacks permission"), []error{ErrForbidden}},
-		"locked":    {answerCode(aurora.ResponseCode_JOB_UPDATING_ERROR, "Job is currently updating"), []error{ErrJobUpdating}},
+		"forbidden": {answerCode(aurora.ResponseCode_AUTH_FAILED, "Subject x lacks permission"), []error{kiruna.ErrForbidden}},
+		"locked":    {answerCode(aurora.ResponseCode_JOB_UPDATING_ERROR, "Job is currently updating"), []error{kiruna.ErrJobUpdating}},
 		"error":     {answerCode(aurora.ResponseCode_ERROR), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -137,8 +138,8 @@ func TestDoubtSticks(t *testing.T) {
 	for _, later := range []scriptedAnswer{answerNoLeader, answerStatus(404, ""), answerCode(aurora.ResponseCode_INVALID_REQUEST, "no")} {
 		var sent int
 		err := scriptedClient(t, inOrder(&sent, answerReset, later), withRetries(3)).Snapshot(t.Context())
-		wantMatching(t, err, ErrOutcomeUnknown)
-		if refusal := new(ResponseError); errors.As(err, &refusal) {
+		wantMatching(t, err, kiruna.ErrOutcomeUnknown)
+		if refusal := new(kiruna.ResponseError); errors.As(err, &refusal) {
 			t.Errorf("%v passes for a refusal", err)
 		}
 	}
@@ -148,7 +149,7 @@ func TestEarlierResponseDoesNotSpeakForAnEmptyReply(t *testing.T) {
 	var sent int
 	empty := func(method string) (*http.Response, error) { return binaryReply(encodeReply(method, nil)), nil }
 	c := scriptedClient(t, inOrder(&sent, answerCode(aurora.ResponseCode_ERROR_TRANSIENT), empty), withRetries(5))
-	if wantMatching(t, c.CommitRecovery(t.Context()), ErrOutcomeUnknown); sent != 2 {
+	if wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrOutcomeUnknown); sent != 2 {
 		t.Errorf("sent %d times, want 2", sent)
 	}
 }
@@ -159,8 +160,8 @@ func TestUnreadRequestDidNotArrive(t *testing.T) {
 		kept = req.Body
 		return nil, io.ErrUnexpectedEOF
 	})}
-	c := openClient(t, WithURL("scheduler.invalid"), WithHTTPClient(client), withRetries(1))
-	wantMatching(t, c.CommitRecovery(t.Context()), ErrUnavailable)
+	c := openClient(t, kiruna.WithURL("scheduler.invalid"), kiruna.WithHTTPClient(client), withRetries(1))
+	wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrUnavailable)
 	if n, err := kept.Read(make([]byte, 1)); n > 0 || err == nil {
 		t.Error("a request reported as not sent could still be sent")
 	}
@@ -176,7 +177,7 @@ func TestDefaultBackOff(t *testing.T) {
 		})
 
 		start := time.Now()
-		wantMatching(t, c.Snapshot(t.Context()), ErrUnavailable)
+		wantMatching(t, c.Snapshot(t.Context()), kiruna.ErrUnavailable)
 		if took := time.Since(start); took < 119*time.Second || took > 121*time.Second {
 			t.Errorf("with no deadline, gave up after %v", took)
 		}
@@ -191,7 +192,7 @@ func TestDefaultBackOff(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 		defer cancel()
 		err := c.Snapshot(ctx)
-		wantMatching(t, err, ErrUnavailable, context.DeadlineExceeded)
+		wantMatching(t, err, kiruna.ErrUnavailable, context.DeadlineExceeded)
 		if took := time.Since(start); took != 5*time.Minute || !strings.Contains(err.Error(), "no scheduler leads") {
 			t.Errorf("with a deadline, gave up after %v with %v", took, err)
 		}
@@ -199,33 +200,33 @@ func TestDefaultBackOff(t *testing.T) {
 }
 
 // hangingClient returns a client whose requests are read and never answered.
-func hangingClient(t *testing.T, opts ...Option) *Client {
+func hangingClient(t *testing.T, opts ...kiruna.Option) *kiruna.Client {
 	client := &http.Client{Transport: scriptedTransport(func(req *http.Request) (*http.Response, error) {
 		_, _ = io.ReadAll(req.Body)
 		<-req.Context().Done()
 		return nil, req.Context().Err()
 	})}
-	return openClient(t, append(opts, WithURL("scheduler.invalid"), WithHTTPClient(client))...)
+	return openClient(t, append(opts, kiruna.WithURL("scheduler.invalid"), kiruna.WithHTTPClient(client))...)
 }
 
 func TestStoppingAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := hangingClient(t, WithAttemptTimeout(time.Minute))
-		wantMatching(t, c.CommitRecovery(t.Context()), ErrOutcomeUnknown)
+		c := hangingClient(t, kiruna.WithAttemptTimeout(time.Minute))
+		wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrOutcomeUnknown)
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		wantMatching(t, c.CommitRecovery(ctx), ErrOutcomeUnknown, context.DeadlineExceeded)
-		wantMatching(t, c.CommitRecovery(ctx), ErrUnavailable, context.DeadlineExceeded)
+		wantMatching(t, c.CommitRecovery(ctx), kiruna.ErrOutcomeUnknown, context.DeadlineExceeded)
+		wantMatching(t, c.CommitRecovery(ctx), kiruna.ErrUnavailable, context.DeadlineExceeded)
 
 		ctx, cancel = context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := c.KillJob(ctx, aurora.JobKey{}) // stopped in the read that comes first
-		wantMatching(t, err, ErrUnavailable, context.DeadlineExceeded)
+		wantMatching(t, err, kiruna.ErrUnavailable, context.DeadlineExceeded)
 
 		time.AfterFunc(time.Second, func() { _ = c.Close() })
-		wantMatching(t, c.CommitRecovery(t.Context()), ErrOutcomeUnknown, ErrClosed)
-		wantMatching(t, c.CommitRecovery(t.Context()), ErrUnavailable, ErrClosed)
+		wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrOutcomeUnknown, kiruna.ErrClosed)
+		wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrUnavailable, kiruna.ErrClosed)
 	})
 }
 
@@ -263,7 +264,7 @@ func TestRetryBudget(t *testing.T) {
 func TestHookAndLog(t *testing.T) {
 	var (
 		sent     int
-		outcomes []Outcome
+		outcomes []kiruna.Outcome
 		log      bytes.Buffer
 	)
 	redirect := func(string) (*http.Response, error) {
@@ -273,11 +274,11 @@ func TestHookAndLog(t *testing.T) {
 	}
 	script := inOrder(&sent, answerNoLeader, answerStatus(502, "Authorization: hunter2"), redirect,
 		answerCode(aurora.ResponseCode_OK), answerCode(aurora.ResponseCode_ERROR))
-	c := scriptedClient(t, script, withRetries(5), WithBasicAuth("ann", "hunter2"),
-		WithLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))),
-		WithAttemptHook(func(_ context.Context, a Attempt) {
+	c := scriptedClient(t, script, withRetries(5), kiruna.WithBasicAuth("ann", "hunter2"),
+		kiruna.WithLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))),
+		kiruna.WithAttemptHook(func(_ context.Context, a kiruna.Attempt) {
 			outcomes = append(outcomes, a.Outcome)
-			if a.Method != "snapshot" || (a.Err == nil) != (a.Outcome == OutcomeOK) || (sent > 3) != (a.Leader == "http://leader.invalid:1") {
+			if a.Method != "snapshot" || (a.Err == nil) != (a.Outcome == kiruna.OutcomeOK) || (sent > 3) != (a.Leader == "http://leader.invalid:1") {
 				t.Errorf("attempt %d: %+v", sent, a)
 			}
 		}))
@@ -285,7 +286,7 @@ func TestHookAndLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantMatching(t, c.Snapshot(t.Context()))
-	if want := []Outcome{OutcomeUnavailable, OutcomeUnknown, OutcomeRedirected, OutcomeOK, OutcomeRefused}; !slices.Equal(outcomes, want) {
+	if want := []kiruna.Outcome{kiruna.OutcomeUnavailable, kiruna.OutcomeUnknown, kiruna.OutcomeRedirected, kiruna.OutcomeOK, kiruna.OutcomeRefused}; !slices.Equal(outcomes, want) {
 		t.Errorf("outcomes %v, want %v", outcomes, want)
 	}
 	if text := log.String(); !strings.Contains(text, "no scheduler leads") || strings.Contains(text, "hunter2") {

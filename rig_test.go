@@ -1,51 +1,31 @@
-package kiruna
+package kiruna_test
 
 import (
-	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// rig is a fake cluster in memory, for use inside a synctest bubble.
-type rig struct {
-	*testing.T
-	srv    *auroratest.Server
-	ctx    context.Context
-	c      *Client   // the client under test
-	other  *Client   // someone else's
-	job    Job       // a service of three instances, not yet created
-	update UpdateKey // set by pausedUpdate
-
-	otherWrote time.Time // when the second writer of TestWritesAtMostOnce acted, if it has
+// writeRig is a rig with three schedulers and a second client, for the tests of single calls.
+type writeRig struct {
+	*rig
+	other      *kiruna.Client   // someone else's
+	job        kiruna.Job       // a service of three instances, not yet created
+	update     kiruna.UpdateKey // set by pausedUpdate
+	otherWrote time.Time        // when the second writer of TestWritesAtMostOnce acted, if it has
 }
 
-func withRig(t *testing.T, test func(*rig), opts ...Option) {
-	synctest.Test(t, func(t *testing.T) {
-		srv := auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithEndpoints(3))
-		reach := []Option{WithURL(srv.URLs...), WithHTTPClient(srv.Client())}
-		test(&rig{T: t, srv: srv, ctx: t.Context(), c: openClient(t, append(opts, reach...)...), other: openClient(t, reach...), job: Job{
-			Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: 3, CPU: 1, RAM: 64, Disk: 64,
-			Processes: []Process{{Name: "serve", Command: "v1"}},
-			Update:    Update{BatchSize: 1, AutoPause: true, NoWatch: true},
-		}})
-	})
-}
-
-func (r *rig) ok(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) within(d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(r.ctx, d)
-	r.Cleanup(cancel)
-	return ctx
+func onWriteRig(t *testing.T, test func(*writeRig), opts ...kiruna.Option) {
+	onRig(t, func(r *rig) {
+		job := till(3, "")
+		job.Processes[0].Command, job.Update = "v1", kiruna.Update{BatchSize: 1, AutoPause: true, NoWatch: true}
+		w := &writeRig{rig: r, other: r.c, job: job}
+		r.c, r.ctx = r.newClient(opts...), r.Context()
+		test(w)
+	}, auroratest.WithEndpoints(3))
 }
 
 // valueOf is for calls that set a scene, and must not fail.
@@ -57,43 +37,39 @@ func valueOf[T any](v T, err error) T {
 }
 
 // settle lets the cluster run until it has nothing left to do.
-func (*rig) settle() { time.Sleep(time.Minute) }
+func (*writeRig) settle() { time.Sleep(time.Minute) }
 
-func (r *rig) config() *aurora.JobConfiguration { return valueOf(r.job.Config()) }
+func (r *writeRig) config() *aurora.JobConfiguration { return valueOf(r.job.Config()) }
 
-func (r *rig) request(command string) *aurora.JobUpdateRequest {
+func (r *writeRig) request(command string) *aurora.JobUpdateRequest {
 	job := r.job
-	job.Processes = []Process{{Name: "serve", Command: command}}
+	job.Processes = []kiruna.Process{{Name: "serve", Command: command}}
 	return valueOf(job.UpdateRequest())
 }
 
-func (r *rig) service() {
+func (r *writeRig) service() {
 	r.ok(r.other.CreateJob(r.ctx, r.config()))
 	r.settle()
 }
 
-func (r *rig) cronJob() {
+func (r *writeRig) cronJob() {
 	r.job.Service, r.job.Cron = false, "0 0 1 7 *"
 	r.ok(r.other.ScheduleCronJob(r.ctx, r.config()))
 }
 
 // pausedUpdate leaves an update auto-paused after the first of its three batches.
-func (r *rig) pausedUpdate() {
+func (r *writeRig) pausedUpdate() {
 	r.service()
 	r.update = valueOf(r.other.StartJobUpdate(r.ctx, r.request("v2"), ""))
 	r.settle()
 }
 
-func (r *rig) progress() Progress {
-	return UpdateProgress(valueOf(r.other.GetJobUpdate(r.ctx, r.update)))
-}
-
-func (r *rig) updates() []*aurora.JobUpdateSummary {
+func (r *writeRig) updates() []*aurora.JobUpdateSummary {
 	return valueOf(r.other.GetJobUpdateSummaries(r.ctx, aurora.JobUpdateQuery{}))
 }
 
 // tasksIn counts the tasks in a status.
-func (r *rig) tasksIn(status aurora.ScheduleStatus) (n int) {
+func (r *writeRig) tasksIn(status aurora.ScheduleStatus) (n int) {
 	for _, task := range r.srv.Tasks() {
 		if task.Status == status {
 			n++
@@ -103,7 +79,7 @@ func (r *rig) tasksIn(status aurora.ScheduleStatus) (n int) {
 }
 
 // spoil injects a fault into the next call of a method.
-func (r *rig) spoil(method string, kind auroratest.FaultKind, replyDelay time.Duration) {
+func (r *writeRig) spoil(method string, kind auroratest.FaultKind, replyDelay time.Duration) {
 	r.srv.Inject(auroratest.Fault{Method: method, Kind: kind, Times: 1, ReplyDelay: replyDelay})
 }
 

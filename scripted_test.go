@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -21,19 +22,19 @@ type scriptedTransport func(*http.Request) (*http.Response, error)
 func (f scriptedTransport) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 // scriptedClient returns a client whose requests are answered by script, which is given the RPC's name.
-func scriptedClient(t testing.TB, script func(method string) (*http.Response, error), opts ...Option) *Client {
+func scriptedClient(t testing.TB, script func(method string) (*http.Response, error), opts ...kiruna.Option) *kiruna.Client {
 	t.Helper()
 	transport := scriptedTransport(func(req *http.Request) (*http.Response, error) {
 		body, _ := io.ReadAll(req.Body)
 		method, _, _, _ := thrift.NewTBinaryProtocolConf(&thrift.TMemoryBuffer{Buffer: bytes.NewBuffer(body)}, nil).ReadMessageBegin(req.Context())
 		return script(method)
 	})
-	return openClient(t, append([]Option{WithURL("scheduler.invalid"), WithHTTPClient(&http.Client{Transport: transport})}, opts...)...)
+	return openClient(t, append([]kiruna.Option{kiruna.WithURL("scheduler.invalid"), kiruna.WithHTTPClient(&http.Client{Transport: transport})}, opts...)...)
 }
 
-func openClient(t testing.TB, opts ...Option) *Client {
+func openClient(t testing.TB, opts ...kiruna.Option) *kiruna.Client {
 	t.Helper()
-	c, err := NewClient(opts...)
+	c, err := kiruna.NewClient(opts...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,8 +42,8 @@ func openClient(t testing.TB, opts ...Option) *Client {
 	return c
 }
 
-func withRetries(n uint64) Option {
-	return WithBackOff(func() backoff.BackOff { return backoff.WithMaxRetries(new(backoff.ZeroBackOff), n) })
+func withRetries(n uint64) kiruna.Option {
+	return kiruna.WithBackOff(func() backoff.BackOff { return backoff.WithMaxRetries(new(backoff.ZeroBackOff), n) })
 }
 
 func httpReply(status int, contentType string, body []byte) *http.Response {

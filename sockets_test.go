@@ -1,4 +1,4 @@
-package kiruna
+package kiruna_test
 
 import (
 	"crypto/tls"
@@ -15,6 +15,7 @@ import (
 	"github.com/pkg/errors"
 	"go.uber.org/goleak"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
@@ -23,13 +24,13 @@ func TestCloseEndsAHandshake(t *testing.T) {
 	silent := valueOf(net.Listen("tcp", "127.0.0.1:0"))
 	defer silent.Close()
 
-	c := openClient(t, WithURL("https://"+silent.Addr().String()))
+	c := openClient(t, kiruna.WithURL("https://"+silent.Addr().String()))
 	var (
 		calls sync.WaitGroup
 		conns []net.Conn
 	)
 	for range 16 {
-		calls.Go(func() { wantMatching(t, c.Snapshot(t.Context()), ErrUnavailable, ErrClosed) })
+		calls.Go(func() { wantMatching(t, c.Snapshot(t.Context()), kiruna.ErrUnavailable, kiruna.ErrClosed) })
 		conns = append(conns, valueOf(silent.Accept()))
 	}
 	_ = c.Close()
@@ -53,7 +54,7 @@ func TestTLSConfigThatOffersHTTP2(t *testing.T) {
 	config := srv.Client().Transport.(*http.Transport).TLSClientConfig
 	config.NextProtos = srv.TLS.NextProtos
 
-	c := openClient(t, WithURL(srv.URL), WithTLS(config), WithBasicAuth("ann", "hunter2"), withRetries(0))
+	c := openClient(t, kiruna.WithURL(srv.URL), kiruna.WithTLS(config), kiruna.WithBasicAuth("ann", "hunter2"), withRetries(0))
 	if err := c.Snapshot(t.Context()); err != nil {
 		t.Error(err)
 	}
@@ -73,14 +74,14 @@ func TestLostReplyOnAReusedConnectionIsNotResent(t *testing.T) {
 		srv.StartTLS()
 		t.Cleanup(srv.Close)
 
-		c := openClient(t, WithURL(srv.URL), WithHTTPClient(srv.Client()), WithAuth(func(r *http.Request) error {
+		c := openClient(t, kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()), kiruna.WithAuth(func(r *http.Request) error {
 			r.Header.Set("Idempotency-Key", "1") // which makes net/http take a POST for repeatable
 			return nil
 		}))
 		if err := c.Snapshot(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		if wantMatching(t, c.CommitRecovery(t.Context()), ErrOutcomeUnknown); requests.Load() != 2 {
+		if wantMatching(t, c.CommitRecovery(t.Context()), kiruna.ErrOutcomeUnknown); requests.Load() != 2 {
 			t.Errorf("with HTTP/2 %v, the write was sent %d times", http2, requests.Load()-1)
 		}
 	}
