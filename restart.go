@@ -29,7 +29,7 @@ type RestartOptions struct {
 	OnProgress func(RestartProgress)
 }
 
-// RestartProgress is how far a restart has come. Each instance is in one of its three lists.
+// RestartProgress is how far a restart has come. Each instance is in one of its three lists, which are ascending.
 type RestartProgress struct {
 	// Batch counts from 1, and is 0 before the first. Batches grows if instances that are down make a batch smaller.
 	Batch   int `json:"batch"`
@@ -107,7 +107,8 @@ func (r *restart) run(ctx context.Context, opts RestartOptions) error {
 	if err := cmp.Or(checkWatchedJob(r.job), opts.check()); err != nil {
 		return err
 	}
-	health, err := rollout.NewHealth(ctx, r.client, r.job, cmp.Or(opts.Watch, defaultUpdateWatch))
+	watch := cmp.Or(opts.Watch, defaultUpdateWatch).Truncate(time.Millisecond) // the scheduler's times are no finer
+	health, err := rollout.NewHealth(ctx, r.client, r.job, watch)
 	if err != nil {
 		return err
 	}
@@ -197,7 +198,7 @@ func (r *restart) step(ctx context.Context) error {
 	if err := r.awaitBatch(ctx, old); err != nil {
 		return err
 	}
-	p.Restarted, p.Current = append(p.Restarted, ids...), nil
+	p.Restarted, p.Current = wire.SortedSet(append(p.Restarted, ids...)), nil
 	r.report(nil)
 	return nil
 }

@@ -242,6 +242,28 @@ func TestRestartCarriedOnAtOnceWaitsForTheInterruptedBatch(t *testing.T) {
 	}
 }
 
+func TestRestartListsStayAscending(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.crash(2)
+		r.awaitReplacement(2)
+		p, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+		r.ok(err)
+		r.equal("batches", r.restarts(), [][]int32{{2}, {0}, {1}, {3}})
+		r.equal("restarted", p.Restarted, []int32{0, 1, 2, 3})
+	})
+}
+
+func TestRestartWithNoWatchTakesRunningInstancesInOrder(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(1, "v1"))
+		r.ok(r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &tillKey}, 1))
+		time.Sleep(time.Second)
+		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{Watch: time.Nanosecond})
+		r.ok(err)
+		r.equal("batches", r.restarts(), [][]int32{{0}, {1}})
+	})
+}
+
 func TestRestartFindsAnInstanceThatAReadMissed(t *testing.T) {
 	onRig(t, func(r *rig) {
 		r.create(till(2, "v1"))

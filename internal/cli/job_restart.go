@@ -76,8 +76,8 @@ func (v *restartView) show(p kiruna.RestartProgress) {
 		v.out.Logf(console.Bold, "Waiting for instances that are not healthy, which count against --batch-size")
 	}
 	v.showNewProblems(p.Problems, v.last.Problems, console.Plain)
-	if restarted := p.Restarted[len(v.last.Restarted):]; len(restarted) > 0 {
-		v.out.Logf(console.Plain, "  %s restarted", task.NameInstances(restarted))
+	if len(p.Restarted) > len(v.last.Restarted) {
+		v.out.Logf(console.Plain, "  %s restarted", task.NameInstances(v.last.Current))
 	}
 	v.last = p
 	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))
