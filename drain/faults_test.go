@@ -136,6 +136,19 @@ func TestLostWrites(t *testing.T) {
 		wantIs(t, err, context.DeadlineExceeded)
 		mentions(t, err, "the last read failed")
 	})
+	scenario(t, "a proxy's 404 for a read of ended tasks is outlasted", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		id, refused := c.tasksOf("web")[0].ID, false
+		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if !refused && c.calls(req, "getTasksWithoutConfigs") && c.calls(req, id) {
+				refused = true
+				return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
+			}
+			return next.RoundTrip(req)
+		}
+		c.drain(drain.Options{}, hostA)
+		equal(t, "blocked events", len(c.blocked(drain.ReasonRequest)), 1)
+	})
 	scenario(t, "a refusal to move ends the run", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.StatusBefore, Status: http.StatusForbidden})

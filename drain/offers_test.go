@@ -105,6 +105,19 @@ func TestReturnedTasks(t *testing.T) {
 			t.Errorf("/offers was read %d times", *reads)
 		}
 	})
+	scenario(t, "are forced again from a host that ignored system jobs keep SCHEDULED", func(t *testing.T, c *cluster) {
+		c.start(service("logs"), hostA)
+		c.startServices(14, 12, nil)
+		result := c.drain(drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now()}, hostA)
+		equal(t, "states", states(result), []drain.HostState{drain.HostCleared})
+	}, withheld)
+	scenario(t, "that are healthy on another of the hosts do not delay the first one's reboot", func(t *testing.T, c *cluster) {
+		c.start(pinned("web", hostA, hostB), hostA)
+		c.start(oneOff("batch"), hostB)
+		c.setLanding("web", hostB)
+		result, _ := c.run(5*time.Minute, drain.Options{PostDrain: noHook}, hostA, hostB)
+		equal(t, "the first host's hook", outcomes(result)[0], drain.HookOK)
+	})
 	scenario(t, "of a cancelled drain do not hold a later one that is run again", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		c.setLanding("web", hostA)

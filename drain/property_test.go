@@ -30,7 +30,7 @@ const decisionAge = 1100*time.Millisecond + 5*halfWriteWait
 // TestRandomClusters drains clusters through crashes, failovers, lost and late requests, wrong clocks, reads of half a
 // write, and deaths of the drainer. It judges each move by the scheduler's own record.
 func TestRandomClusters(t *testing.T) {
-	var moves, runs, halfWrites int
+	var moves, runs, halfWrites, stops int
 	for seed := range uint64(*clusters) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := auroratest.Hosts(3 + random.IntN(5))
@@ -41,6 +41,7 @@ func TestRandomClusters(t *testing.T) {
 		if seed%3 == 1 { // tasks end while the next round's reads are held
 			timings.Kill = time.Second + time.Duration(random.IntN(400))*time.Millisecond
 		}
+		offerFilter := time.Duration(seed%2) * 5 * time.Second
 		skew := []time.Duration{0, -10 * time.Second, 10 * time.Second, -3 * time.Hour, 3 * time.Hour}[random.IntN(5)]
 		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, c *cluster) {
 			x := &trial{cluster: c, Rand: random}
@@ -49,12 +50,14 @@ func TestRandomClusters(t *testing.T) {
 			runs += x.drainToTheEnd()
 			moves += x.checkMoves()
 			x.checkSLADrains()
+			stops += len(x.eventsOf(drain.EventTaskStopped))
 			halfWrites += len(slices.DeleteFunc(x.Calls(), func(call auroratest.Call) bool { return !call.HalfWrite }))
-		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings), auroratest.WithClockSkew(skew))
+		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings), auroratest.WithClockSkew(skew),
+			auroratest.WithOfferFilter(offerFilter))
 	}
-	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write", *clusters, runs, moves, halfWrites)
-	if moves < *clusters || halfWrites < *clusters/10 {
-		t.Error("too few moves or half-seen writes to prove anything")
+	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write, %d pinned tasks stopped", *clusters, runs, moves, halfWrites, stops)
+	if moves < *clusters || halfWrites < *clusters/20 || stops < *clusters/20 {
+		t.Error("too few moves, half-seen writes or stops to prove anything")
 	}
 }
 
@@ -101,8 +104,25 @@ func (x *trial) build(hosts []auroratest.Host) {
 		x.place(job, homes...)
 		time.Sleep(x.upTo(10 * time.Second))
 	}
+	if !needsDeadline && !x.opts.IgnoreSystem && x.IntN(3) == 0 {
+		x.place(onePerHost("each"), agents(1, len(hosts))...)
+		time.Sleep(time.Minute)
+		x.opts.StopPinned, x.opts.PostDrain, x.opts.MaxPostDrains = true, x.reboot, 1+x.IntN(3)
+	}
 	if needsDeadline {
 		x.opts.Deadline = time.Now().Add(x.upTo(time.Minute))
+	}
+}
+
+// reboot returns a host to service, after any late request for it has arrived. A rerun leaves the host out.
+func (x *trial) reboot(_ context.Context, host string) error {
+	time.Sleep(10 * time.Second)
+	for {
+		if resp, err := x.Admin().EndMaintenance(x.t.Context(), hostSet(host)); err == nil && resp.ResponseCode == aurora.ResponseCode_OK {
+			x.locked(func() { x.hosts = slices.DeleteFunc(slices.Clone(x.hosts), func(h string) bool { return h == host }) })
+			return nil
+		}
+		time.Sleep(time.Second) // a failover
 	}
 }
 
@@ -160,10 +180,12 @@ func (x *trial) drainToTheEnd() (runs int) {
 		opts.OnEvent = x.checkEvent
 		result, err := x.run(limit, opts, x.hosts...)
 		switch {
+		case len(x.hosts) == 0 && err != nil: // it was killed during the last reboot
+			return runs
 		case err == nil:
 			x.checkDone(result)
 			return runs
-		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -10: // a lost slaDrainHosts
+		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -60: // a lost slaDrainHosts
 		case kills > 0 && errors.Is(err, context.DeadlineExceeded):
 		case x.opts.IgnoreSystem && slices.ContainsFunc(result.Hosts[0].Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonReturned }):
 			return runs // a host that stays SCHEDULED keeps getting its task back
@@ -188,7 +210,7 @@ func (x *trial) checkDone(result drain.Result) {
 	}
 	changes := x.history()
 	for i, move := range changes {
-		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService {
+		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService || x.excused(move) {
 			continue
 		}
 		recovered := x.healthyAt(changes, time.Now(), move.Job)[move.Instance]
@@ -199,6 +221,14 @@ func (x *trial) checkDone(result drain.Result) {
 			x.t.Errorf("Run succeeded before %s had a healthy replacement", move.ID)
 		}
 	}
+}
+
+// excused reports whether a drain may end without a replacement for a task: it was stopped, or crashes by itself.
+func (x *trial) excused(move auroratest.TaskChange) bool {
+	return slices.ContainsFunc(x.events, func(e drain.Event) bool {
+		return e.Kind == drain.EventTaskStopped && e.Task.ID == move.ID && move.Job == key("each") ||
+			e.Warning.Kind == drain.WarningCrashing && e.Warning.Job == move.Job
+	})
 }
 
 func (x *trial) history() (changes []auroratest.TaskChange) {

@@ -118,6 +118,7 @@ func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
 	}
 	scope := d.scope()
 	for snapshot, err := range d.client.Watch(ctx, scope) {
+		watchEnded := err != nil && !errors.Is(err, kiruna.ErrUnavailable)
 		if err == nil {
 			if err = d.round(ctx, snapshot); err == nil {
 				d.readErr = nil
@@ -131,7 +132,7 @@ func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
 		switch {
 		case ctx.Err() != nil:
 			return false, nil
-		case fatal(err) || !errors.Is(err, kiruna.ErrUnavailable):
+		case watchEnded || fatal(err):
 			return false, err
 		}
 		d.readErr = err
@@ -197,11 +198,8 @@ func (d *drainer) complete(ctx context.Context, r *reading) error {
 	}), false)
 }
 
-// slaDrainTimeout is how long a slaDrainHosts of unknown outcome gets to show its effect.
-const slaDrainTimeout = time.Minute
-
-// done reports whether anything is left to wait for. Without a deadline, a host whose slaDrainHosts
-// was lost would never drain, so that ends the run with an error once the other hosts are done.
+// done reports whether anything is left to wait for. A lost slaDrainHosts ends the run with an error once the other
+// hosts are done.
 func (d *drainer) done() (bool, error) {
 	var err error
 	lost := map[string]bool{}
@@ -209,12 +207,18 @@ func (d *drainer) done() (bool, error) {
 		if h.State != HostUnfinished {
 			continue
 		}
-		if rejectsTasks(h.Mode) || h.slaDrainSent.IsZero() || time.Since(h.slaDrainSent) < slaDrainTimeout || !d.opts.Deadline.IsZero() {
+		if !d.slaDrainLost(h) {
 			return false, nil
 		}
 		lost[name], err = true, fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
 	}
-	if slices.ContainsFunc(d.migrations, func(m *migration) bool { return m.ended || !lost[m.task.Host] }) {
+	awaited := func(m *migration) bool {
+		if m.ended {
+			return m.replacement == nil || !lost[m.replacement.Host]
+		}
+		return !lost[m.task.Host]
+	}
+	if slices.ContainsFunc(d.migrations, awaited) {
 		return false, nil
 	}
 	return true, err

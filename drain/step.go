@@ -93,10 +93,13 @@ func (s *stepper) host(h hostView) {
 // forceEach forces tasks one by one, where drainHosts has been called or would evict an ignored job.
 func (s *stepper) forceEach(tasks []*taskView, draining bool) {
 	for _, t := range tasks {
-		if t.forcedBack && !draining {
-			s.block(t, ReasonReturned, fmt.Sprintf("instance %d came back after it was forced off, as system jobs keep the host SCHEDULED", t.Instance))
-		} else {
+		switch {
+		case draining || !t.forcedBack:
 			s.force = append(s.force, t)
+		case t.moves < maxMoves: // whatever the budget, but only when there is an offer
+			s.move = append(s.move, t)
+		default:
+			s.block(t, ReasonReturned, t.cameBack())
 		}
 	}
 }

@@ -59,6 +59,9 @@ func (t *taskView) blocker(reason Reason, detail string) Blocker {
 
 // cameBack describes a task that has returned.
 func (t *taskView) cameBack() string {
+	if t.forcedBack {
+		return fmt.Sprintf("instance %d came back after it was forced off, as system jobs keep the host SCHEDULED", t.Instance)
+	}
 	return fmt.Sprintf("no longer moved: the replacement of instance %d landed on %s, which is SCHEDULED", t.Instance, t.Host)
 }
 

@@ -148,7 +148,7 @@ func (k *tracker) observe(r *reading) view {
 		}
 		h := k.hosts[t.Host]
 		t.moveRequested, t.crash = k.moveRequested[t.ID], k.crashBefore(t)
-		t.evicting = t.moveRequested || h != nil && (h.drainRequested || h.Mode == aurora.MaintenanceMode_DRAINING)
+		t.evicting = t.moveRequested || h != nil && (h.drainRequested && !k.slaDrainLost(h) || h.Mode == aurora.MaintenanceMode_DRAINING)
 		onHost[t.Host], ofJob[t.Job] = append(onHost[t.Host], t), append(ofJob[t.Job], t)
 	}
 
@@ -168,11 +168,14 @@ func (k *tracker) observe(r *reading) view {
 	return v
 }
 
-// noteSafeHosts reports each drained host once none of its tasks is waited for.
+// noteSafeHosts reports each drained host once none of its tasks is waited for. A replacement that is healthy on another
+// of the hosts will do: that host may be waiting for this one to return.
 func (k *tracker) noteSafeHosts() {
 	waiting := map[string]bool{}
 	for _, m := range k.migrations {
-		waiting[m.task.Host] = true
+		if m.replacement == nil || !m.replacement.healthy {
+			waiting[m.task.Host] = true
+		}
 	}
 	for _, name := range k.names {
 		if h := k.hosts[name]; h.State == HostDrained && !waiting[name] && !h.safe {
@@ -201,6 +204,14 @@ func (k *tracker) noteMode(h *host, mode aurora.MaintenanceMode) {
 		k.emit(Event{Kind: EventHostHandedOver, Host: h.Host})
 	}
 	h.Mode, h.drainRequested = mode, h.drainRequested && !rejectsTasks(mode)
+}
+
+// slaDrainTimeout is how long a slaDrainHosts of unknown outcome gets to show its effect.
+const slaDrainTimeout = time.Minute
+
+// slaDrainLost reports whether a host would never drain, since its slaDrainHosts had no effect and there is no deadline.
+func (k *tracker) slaDrainLost(h *host) bool {
+	return !rejectsTasks(h.Mode) && !h.slaDrainSent.IsZero() && time.Since(h.slaDrainSent) >= slaDrainTimeout && k.opts.Deadline.IsZero()
 }
 
 // rejectsTasks reports whether a host in this mode gets no new tasks.

@@ -89,6 +89,44 @@ func TestDrainKeepsItsBudgetAcrossARerun(t *testing.T) {
 	wantEqual(t, "most down at once", mostDownAtOnce(tasks, time.Second), 1)
 }
 
+// Mesos withholds a host's offer after each launch, so a drain that moves too much at once gets its tasks back. The
+// sandbox does the same with --offer-filter.
+func TestDrainOfBusyHostsFinishesUnaided(t *testing.T) {
+	ctx, c, hosts := testContext(t), newClient(t), reserveHosts(t, 4)
+	all, err := c.Hosts(ctx)
+	check(t, err)
+	if len(all) < 12 {
+		t.Skipf("this test needs a cluster of 12 hosts, not %d", len(all))
+	}
+	jobs := make([]kiruna.Job, 16)
+	for i := range jobs {
+		jobs[i] = newService(t, 6)
+		check(t, c.CreateJob(ctx, configOf(t, jobs[i])))
+	}
+	tasks := 0
+	for _, job := range jobs {
+		for _, task := range awaitInstances(ctx, t, c, job, job.Instances) {
+			if slices.Contains(hosts, task.AssignedTask.SlaveHost) {
+				tasks++
+			}
+		}
+	}
+	if tasks == 0 {
+		t.Skip("the scheduler put no task on the hosts")
+	}
+
+	result, err := drain.Run(ctx, c, hosts, drain.Options{MinHealthy: time.Second})
+	check(t, err)
+	wantEqual(t, "drained", result.Drained(), slices.Sorted(slices.Values(hosts)))
+	moves := 0
+	for _, job := range jobs {
+		moves += len(everyTask(ctx, t, c, job)) - job.Instances
+	}
+	if t.Logf("%d tasks took %d moves", tasks, moves); moves*4 > tasks*5 {
+		t.Error("want at most a quarter more moves than tasks")
+	}
+}
+
 func TestDrainForcesAtTheDeadline(t *testing.T) {
 	ctx, c := testContext(t), newClient(t)
 	job, busy, moves := launchToDrain(ctx, t, c, 2)
