@@ -8,6 +8,7 @@ linters:
   default: standard
   enable:
     - bodyclose
+    - depguard
     - errorlint
     - gocritic
     - misspell
@@ -15,6 +16,58 @@ linters:
     - revive
     - unconvert
   settings:
+    depguard: # A rule for each layer of docs/architecture.md, with what that layer may import from the project.
+      rules:
+        basics:
+          list-mode: lax
+          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,task,taskconfig,text,thermos}/**", "!$test"]
+          deny: &project
+            - pkg: github.com/kiruna-sdk/kiruna
+              desc: imports run downward; see docs/architecture.md
+          allow:
+            - github.com/kiruna-sdk/kiruna/gen-go
+        plumbing:
+          list-mode: lax
+          files: ["**/internal/{clusterfile,poll,transport,wire}/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/kiruna-sdk/kiruna/gen-go
+            - github.com/kiruna-sdk/kiruna/internal/text
+        engines:
+          list-mode: lax
+          files: ["**/internal/{effect,feed,leader,rollout}/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/kiruna-sdk/kiruna/gen-go
+            - github.com/kiruna-sdk/kiruna/internal/batch
+            - github.com/kiruna-sdk/kiruna/internal/poll
+            - github.com/kiruna-sdk/kiruna/internal/task
+            - github.com/kiruna-sdk/kiruna/internal/text
+            - github.com/kiruna-sdk/kiruna/internal/transport
+            - github.com/kiruna-sdk/kiruna/internal/wire
+        waits:
+          list-mode: lax
+          files: ["**/internal/wait/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/kiruna-sdk/kiruna/gen-go
+            - github.com/kiruna-sdk/kiruna/internal/feed
+            - github.com/kiruna-sdk/kiruna/internal/poll
+            - github.com/kiruna-sdk/kiruna/internal/task
+            - github.com/kiruna-sdk/kiruna/internal/text
+            - github.com/kiruna-sdk/kiruna/internal/wire
+        fake: # It shares no logic with the client, so that the two cannot agree on a mistake.
+          list-mode: lax
+          files: ["**/{auroratest,internal/sim}/**", "!$test"]
+          deny: *project
+          allow:
+            - github.com/kiruna-sdk/kiruna/gen-go
+            - github.com/kiruna-sdk/kiruna/internal/sim
+        library:
+          files: ["$all", "!**/{autoscaler,cmd,internal/cli}/**", "!$test"]
+          deny:
+            - pkg: github.com/kiruna-sdk/kiruna/internal/cli
+              desc: the command is the top layer
     nolintlint:
       require-explanation: true
       require-specific: true
