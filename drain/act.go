@@ -133,8 +133,7 @@ func (d *drainer) forceHosts(v view, hosts []string) write {
 }
 
 // markDrained makes hosts DRAINED that are empty, or have only pinned tasks. drainHosts evicts whatever it finds, so they
-// are read once more just before. A task that is placed even later has not begun to serve, and
-// resumeMigrations finds it.
+// are read once more just before. A task that is placed even later has not begun to serve, and resumeMigrations finds it.
 func (d *drainer) markDrained(hosts []string) write {
 	var modes map[string]aurora.MaintenanceMode
 	return write{

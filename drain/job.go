@@ -47,7 +47,7 @@ func (j *job) observe(tasks []*taskView, snapshot kiruna.JobSnapshot, at readTim
 	}
 }
 
-// missing returns the instances that have lost their task, unkilled, within the grace.
+// missing returns the instances that were not killed, and have had no task for less than missingGrace.
 func (j *job) missing(tasks []*taskView, now time.Time) []int32 {
 	wanted := make(map[int32]bool, len(tasks))
 	for _, t := range tasks {
@@ -101,7 +101,7 @@ func (j *jobView) count() (healthy, desired int) {
 	isHealthy := map[int32]bool{}
 	for _, t := range j.tasks {
 		if t.Status != aurora.ScheduleStatus_KILLING {
-			_, twice := isHealthy[t.Instance] // a read has caught one task giving way to the next
+			_, twice := isHealthy[t.Instance] // a read has caught both a task and its replacement
 			isHealthy[t.Instance] = t.healthy && !t.evicting && !twice
 		}
 	}

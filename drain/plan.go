@@ -135,7 +135,8 @@ func (p *Preview) warnOfJobs(k *tracker, v view) {
 	}
 	inService := func(h kiruna.Offer) bool { return k.hosts[h.Host] == nil && k.cluster.modes[h.Host] == 0 }
 	if len(toMove) > 0 && k.cluster.hosts != nil && !slices.ContainsFunc(k.cluster.hosts, inService) {
-		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: "no host would be left in service, so no task can move, and all that are forced off stay down"})
+		const detail = "no host would be left in service, so no task can move, and all that are forced off stay down"
+		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: detail})
 	}
 }
 

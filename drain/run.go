@@ -13,8 +13,8 @@ import (
 )
 
 // Run drains hosts. It returns nil once every host is [HostDrained] or [HostCleared], and the replacements of their
-// tasks are healthy, except those that crash by themselves or that StopPinned lets stop. It outlasts
-// failovers, and waits for as long as ctx lets it.
+// tasks are healthy, except those that crash by themselves or that StopPinned lets stop. It outlasts failovers, and
+// waits for as long as ctx lets it.
 //
 // If the scheduler does not know one of the hosts, Run changes nothing and its error matches [kiruna.ErrNotFound].
 // Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
@@ -198,7 +198,7 @@ func (d *drainer) complete(ctx context.Context, r *reading) error {
 	}), false)
 }
 
-// done reports whether anything is left to wait for. A lost slaDrainHosts ends the run with an error once the other
+// done reports whether nothing is left to wait for. A lost slaDrainHosts ends the run with an error once the other
 // hosts are done.
 func (d *drainer) done() (bool, error) {
 	var err error

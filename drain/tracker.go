@@ -11,7 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// tracker turns a series of snapshots into views and events. It sends no requests.
+// tracker turns a series of snapshots into views and events. Only its methods that take a client read more.
 //
 // What it remembers can only hold a move back, so a rerun is safe with a new tracker.
 type tracker struct {

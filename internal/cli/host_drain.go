@@ -22,7 +22,7 @@ type drainFlags struct {
 	force, noDeadline                bool
 	deadline                         time.Duration
 	postDrain                        string
-	budgetFlags
+	budgets                          budgetFlags
 	drain.Options
 }
 
@@ -44,7 +44,7 @@ take no tasks afterwards, until --disable.`
 	flags.DurationVar(&f.deadline, "deadline", time.Hour, "force off what remains after this long")
 	flags.BoolVar(&f.noDeadline, "no-deadline", false, "never force")
 	flags.BoolVar(&f.force, "force", false, "force everything off at once")
-	f.budgetFlags.register(flags)
+	f.budgets.register(flags)
 	flags.DurationVar(&f.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
 	flags.StringArrayVar(&f.System, "system", nil, "move last the jobs that match this `pattern`, such as 'infra/*/*'; may be repeated")
 	flags.BoolVar(&f.IgnoreSystem, "ignore-system", false, "leave the --system jobs running")
@@ -68,7 +68,7 @@ take no tasks afterwards, until --disable.`
 
 // options returns the drain's options, with the deadline counted from now.
 func (f drainFlags) options() drain.Options {
-	opts := f.budgetFlags.apply(f.Options)
+	opts := f.budgets.apply(f.Options)
 	opts.StopPinned = f.postDrain != "" // they could only start again after the command
 	opts.MinHealthy = literally(opts.MinHealthy)
 	switch {
