@@ -102,6 +102,9 @@ func serverError() *reply {
 
 // serve answers one request to an endpoint, which stops when ctx ends.
 func (s *Server) serve(ctx context.Context, e *endpoint, r *http.Request, body []byte) *reply {
+	if strings.HasPrefix(r.URL.Path, observersPath) {
+		return s.serveObservers(r)
+	}
 	var rep *reply
 	if r.URL.Path == "/api" {
 		rep = s.serveAPI(ctx, e, r, body)

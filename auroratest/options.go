@@ -34,6 +34,7 @@ type options struct {
 
 func newOptions(opts []Option) (options, error) {
 	o := options{hosts: Hosts(12), users: map[string]User{}, callLimit: 100_000, endpoints: 1}
+	o.model.ObserverDelay = 5 * time.Second
 	o.model.Coordinator = &http.Client{
 		Transport:     &http.Transport{DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -46,6 +47,9 @@ func newOptions(opts []Option) (options, error) {
 	}
 	if o.model.OfferFilter < 0 {
 		return o, errors.New("the offer filter is negative")
+	}
+	if o.model.ObserverDelay < 0 {
+		return o, errors.New("the observer delay is negative")
 	}
 	var hostsErr, timingsErr error
 	o.model.Hosts, hostsErr = modelHosts(o.hosts)

@@ -9,6 +9,8 @@
 // 150 ms after launch. Executor data that contains CRASH makes a task fail, FINISH makes a task that
 // is not a service finish, and SLOWKILL makes a kill take 3 s.
 //
+// Each host has a Thermos observer, which serves what a test writes with [Server.WriteStdout].
+//
 // Inside a [testing/synctest] bubble, use [WithInMemory] and send requests with [Server.Client].
 package auroratest
 
@@ -156,10 +158,7 @@ func (s *Server) Tasks() []Task {
 // is a crash; FINISHED, LOST and PARTITIONED are of use too, and RUNNING ends a hang. It fails if the
 // task is unknown, is on no host, or cannot go to that status.
 func (s *Server) ReportTask(id string, status aurora.ScheduleStatus, message string) error {
-	if err := s.model.Report(id, status, message); err != nil {
-		return fmt.Errorf("auroratest: task %s: %w", id, err)
-	}
-	return nil
+	return taskError(id, s.model.Report(id, status, message))
 }
 
 // direct is a thrift.TClient that calls the model. It goes through the wire format, so that caller

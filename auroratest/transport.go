@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -89,6 +90,11 @@ func (t memoryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	s := t.server
 	e, ctx := t.dial(r)
+	if host, ok := strings.CutSuffix(r.URL.Host, observerPort); ok && e == nil && r.URL.Scheme == "http" && s.ctx.Err() == nil {
+		if rep := s.serveObserver(host, r.URL.Path, r); rep != nil {
+			return rep.response(r), nil
+		}
+	}
 	if e == nil || !s.admit(ctx) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}

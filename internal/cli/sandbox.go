@@ -39,7 +39,8 @@ func (a *app) sandboxCommand() *cobra.Command {
 	})
 	cmd.Long = `Serve a fake scheduler until Ctrl-C. It keeps its state in memory, and runs no
 commands: a task whose command contains CRASH fails, one with FINISH finishes
-unless it is a service, and one with SLOWKILL takes 3 s to die.`
+unless it is a service, and one with SLOWKILL takes 3 s to die. Each process
+prints a few lines, for 'kiruna job logs' to show.`
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.listen, "listen", []string{"127.0.0.1:8081"}, "an endpoint on each of these `addresses`; port 0 takes a free one")
 	flags.StringSliceVar(&f.advertise, "advertise", nil, "the endpoints' `addresses` in redirects and ZooKeeper")
@@ -101,6 +102,8 @@ func (a *app) sandboxOptions(ctx context.Context, f sandboxFlags) ([]auroratest.
 		auroratest.WithHosts(auroratest.Hosts(f.hosts)...),
 		auroratest.WithCallLimit(0),
 		auroratest.WithOfferFilter(f.offerFilter),
+		auroratest.WithSimulatedOutput(),
+		auroratest.WithObserverDelay(0),
 	}
 	if len(f.advertise) > 0 {
 		opts = append(opts, auroratest.WithAdvertisedAddrs(f.advertise...))

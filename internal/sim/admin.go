@@ -155,7 +155,7 @@ func (s *Scheduler) restore(b *backup) {
 	s.planDrainPoll()
 	for _, saved := range b.tasks {
 		t := s.store(saved.config, saved.ScheduledTask)
-		t.outcome = saved.outcome
+		t.outcome, t.sandbox = saved.outcome, saved.sandbox
 		if saved.host != nil {
 			saved.host.occupy(t)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
@@ -64,6 +65,9 @@ type host struct {
 	mode       aurora.MaintenanceMode
 	drain      drainRequest
 	withheld   bool // Mesos offers nothing of it, after a launch
+
+	observerDown    bool
+	observerStarted time.Time // zero if it has always run
 }
 
 func (s *Scheduler) addHost(spec Host) {

@@ -21,6 +21,9 @@ type Settings struct {
 	OfferFilter time.Duration
 	ClockSkew   time.Duration
 
+	ObserverDelay   time.Duration
+	SimulatedOutput bool
+
 	// These are optional, and are called with the scheduler locked.
 	Outcome func(Task) Outcome
 	Prefer  func(Task) string

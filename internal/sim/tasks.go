@@ -77,6 +77,7 @@ type task struct {
 	outcome Outcome
 	penalty time.Duration // what its replacement will wait, thanks to its flapping ancestors
 	reason  string        // why it is pending
+	sandbox *sandbox      // nil until it is looked at
 	deleted bool
 }
 
