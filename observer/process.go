@@ -1,0 +1,79 @@
+package observer
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+const defaultBackups = 5
+
+// process is what reading a log needs of a process in the executor data. Other fields are left unparsed, since other
+// clients write them in other ways.
+type process struct {
+	Name             string
+	Ephemeral, Final bool
+	Logger           struct {
+		Destination string
+		Rotate      struct{ Backups int }
+	}
+}
+
+// chooseProcess returns a task's process of that name. For no name it returns the main one: the only process that is
+// not ephemeral or final, and that no other such process waits for.
+func chooseProcess(config *aurora.TaskConfig, name string) (process, error) {
+	executor := config.ExecutorConfig
+	if executor == nil {
+		return process{}, fmt.Errorf("%w: it has no executor, so only Mesos has its output", ErrNotThermos)
+	}
+	var payload struct {
+		Task struct {
+			Processes   []process
+			Constraints []struct{ Order []string }
+		}
+	}
+	err := json.Unmarshal([]byte(executor.Data), &payload)
+	all := payload.Task.Processes
+	switch {
+	case executor.Name != aurora.AURORA_EXECUTOR_NAME:
+		return process{}, fmt.Errorf("%w: its executor is %q, so only Mesos has its output", ErrNotThermos, executor.Name)
+	case err != nil:
+		return process{}, fmt.Errorf("%w: its executor data cannot be read: %w", ErrNotThermos, err)
+	case len(all) == 0:
+		return process{}, fmt.Errorf("%w: its executor data has no processes", ErrNotThermos)
+	}
+
+	var names []string
+	ordinary := map[string]bool{}
+	for _, p := range all {
+		names, ordinary[p.Name] = append(names, p.Name), !p.Ephemeral && !p.Final
+	}
+	awaited := map[string]bool{}
+	for _, constraint := range payload.Task.Constraints {
+		for i, first := range constraint.Order {
+			awaited[first] = awaited[first] || slices.ContainsFunc(constraint.Order[i+1:], func(then string) bool { return ordinary[then] })
+		}
+	}
+	matches := slices.DeleteFunc(all, func(p process) bool {
+		if name != "" {
+			return p.Name != name
+		}
+		return len(names) > 1 && (!ordinary[p.Name] || awaited[p.Name])
+	})
+	switch {
+	case len(matches) != 1 && name != "":
+		return process{}, fmt.Errorf("%w: the task has no %q, only %s", ErrNoProcess, name, text.List(names, ", "))
+	case len(matches) != 1:
+		return process{}, fmt.Errorf("%w: the task has %s", ErrNoProcess, text.List(names, ", "))
+	}
+	p := matches[0]
+	if to := p.Logger.Destination; to == "console" || to == "none" {
+		return p, fmt.Errorf("%w: the log destination of process %s is %q", ErrNoFile, p.Name, to)
+	}
+	p.Logger.Rotate.Backups = cmp.Or(p.Logger.Rotate.Backups, defaultBackups)
+	return p, nil
+}
