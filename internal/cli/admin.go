@@ -18,10 +18,10 @@ type doneJSON struct {
 }
 
 func (a *app) adminCommand() *cobra.Command {
-	return group("admin", "Snapshot, back up and reconcile the scheduler",
+	return group("admin", "Snapshot, back up, restore and reconcile the scheduler",
 		a.saveCommand("snapshot", "Compact the scheduler's log", "Snapshot written.", (*kiruna.Client).Snapshot),
 		a.saveCommand("backup", "Write a backup on the leader", "Backup written.", (*kiruna.Client).PerformBackup),
-		a.reconcileCommand())
+		a.recoveryCommand(), a.reconcileCommand())
 }
 
 func (a *app) saveCommand(name, short, done string, save func(*kiruna.Client, context.Context) error) *cobra.Command {

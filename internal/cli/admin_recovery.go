@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/recovery"
+)
+
+func (a *app) recoveryCommand() *cobra.Command {
+	return group("recovery", "Restore the scheduler from a backup",
+		a.command("list", "List the leader's backups, oldest first", 0, 0, a.listBackups),
+		a.command("stage BACKUP", "Load a backup beside the live state", 1, 1, a.stageBackup),
+		a.stagedTasksCommand(), a.commitCommand(),
+		a.saveCommand("unload", "Discard the staged backup", "No backup is staged now.", (*kiruna.Client).UnloadRecovery))
+}
+
+type backupJSON struct {
+	Backup string `json:"backup"`
+}
+
+func (a *app) listBackups(ctx context.Context, _ []string) error {
+	if err := a.connect(ctx); err != nil {
+		return err
+	}
+	names, err := a.client.ListBackups(ctx)
+	if err != nil {
+		return err
+	}
+	list, rows := []backupJSON{}, [][]string{}
+	for _, name := range names {
+		list, rows = append(list, backupJSON{name}), append(rows, []string{name})
+	}
+	a.printList(list, "The leader has no backups.", []string{"BACKUP"}, rows)
+	return nil
+}
+
+func (a *app) stageBackup(ctx context.Context, args []string) error {
+	if strings.TrimSpace(args[0]) == "" {
+		return usagef("the backup's name is empty")
+	}
+	if err := a.connect(ctx); err != nil {
+		return err
+	}
+	if err := a.client.StageRecovery(ctx, args[0]); err != nil {
+		return a.adviseOnRecovery(err)
+	}
+	a.out.Emit(struct {
+		doneJSON
+		backupJSON
+	}{doneJSON{Action: "stage"}, backupJSON{args[0]}})
+	a.out.Printf("Staged %s. The live state has not changed.", args[0])
+	a.out.Notef("To see what restoring it would lose:")
+	a.out.Notef("%s", a.suggest("admin", "recovery", "commit", "--dry-run"))
+	return nil
+}
+
+// adviseOnRecovery goes by the text of a refusal, since the scheduler gives them all one code.
+func (a *app) adviseOnRecovery(err error) error {
+	_, refused := errors.AsType[*kiruna.ResponseError](err)
+	switch {
+	case !refused:
+	case strings.Contains(err.Error(), "No backup loaded"):
+		return advise(kindedError{kindNotFound, err}, "Stage one first. A change of leader unloads it. To list them:", a.suggest("admin", "recovery", "list"))
+	case strings.Contains(err.Error(), "does not exist"):
+		return advise(kindedError{kindNotFound, err}, "Each scheduler has its own backups. To list the leader's:", a.suggest("admin", "recovery", "list"))
+	case strings.Contains(err.Error(), "already loaded"):
+		return advise(err, "Someone else may be restoring it. To discard it:", a.suggest("admin", "recovery", "unload"))
+	}
+	return err
+}
+
+func (a *app) stagedTasksCommand() *cobra.Command {
+	var all bool
+	cmd := a.command("tasks [ROLE[/ENV[/NAME]]]", "List the staged backup's tasks", 0, 1, func(ctx context.Context, args []string) error {
+		scope, err := a.connectToScope(ctx, args)
+		if err != nil {
+			return err
+		}
+		var query aurora.TaskQuery
+		if scope.Role != "" {
+			query.Role = &scope.Role
+		}
+		if !all {
+			query.Statuses = aurora.ACTIVE_STATES
+		}
+		tasks, err := a.client.QueryRecovery(ctx, query)
+		if err != nil {
+			return a.adviseOnRecovery(err)
+		}
+		list := describeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !inScope(*t.AssignedTask.Task.Job, scope) }))
+		var rows [][]string
+		for _, t := range list {
+			rows = append(rows, []string{t.Job, fmt.Sprint(t.Instance), t.Status.String(), t.Host, t.TaskID})
+		}
+		a.printList(list, "The staged backup has no such tasks.", []string{"JOB", "INSTANCE", "STATUS", "HOST", "TASK"}, rows)
+		return nil
+	})
+	cmd.Flags().BoolVar(&all, "all", false, "include tasks that had ended")
+	return cmd
+}
+
+func (a *app) commitCommand() *cobra.Command {
+	var dryRun bool
+	cmd := a.command("commit", "Replace all state with the staged backup, and stop the scheduler", 0, 0, func(ctx context.Context, _ []string) error {
+		if err := a.mustBeAbleToConfirm("a commit"); err != nil && !dryRun {
+			return err
+		}
+		if err := a.connect(ctx); err != nil {
+			return err
+		}
+		comparison, err := recovery.Compare(ctx, a.client)
+		if err != nil {
+			return a.adviseOnRecovery(err)
+		}
+		if a.printComparison(comparison); dryRun {
+			return nil
+		}
+		if err := a.out.Err(); err != nil { // what would be lost has not been shown
+			return outputError(err)
+		}
+		if err := a.confirm(ctx, fmt.Sprintf("Replace the cluster's state, changing %s, and stop the scheduler?", plural(len(comparison.Jobs), "job"))); err != nil {
+			return err
+		}
+		if err := a.client.CommitRecovery(ctx); err != nil {
+			return a.adviseOnRecovery(err)
+		}
+		a.out.Emit(struct {
+			Type string `json:"type"`
+			doneJSON
+		}{"done", doneJSON{Action: "commit"}})
+		a.out.Colorf(console.Green, "Committed. The scheduler stops now, and has the backup's state when it starts again.")
+		return nil
+	})
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be lost")
+	return cmd
+}
+
+type comparisonJSON struct {
+	Type      string          `json:"type"`
+	Jobs      []jobChangeJSON `json:"jobs"`
+	Unchanged int             `json:"unchanged"`
+	Updates   []string        `json:"active_updates"`
+}
+
+type jobChangeJSON struct {
+	Job       string  `json:"job"`
+	Removed   []int32 `json:"removed,omitempty"`
+	Reverted  []int32 `json:"reverted,omitempty"`
+	Restarted []int32 `json:"restarted,omitempty"`
+	Restored  []int32 `json:"restored,omitempty"`
+}
+
+func (a *app) printComparison(c recovery.Comparison) {
+	out := comparisonJSON{"comparison", []jobChangeJSON{}, c.Unchanged, []string{}}
+	for _, change := range c.Jobs {
+		name := kiruna.FormatJobKey(change.Job)
+		out.Jobs = append(out.Jobs, jobChangeJSON{name, change.Removed, change.Reverted, change.Restarted, change.Restored})
+		line := func(color console.Color, ids []int32, what string) {
+			if len(ids) > 0 {
+				a.out.Colorf(color, "  %s: %s", task.NameInstances(ids), what)
+			}
+		}
+		a.out.Colorf(console.Bold, "%s", name)
+		line(console.Red, change.Removed, "killed (not in the backup)")
+		line(console.Red, change.Reverted, "back to the backup's configuration")
+		line(console.Yellow, change.Restarted, "restarted (the backup has another task)")
+		line(console.Yellow, change.Restored, "started again (only in the backup)")
+	}
+	for _, update := range c.Updates {
+		out.Updates = append(out.Updates, update.String())
+		a.out.Colorf(console.Red, "Active update %s would be forgotten, or set back.", update)
+	}
+	a.out.Emit(out)
+	a.out.Printf("%s would stay the same.", plural(c.Unchanged, "instance"))
+	a.out.Printf("Cron schedules, quotas, maintenance modes and updates would go back to the backup's too. The scheduler does not show those.")
+}
