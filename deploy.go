@@ -53,12 +53,26 @@ type DeployOptions struct {
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
 // not found; after either, the same call carries on.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
-	if opts.Detach && opts.Gate != nil {
-		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
-	}
 	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {
 		return Progress{}, err
+	}
+	return c.deploy(ctx, goal, opts)
+}
+
+// DeployRequest is [Client.Deploy] for a request that was put together by other means, such as from an earlier update.
+// Its configuration is sent as it is, and replaces any other, even one that means the same.
+func (c *Client) DeployRequest(ctx context.Context, request *aurora.JobUpdateRequest, opts DeployOptions) (Progress, error) {
+	goal, err := goalOfRequest(request, opts.KeepCount)
+	if err != nil {
+		return Progress{}, err
+	}
+	return c.deploy(ctx, goal, opts)
+}
+
+func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptions) (Progress, error) {
+	if opts.Detach && opts.Gate != nil {
+		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
 	}
 	ctx, stop := c.bind(ctx)
 	defer stop()
@@ -86,6 +100,15 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 		goal, err = rollout.NewGoal(*request, keepCount)
 	}
 	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
+}
+
+func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Goal, error) {
+	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil || request.Settings == nil ||
+		slices.Contains(request.Metadata, nil) || slices.Contains(request.Settings.UpdateOnlyTheseInstances, nil) {
+		return rollout.Goal{}, errors.New("the request needs settings and a task configuration with a job key, and no nil in its lists")
+	}
+	goal, err := rollout.NewGoal(*request, keepCount)
+	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(*request.TaskConfig.Job))
 }
 
 // deployment is Deploy's work on one update.

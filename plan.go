@@ -109,14 +109,27 @@ func (c *Client) PlanDeploy(ctx context.Context, job Job, opts DeployOptions) (*
 	if err != nil {
 		return nil, err
 	}
-	plan, err := c.plan(ctx, goal, opts.Gate != nil)
+	return c.plan(ctx, goal, opts.Gate != nil)
+}
+
+// PlanRequest is [Client.PlanDeploy] for [Client.DeployRequest].
+func (c *Client) PlanRequest(ctx context.Context, request *aurora.JobUpdateRequest, opts DeployOptions) (*Plan, error) {
+	goal, err := goalOfRequest(request, opts.KeepCount)
+	if err != nil {
+		return nil, err
+	}
+	return c.plan(ctx, goal, opts.Gate != nil)
+}
+
+func (c *Client) plan(ctx context.Context, goal rollout.Goal, gated bool) (*Plan, error) {
+	plan, err := c.readPlan(ctx, goal, gated)
 	if err != nil {
 		return nil, errors.WithMessagef(err, "plan %s", FormatJobKey(goal.Key()))
 	}
 	return plan, nil
 }
 
-func (c *Client) plan(ctx context.Context, goal rollout.Goal, gated bool) (*Plan, error) {
+func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*Plan, error) {
 	health, err := rollout.NewHealth(ctx, c, goal.Key(), goal.Watch())
 	if err != nil {
 		return nil, err
@@ -144,9 +157,7 @@ func (c *Client) plan(ctx context.Context, goal rollout.Goal, gated bool) (*Plan
 	touched := slices.Concat(p.Added, p.Updated, p.Removed)
 	sizes, autoPause := batch.Strategy(diff.Request.Settings)
 	p.Batches, p.AutoPause = append([][]int32{}, batch.Cut(touched, sizes)...), autoPause
-	if queue := diff.Request.Settings.UpdateStrategy.QueueStrategy; queue != nil {
-		p.Queue = int(queue.GroupSize)
-	}
+	p.Queue = int(batch.QueueSize(diff.Request.Settings))
 	if job.Update != nil {
 		step := goal.Next(job)
 		p.Active, p.Adopts, p.Blocked = UpdateKeyOf(job.Update.Key), step == rollout.Adopt, step == rollout.Refuse

@@ -106,3 +106,14 @@ func Limit(sizes []int32) []int32 {
 	}
 	return limited
 }
+
+// QueueSize returns how many instances the settings keep in progress, or zero if they ask for batches.
+func QueueSize(s *aurora.JobUpdateSettings) int32 {
+	switch {
+	case s.UpdateStrategy == nil && !s.WaitForBatchCompletion:
+		return s.UpdateGroupSize
+	case s.UpdateStrategy != nil && s.UpdateStrategy.QueueStrategy != nil:
+		return s.UpdateStrategy.QueueStrategy.GroupSize
+	}
+	return 0
+}
