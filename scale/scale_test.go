@@ -185,8 +185,11 @@ func TestStuckScaleUpGivesWay(t *testing.T) {
 			r.target = scale.NewTargetWithOptions(r.c, scale.Options{KeepStuckScaleUps: true})
 			defer r.target.Close()
 			r.ok(r.scale(5))
-			time.Sleep(3 * time.Minute)
+			time.Sleep(time.Minute)
+			r.equal("stuck", r.status().Stuck, false)
+			time.Sleep(2 * time.Minute)
 			r.equal("ready and writes", []any{r.status().Ready, r.writes()}, []any{false, 0})
+			r.equal("stuck", r.status().Stuck, true)
 			r.ok(r.scale(2))
 			r.wantActive("0:v1 1:v1")
 		},

@@ -10,6 +10,7 @@
 package scale
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -43,6 +45,9 @@ type Target struct {
 	cancel context.CancelCauseFunc
 	locks  keylock.Map[aurora.JobKey] // held by the Scale call in progress
 
+	hub       *poll.Hub
+	lastKills *poll.Feed[aurora.JobKey, time.Time] // lets jobs that enter the cache together share a read
+
 	mu       sync.Mutex // guards the cache and its entries
 	cache    map[aurora.JobKey]*entry
 	watchers sync.WaitGroup
@@ -62,6 +67,8 @@ func NewTarget(c *kiruna.Client) *Target { return NewTargetWithOptions(c, Option
 func NewTargetWithOptions(c *kiruna.Client, opts Options) *Target {
 	t := &Target{client: c, opts: opts, cache: map[aurora.JobKey]*entry{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
+	t.hub = poll.NewHub(t.ctx)
+	t.lastKills = poll.NewFeed(t.hub, t.fetchLastKills)
 	return t
 }
 
@@ -72,6 +79,7 @@ func (t *Target) Close() error {
 	t.cancel(errClosed)
 	t.mu.Unlock()
 	t.watchers.Wait()
+	t.hub.Close()
 	return nil
 }
 
@@ -87,10 +95,13 @@ type Status struct {
 	Running int `json:"running"`
 	Pending int `json:"pending"`
 	// LastEvent is the time of the latest event seen on the job's tasks and updates, or of this target's latest change
-	// to it. It is zero if there is none.
+	// to it. It covers tasks that were killed before the target was made. It is zero if there is none.
 	LastEvent time.Time `json:"last_event,omitzero"`
 	// Update is the active update, if any.
 	Update kiruna.UpdateKey `json:"update,omitzero"`
+	// Stuck means that Update is a scale-up that the target has watched for two minutes. It does not make
+	// [Target.Scale] skip.
+	Stuck bool `json:"stuck,omitzero"`
 }
 
 // Status returns a job's status from a cache that the client's shared polls keep fresh. The first call for a job waits
@@ -159,9 +170,9 @@ func (t *Target) changed(job aurora.JobKey) {
 // start needs t.mu.
 func (t *Target) start(job aurora.JobKey, lastEvent time.Time) *entry {
 	ctx, stop := context.WithCancel(t.ctx)
-	e := &entry{stop: stop, polled: make(chan struct{}), used: time.Now(), status: Status{LastEvent: lastEvent}}
+	e := &entry{stop: stop, polled: make(chan struct{}), used: time.Now()}
 	t.cache[job] = e
-	t.watchers.Go(func() { t.watch(ctx, job, e) })
+	t.watchers.Go(func() { t.watch(ctx, job, e, lastEvent) })
 	return e
 }
 
@@ -183,29 +194,49 @@ func (t *Target) read(job aurora.JobKey, e *entry) (status Status, current bool,
 }
 
 // watch keeps an entry fresh until it is idle or stopped, or a poll fails for good.
-func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry) {
+func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry, lastEvent time.Time) {
 	polled := sync.OnceFunc(func() { close(e.polled) })
 	defer polled()
 	defer t.drop(job, e)
-	var timer scaleUpTimer
+	var (
+		timer     scaleUpTimer
+		lastAbort time.Time
+		needKills = lastEvent.IsZero() // none can be later than a change that this target has just made
+	)
 	for snapshot, err := range t.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
-		idle := t.store(e, snapshot.Jobs[job], snapshot.Time, err)
+		var (
+			now      = snapshot.Jobs[job]
+			status   Status
+			lastKill time.Time
+		)
+		if err == nil && needKills {
+			lastKill, err = t.lastKills.Get(ctx, new(poll.Round), job)
+			err = cmp.Or(context.Cause(ctx), err) // the cause says that the target was closed
+			needKills = err != nil
+		}
+		if err == nil {
+			lastEvent = latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
+			status = statusOf(now)
+			status.LastEvent, status.Stuck = lastEvent, timer.overdue(now.Update, time.Now())
+		}
+		idle := t.store(e, status, snapshot.Time, err)
 		polled()
 		if idle {
 			return
 		}
-		if update := snapshot.Jobs[job].Update; err == nil && !t.opts.KeepStuckScaleUps && timer.overdue(update, time.Now()) {
-			_ = rollout.AbortScaleUp(ctx, t.client, update, "Still waiting for its new instances, which stay") // tried again when next overdue
+		if status.Stuck && !t.opts.KeepStuckScaleUps && time.Since(lastAbort) >= scaleUpTime {
+			lastAbort = time.Now()
+			_ = rollout.AbortScaleUp(ctx, t.client, now.Update, "Still waiting for its new instances, which stay") // tried again after scaleUpTime
 		}
 	}
 }
 
 // store notes the outcome of a poll, and reports whether the entry is idle.
-func (t *Target) store(e *entry, now kiruna.JobSnapshot, at time.Time, err error) (idle bool) {
+func (t *Target) store(e *entry, status Status, at time.Time, err error) (idle bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e.err = err; err == nil {
-		e.status, e.seen = statusOf(now, e.status.LastEvent), at
+		e.status, e.seen = status, at
 	}
 	return time.Since(e.used) >= idleTime
 }
@@ -219,13 +250,18 @@ func (t *Target) drop(job aurora.JobKey, e *entry) {
 	}
 }
 
-func statusOf(now kiruna.JobSnapshot, lastEvent time.Time) Status {
-	s := Status{Ready: now.Update == nil, Count: len(liveInstances(now.Tasks)), LastEvent: lastEvent}
-	for _, at := range []time.Time{task.Newest(now.Tasks), task.UpdateTime(now.Update)} {
-		if at.UnixMilli() > 0 && at.After(s.LastEvent) {
-			s.LastEvent = at
+// latest returns the latest of the times, or the zero time if none is set. The scheduler's unset time is 1970.
+func latest(times ...time.Time) (last time.Time) {
+	for _, at := range times {
+		if at.UnixMilli() > 0 && at.After(last) {
+			last = at
 		}
 	}
+	return last
+}
+
+func statusOf(now kiruna.JobSnapshot) Status {
+	s := Status{Ready: now.Update == nil, Count: len(liveInstances(now.Tasks))}
 	if now.Update != nil {
 		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
 	}
@@ -246,7 +282,7 @@ type scaleUpTimer struct {
 	since time.Time
 }
 
-// overdue reports whether the update is a scale-up that has had its time, and then starts that time again.
+// overdue reports whether the update is a scale-up that has had its time.
 func (g *scaleUpTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) bool {
 	if !task.IsScaleUp(update) {
 		return false
@@ -254,9 +290,5 @@ func (g *scaleUpTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) b
 	if key := kiruna.UpdateKeyOf(update.Key); key != g.key {
 		g.key, g.since = key, now
 	}
-	if now.Sub(g.since) < scaleUpTime {
-		return false
-	}
-	g.since = now
-	return true
+	return now.Sub(g.since) >= scaleUpTime
 }

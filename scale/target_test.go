@@ -185,3 +185,52 @@ func BenchmarkStatus(b *testing.B) {
 		}
 	})
 }
+
+func TestLastEventOutlivesTheTarget(t *testing.T) {
+	for name, count := range map[string]int{"shrink": 1, "scale-up": 3} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				r.create(till(2, "v1"))
+				time.Sleep(time.Hour)
+				scaled := time.Now()
+				r.ok(r.scale(count))
+				time.Sleep(time.Minute)
+
+				r.target = r.newTarget(r.newClient())
+				if after := r.status().LastEvent.Sub(scaled); after < 0 || after > time.Second {
+					r.Errorf("the last event is %v after the scale", after)
+				}
+			})
+		})
+	}
+}
+
+func TestNewJobsShareTheReadOfKilledTasks(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.warm(1000)
+		if r.Logf("%d requests", r.srv.Count()); r.srv.Count() > 30 {
+			r.Error("the first reads are not shared")
+		}
+	})
+}
+
+func TestFirstStatusNeedsTheKilledTasks(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.create(till(2, "v1"))
+		mend := r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Skip: 1, Kind: auroratest.Transient})
+		_, err := r.target.Status(r.ctx, tillKey)
+		r.fails(err, kiruna.ErrUnavailable)
+		mend()
+		time.Sleep(3 * time.Second)
+		r.equal("ready", r.status().Ready, true)
+	})
+}
+
+func TestCloseEndsTheReadOfKilledTasks(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Skip: 1, Delay: 2 * time.Second})
+		time.AfterFunc(time.Second, func() { r.target.Close() })
+		_, err := r.target.Status(r.ctx, tillKey)
+		r.fails(err, kiruna.ErrClosed)
+	})
+}

@@ -1,0 +1,34 @@
+package scale
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// jobsPerKillRead keeps a reply to about 10,000 tasks, since the scheduler keeps about 100 ended ones for each job.
+const jobsPerKillRead = 100
+
+// fetchLastKills reads when each job last had a task killed. A shrink leaves no other record, and the polls read only
+// active tasks.
+func (t *Target) fetchLastKills(ctx context.Context, jobs []aurora.JobKey, answer poll.Answer[aurora.JobKey, time.Time]) {
+	for jobs := range slices.Chunk(jobs, jobsPerKillRead) {
+		query := aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_KILLED}}
+		for _, job := range jobs {
+			query.JobKeys = append(query.JobKeys, &job)
+		}
+		tasks, err := t.client.GetTasksWithoutConfigs(ctx, query)
+		killed := map[aurora.JobKey][]*aurora.ScheduledTask{}
+		for _, k := range tasks {
+			job := *k.AssignedTask.Task.Job
+			killed[job] = append(killed[job], k)
+		}
+		for _, job := range jobs {
+			answer(job, task.Newest(killed[job]), err)
+		}
+	}
+}
