@@ -1,0 +1,292 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/autoscaler/internal/pluginpb"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/scale"
+)
+
+// rig is a server in this process, on a fake cluster with a till of two instances.
+type rig struct {
+	fake
+	server *server
+	log    bytes.Buffer
+}
+
+// onRig runs a test on the fake clock.
+func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{fake: fake{t, auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}}
+		r.create(service("till", 2, "v1"))
+		time.Sleep(time.Hour)
+		r.restart()
+		test(r)
+	})
+}
+
+// restart puts a new server in the place of the last.
+func (r *rig) restart() {
+	if r.server != nil {
+		r.server.close()
+	}
+	r.server = &server{
+		log:     hclog.New(&hclog.LoggerOptions{Output: &r.log, Level: hclog.Debug}),
+		options: []kiruna.Option{kiruna.WithHTTPClient(r.srv.Client())},
+	}
+	r.Cleanup(r.server.close)
+	r.ok(r.configure(nil))
+}
+
+func with(base, more block) block {
+	b := maps.Clone(base)
+	maps.Copy(b, more)
+	return b
+}
+
+// configure sets the fake's address, and more keys.
+func (r *rig) configure(more block) error { return r.setConfig(with(block{"url": r.srv.URL}, more)) }
+
+func (r *rig) setConfig(config block) error {
+	_, err := r.server.SetConfig(r.Context(), &pluginpb.SetConfigRequest{Config: config})
+	return err
+}
+
+func (r *rig) statusOf(policy block) (*pluginpb.StatusReply, error) {
+	return r.server.Status(r.Context(), &pluginpb.StatusRequest{Config: policy})
+}
+
+func (r *rig) wantStatus(ready bool, count int64) *pluginpb.StatusReply {
+	r.Helper()
+	s, err := r.statusOf(tillPolicy)
+	r.ok(err)
+	r.equal("ready and count", []any{s.Ready, s.Count}, []any{ready, count})
+	return s
+}
+
+// act sends an action for the till, whose policy has more keys.
+func (r *rig) act(action *pluginpb.Action, more block) error {
+	_, err := r.server.Scale(r.Context(), &pluginpb.ScaleRequest{Action: action, Config: with(tillPolicy, more)})
+	return err
+}
+
+func (r *rig) scale(count int64) error { return r.act(&pluginpb.Action{Count: count}, nil) }
+
+func meta(json string) *anypb.Any { return &anypb.Any{Value: []byte(json)} }
+
+func dryRun(count int) *pluginpb.Action {
+	return &pluginpb.Action{Count: -1, Meta: meta(fmt.Sprintf(`{"nomad_autoscaler.dry_run.count":%d}`, count))}
+}
+
+func (r *rig) logged(phrase string) {
+	r.Helper()
+	r.server.close()
+	if !strings.Contains(r.log.String(), phrase) {
+		r.Fatalf("the log does not say %q:\n%s", phrase, &r.log)
+	}
+}
+
+func TestDryRunsWriteNothing(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.ok(r.act(dryRun(4), block{"dry-run": "true"}))
+		r.ok(r.act(dryRun(1), nil))
+		r.ok(r.act(&pluginpb.Action{Count: 3}, block{"dry_run": "True"})) // which the agent takes for a real run
+		r.equal("writes", r.writes(), 0)
+		r.logged("count=4 job=shop/prod/till add=[2, 3]")
+	})
+}
+
+func TestBadActionsAreRefused(t *testing.T) {
+	onRig(t, func(r *rig) {
+		for _, test := range []struct {
+			action *pluginpb.Action
+			want   string
+		}{
+			{&pluginpb.Action{Count: 0}, "cannot be scaled to 0"},
+			{dryRun(0), "set the policy's min to 1"},
+			{&pluginpb.Action{Count: -2}, "out of range"},
+			{&pluginpb.Action{Count: 1<<32 + 1}, "out of range"},
+			{&pluginpb.Action{Count: -1}, "a dry run needs a whole number"},
+			{&pluginpb.Action{Count: 3, Meta: meta("[]")}, "not a JSON object"},
+			{&pluginpb.Action{Count: 3, Error: true, Reason: "no data"}, `reports an error: "no data"`},
+		} {
+			r.fails(r.act(test.action, nil), codes.InvalidArgument, test.want)
+		}
+		r.fails(r.act(&pluginpb.Action{Count: 3}, block{"job": "shop/prod/tilt"}), codes.NotFound, "shop/prod/tilt")
+		r.equal("writes", r.writes(), 0)
+	})
+}
+
+func TestReasonAndMetaAreRecorded(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.ok(r.act(&pluginpb.Action{Count: 1, Reason: "quiet", Meta: meta(`{"capped":true,"history":["a"],"who":"me"}`)}, nil))
+		message := r.srv.Calls("killTasks")[0].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message
+		r.equal("message", message, `Scaled to 1: quiet [capped=true] [history=["a"]] [who=me]`)
+	})
+}
+
+func TestShrinkThatIsRefusedForHealthIsASkip(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.fails(r.scale(1), codes.Aborted, `keep unhealthy instance 0 and kill healthy instance 1; to kill the unhealthy first`)
+		r.equal("writes", r.writes(), 0)
+		r.ok(r.act(&pluginpb.Action{Count: 1}, block{"unhealthy-first": "true"}))
+		r.equal("instances", r.instances(), []int32{1})
+	}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance == 0} }))
+}
+
+func TestUnknownOutcomeIsNeverASkip(t *testing.T) {
+	for method, count := range map[string]int64{"startJobUpdate": 3, "killTasks": 1} {
+		t.Run(method, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				r.srv.Inject(auroratest.Fault{Method: method, Kind: auroratest.ApplyLate})
+				r.fails(r.scale(count), codes.Unknown, "outcome unknown")
+				r.srv.Release()
+				time.Sleep(time.Minute)
+				r.wantStatus(true, count)
+			})
+		})
+	}
+	if code := codeOf(errors.Join(scale.ErrSkipped, kiruna.ErrOutcomeUnknown)); code != codes.Unknown {
+		t.Errorf("an error that matches both has the code %v", code)
+	}
+}
+
+func TestCallsAreBoundedInTime(t *testing.T) {
+	for limit, keys := range map[time.Duration]block{2 * time.Minute: nil, 10 * time.Second: {"timeout": "10s"}} {
+		t.Run(limit.String(), func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				r.ok(r.configure(keys))
+				r.srv.StepDown()
+				began := time.Now()
+				r.fails(r.scale(3), codes.DeadlineExceeded, "scale shop/prod/till to 3")
+				r.equal("time taken", time.Since(began), limit)
+				r.logged("Waiting for the scheduler")
+			})
+		})
+	}
+}
+
+func TestOutageIsNotReady(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.wantStatus(true, 2)
+		r.srv.Failover(time.Minute)
+		time.Sleep(10 * time.Second)
+		r.wantStatus(false, 2)
+		_, err := r.statusOf(block{"job": "shop/prod/new"})
+		r.fails(err, codes.Unavailable, "shop/prod/new")
+		time.Sleep(time.Minute)
+		r.wantStatus(true, 2)
+		r.logged("the scheduler does not answer")
+	})
+}
+
+func TestStuckScaleUp(t *testing.T) {
+	roomForThree := auroratest.WithHosts(auroratest.Host{Name: "only", CPU: 4})
+	for abort, wantAborts := range map[string]int{"false": 0, "true": 1} {
+		t.Run("abort "+abort, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				if abort == "true" {
+					r.ok(r.configure(block{"abort-stuck-scale-ups": abort}))
+				}
+				r.ok(r.scale(5))
+				time.Sleep(time.Minute)
+				r.wantStatus(false, 5)
+				time.Sleep(time.Minute + 5*time.Second)
+				r.wantStatus(true, 5)
+				r.ok(r.act(dryRun(3), nil))
+				r.equal("aborts", r.srv.Count("abortJobUpdate"), wantAborts)
+
+				r.srv.Failover(20 * time.Second)
+				time.Sleep(10 * time.Second)
+				r.wantStatus(false, 5)
+				r.ok(r.scale(3))
+				r.wantStatus(true, 3)
+			}, roomForThree)
+		})
+	}
+}
+
+func (r *rig) lastEvent(count int64) time.Time {
+	r.Helper()
+	ns, err := strconv.ParseInt(r.wantStatus(true, count).Meta["nomad_autoscaler.last_event"], 10, 64)
+	r.ok(err)
+	return time.Unix(0, ns)
+}
+
+func TestLastEventSurvivesARestart(t *testing.T) {
+	onRig(t, func(r *rig) {
+		for _, count := range []int64{4, 1} {
+			scaled := time.Now()
+			r.ok(r.scale(count))
+			time.Sleep(time.Minute)
+			r.restart()
+			r.equal("seconds from the scale to the last event", int(r.lastEvent(count).Sub(scaled).Seconds()), 0)
+		}
+	})
+}
+
+func TestLastEventIsNeverInTheFuture(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.equal("last event", r.lastEvent(2), time.Now())
+	}, auroratest.WithClockSkew(2*time.Hour))
+}
+
+func TestReloadLetsAScaleFinish(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "killTasks", ReplyDelay: 2 * time.Second})
+		scaled := make(chan error)
+		go func() { scaled <- r.scale(1) }()
+		time.Sleep(time.Second)
+		began := time.Now()
+		r.ok(r.configure(nil))
+		r.equal("time to reload", time.Since(began), time.Duration(0))
+		r.ok(<-scaled)
+
+		synctest.Wait()
+		r.srv.ResetCalls()
+		time.Sleep(time.Minute)
+		r.equal("polls of the old connection", r.srv.Count(), 0)
+		r.wantStatus(true, 1)
+	})
+}
+
+func TestThousandPoliciesShareTheirPolls(t *testing.T) {
+	onRig(t, func(r *rig) {
+		policies := r.createMany(1000)
+		errs := make(chan error)
+		round := func() {
+			for _, policy := range policies {
+				go func() { _, err := r.statusOf(policy); errs <- err }()
+			}
+			for range policies {
+				r.ok(<-errs)
+			}
+			time.Sleep(time.Second)
+		}
+		round()
+		r.srv.ResetCalls()
+		const rounds = 3
+		for range rounds {
+			round()
+		}
+		if r.srv.Count() > 5*rounds {
+			r.Errorf("%d requests in %d rounds", r.srv.Count(), rounds)
+		}
+	})
+}
