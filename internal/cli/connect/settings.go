@@ -2,10 +2,8 @@
 package connect
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -114,32 +112,6 @@ func (s *Settings) Environ() (env []string) {
 	return env
 }
 
-// UseCluster chooses the cluster that a key names. Like a flag it overrides the environment, and it may contradict no flag.
-func (s *Settings) UseCluster(name string) error {
-	switch {
-	case s.Flags.Changed("url") || s.Flags.Changed("zk"):
-		return fmt.Errorf("the key names cluster %q, which --url and --zk may not be; leave out one or the other", name)
-	case s.Flags.Changed("cluster") && s.cluster != name:
-		return fmt.Errorf("the key names cluster %q, but --cluster names %q", name, s.cluster)
-	}
-	return s.Flags.Set("cluster", name)
-}
-
-// Clusters returns the clusters in clusters.json.
-func (s *Settings) Clusters() (map[string]kiruna.Cluster, error) {
-	if path := cmp.Or(s.clustersFile, os.Getenv("AURORA_CLUSTERS_FILE")); path != "" {
-		return kiruna.LoadClusters(path)
-	}
-	return kiruna.LoadClusters()
-}
-
-// IsCluster reports whether --cluster or clusters.json has this name.
-func (s *Settings) IsCluster(name string) bool {
-	clusters, _ := s.Clusters() // a file that cannot be read names none
-	_, listed := clusters[name]
-	return listed || name == s.cluster
-}
-
 // PollInterval returns the time between polls while waiting.
 func (s *Settings) PollInterval() time.Duration { return s.pollInterval }
 
@@ -190,18 +162,6 @@ func (s *Settings) location() (opts []kiruna.Option, cluster kiruna.Cluster, err
 		opts = append(opts, kiruna.WithZooKeeper(s.zooKeeperPath, s.zooKeeper...))
 	}
 	return opts, cluster, nil
-}
-
-func (s *Settings) findCluster() (kiruna.Cluster, error) {
-	clusters, err := s.Clusters()
-	if err != nil {
-		return kiruna.Cluster{}, fmt.Errorf("cluster %q: %w", s.cluster, err)
-	}
-	cluster, ok := clusters[s.cluster]
-	if !ok {
-		return cluster, fmt.Errorf("cluster %q is not in clusters.json, which has %q", s.cluster, slices.Sorted(maps.Keys(clusters)))
-	}
-	return cluster, nil
 }
 
 func splitCommas(lists []string) []string {
