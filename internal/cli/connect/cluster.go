@@ -2,23 +2,90 @@ package connect
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 
+	"github.com/spf13/pflag"
+
 	"github.com/kiruna-sdk/kiruna"
 )
 
 // UseCluster chooses the cluster that a key names. Like a flag it overrides the environment, and it may contradict no flag.
-func (s *Settings) UseCluster(name string) error {
+func (s *Settings) UseCluster(name string) error { return s.useCluster("the key", name) }
+
+func (s *Settings) useCluster(namedBy, name string) error {
 	switch {
 	case s.Flags.Changed("url") || s.Flags.Changed("zk"):
-		return fmt.Errorf("the key names cluster %q, which --url and --zk may not be; leave out one or the other", name)
+		return fmt.Errorf("%s names cluster %q, which --url and --zk may not be; leave out one or the other", namedBy, name)
 	case s.Flags.Changed("cluster") && s.cluster != name:
-		return fmt.Errorf("the key names cluster %q, but --cluster names %q", name, s.cluster)
+		return fmt.Errorf("%s names cluster %q, but --cluster names %q", namedBy, name, s.cluster)
 	}
 	return s.Flags.Set("cluster", name)
+}
+
+// ForCluster returns a copy of the settings for the cluster that a job's file names, by the rules of
+// [Settings.UseCluster]. The name "" gives the default connection.
+func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
+	c := NewSettings()
+	s.Flags.VisitAll(func(f *pflag.Flag) { // Visit would miss those that a command's own set parsed
+		if f.Changed {
+			err = errors.Join(err, c.Flags.Set(f.Name, valueOf(f)))
+		}
+	})
+	if err != nil || name == "" {
+		return c, err
+	}
+	if err := c.useCluster("the job", name); err != nil {
+		return nil, err
+	}
+	if name == s.ClusterName() {
+		return c, nil
+	}
+	// Whoever wrote the file must not choose where a password for another scheduler is sent.
+	for _, variable := range []string{"AURORA_URL", "AURORA_ZK", "AURORA_CLUSTER"} {
+		if os.Getenv(variable) != "" && c.sendsPasswordFromEnvironment() {
+			return nil, fmt.Errorf("the job names cluster %q, but the password in the environment may be for the scheduler in %s: unset that variable, or give --user", name, variable)
+		}
+	}
+	return c, nil
+}
+
+// sendsPasswordFromEnvironment reports whether the chosen cluster would get a password that no flag asked for.
+func (s *Settings) sendsPasswordFromEnvironment() bool {
+	if s.Flags.Changed("user") || s.Flags.Changed("password-file") {
+		return false
+	}
+	_ = s.readEnvironment()       // Options reports its errors,
+	cluster, _ := s.findCluster() // and these
+	return s.user != "" && !s.clusterUsesKerberos(cluster)
+}
+
+// ClusterName returns the cluster of the connection, or "" if it is by address or ZooKeeper.
+func (s *Settings) ClusterName() string {
+	switch {
+	case s.Flags.Changed("cluster"):
+		return s.cluster
+	case slices.ContainsFunc(overriddenBy["cluster"], s.Flags.Changed):
+		return ""
+	}
+	return os.Getenv("AURORA_CLUSTER")
+}
+
+// ZooKeeper returns the connection's ZooKeeper, whether flags, variables or clusters.json give it: its connection
+// strings as they were written, the port of the hosts that name none (0 for the default), and the leader's node.
+// There are no servers if the connection has no ZooKeeper.
+func (s *Settings) ZooKeeper() (servers []string, port int, path string, err error) {
+	if err := s.readEnvironment(); err != nil {
+		return nil, 0, "", err
+	}
+	_, cluster, err := s.location()
+	if cluster.ZooKeeper != "" {
+		return []string{cluster.ZooKeeper}, cluster.ZooKeeperPort, cluster.SchedulerPath, err
+	}
+	return s.zooKeeper, 0, s.zooKeeperPath, err
 }
 
 // Clusters returns the clusters in clusters.json.

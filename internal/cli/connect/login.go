@@ -13,15 +13,12 @@ import (
 // login returns the option that logs in, if any, and a function that forgets the login.
 func (s *Settings) login(cluster kiruna.Cluster) (opts []kiruna.Option, release func(), err error) {
 	askedForKerberos := s.kerberos || s.keytab != ""
-	// clusters.json gives way to a flag, but a password left in the environment is not sent to a Kerberos cluster.
-	clusterUsesKerberos := strings.EqualFold(cluster.AuthMechanism, "KERBEROS") &&
-		!s.Flags.Changed("user") && !s.Flags.Changed("password-file") && !s.Flags.Changed("kerberos")
 	switch {
 	case askedForKerberos && (s.user != "" || s.Flags.Changed("password-file")):
 		return nil, nil, errors.New("log in either with Kerberos or with a user and password, not both")
 	case s.principal != "" && s.keytab == "":
 		return nil, nil, errors.New("a principal needs --keytab or AURORA_KEYTAB")
-	case askedForKerberos || clusterUsesKerberos:
+	case askedForKerberos || s.clusterUsesKerberos(cluster):
 		login, err := s.kerberosLogin()
 		if err != nil {
 			return nil, nil, err
@@ -33,6 +30,13 @@ func (s *Settings) login(cluster kiruna.Cluster) (opts []kiruna.Option, release 
 	}
 	user, password, err := s.credentials()
 	return []kiruna.Option{kiruna.WithBasicAuth(user, password)}, func() {}, err
+}
+
+// clusterUsesKerberos reports whether clusters.json chooses the login. It gives way to a flag, but a password left in
+// the environment is not sent to a Kerberos cluster.
+func (s *Settings) clusterUsesKerberos(cluster kiruna.Cluster) bool {
+	return strings.EqualFold(cluster.AuthMechanism, "KERBEROS") &&
+		!s.Flags.Changed("user") && !s.Flags.Changed("password-file") && !s.Flags.Changed("kerberos")
 }
 
 func (s *Settings) kerberosLogin() (*kerberos.Login, error) {

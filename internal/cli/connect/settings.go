@@ -92,16 +92,20 @@ func variableOf(f *pflag.Flag) string {
 	return "AURORA_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 }
 
+// valueOf returns a flag's value as it could be given again.
+func valueOf(f *pflag.Flag) string {
+	if list, ok := f.Value.(pflag.SliceValue); ok {
+		return strings.Join(list.GetSlice(), ",")
+	}
+	return f.Value.String()
+}
+
 // Environ returns the variables to add to a hook's environment, so that it describes the connection in use: those of
 // the flags given, and an empty value for each that a flag overrides.
 func (s *Settings) Environ() (env []string) {
 	s.Flags.VisitAll(func(f *pflag.Flag) {
-		value := f.Value.String()
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			value = strings.Join(list.GetSlice(), ",")
-		}
 		if f.Changed {
-			env = append(env, variableOf(f)+"="+value)
+			env = append(env, variableOf(f)+"="+valueOf(f))
 		} else if slices.ContainsFunc(overriddenBy[f.Name], s.Flags.Changed) {
 			env = append(env, variableOf(f)+"=")
 		}
