@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 func plural(n int, noun string) string {
@@ -17,8 +15,6 @@ func plural(n int, noun string) string {
 }
 
 func joinCommas(items []string) string { return strings.Join(items, ",") }
-
-func listSome(items []string) string { return text.List(items, ", ") }
 
 // schedulerTime converts one of the scheduler's timestamps.
 func schedulerTime(ms int64) time.Time { return time.UnixMilli(ms).UTC() }
