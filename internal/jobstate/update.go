@@ -21,11 +21,11 @@ type Updates struct {
 // ReadUpdates reads a job's updates.
 func ReadUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (Updates, error) {
 	all, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
-	return chooseUpdates(all), err
+	return ChooseUpdates(all), err
 }
 
-// chooseUpdates takes updates in the scheduler's order, the last changed first.
-func chooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
+// ChooseUpdates takes a job's updates in the scheduler's order, the last changed first.
+func ChooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
 	if len(all) == 0 {
 		return u
 	}

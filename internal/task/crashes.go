@@ -35,6 +35,20 @@ func CrashesBefore(t *aurora.ScheduledTask, ended map[string]*aurora.ScheduledTa
 	return crashes
 }
 
+// CrashesSince returns, by instance, those of a job's tasks that crashed at or after a time of the scheduler's, latest first.
+func CrashesSince(tasks []*aurora.ScheduledTask, since time.Time) map[int32][]*aurora.ScheduledTask {
+	crashes := map[int32][]*aurora.ScheduledTask{}
+	for _, t := range tasks {
+		if Crashed(t) && !Changed(t).Before(since) {
+			crashes[t.AssignedTask.InstanceId] = append(crashes[t.AssignedTask.InstanceId], t)
+		}
+	}
+	for _, list := range crashes {
+		slices.SortFunc(list, func(a, b *aurora.ScheduledTask) int { return Changed(b).Compare(Changed(a)) })
+	}
+	return crashes
+}
+
 // History collects the ended tasks of one job. The zero value is empty.
 type History struct {
 	ended     map[string]*aurora.ScheduledTask // by id
@@ -78,8 +92,17 @@ func (h *History) MinAge(t *aurora.ScheduledTask, minAge time.Duration) time.Dur
 // They are none once t has run for long enough, or has been told to stop. Nor are they while t, having been RUNNING
 // at the first read, still is: it may have recovered long ago, and only watching it can tell.
 func (h *Health) CrashLoop(t *aurora.ScheduledTask, past *History, minAge time.Duration) []*aurora.ScheduledTask {
+	if h.running[t.AssignedTask.TaskId].predates {
+		return nil
+	}
+	return h.PossibleCrashLoop(t, past, minAge)
+}
+
+// PossibleCrashLoop is [Health.CrashLoop] for a caller that reads once and cannot watch: a RUNNING task is in the loop
+// until it is proved healthy.
+func (h *Health) PossibleCrashLoop(t *aurora.ScheduledTask, past *History, minAge time.Duration) []*aurora.ScheduledTask {
 	minAge = max(minAge, MinAgeAfterCrash)
-	if h.running[t.AssignedTask.TaskId].predates || h.Healthy(t, minAge) || RanFor(t, minAge) || IsStopStatus(t.Status) {
+	if h.Healthy(t, minAge) || RanFor(t, minAge) || IsStopStatus(t.Status) {
 		return nil
 	}
 	if crashes := CrashesBefore(t, past.ended, minAge); len(crashes) >= CrashLoopLength {

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -23,3 +24,8 @@ func HasMark(update *aurora.JobUpdateSummary, key string) bool {
 func IsScaleUp(update *aurora.JobUpdateSummary) bool {
 	return HasMark(update, ScaleKey) && update.State.Status == aurora.JobUpdateStatus_ROLLING_FORWARD
 }
+
+var tokenSuffix = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
+
+// WithoutToken returns an event's message without the token by which a client recognizes its own events.
+func WithoutToken(message string) string { return tokenSuffix.ReplaceAllString(message, "") }
