@@ -15,7 +15,7 @@ import (
 func (a *app) jobCommand() *cobra.Command {
 	return group("job", "Deploy, inspect, scale, restart and kill jobs",
 		a.validateCommand(), a.planCommand(), a.fitCommand(), a.deployCommand(), a.createCommand(),
-		a.jobListCommand(), a.jobStatusCommand(), a.scaleCommand(), a.restartCommand(), a.killCommand(), a.jobWaitCommand())
+		a.jobListCommand(), a.jobStatusCommand(), a.logsCommand(), a.scaleCommand(), a.restartCommand(), a.killCommand(), a.jobWaitCommand())
 }
 
 // keyCommand returns a command whose one argument is a job's key.

@@ -59,6 +59,7 @@ func runScripts(t *testing.T, dir, zooKeeper string) {
 			"edit":   positive(edit),
 			"expand": positive(expand),
 			"fake":   positive(fake),
+			"agent":  positive(agent),
 			"calls":  calls,
 		},
 	})
