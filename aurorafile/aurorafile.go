@@ -1,0 +1,78 @@
+// Package aurorafile reads jobs from the .aurora files of the official Aurora client, without Python.
+//
+// Such a file is a Python 2 program. This package runs the part of the language that job files use, and refuses the rest
+// by name: it never gives a construct another meaning than Python 2's. A file can read the environment, and files under
+// the working directory or its own. It can do nothing else, and the work that it may do is limited. The language and the
+// limits are in docs/aurora-files.md.
+//
+// Package jobfile reads the formats that run no code.
+package aurorafile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
+	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/jobfile"
+)
+
+// Options says how to read a file. The zero value reads all its jobs.
+type Options struct {
+	// Jobs chooses jobs, each by its name, role/environment/name or cluster/role/environment/name. Each must match
+	// exactly one. Only the chosen jobs need be valid. Empty means all.
+	Jobs []string
+	// Cluster, unless empty, leaves out the jobs of other clusters, with a warning if Jobs is empty.
+	Cluster string
+	// Bindings gives values to references, such as "profile.version" for {{profile.version}}, as the official client's
+	// --bind does. They beat what the file binds on a job, but not fields, nor what it binds on a task or a process.
+	Bindings map[string]string
+	// Prelude is the path of a file to run first, which defines a site's own names.
+	Prelude string
+}
+
+// Job is a job with the cluster that its file gives it.
+type Job struct {
+	kiruna.Job
+	Cluster string
+}
+
+// Load runs the file at path, and returns the chosen jobs in the file's order. There is at least one, and each is valid.
+// Jobs of different clusters may have the same key. The warnings are about what in those jobs has no effect.
+// If the file's contents or the choice of jobs are at fault, the error is a [*jobfile.Error].
+func Load(ctx context.Context, path string, options Options) (jobs []Job, warnings []jobfile.Problem, err error) {
+	files, err := openFiles(path, options.Prelude)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read jobs: %w", err)
+	}
+	defer files.close()
+	run := func(order python.Order) *evaluation { return evaluate(ctx, path, options, files, order) }
+	e := run(python.Order{})
+	if len(e.errors) == 0 {
+		e.checkOrder(run)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil, nil, fmt.Errorf("read jobs from %s: %w", path, ctx.Err())
+	case len(e.errors) > 0:
+		return nil, e.warnings, &jobfile.Error{Problems: e.errors}
+	default:
+		return e.jobs, e.warnings, nil
+	}
+}
+
+// problemOf describes err, as a problem with the whole of file unless it has a line of its own.
+func problemOf(file string, err error) jobfile.Problem {
+	p := jobfile.Problem{File: file}
+	if inField, ok := errors.AsType[*pystachio.FieldError](err); ok {
+		p.Field = text.Escape(inField.Field)
+	}
+	if placed, ok := errors.AsType[*python.Error](err); ok {
+		p.File, p.Line, err = placed.File, placed.Line, placed.Err
+	}
+	p.File, p.Message = text.Escape(p.File), text.Escape(fmt.Sprintf("%.1000s", err))
+	return p
+}

@@ -1,0 +1,128 @@
+package python
+
+import (
+	"errors"
+	"fmt"
+
+	"go.starlark.net/starlark"
+	"go.starlark.net/syntax"
+)
+
+// Hooks are what tree.go makes a file call. No file can spell their names, so their arguments need no check.
+const (
+	hookGlobals = "$globals" // x = v       $globals.x = v
+	hookBinary  = "$binary"  // a / b       $binary("/", a, b)
+	hookUpdate  = "$update"  // a /= b      a += $update("/=", b)
+	hookAttr    = "$attr"    // a.b         $attr(a, "b")
+	hookIndex   = "$index"   // a[i]        $index(a)[i]
+	hookSlice   = "$slice"   // a[i:j]      $slice(a)[i:j]
+	hookDict    = "$dict"    // {k: v}      $dict([(k, v)])
+	hookLoop    = "$loop"    // for x in a  for x in $loop(a)
+	hookUnpack  = "$unpack"  // x, y = a    x, y = $unpack(a, ("", ""))
+	hookSpread  = "$spread"  // f(*a)       f(*$spread("*", a))
+	hookClass   = "$class"   // class X(B)  X = $class(B, "X", [(name, value)])
+)
+
+func (m *Machine) hooks() map[string]function {
+	text := func(v starlark.Value) string { return string(v.(starlark.String)) }
+	return map[string]function{
+		hookBinary: func(c Call) (starlark.Value, error) { return m.binary(text(c.Args[0]), c.Args[1], c.Args[2]) },
+		hookUpdate: func(c Call) (starlark.Value, error) { return update{"operand", m, text(c.Args[0]), c.Args[1]}, nil },
+		hookAttr:   func(c Call) (starlark.Value, error) { return m.attribute(c.Args[0], text(c.Args[1])) },
+		hookIndex:  func(c Call) (starlark.Value, error) { return indexed{"container", m, c.Args[0]}, nil },
+		hookSlice:  func(c Call) (starlark.Value, error) { return m.sliceable(c.Args[0]) },
+		hookDict:   m.dict,
+		hookLoop:   m.loop,
+		hookUnpack: func(c Call) (starlark.Value, error) { return m.unpack(c.Args[0], c.Args[1]) },
+		hookSpread: func(c Call) (starlark.Value, error) { return m.spread(text(c.Args[0]), c.Args[1]) },
+		hookClass: func(c Call) (starlark.Value, error) {
+			return subclass(c.Args[0], text(c.Args[1]), c.Args[2].(*starlark.List))
+		},
+		markIs:     func(c Call) (starlark.Value, error) { return identical{"operand", c.Args[0]}, nil },
+		markImport: func(c Call) (starlark.Value, error) { return m.importName(text(c.Args[0])) },
+		markPrint:  func(Call) (starlark.Value, error) { return starlark.None, nil },
+		markRaise:  m.raise,
+	}
+}
+
+// globalNames is assigned to in place of a global variable.
+type globalNames struct {
+	names starlark.StringDict
+	m     *Machine
+	Opaque
+}
+
+func (g globalNames) AttrNames() []string { return nil }
+
+func (g globalNames) Attr(name string) (starlark.Value, error) {
+	if v, ok := g.names[name]; ok {
+		return v, nil
+	}
+	return nil, g.m.undefined(name)
+}
+
+func (g globalNames) SetField(name string, v starlark.Value) error {
+	if lacking, ok := v.(unimported); ok {
+		delete(g.names, name)
+		g.m.unimported[name] = lacking.why
+	} else {
+		g.names[name] = v
+	}
+	return nil
+}
+
+// update is the right side of an assignment such as a /= b.
+type update struct {
+	Opaque
+	m        *Machine
+	operator string
+	operand  starlark.Value
+}
+
+func (u update) Binary(_ syntax.Token, target starlark.Value, _ starlark.Side) (starlark.Value, error) {
+	list, isList := target.(*starlark.List)
+	switch {
+	case isList && u.operator == "+=":
+		return list, u.m.extend(list, u.operand)
+	case isList:
+		return nil, Unsupported(u.operator+" on a list", "assign a new list")
+	default:
+		return u.m.binary(u.operator[:len(u.operator)-1], target, u.operand)
+	}
+}
+
+// identical is the right side of "is".
+type identical struct {
+	Opaque
+	to starlark.Value
+}
+
+func (m *Machine) spread(stars string, v starlark.Value) (starlark.Value, error) {
+	if stars == "**" {
+		return v, m.spendEach(2, sizeOf(v))
+	}
+	items, err := m.Items(v)
+	return starlark.Tuple(items), err
+}
+
+func subclass(base starlark.Value, name string, body *starlark.List) (starlark.Value, error) {
+	class, ok := base.(Class)
+	if !ok {
+		return nil, errClass()
+	}
+	var attributes []starlark.Tuple
+	for attribute := range body.Elements() {
+		attributes = append(attributes, attribute.(starlark.Tuple))
+	}
+	return class.Subclass(name, attributes)
+}
+
+// raise ends the evaluation, since a file cannot catch an exception. An exception is only its message.
+func (m *Machine) raise(c Call) (starlark.Value, error) {
+	if len(c.Args) > 0 {
+		if message, err := m.Text(c.Args[len(c.Args)-1]); err == nil {
+			return nil, fmt.Errorf("%.200s", message)
+		}
+	}
+	return nil, errors.New("the file raised an error")
+}

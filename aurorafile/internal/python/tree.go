@@ -1,0 +1,256 @@
+package python
+
+import (
+	"fmt"
+	"strings"
+
+	"go.starlark.net/syntax"
+)
+
+// tree changes a parsed file so that all it does goes through hooks.
+type tree struct {
+	keywordLines map[callSite]map[string]int
+	// scope is nil at the top of the file.
+	scope *scope
+	depth int
+	err   error
+}
+
+// scope is a function, a generator or a dict comprehension. In Python 2 the variable of a list comprehension belongs to
+// the scope around it, and in Starlark to the comprehension. That is the same unless the name has another use there.
+type scope struct {
+	outer *scope
+	// loopNames holds the variables of its list comprehensions, and looping those of the ones being walked.
+	loopNames []*syntax.Ident
+	looping   map[string]bool
+	otherUses map[string]bool
+	locals    map[string]bool
+}
+
+func (t *tree) fail(at syntax.Position, err error) {
+	if t.err == nil {
+		t.err = At(positionOf(at), err)
+	}
+}
+
+func errTooDeep() error {
+	return fmt.Errorf("the expression is longer than the limit of %d operations in a row", maxTreeDepth)
+}
+
+func (t *tree) inScope(walk func()) {
+	s := &scope{outer: t.scope, looping: map[string]bool{}, otherUses: map[string]bool{}, locals: map[string]bool{}}
+	t.scope = s
+	walk()
+	t.scope = s.outer
+	for _, name := range s.loopNames {
+		if s.otherUses[name.Name] {
+			t.fail(name.NamePos, Unsupported(fmt.Sprintf("using %s both in a list comprehension and around it", name.Name),
+				"rename one, since in Python 2 they are one variable"))
+		}
+	}
+}
+
+func hook(name string, at syntax.Position, args ...syntax.Expr) syntax.Expr {
+	return &syntax.CallExpr{Fn: &syntax.Ident{NamePos: at, Name: name}, Lparen: at, Args: args, Rparen: at}
+}
+
+func literal(text string, at syntax.Position) syntax.Expr {
+	return &syntax.Literal{Token: syntax.STRING, TokenPos: at, Value: text}
+}
+
+func pair(at syntax.Position, key, value syntax.Expr) syntax.Expr {
+	return &syntax.TupleExpr{Lparen: at, List: []syntax.Expr{key, value}, Rparen: at}
+}
+
+// marked returns the argument of e, if e calls the mark with one.
+func marked(e syntax.Expr, mark string) (syntax.Expr, bool) {
+	if call, ok := e.(*syntax.CallExpr); ok && len(call.Args) == 1 {
+		if name, ok := call.Fn.(*syntax.Ident); ok && name.Name == mark {
+			return call.Args[0], true
+		}
+	}
+	return nil, false
+}
+
+func unmark(name *syntax.Ident) string {
+	name.Name = strings.TrimPrefix(name.Name, markName)
+	return name.Name
+}
+
+func (t *tree) block(statements []syntax.Stmt) []syntax.Stmt {
+	var out []syntax.Stmt
+	for _, s := range statements {
+		out = append(out, t.statement(s)...)
+	}
+	return out
+}
+
+func (t *tree) statement(statement syntax.Stmt) []syntax.Stmt {
+	switch s := statement.(type) {
+	case *syntax.AssignStmt:
+		t.assignment(s)
+	case *syntax.DefStmt:
+		return t.def(s)
+	case *syntax.ExprStmt:
+		s.X = t.expr(s.X)
+	case *syntax.IfStmt:
+		s.Cond, s.True, s.False = t.expr(s.Cond), t.block(s.True), t.block(s.False)
+	case *syntax.WhileStmt:
+		s.Cond, s.Body = t.expr(s.Cond), t.block(s.Body)
+	case *syntax.ReturnStmt:
+		s.Result = t.expr(s.Result)
+	case *syntax.ForStmt:
+		if file, ok := marked(s.X, markWith); ok { // not left as a loop, which would catch break and continue
+			return append([]syntax.Stmt{t.assign(s.For, s.Vars, t.expr(file))}, t.block(s.Body)...)
+		}
+		s.X, s.Vars, s.Body = t.loopOver(s.For, s.X, s.Vars), t.target(s.Vars, t.variable), t.block(s.Body)
+	}
+	return []syntax.Stmt{statement}
+}
+
+func (t *tree) assign(at syntax.Position, target, value syntax.Expr) syntax.Stmt {
+	return &syntax.AssignStmt{OpPos: at, Op: syntax.EQ, LHS: t.target(target, t.variable), RHS: value}
+}
+
+func (t *tree) assignment(s *syntax.AssignStmt) {
+	s.RHS = t.expr(s.RHS)
+	if s.Op != syntax.EQ {
+		// Starlark evaluates the target once, and then leaves the sum to a right operand that is no built-in value.
+		s.Op, s.RHS = syntax.PLUS_EQ, hook(hookUpdate, s.OpPos, literal(s.Op.String(), s.OpPos), s.RHS)
+	} else if shape := shapeOf(s.LHS); shape != nil {
+		s.RHS = hook(hookUnpack, s.OpPos, s.RHS, shape)
+	}
+	s.LHS = t.target(s.LHS, t.variable)
+}
+
+func (t *tree) loopOver(at syntax.Position, values, target syntax.Expr) syntax.Expr {
+	if shape := shapeOf(target); shape != nil {
+		return hook(hookLoop, at, t.expr(values), shape)
+	}
+	return hook(hookLoop, at, t.expr(values))
+}
+
+// shapeOf returns a tuple that is nested as a target such as "a, (b, c)" is, or nil if the target takes one value.
+func shapeOf(target syntax.Expr) syntax.Expr {
+	var parts []syntax.Expr
+	switch e := target.(type) {
+	case *syntax.ParenExpr:
+		return shapeOf(e.X)
+	case *syntax.TupleExpr:
+		parts = e.List
+	case *syntax.ListExpr:
+		parts = e.List
+	default:
+		return nil
+	}
+	at := syntax.Start(target)
+	shape := &syntax.TupleExpr{Lparen: at, Rparen: at}
+	for _, part := range parts {
+		inner := shapeOf(part)
+		if inner == nil {
+			inner = literal("", at)
+		}
+		shape.List = append(shape.List, inner)
+	}
+	return shape
+}
+
+// target walks what is assigned to, and passes each plain name in it to bind.
+func (t *tree) target(target syntax.Expr, bind func(*syntax.Ident) syntax.Expr) syntax.Expr {
+	var parts []syntax.Expr
+	switch e := target.(type) {
+	case *syntax.Ident:
+		return bind(e)
+	case *syntax.ParenExpr:
+		return t.target(e.X, bind)
+	case *syntax.TupleExpr:
+		parts = e.List
+	case *syntax.ListExpr:
+		parts = e.List
+	case *syntax.DotExpr:
+		t.fail(e.Dot, Unsupported("assigning to an attribute", "make a changed copy, as in job(name=...)"))
+	case *syntax.SliceExpr:
+		t.fail(e.Lbrack, Unsupported("assigning to a slice", "make a new list"))
+	default:
+		return t.expr(target)
+	}
+	for i, part := range parts {
+		parts[i] = t.target(part, bind)
+	}
+	return target
+}
+
+// variable returns the target for a name. Global ones are kept outside Starlark, so that included files share them.
+func (t *tree) variable(name *syntax.Ident) syntax.Expr {
+	if unmark(name); t.scope == nil {
+		at := name.NamePos
+		return &syntax.DotExpr{X: &syntax.Ident{NamePos: at, Name: hookGlobals}, Dot: at, NamePos: at, Name: name}
+	}
+	t.scope.locals[name.Name], t.scope.otherUses[name.Name] = true, true
+	if len(t.scope.locals) > maxLocals {
+		t.fail(name.NamePos, fmt.Errorf("the function has more than the limit of %d variables", maxLocals))
+	}
+	return name
+}
+
+func (t *tree) use(name *syntax.Ident) {
+	unmark(name)
+	for s := t.scope; s != nil && !s.looping[name.Name] && !s.locals[name.Name]; s = s.outer {
+		s.otherUses[name.Name] = true
+	}
+}
+
+func (t *tree) def(s *syntax.DefStmt) []syntax.Stmt {
+	if len(s.Params) == 1 {
+		if name, base := keywordOf(s.Params[0]); name != nil && name.Name == markClass {
+			return []syntax.Stmt{t.assign(s.Def, s.Name, t.class(s, base))}
+		}
+	}
+	t.function(s.Params, func() { s.Body = t.block(s.Body) })
+	// Starlark binds the function to a name that no file can spell.
+	name, hidden := s.Name, unmark(s.Name)+"()"
+	s.Name = &syntax.Ident{NamePos: name.NamePos, Name: hidden}
+	return []syntax.Stmt{s, t.assign(s.Def, name, &syntax.Ident{NamePos: name.NamePos, Name: hidden})}
+}
+
+func (t *tree) function(parameters []syntax.Expr, walkBody func()) {
+	var names []*syntax.Ident
+	for _, parameter := range parameters {
+		switch p := parameter.(type) {
+		case *syntax.BinaryExpr:
+			parameter, p.Y = p.X, t.expr(p.Y)
+		case *syntax.UnaryExpr:
+			parameter = p.X
+		}
+		if name, ok := parameter.(*syntax.Ident); ok {
+			names = append(names, name)
+		}
+	}
+	t.inScope(func() {
+		for _, name := range names {
+			t.variable(name)
+		}
+		walkBody()
+	})
+}
+
+func (t *tree) class(s *syntax.DefStmt, base syntax.Expr) syntax.Expr {
+	fields := &syntax.ListExpr{Lbrack: s.Def, Rbrack: s.Def}
+	for _, statement := range s.Body {
+		switch line := statement.(type) {
+		case *syntax.AssignStmt:
+			if name, ok := line.LHS.(*syntax.Ident); ok && line.Op == syntax.EQ {
+				fields.List = append(fields.List, pair(line.OpPos, literal(unmark(name), line.OpPos), t.expr(line.RHS)))
+				continue
+			}
+		case *syntax.ExprStmt:
+			if _, isDocstring := line.X.(*syntax.Literal); isDocstring {
+				continue
+			}
+		case *syntax.BranchStmt:
+			continue
+		}
+		t.fail(syntax.Start(statement), errClass())
+	}
+	return hook(hookClass, s.Def, t.expr(base), literal(unmark(s.Name), s.Def), fields)
+}
