@@ -90,7 +90,7 @@ func (e *evaluation) run() ([]candidate, error) {
 	jobs := make([]candidate, list.Len())
 	for i := range jobs {
 		if v := list.Index(i); !names["Job"].(python.Class).Has(v) {
-			return nil, fmt.Errorf("jobs[%d] is a %s, not a Job", i, v.Type())
+			return nil, fmt.Errorf("jobs[%d] must be a Job, not %s", i, v.Type())
 		}
 		if jobs[i], err = e.candidate(list.Index(i).(*pystachio.Object)); err != nil {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile"
 )
@@ -57,6 +58,14 @@ func TestSamplesGiveTheOfficialRequest(t *testing.T) {
 			name := filepath.Base(s.Key)
 			t.Run(name, func(t *testing.T) {
 				jobs, _, err := aurorafile.Load(t.Context(), path, aurorafile.Options{Jobs: []string{s.Key}})
+				if name == "batch" {
+					// The official client sends it, but the scheduler refuses an SLA-aware update of a job with no SLA.
+					wantError(t, err, "update_config.sla_aware: needs the job to have an sla")
+					jobs := mustLoad(t, fmt.Sprintf("include(%q)\njobs = [jobs[1](sla_policy=CountSlaPolicy(count=1, duration_secs=1))]", absolute(t, path)))
+					update, _ := jobs[0].UpdateRequest()
+					wantSameMeaning(t, s.UpdateSettings, update.Settings)
+					return
+				}
 				failure := s.Error + s.UpdateSettingsError
 				crashed := strings.HasPrefix(failure, "UnicodeDecodeError") || strings.HasPrefix(failure, "AttributeError")
 				if failure != "" && !crashed {
@@ -151,4 +160,47 @@ func meaningOfObject(v object) object {
 		}
 	}
 	return v
+}
+
+func absolute(t *testing.T, path string) string {
+	t.Helper()
+	path, err := filepath.Abs(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestSamplesReadTheSameHoweverTheyAreSaved(t *testing.T) {
+	for _, path := range sampleFiles {
+		var options aurorafile.Options
+		for _, s := range readSamples(t, path) {
+			if s.Error+s.UpdateSettingsError == "" && s.Key != "c/r/devel/batch" {
+				options.Jobs = append(options.Jobs, s.Key)
+			}
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		source := string(data) + "\njobs[0] = jobs[0](contact='''a\nb''' \\\n 'c')\n"
+		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(source)
+		want, _, err := load(t, source, options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, variant := range map[string]string{
+			"CRLF":          strings.ReplaceAll(source, "\n", "\r\n"),
+			"BOM":           "\uFEFF" + source,
+			"UTF-16":        utf16,
+			"blank lines":   "\n \n" + strings.NewReplacer(",\n", ",\n\n", ")\n", ")\n\t\n \n", ":\n", ":\n\n").Replace(source),
+			"tabs":          strings.ReplaceAll(source, "\n  ", "\n\t"),
+			"no last break": strings.TrimSpace(source),
+		} {
+			got, _, err := load(t, variant, options)
+			if diff := cmp.Diff(want, got); err != nil || diff != "" {
+				t.Errorf("%s with %s: %v\n%s", path, name, err, diff)
+			}
+		}
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.starlark.net/starlark"
@@ -31,8 +32,8 @@ type Object struct {
 
 func (o *Object) String() string { return o.class.name }
 
-// Type implements [starlark.Value].
-func (o *Object) Type() string { return o.class.name }
+// Type implements [starlark.Value]. Starlark tells types apart by it, so a class named "list" must not pass for one.
+func (o *Object) Type() string { return o.class.name + " object" }
 
 // Name implements [starlark.Callable].
 func (o *Object) Name() string { return o.class.name }
@@ -75,7 +76,7 @@ func (o *Object) CallInternal(_ *starlark.Thread, args starlark.Tuple, keywords 
 	for _, argument := range args {
 		dict, ok := argument.(*starlark.Dict)
 		if !ok {
-			return nil, fmt.Errorf("%s takes its fields by name, or in a dict", o.Type())
+			return nil, fmt.Errorf("%s takes its fields by name, or in a dict", o.class.name)
 		}
 		fields = append(fields, dict.Items()...)
 	}
@@ -105,7 +106,7 @@ func (o *Object) with(fields []starlark.Tuple, where func(name string) python.Po
 		case err != nil:
 			return nil, err
 		case i < 0:
-			return nil, python.At(at, fmt.Errorf("%s has no field %.64q", o.Type(), name))
+			return nil, python.At(at, fmt.Errorf("%s has no field %.64q", o.class.name, name))
 		case f[1] == empty:
 			changed.items[i] = nil
 		default:
@@ -248,12 +249,12 @@ func (o *Object) Equal(v starlark.Value) (bool, error) {
 	return mine == theirs, cmp.Or(err, theirErr)
 }
 
-// Identity returns text that is the same for objects of one type just if they are equal.
+// Identity returns ASCII text that is the same for objects of one type just if they are equal.
 func (o *Object) Identity() (string, error) {
 	filled, err := o.Fill()
 	if err != nil {
 		return "", err
 	}
 	data, err := json.Marshal(filled)
-	return string(data), err
+	return strconv.QuoteToASCII(string(data)), err
 }

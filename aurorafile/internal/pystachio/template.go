@@ -16,6 +16,9 @@ import (
 // maxRounds is how often a string is searched again for references that its values brought.
 const maxRounds = 100
 
+// textCost is what each byte of a string counts for when it is filled in, since its JSON may be several times as long.
+const textCost = 4
+
 // reference matches {{path}}, and {{&path}}, which stands for the text {{path}}.
 var reference = regexp.MustCompile(`\{\{(&?)([^{}]+)\}\}`)
 
@@ -90,7 +93,7 @@ func unescape(text string) string {
 func expand(text string, s *scope, depth int) (expanded string, open bool, err error) {
 	m := s.object.class.m
 	if !strings.Contains(text, "{{") {
-		return text, false, m.Spend(len(text))
+		return text, false, m.Spend(len(text) * textCost)
 	}
 	for range maxRounds {
 		replaced := false
@@ -128,7 +131,7 @@ func (o *Object) text(outer *scope, depth int) (string, error) {
 		return o.class.m.Text(filled.value)
 	}
 	if filled.class.kind != kindList { // whose text would be in the order of Python's hash table
-		return "", python.Unsupported("turning a whole "+filled.Type()+" into text", "refer to one of its fields")
+		return "", python.Unsupported("turning a whole "+filled.class.name+" into text", "refer to one of its fields")
 	}
 	texts := make([]string, len(filled.items))
 	for i, item := range filled.items {
@@ -136,7 +139,7 @@ func (o *Object) text(outer *scope, depth int) (string, error) {
 			return "", err
 		}
 	}
-	return filled.Type() + "(" + strings.Join(texts, ", ") + ")", nil
+	return filled.class.name + "(" + strings.Join(texts, ", ") + ")", nil
 }
 
 // coerce converts a scalar. Its errors do not repeat the value, which may be a secret.

@@ -29,7 +29,7 @@ func (m *Machine) builtins() map[string]function {
 		"bool":  unary(func(v starlark.Value) (starlark.Value, error) { return v.Truth(), nil }),
 		"float": unary(func(v starlark.Value) (starlark.Value, error) { return m.Float(v) }),
 		"int":   m.intInBase, "long": m.intInBase,
-		"abs": unary(abs), "round": round, "len": unary(m.length), "isinstance": isInstance,
+		"abs": unary(abs), "round": round, "len": unary(m.length), "isinstance": m.isInstance,
 		"range": m.numbers, "xrange": m.numbers,
 		"list": m.collect, "tuple": m.collect, "dict": m.dict,
 		"sorted": m.sorted, "min": m.extreme, "max": m.extreme, "sum": m.sum, "any": m.anyOrAll, "all": m.anyOrAll,
@@ -121,7 +121,7 @@ func (m *Machine) length(v starlark.Value) (starlark.Value, error) {
 	return starlark.MakeInt(list.Len()), nil
 }
 
-func isInstance(c Call) (starlark.Value, error) {
+func (m *Machine) isInstance(c Call) (starlark.Value, error) {
 	var v, class starlark.Value
 	if err := c.Unpack("object", &v, "class", &class); err != nil {
 		return nil, err
@@ -132,6 +132,9 @@ func isInstance(c Call) (starlark.Value, error) {
 	}
 	types := map[string]string{
 		"basestring": "string", "int": "int bool", "bool": "bool", "float": "float", "list": "list", "tuple": "tuple", "dict": "dict",
+	}
+	if err := m.Spend(sizeOf(classes)); err != nil {
+		return nil, err
 	}
 	found := false
 	for _, class := range classes {

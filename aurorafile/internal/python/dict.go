@@ -52,7 +52,8 @@ func (m *Machine) key(d *starlark.Dict, key starlark.Value) (starlark.Value, err
 		if _, isBool := part.(starlark.Bool); rank(part) == 0 && (isTuple || !isBool) {
 			return nil, Unsupported(part.Type()+" in the key of a dict", "use a string or a number")
 		}
-		if err := m.Spend(ItemCost + sizeOf(part)); err != nil {
+		text, _ := starlark.AsString(part)
+		if err := cmp.Or(m.Spend(ItemCost), m.countable("a dict's look-up", text)); err != nil {
 			return nil, err
 		}
 	}

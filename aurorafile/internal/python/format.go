@@ -176,15 +176,13 @@ func (m *Machine) convertInBraces(v starlark.Value, align string, c conversion) 
 	if align == "" && c == (conversion{}) {
 		return m.Text(v)
 	}
-	switch v.(type) {
-	case starlark.String:
+	switch kind := v.Type(); {
+	case kind == "string" && c.flags == "":
 		c.verb, align = cmp.Or(c.verb, "s"), cmp.Or(align, "<")
-	case starlark.Int, starlark.Bool:
+	case (kind == "int" || kind == "bool") && c.verb != "s":
 		c.verb = cmp.Or(c.verb, "d")
-	default:
-		if c.verb != "f" {
-			return "", Unsupported("this format for a "+v.Type(), "use %")
-		}
+	case c.verb != "f":
+		return "", Unsupported("this format for a "+kind, "use %")
 	}
 	if align == "<" {
 		c.flags = "-"

@@ -1,6 +1,7 @@
 package python
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -20,6 +21,7 @@ const (
 	hookLoop    = "$loop"    // for x in a  for x in $loop(a)
 	hookUnpack  = "$unpack"  // x, y = a    x, y = $unpack(a, ("", ""))
 	hookSpread  = "$spread"  // f(*a)       f(*$spread("*", a))
+	hookEnter   = "$enter"   // lambda: a     lambda: $enter(1) or a
 	hookClass   = "$class"   // class X(B)  X = $class(B, "X", [(name, value)])
 )
 
@@ -32,6 +34,7 @@ func (m *Machine) hooks() map[string]function {
 		hookIndex:  func(c Call) (starlark.Value, error) { return indexed{"container", m, c.Args[0]}, nil },
 		hookSlice:  func(c Call) (starlark.Value, error) { return m.sliceable(c.Args[0]) },
 		hookDict:   m.dict,
+		hookEnter:  m.enter,
 		hookLoop:   m.loop,
 		hookUnpack: func(c Call) (starlark.Value, error) { return m.unpack(c.Args[0], c.Args[1]) },
 		hookSpread: func(c Call) (starlark.Value, error) { return m.spread(text(c.Args[0]), c.Args[1]) },
@@ -95,6 +98,11 @@ func (u update) Binary(_ syntax.Token, target starlark.Value, _ starlark.Side) (
 type identical struct {
 	Opaque
 	to starlark.Value
+}
+
+func (m *Machine) enter(c Call) (starlark.Value, error) {
+	slots, err := starlark.AsInt32(c.Args[0])
+	return starlark.None, cmp.Or(err, m.spendEach(slots, slotCost))
 }
 
 func (m *Machine) spread(stars string, v starlark.Value) (starlark.Value, error) {

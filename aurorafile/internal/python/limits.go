@@ -17,7 +17,6 @@ const (
 	// maxTreeDepth bounds chains such as a + b + c, which nest without brackets.
 	maxTreeDepth = 5000
 	maxIntBits   = 1024
-	maxLocals    = 1000
 
 	stepsPerCheck = 500
 )
@@ -28,6 +27,7 @@ const (
 	ItemCost   = 32
 	entryCost  = 4 * ItemCost
 	dictCost   = 16 * ItemCost
+	slotCost   = 16 // for each variable or operand that a call must have room for
 	sourceCost = 64 // for each byte that is compiled
 )
 

@@ -146,8 +146,9 @@ func (r *rewriter) statement(tokens []token) {
 		r.call(markRaise, rest)
 	case first.is("assert") && len(rest) > 0:
 		parts := split(rest, ",")
-		r.call("", parts[0])
-		r.write("or")
+		r.write("(")
+		r.expression(parts[0], false)
+		r.write(")", "or")
 		r.call(markRaise, slices.Concat(parts[1:]...))
 	case first.is("print") && indexOf(rest, ">>") != 0:
 		r.call(markPrint, rest)

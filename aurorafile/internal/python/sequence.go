@@ -95,7 +95,7 @@ func (m *Machine) loop(c Call) (starlark.Value, error) {
 		}
 		unpacked, err := m.unpack(item, c.Args[1])
 		if err != nil {
-			m.stop(err) // an iterator has no other way to fail
+			m.stop(At(m.Where(""), err)) // an iterator has no other way to fail
 		}
 		return unpacked
 	}}, nil

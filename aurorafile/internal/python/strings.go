@@ -41,7 +41,8 @@ func (m *Machine) stringMethod(s, name string) function {
 		return unary(func(parts starlark.Value) (starlark.Value, error) { return m.join(s, parts) })
 	case "startswith", "endswith", "partition", "rpartition":
 		return unary(func(part starlark.Value) (starlark.Value, error) {
-			if err := m.Spend(sizeOf(part)); err != nil {
+			choices, _ := part.(starlark.Tuple)
+			if err := m.spendEach(len(choices), ItemCost+len(s)); err != nil {
 				return nil, err
 			}
 			return shared(Call{Name: name, Args: starlark.Tuple{part}})
@@ -147,7 +148,10 @@ func (m *Machine) replace(s string, c Call) (starlark.Value, error) {
 func (m *Machine) justify(s string, c Call) (starlark.Value, error) {
 	width, fill := 0, " "
 	err := c.Unpack("width", &width, "fillchar?", &fill)
-	if err = cmp.Or(err, m.countable(c.Name+"()", s+fill), m.spendEach(width, 2+2*len(fill))); err != nil {
+	if err == nil && (len(fill) != 1 || c.Name == "zfill" && len(c.Args) > 1) {
+		err = fmt.Errorf("%s: the fill must be one character", c.Name)
+	}
+	if err = cmp.Or(err, m.countable(c.Name+"()", s+fill), m.spendEach(width, 2)); err != nil {
 		return nil, err
 	}
 	n := max(width, len(s)) - len(s)

@@ -13,6 +13,8 @@ type tree struct {
 	// scope is nil at the top of the file.
 	scope *scope
 	depth int
+	// slots counts the variables and expressions so far.
+	slots int
 	err   error
 }
 
@@ -187,9 +189,7 @@ func (t *tree) variable(name *syntax.Ident) syntax.Expr {
 		return &syntax.DotExpr{X: &syntax.Ident{NamePos: at, Name: hookGlobals}, Dot: at, NamePos: at, Name: name}
 	}
 	t.scope.locals[name.Name], t.scope.otherUses[name.Name] = true, true
-	if len(t.scope.locals) > maxLocals {
-		t.fail(name.NamePos, fmt.Errorf("the function has more than the limit of %d variables", maxLocals))
-	}
+	t.slots++
 	return name
 }
 
@@ -206,14 +206,17 @@ func (t *tree) def(s *syntax.DefStmt) []syntax.Stmt {
 			return []syntax.Stmt{t.assign(s.Def, s.Name, t.class(s, base))}
 		}
 	}
-	t.function(s.Params, func() { s.Body = t.block(s.Body) })
+	enter := t.function(s.Def, s.Params, func() { s.Body = t.block(s.Body) })
+	s.Body = append([]syntax.Stmt{&syntax.ExprStmt{X: enter}}, s.Body...)
 	// Starlark binds the function to a name that no file can spell.
 	name, hidden := s.Name, unmark(s.Name)+"()"
 	s.Name = &syntax.Ident{NamePos: name.NamePos, Name: hidden}
 	return []syntax.Stmt{s, t.assign(s.Def, name, &syntax.Ident{NamePos: name.NamePos, Name: hidden})}
 }
 
-func (t *tree) function(parameters []syntax.Expr, walkBody func()) {
+// function walks a def or a lambda, and returns what it must evaluate first, to count the memory that a call takes.
+func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody func()) syntax.Expr {
+	before := t.slots
 	var names []*syntax.Ident
 	for _, parameter := range parameters {
 		switch p := parameter.(type) {
@@ -232,6 +235,7 @@ func (t *tree) function(parameters []syntax.Expr, walkBody func()) {
 		}
 		walkBody()
 	})
+	return hook(hookEnter, at, &syntax.Literal{Token: syntax.INT, TokenPos: at, Value: int64(t.slots - before)})
 }
 
 func (t *tree) class(s *syntax.DefStmt, base syntax.Expr) syntax.Expr {

@@ -26,6 +26,7 @@ func (t *tree) exprs(list []syntax.Expr) {
 }
 
 func (t *tree) expr(expr syntax.Expr) syntax.Expr {
+	t.slots++
 	t.depth++
 	defer func() { t.depth-- }()
 	if t.depth > maxTreeDepth && expr != nil {
@@ -63,7 +64,8 @@ func (t *tree) expr(expr syntax.Expr) syntax.Expr {
 		t.exprs(e.List)
 		return hook(hookDict, e.Lbrace, &syntax.ListExpr{Lbrack: e.Lbrace, List: e.List, Rbrack: e.Rbrace})
 	case *syntax.LambdaExpr:
-		t.function(e.Params, func() { e.Body = t.expr(e.Body) })
+		enter := t.function(e.Lambda, e.Params, func() { e.Body = t.expr(e.Body) })
+		e.Body = &syntax.BinaryExpr{X: enter, OpPos: e.Lambda, Op: syntax.OR, Y: e.Body}
 	case *syntax.Comprehension:
 		if t.comprehension(e, e.Curly); e.Curly {
 			e.Curly = false

@@ -1,0 +1,133 @@
+package aurorafile_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/kiruna-sdk/kiruna/aurorafile"
+)
+
+func TestAFileThatPassesALimitIsRefused(t *testing.T) {
+	const values, steps, nested = "limit of 256 MiB of values", "limit of 2000000 steps", "nested deeper than the limit"
+	for _, test := range [][2]string{
+		{"'x' * 10**9", values},
+		{"[0] * 10**30", values},
+		{"range(10**9)", values},
+		{"s = 'x'\nwhile True: s += s", values},
+		{"l = [0]\nwhile True: l.extend(l)", values},
+		{"s = 'x'\nwhile True: s = '%s%s' % (s, s)", values},
+		{"s = 'x'\nwhile True: s = '{0}{0}'.format(s)", values},
+		{"s = 'x' * 10**5\ns.replace('x', s)", values},
+		{"s = 'x' * 10**5\ns.join(s)", values},
+		{"(',' * 10**7).split(',')", values},
+		{"'x'.ljust(10**9)", values},
+		{"'%999999999d' % 1", "so large a width"},
+		{"l = range(10**5)\n[l[:] for i in l]", values},
+		{"l = range(10**5)\n[-1 in l for i in l]", values},
+		{"a, b = [], []\nfor i in range(60): a, b = [a, a], [b, b]\na == b", values},
+		{"a = []\na.append(a)\na == a", nested},
+		{"2 ** 10**9", "limit of 1024 bits"},
+		{"n = 2\nwhile True: n *= n", "limit of 1024 bits"},
+		{"def f():\n  f()\n  [" + strings.Repeat("1,", 100_000) + "]\nf()", values},
+		{"s = 'x' * 10**7\ns.startswith((s[1:] + 'y',) * 10**6)", values},
+		{"while True: pass", steps},
+		{"def f(): f()\nf()", nested},
+		{"def f(x): map(f, [x])\nf(0)", nested},
+		{"x = " + strings.Repeat("(", 1000), nested},
+		{"x = 1" + strings.Repeat("+1", 100_000), "limit of 5000 operations"},
+		{"x = 1" + strings.Repeat("**1", 100_000), "limit of 5000 operations"},
+		{"#" + strings.Repeat(" ", 1<<20), "larger than the limit of 1 MiB"},
+		{"include('f.aurora')", `does "f.aurora" include itself?`},
+		{"jobs = [job(cmd='{{x}}').bind(x='{{x}}{{x}}')]", values},
+		{"jobs = [job(cmd='{{a0}}').bind({'a%d' % i: '{{a%d}}' % (i + 1) * 10 for i in range(20)})]", values},
+		{"jobs = [job(cmd='{{' + 'super.' * 80 + 'x}}')]", "nothing gives"},
+		{"t, x = String, 'x'\nfor i in range(60):\n  t = List(t)\n  x = t([x, x])\nstr(x)", values},
+		{"x = String('x')\nfor i in range(1000): x = String('{{x}}').bind(x=x)\nstr(x)", nested},
+		{"t = String\nwhile True: t = Map(t, t)", values},
+		{"d = {}\nd['d'] = d\njob().bind(d)", nested},
+		{"jobs = [job(str(i), 'x' * 10**5) for i in range(1000)]", values},
+	} {
+		t.Run(fmt.Sprintf("%.40s", test[0]), func(t *testing.T) {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			_, _, err := load(t, helper+test[0], aurorafile.Options{})
+			runtime.ReadMemStats(&after)
+			wantError(t, err, test[1])
+			if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 768 {
+				t.Errorf("allocated %d MiB in all", allocated)
+			}
+		})
+	}
+}
+
+func TestTheNumberOfIncludesIsLimited(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "empty.aurora", "")
+	_, _, err := aurorafile.Load(t.Context(), write(t, "f.aurora", "while True: include('empty.aurora')"), aurorafile.Options{})
+	wantError(t, err, "f.aurora:1: there are more includes than the limit of 1000")
+}
+
+// wantJobsOrProblems fails unless the file gives valid jobs, or an error that is safe to print.
+func wantJobsOrProblems(t *testing.T, source string, bindings map[string]string) {
+	jobs, _, err := load(t, source, aurorafile.Options{Bindings: bindings})
+	if err != nil {
+		if wantError(t, err, ""); strings.ContainsAny(err.Error(), "\x00\x1b\r") {
+			t.Errorf("the error has control characters: %q", err)
+		}
+	}
+	for _, job := range jobs {
+		if err := job.Validate(); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func FuzzTemplates(f *testing.F) {
+	f.Add("{{a}} {{p.m[k]}} {{p.l[-1]}} {{&name}}", "{{super.{{b}}}}", "name")
+	f.Add("{{task.processes[0].name}} {{thermos.ports[{{a}}]}}", "{{self.cmdline}}", "{{")
+	f.Fuzz(func(t *testing.T, command, a, b string) {
+		wantJobsOrProblems(t, helper+`
+class P(Struct):
+  l = Default(List(Integer), [1, '{{b}}'])
+  m = Default(Map(String, String), {'k': '{{a}}', '{{b}}': 2})
+jobs = [job(cmd='{{command}}').bind(p=P())]`, map[string]string{"command": command, "a": a, "b": b})
+	})
+}
+
+func FuzzFile(f *testing.F) {
+	for _, path := range append(sampleFiles, "testdata/shop.aurora") {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(string(data))
+	}
+	f.Fuzz(func(t *testing.T, source string) { wantJobsOrProblems(t, source, nil) })
+}
+
+// Each job has a profile, five processes and merged tasks, so the file is run three times to check its order.
+func BenchmarkLoad100Jobs(b *testing.B) {
+	source := "class Profile(Struct):\n  version = Required(String)\n  heap = Default(Integer, 512)\njobs = []\n"
+	for i := range 100 {
+		source += fmt.Sprintf(`
+setup = SequentialTask(resources=Resources(cpu=0.5, ram=64*MB, disk=1*GB), processes=[
+  Process(name=step, cmdline='%%s app-{{profile.version}}.tgz' %% step) for step in ['fetch', 'check', 'unpack']])
+run = Task(name='run', resources=Resources(cpu=2, ram=1*GB, disk=1*GB), processes=[
+  Process(name='app', cmdline='java -Xmx{{profile.heap}}m -jar app.jar {{thermos.ports[http]}} {{role}} {{mesos.instance}}'),
+  Process(name='stats', cmdline='stats {{thermos.ports[health]}}', ephemeral=True)])
+jobs.append(Service(cluster='c', role='shop', environment='prod', name='app%d', instances=10, task=Tasks.concat(setup, run),
+  announce=Announcer(), constraints={'host': 'limit:1'}).bind(profile=Profile(version='1.%[1]d')))
+`, i)
+	}
+	path := write(b, filepath.Join(b.TempDir(), "f.aurora"), source)
+	b.ReportAllocs()
+	for b.Loop() {
+		if jobs, _, err := aurorafile.Load(b.Context(), path, aurorafile.Options{}); len(jobs) != 100 {
+			b.Fatal(err)
+		}
+	}
+}
