@@ -51,6 +51,11 @@ func Load(ctx context.Context, path string, options Options) (jobs []Job, warnin
 	defer files.close()
 	run := func(order python.Order) *evaluation { return evaluate(ctx, path, options, files, order) }
 	e := run(python.Order{})
+	for _, c := range e.chosen {
+		if ctx.Err() == nil {
+			jobs = append(jobs, Job{e.convert(c), c.cluster()})
+		}
+	}
 	if len(e.errors) == 0 {
 		e.checkOrder(run)
 	}
@@ -60,7 +65,7 @@ func Load(ctx context.Context, path string, options Options) (jobs []Job, warnin
 	case len(e.errors) > 0:
 		return nil, e.warnings, &jobfile.Error{Problems: e.errors}
 	default:
-		return e.jobs, e.warnings, nil
+		return jobs, e.warnings, nil
 	}
 }
 

@@ -14,11 +14,13 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// candidate is one of a file's jobs, which has not been checked.
+// candidate is one of a file's jobs.
 type candidate struct {
 	*pystachio.Object
 	// key is the cluster, role, environment and name.
 	key [4]string
+	// json is the official JSON, once the job has been chosen.
+	json []byte
 }
 
 // unknown stands in a key for a part that is not set, or cannot be filled in.

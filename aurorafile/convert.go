@@ -2,7 +2,6 @@ package aurorafile
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,19 +15,14 @@ import (
 // members is a JSON object whose values are passed on unread.
 type members map[string]json.RawMessage
 
-// add turns a chosen job into a Job, or records why it cannot.
-func (e *evaluation) add(c candidate) {
-	const readCost = 32 // for each byte of JSON
+// convert returns a chosen job as a Job, or records why it cannot.
+func (e *evaluation) convert(c candidate) kiruna.Job {
 	var o official
-	data, err := officialJSON(c.Object)
-	if err == nil {
-		err = cmp.Or(e.machine.Spend(len(data)*readCost), json.Unmarshal(data, &o))
+	if err := json.Unmarshal(c.json, &o); err != nil {
+		e.fail(c.fault("", err))
+		return kiruna.Job{}
 	}
-	if err != nil {
-		e.fail(inJob(c, err))
-		return
-	}
-	job, warnings, err := read(data, o)
+	job, warnings, err := read(c.json, o)
 	for _, p := range warnings {
 		e.warn(c.fault(p.Field, errors.New(p.Message)))
 	}
@@ -36,26 +30,17 @@ func (e *evaluation) add(c candidate) {
 		for _, p := range invalid.Problems {
 			e.fail(c.fault(p.Field, errors.New(p.Message)))
 		}
-		return
 	} else if err != nil {
 		e.fail(c.fault("", err))
-		return
-	}
-	if field, err := o.refusal(job); err != nil {
+	} else if field, err := o.refusal(job); err != nil {
 		e.fail(c.fault(field, err))
-		return
-	}
-	if job.Executor != nil {
+	} else if job.Executor != nil {
 		job.Ports = o.ports()
-	}
-	e.unordered[c.key] = withoutOrder(job)
-	if why := o.difference(job); why != "" {
+	} else if why := o.difference(job); why != "" {
 		e.warn(c.fault("task", fmt.Errorf("is passed to Thermos whole, as the executor's data, since %s", why)))
-		if job, err = keepWhole(job, data, o.ports()); err != nil {
-			e.fail(c.fault("", err))
-		}
+		return keepWhole(job, c.json, o.ports())
 	}
-	e.jobs = append(e.jobs, Job{job, c.cluster()})
+	return job
 }
 
 // hiddenBraces stands for {{ where jobfile would refuse it. It is a noncharacter, which Unicode keeps for such uses.
@@ -67,11 +52,9 @@ func read(data []byte, o official) (job kiruna.Job, warnings []jobfile.Problem, 
 	if bytes.Contains(data, []byte(hiddenBraces)) {
 		return job, nil, python.Unsupported("the character U+FDD0", "")
 	}
-	var all, task members
-	var processes []members
-	if err := cmp.Or(json.Unmarshal(data, &all), json.Unmarshal(all["task"], &task), json.Unmarshal(task["processes"], &processes)); err != nil {
-		return job, nil, err
-	}
+	all := unmarshal[members](data)
+	task := unmarshal[members](all["task"])
+	processes := unmarshal[[]members](task["processes"])
 	delete(all, "cluster")
 	for _, key := range []string{"contact", "constraints", "metadata", "container", "sla_policy"} {
 		if value, ok := all[key]; ok {
@@ -93,20 +76,25 @@ func read(data []byte, o official) (job kiruna.Job, warnings []jobfile.Problem, 
 	return job, warnings, job.Validate()
 }
 
-// marshal is for values that have come from JSON, and so can be written as JSON.
+// unmarshal and marshal take apart the JSON of a checked job, and put it together again. Neither can fail, since the
+// schema fixes its shape.
+func unmarshal[T members | []members](data []byte) (v T) {
+	_ = json.Unmarshal(data, &v)
+	return v
+}
+
 func marshal(v any) []byte {
 	data, _ := json.Marshal(v)
 	return data
 }
 
 // keepWhole gives job the official client's payload in place of its own settings for Thermos.
-func keepWhole(job kiruna.Job, data []byte, ports []string) (kiruna.Job, error) {
-	var payload members
-	err := json.Unmarshal(data, &payload)
+func keepWhole(job kiruna.Job, data []byte, ports []string) kiruna.Job {
+	payload := unmarshal[members](data)
 	delete(payload, "instances")
 	delete(payload, "update_config")
 	job.Executor, job.Ports = &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME, Data: string(marshal(payload))}, ports
 	job.Processes, job.Order, job.HealthCheck, job.Lifecycle, job.Announce = nil, nil, nil, nil, nil
 	job.MaxFailedProcesses, job.MaxConcurrency, job.FinalizationWait = nil, 0, nil
-	return job, err
+	return job
 }

@@ -1,6 +1,7 @@
 package aurorafile
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -10,7 +11,6 @@ import (
 
 	"go.starlark.net/starlark"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
 	"github.com/kiruna-sdk/kiruna/jobfile"
@@ -36,15 +36,13 @@ type evaluation struct {
 	running  []string
 	includes int
 
-	jobs             []Job
+	chosen           []candidate
 	errors, warnings []jobfile.Problem
-	// unordered holds the jobs by key, in the form in which checkOrder compares them.
-	unordered map[[4]string]kiruna.Job
 }
 
+// evaluate runs the file, and fills in the chosen jobs.
 func evaluate(ctx context.Context, path string, options Options, files *files, order python.Order) *evaluation {
 	e := &evaluation{path: path, options: options, files: files, machine: python.New(ctx, order, files.data)}
-	e.unordered = map[[4]string]kiruna.Job{}
 	all, err := e.run()
 	if err == nil {
 		all, err = e.choose(all)
@@ -54,7 +52,12 @@ func evaluate(ctx context.Context, path string, options Options, files *files, o
 		return e
 	}
 	for _, c := range all {
-		if e.add(c); e.machine.Stopped() != nil || len(e.errors) == maxProblems {
+		const readCost = 32 // for each byte of JSON that is turned into a Job
+		c.json, err = officialJSON(c.Object)
+		if err = cmp.Or(err, e.machine.Spend(len(c.json)*readCost)); err == nil {
+			e.chosen = append(e.chosen, c)
+		} else if e.fail(inJob(c, err)); e.machine.Stopped() != nil {
+			e.chosen = nil
 			break
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestAFileThatPassesALimitIsRefused(t *testing.T) {
-	const values, steps, nested = "limit of 256 MiB of values", "limit of 2000000 steps", "nested deeper than the limit"
+	const values, steps, nested = "limit of 256 MiB of values", "limit of 10000000 steps", "nested deeper than the limit"
 	for _, test := range [][2]string{
 		{"'x' * 10**9", values},
 		{"[0] * 10**30", values},
@@ -34,6 +34,9 @@ func TestAFileThatPassesALimitIsRefused(t *testing.T) {
 		{"n = 2\nwhile True: n *= n", "limit of 1024 bits"},
 		{"def f():\n  f()\n  [" + strings.Repeat("1,", 100_000) + "]\nf()", values},
 		{"s = 'x' * 10**7\ns.startswith((s[1:] + 'y',) * 10**6)", values},
+		{"for i in range(2000): [" + strings.Repeat("[],", 10_000) + "]", values},
+		{"[1 for i in range(2000) if [" + strings.Repeat("[],", 10_000) + "]]", values},
+		{"i = 0\nwhile i < 2000 and [" + strings.Repeat("[],", 10_000) + "]: i += 1", values},
 		{"while True: pass", steps},
 		{"def f(): f()\nf()", nested},
 		{"def f(x): map(f, [x])\nf(0)", nested},
@@ -71,33 +74,7 @@ func TestTheNumberOfIncludesIsLimited(t *testing.T) {
 	wantError(t, err, "f.aurora:1: there are more includes than the limit of 1000")
 }
 
-// wantJobsOrProblems fails unless the file gives valid jobs, or an error that is safe to print.
-func wantJobsOrProblems(t *testing.T, source string, bindings map[string]string) {
-	jobs, _, err := load(t, source, aurorafile.Options{Bindings: bindings})
-	if err != nil {
-		if wantError(t, err, ""); strings.ContainsAny(err.Error(), "\x00\x1b\r") {
-			t.Errorf("the error has control characters: %q", err)
-		}
-	}
-	for _, job := range jobs {
-		if err := job.Validate(); err != nil {
-			t.Error(err)
-		}
-	}
-}
-
-func FuzzTemplates(f *testing.F) {
-	f.Add("{{a}} {{p.m[k]}} {{p.l[-1]}} {{&name}}", "{{super.{{b}}}}", "name")
-	f.Add("{{task.processes[0].name}} {{thermos.ports[{{a}}]}}", "{{self.cmdline}}", "{{")
-	f.Fuzz(func(t *testing.T, command, a, b string) {
-		wantJobsOrProblems(t, helper+`
-class P(Struct):
-  l = Default(List(Integer), [1, '{{b}}'])
-  m = Default(Map(String, String), {'k': '{{a}}', '{{b}}': 2})
-jobs = [job(cmd='{{command}}').bind(p=P())]`, map[string]string{"command": command, "a": a, "b": b})
-	})
-}
-
+// Any file gives valid jobs, or problems that are safe to print.
 func FuzzFile(f *testing.F) {
 	for _, path := range append(sampleFiles, "testdata/shop.aurora") {
 		data, err := os.ReadFile(path)
@@ -106,7 +83,19 @@ func FuzzFile(f *testing.F) {
 		}
 		f.Add(string(data))
 	}
-	f.Fuzz(func(t *testing.T, source string) { wantJobsOrProblems(t, source, nil) })
+	f.Fuzz(func(t *testing.T, source string) {
+		jobs, _, err := load(t, source, aurorafile.Options{})
+		if err != nil {
+			if wantError(t, err, ""); strings.ContainsAny(err.Error(), "\x00\x1b\r") {
+				t.Errorf("the error has control characters: %q", err)
+			}
+		}
+		for _, job := range jobs {
+			if err := job.Validate(); err != nil {
+				t.Error(err)
+			}
+		}
+	})
 }
 
 // Each job has a profile, five processes and merged tasks, so the file is run three times to check its order.

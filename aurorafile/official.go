@@ -90,7 +90,7 @@ func (o official) refusal(job kiruna.Job) (field string, err error) {
 // difference says why job would not mean what the official client sends, or returns "".
 func (o official) difference(job kiruna.Job) string {
 	config, err := job.Config()
-	if err != nil || job.Executor != nil {
+	if err != nil {
 		return ""
 	}
 	ports := o.ports()

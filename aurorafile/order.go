@@ -1,11 +1,9 @@
 package aurorafile
 
 import (
-	"cmp"
-	"reflect"
+	"maps"
 	"slices"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
 )
 
@@ -16,10 +14,11 @@ func (e *evaluation) checkOrder(run func(python.Order) *evaluation) {
 	if len(lines) == 0 {
 		return
 	}
+	jobs := e.withoutOrder()
 	for _, direction := range []int{1, -1} {
 		mattersAt := func(line python.Position) bool {
 			other := run(python.Order{Direction: direction, Only: line})
-			return len(other.errors) > 0 || !reflect.DeepEqual(e.unordered, other.unordered)
+			return len(other.errors) > 0 || !maps.Equal(jobs, other.withoutOrder())
 		}
 		if mattersAt(python.Position{}) {
 			e.fail(python.At(lines[max(slices.IndexFunc(lines, mattersAt), 0)], errOrder()))
@@ -33,12 +32,24 @@ func errOrder() error {
 		"use sorted(), pass options one by one, or name the merged task")
 }
 
-// withoutOrder returns a copy of job, with the lists sorted whose order has no effect.
-func withoutOrder(job kiruna.Job) kiruna.Job {
-	job.Processes = slices.SortedFunc(slices.Values(job.Processes), func(a, b kiruna.Process) int { return cmp.Compare(a.Name, b.Name) })
-	job.Order = slices.SortedFunc(slices.Values(job.Order), slices.Compare)
-	job.Metadata = slices.SortedFunc(slices.Values(job.Metadata), func(a, b kiruna.KeyValue) int {
-		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Value, b.Value))
-	})
-	return job
+// withoutOrder returns the JSON of the chosen jobs by key, without what an order can change to no effect.
+func (e *evaluation) withoutOrder() map[[4]string]string {
+	sorted := func(list []byte) []byte {
+		var items []string
+		for _, item := range unmarshal[[]members](list) {
+			items = append(items, string(marshal(item)))
+		}
+		slices.Sort(items)
+		return marshal(items)
+	}
+	jobs := map[[4]string]string{}
+	for _, c := range e.chosen {
+		job := unmarshal[members](c.json)
+		task := unmarshal[members](job["task"])
+		delete(task, "name") // by default, that of the first process
+		task["processes"], task["constraints"] = sorted(task["processes"]), sorted(task["constraints"])
+		job["task"], job["metadata"] = marshal(task), sorted(job["metadata"])
+		jobs[c.key] = string(marshal(job))
+	}
+	return jobs
 }

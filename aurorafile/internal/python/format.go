@@ -54,18 +54,18 @@ func (m *Machine) convert(v starlark.Value, c conversion) (string, error) {
 		return "", Unsupported("so large a width or precision", "")
 	}
 	n, isNumber := asNumber(v)
-	switch {
+	switch isWhole := strings.ContainsAny(c.verb, "dixXo"); {
 	case c.verb == "s":
 		s, err := m.Text(v)
 		if c.width+c.precision == "" || err != nil {
 			return s, err
 		}
 		return fmt.Sprintf("%"+strings.ReplaceAll(c.flags, "0", "")+c.width+c.precision+"s", s), m.countable("a width", s)
-	case !strings.Contains("dixXoeEfgG", c.verb), strings.Contains("dixXo", c.verb) && c.precision != "":
+	case !isWhole && !strings.ContainsAny(c.verb, "eEfgG"), isWhole && c.precision != "":
 		return "", Unsupported(fmt.Sprintf("the format %q", c.precision+c.verb), "")
 	case !isNumber:
 		return "", fmt.Errorf("the format %q needs a number, not %s", c.verb, v.Type())
-	case strings.Contains("dixXo", c.verb):
+	case isWhole:
 		i, err := starlark.NumberToInt(n)
 		if err != nil {
 			return "", err

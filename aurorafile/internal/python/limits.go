@@ -9,7 +9,7 @@ import (
 
 // The limits of one evaluation. They count work, not time, so that a file is read or refused alike on every machine.
 const (
-	maxSteps     = 2_000_000
+	maxSteps     = 10_000_000 // Starlark counts 10 for a call or a round of a loop
 	maxData      = 256 << 20
 	maxCallDepth = 1000
 	// maxNesting bounds brackets and values inside one another, and so the depth of our own recursion.
@@ -27,8 +27,8 @@ const (
 	ItemCost   = 32
 	entryCost  = 4 * ItemCost
 	dictCost   = 16 * ItemCost
-	slotCost   = 16 // for each variable or operand that a call must have room for
-	sourceCost = 64 // for each byte that is compiled
+	slotCost   = 2 * ItemCost // for each variable or expression of a function or a loop, each time that it runs
+	sourceCost = 64           // for each byte that is compiled
 )
 
 // Spend counts n bytes that are about to be made or read. Nothing is given back when a value is dropped, so one limit

@@ -7,6 +7,7 @@
 package python
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,8 +138,8 @@ func (m *Machine) Run(name, source string, globals starlark.StringDict) error {
 	}
 	_, err = program.Init(m.thread, globals)
 	failure, ok := errors.AsType[*starlark.EvalError](err)
-	if !ok {
-		return err
+	if !ok { // Starlark notices a stop only at a call or at the end of a loop's round
+		return cmp.Or(err, m.stopped)
 	}
 	for _, frame := range slices.Backward(failure.CallStack) {
 		if isUsers(frame.Pos) {

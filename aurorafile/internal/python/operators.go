@@ -44,7 +44,7 @@ func (m *Machine) binary(op string, x, y starlark.Value) (starlark.Value, error)
 	switch {
 	case xIsNumber && yIsNumber:
 		result, err := arithmetic(op, a, b)
-		if err == nil && x.Type() == "bool" && y.Type() == "bool" && strings.Contains("&|^", op) {
+		if err == nil && x.Type() == "bool" && y.Type() == "bool" && strings.ContainsAny(op, "&|^") {
 			return result.Truth(), nil
 		}
 		return result, err

@@ -98,14 +98,17 @@ func (t *tree) statement(statement syntax.Stmt) []syntax.Stmt {
 	case *syntax.IfStmt:
 		s.Cond, s.True, s.False = t.expr(s.Cond), t.block(s.True), t.block(s.False)
 	case *syntax.WhileStmt:
-		s.Cond, s.Body = t.expr(s.Cond), t.block(s.Body)
+		enter := t.counted(s.While, func() { s.Cond, s.Body = t.expr(s.Cond), t.block(s.Body) })
+		s.Body = startWith(enter, s.Body)
 	case *syntax.ReturnStmt:
 		s.Result = t.expr(s.Result)
 	case *syntax.ForStmt:
 		if file, ok := marked(s.X, markWith); ok { // not left as a loop, which would catch break and continue
 			return append([]syntax.Stmt{t.assign(s.For, s.Vars, t.expr(file))}, t.block(s.Body)...)
 		}
-		s.X, s.Vars, s.Body = t.loopOver(s.For, s.X, s.Vars), t.target(s.Vars, t.variable), t.block(s.Body)
+		s.X = t.loopOver(s.For, s.X, s.Vars)
+		enter := t.counted(s.For, func() { s.Vars, s.Body = t.target(s.Vars, t.variable), t.block(s.Body) })
+		s.Body = startWith(enter, s.Body)
 	}
 	return []syntax.Stmt{statement}
 }
@@ -207,16 +210,27 @@ func (t *tree) def(s *syntax.DefStmt) []syntax.Stmt {
 		}
 	}
 	enter := t.function(s.Def, s.Params, func() { s.Body = t.block(s.Body) })
-	s.Body = append([]syntax.Stmt{&syntax.ExprStmt{X: enter}}, s.Body...)
+	s.Body = startWith(enter, s.Body)
 	// Starlark binds the function to a name that no file can spell.
 	name, hidden := s.Name, unmark(s.Name)+"()"
 	s.Name = &syntax.Ident{NamePos: name.NamePos, Name: hidden}
 	return []syntax.Stmt{s, t.assign(s.Def, name, &syntax.Ident{NamePos: name.NamePos, Name: hidden})}
 }
 
-// function walks a def or a lambda, and returns what it must evaluate first, to count the memory that a call takes.
-func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody func()) syntax.Expr {
+// counted walks code that may run many times, and returns what it must evaluate each time, which is None. That counts
+// the code's size against the limit, since Starlark makes frames, lists and closures without a hook.
+func (t *tree) counted(at syntax.Position, walk func()) syntax.Expr {
 	before := t.slots
+	walk()
+	return hook(hookEnter, at, &syntax.Literal{Token: syntax.INT, TokenPos: at, Value: int64(t.slots - before)})
+}
+
+func startWith(first syntax.Expr, body []syntax.Stmt) []syntax.Stmt {
+	return append([]syntax.Stmt{&syntax.ExprStmt{X: first}}, body...)
+}
+
+// function walks a def or a lambda, and returns the result of counted.
+func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody func()) syntax.Expr {
 	var names []*syntax.Ident
 	for _, parameter := range parameters {
 		switch p := parameter.(type) {
@@ -229,13 +243,14 @@ func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody f
 			names = append(names, name)
 		}
 	}
-	t.inScope(func() {
-		for _, name := range names {
-			t.variable(name)
-		}
-		walkBody()
+	return t.counted(at, func() {
+		t.inScope(func() {
+			for _, name := range names {
+				t.variable(name)
+			}
+			walkBody()
+		})
 	})
-	return hook(hookEnter, at, &syntax.Literal{Token: syntax.INT, TokenPos: at, Value: int64(t.slots - before)})
 }
 
 func (t *tree) class(s *syntax.DefStmt, base syntax.Expr) syntax.Expr {

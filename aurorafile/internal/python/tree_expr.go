@@ -112,32 +112,41 @@ func (t *tree) comprehension(e *syntax.Comprehension, ownsVariables bool) {
 		return
 	}
 	first.X = t.loopOver(first.For, first.X, first.Vars)
-	walk := func(bind func(*syntax.Ident) syntax.Expr) {
-		for _, clause := range e.Clauses {
-			switch c := clause.(type) {
-			case *syntax.IfClause:
-				c.Cond = t.expr(c.Cond)
-			case *syntax.ForClause:
-				if c != first {
-					c.X = t.loopOver(c.For, c.X, c.Vars)
-				}
-				c.Vars = t.target(c.Vars, bind)
-			}
-		}
-		e.Body = t.expr(e.Body)
-	}
 	switch s := t.scope; {
 	case ownsVariables:
-		t.inScope(func() { walk(t.variable) })
+		t.inScope(func() { t.clauses(e, t.variable) })
 	case s == nil:
-		walk(t.variable)
+		t.clauses(e, t.variable)
 	default:
 		before := len(s.loopNames)
-		walk(t.loopVariable)
+		t.clauses(e, t.loopVariable)
 		for _, name := range s.loopNames[before:] {
 			delete(s.looping, name.Name)
 		}
 	}
+}
+
+// clauses walks all of a comprehension but the list that it goes through first.
+func (t *tree) clauses(e *syntax.Comprehension, bind func(*syntax.Ident) syntax.Expr) {
+	enter := &syntax.UnaryExpr{OpPos: e.Lbrack, Op: syntax.NOT}
+	var clauses []syntax.Node
+	enter.X = t.counted(e.Lbrack, func() {
+		for i, clause := range e.Clauses {
+			clauses = append(clauses, clause)
+			switch c := clause.(type) {
+			case *syntax.IfClause:
+				c.Cond = t.expr(c.Cond)
+			case *syntax.ForClause:
+				if i > 0 {
+					c.X = t.loopOver(c.For, c.X, c.Vars)
+				}
+				c.Vars = t.target(c.Vars, bind)
+				clauses = append(clauses, &syntax.IfClause{If: c.For, Cond: enter})
+			}
+		}
+		e.Body = t.expr(e.Body)
+	})
+	e.Clauses = clauses
 }
 
 func (t *tree) loopVariable(name *syntax.Ident) syntax.Expr {
