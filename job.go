@@ -19,6 +19,9 @@ type Job struct {
 	Role        string `json:"role" yaml:"role"`
 	Environment string `json:"environment" yaml:"environment"`
 	Name        string `json:"name" yaml:"name"`
+	// Cluster names the job's cluster in clusters.json, for a tool to choose a [Client] by. Empty means any. It is no part
+	// of what the job compiles to, and a Client does not look at it.
+	Cluster string `json:"cluster,omitempty" yaml:"cluster,omitempty"`
 
 	// Service makes the scheduler replace every task that ends. Only a service can be updated.
 	Service bool `json:"service,omitempty" yaml:"service,omitempty"`

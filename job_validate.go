@@ -112,6 +112,9 @@ func (c *jobChecker) names(j Job) {
 	c.identifier("role", j.Role)
 	c.identifier("environment", j.Environment)
 	c.identifier("name", j.Name)
+	if j.Cluster != "" {
+		c.identifier("cluster", j.Cluster)
+	}
 	if owner := valueOr(j.Owner, ""); owner != "" {
 		c.identifier("owner", owner)
 	}

@@ -25,35 +25,33 @@ type Options struct {
 	// Jobs chooses jobs, each by its name, role/environment/name or cluster/role/environment/name. Each must match
 	// exactly one. Only the chosen jobs need be valid. Empty means all.
 	Jobs []string
-	// Cluster, unless empty, leaves out the jobs of other clusters, with a warning if Jobs is empty.
+	// Cluster, unless empty, leaves out the jobs of other clusters, with a warning. That may leave none.
+	// To choose such a job in Jobs is an error.
 	Cluster string
 	// Bindings gives values to references, such as "profile.version" for {{profile.version}}, as the official client's
 	// --bind does. They beat what the file binds on a job, but not fields, nor what it binds on a task or a process.
 	Bindings map[string]string
 	// Prelude is the path of a file to run first, which defines a site's own names.
 	Prelude string
+	// OnRead, unless nil, is called with the path of each file that is included or opened, even if the load then fails.
+	OnRead func(path string)
 }
 
-// Job is a job with the cluster that its file gives it.
-type Job struct {
-	kiruna.Job
-	Cluster string
-}
-
-// Load runs the file at path, and returns the chosen jobs in the file's order. There is at least one, and each is valid.
+// Load runs the file at path, and returns the chosen jobs in the file's order. Each is valid, and has a Cluster.
 // Jobs of different clusters may have the same key. The warnings are about what in those jobs has no effect.
 // If the file's contents or the choice of jobs are at fault, the error is a [*jobfile.Error].
-func Load(ctx context.Context, path string, options Options) (jobs []Job, warnings []jobfile.Problem, err error) {
+func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
 	files, err := openFiles(path, options.Prelude)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read jobs: %w", err)
 	}
 	defer files.close()
+	files.onRead = options.OnRead
 	run := func(order python.Order) *evaluation { return evaluate(ctx, path, options, files, order) }
 	e := run(python.Order{})
 	for _, c := range e.chosen {
 		if ctx.Err() == nil {
-			jobs = append(jobs, Job{e.convert(c), c.cluster()})
+			jobs = append(jobs, e.convert(c))
 		}
 	}
 	if len(e.errors) == 0 {

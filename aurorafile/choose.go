@@ -102,8 +102,5 @@ func (e *evaluation) choose(all []candidate) ([]candidate, error) {
 			chosen, seen[c.key] = append(chosen, c), true
 		}
 	}
-	if len(chosen) == 0 {
-		return nil, fmt.Errorf("the file has no job for cluster %.64q, only %s", e.options.Cluster, text.List(all, ", "))
-	}
 	return chosen, nil
 }

@@ -22,7 +22,7 @@ func (e *evaluation) convert(c candidate) kiruna.Job {
 		e.fail(c.fault("", err))
 		return kiruna.Job{}
 	}
-	job, warnings, err := read(c.json, o)
+	job, warnings, err := read(c.json, o, c.cluster())
 	for _, p := range warnings {
 		e.warn(c.fault(p.Field, errors.New(p.Message)))
 	}
@@ -48,7 +48,7 @@ const hiddenBraces = "\uFDD0"
 
 // read passes the job to jobfile's reader, which is made for JSON that people may have written, and so refuses two things
 // that the official client sends: processes of one name, and references that nothing fills in.
-func read(data []byte, o official) (job kiruna.Job, warnings []jobfile.Problem, err error) {
+func read(data []byte, o official, cluster string) (job kiruna.Job, warnings []jobfile.Problem, err error) {
 	if bytes.Contains(data, []byte(hiddenBraces)) {
 		return job, nil, python.Unsupported("the character U+FDD0", "")
 	}
@@ -61,18 +61,26 @@ func read(data []byte, o official) (job kiruna.Job, warnings []jobfile.Problem, 
 			all[key] = bytes.ReplaceAll(value, []byte("{{"), []byte(hiddenBraces))
 		}
 	}
+	if o.Update.SLAAware && all["sla_policy"] == nil { // such a job can be created, and so may be running
+		update := unmarshal[members](all["update_config"])
+		delete(update, "sla_aware")
+		all["update_config"] = marshal(update)
+		warnings = append(warnings, jobfile.Problem{Field: "update_config.sla_aware",
+			Message: "is ignored, since the job has no sla_policy and the scheduler would refuse the update"})
+	}
 	for _, i := range o.repeatedProcesses() {
 		processes[i]["name"] = marshal(fmt.Sprintf("%s#%d", o.Task.Processes[i].Name, i))
 	}
 	task["processes"] = marshal(processes)
 	all["task"] = marshal(task)
-	jobs, warnings, err := jobfile.Read(bytes.NewReader(marshal(all)), "")
-	if err != nil {
+	jobs, more, err := jobfile.Read(bytes.NewReader(marshal(all)), "")
+	if warnings = append(warnings, more...); err != nil {
 		return job, warnings, err
 	}
 	if err := json.Unmarshal(bytes.ReplaceAll(marshal(jobs[0]), []byte(hiddenBraces), []byte("{{")), &job); err != nil {
 		return job, warnings, err
 	}
+	job.Cluster = cluster
 	return job, warnings, job.Validate()
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -88,7 +87,7 @@ func (e *evaluation) run() ([]candidate, error) {
 	}
 	list, ok := e.globals["jobs"].(starlark.Indexable)
 	if !ok || list.Len() == 0 {
-		return nil, errors.New(`the file has no jobs; it must put them in a list named "jobs"`)
+		return nil, fmt.Errorf(`%w; it must put them in a list named "jobs"`, jobfile.ErrNoJobs)
 	}
 	jobs := make([]candidate, list.Len())
 	for i := range jobs {

@@ -22,6 +22,7 @@ type files struct {
 	workingDir string
 	roots      []*os.Root
 	contents   map[string][]byte
+	onRead     func(path string)
 }
 
 // openFiles reads the files that the caller has named, which may be anywhere, and allows the directories of those.
@@ -93,6 +94,9 @@ func (f *files) keep(path string, file *os.File, limit int) error {
 
 func (f *files) read(path string, limit int) ([]byte, error) {
 	if _, known := f.contents[path]; !known {
+		if f.onRead != nil {
+			f.onRead(path)
+		}
 		file, err := f.open(path)
 		if err == nil {
 			err = f.keep(path, file, limit)

@@ -18,7 +18,8 @@ type official struct {
 	}
 	Announce *struct{ Portmap map[string]string }
 	Update   struct {
-		Pulse *int `json:"pulse_interval_secs"`
+		Pulse    *int `json:"pulse_interval_secs"`
+		SLAAware bool `json:"sla_aware"`
 	} `json:"update_config"`
 }
 

@@ -57,10 +57,14 @@ func TestSamplesGiveTheOfficialRequest(t *testing.T) {
 		for _, s := range readSamples(t, path) {
 			name := filepath.Base(s.Key)
 			t.Run(name, func(t *testing.T) {
-				jobs, _, err := aurorafile.Load(t.Context(), path, aurorafile.Options{Jobs: []string{s.Key}})
+				jobs, warnings, err := aurorafile.Load(t.Context(), path, aurorafile.Options{Jobs: []string{s.Key}})
 				if name == "batch" {
 					// The official client sends it, but the scheduler refuses an SLA-aware update of a job with no SLA.
-					wantError(t, err, "update_config.sla_aware: needs the job to have an sla")
+					if err != nil || jobs[0].Update.SLAAware || !strings.Contains(fmt.Sprint(warnings), "update_config.sla_aware: is ignored") {
+						t.Fatalf("got %v, %v, %v; want a job that is not SLA-aware, and a warning", jobs, warnings, err)
+					}
+					config, _ := jobs[0].Config()
+					wantSameMeaning(t, s.JobConfiguration, config)
 					jobs := mustLoad(t, fmt.Sprintf("include(%q)\njobs = [jobs[1](sla_policy=CountSlaPolicy(count=1, duration_secs=1))]", absolute(t, path)))
 					update, _ := jobs[0].UpdateRequest()
 					wantSameMeaning(t, s.UpdateSettings, update.Settings)
@@ -175,7 +179,7 @@ func TestSamplesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	for _, path := range sampleFiles {
 		var options aurorafile.Options
 		for _, s := range readSamples(t, path) {
-			if s.Error+s.UpdateSettingsError == "" && s.Key != "c/r/devel/batch" {
+			if s.Error+s.UpdateSettingsError == "" {
 				options.Jobs = append(options.Jobs, s.Key)
 			}
 		}

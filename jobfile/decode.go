@@ -28,6 +28,9 @@ type decoder struct {
 	origins map[string]string
 	// firstError is how many errors the file had before this job.
 	firstError int
+	// strict says that variables are to be filled in, and filled holds each text in which one was.
+	strict bool
+	filled []filledText
 }
 
 // entry is a value with the line of its key, if it has one.
@@ -35,15 +38,17 @@ type entry struct {
 	key   string
 	line  int
 	value *yaml.Node
+	// defaults is what the file's defaults have at the same place, if anything.
+	defaults *yaml.Node
 }
 
 // ignored is the type of a key that may appear, whatever its value, but has no effect.
 type ignored struct{}
 
-func newDecoder(f *file, root *yaml.Node) *decoder {
+func newDecoder(f *file, root, defaults *yaml.Node) *decoder {
 	return &decoder{
 		file:       f,
-		given:      map[string]entry{"": {line: root.Line, value: root}},
+		given:      map[string]entry{"": {line: root.Line, value: root, defaults: defaults}},
 		origins:    map[string]string{},
 		firstError: len(f.errors),
 	}
@@ -51,7 +56,7 @@ func newDecoder(f *file, root *yaml.Node) *decoder {
 
 // decode fills what target points to from n, which is at path.
 func (d *decoder) decode(n *yaml.Node, target any, path string) {
-	d.value(entry{line: d.line(path), value: n}, reflect.ValueOf(target).Elem(), path, "")
+	d.value(entry{line: d.line(path), value: n, defaults: d.given[path].defaults}, reflect.ValueOf(target).Elem(), path, "")
 }
 
 func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
@@ -71,7 +76,7 @@ func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 		return
 	case *[]kiruna.KeyValue:
 		if e.value.Kind == yaml.MappingNode {
-			*target = d.keyValues(e.value, path)
+			*target = d.keyValues(e, path)
 			return
 		}
 	}
@@ -80,9 +85,9 @@ func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 		v.Set(reflect.New(v.Type().Elem()))
 		d.value(e, v.Elem(), path, unit)
 	case reflect.Struct:
-		d.fields(e.value, v, path)
+		d.fields(e, v, path)
 	case reflect.Map:
-		d.textMap(e.value, v, path)
+		d.textMap(e, v, path)
 	case reflect.Slice:
 		d.list(e.value, v, path)
 	default:
@@ -111,8 +116,8 @@ func (d *decoder) skipNull(e entry, t reflect.Type, path string) bool {
 	return true
 }
 
-func (d *decoder) fields(n *yaml.Node, v reflect.Value, path string) {
-	keys := keysOf(v.Type())
+func (d *decoder) fields(mapping entry, v reflect.Value, path string) {
+	n, keys := mapping.value, keysOf(v.Type())
 	if n.Kind != yaml.MappingNode {
 		d.fail(path, "must be a mapping, with keys such as %q", keys[0])
 		return
@@ -122,7 +127,7 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value, path string) {
 		return
 	}
 	spelling := map[int]string{}
-	for _, e := range d.entries(n, path) {
+	for _, e := range d.withDefaults(mapping, path, strings.ToLower) {
 		if d.tooManyErrors() {
 			return
 		}
@@ -152,23 +157,27 @@ func (d *decoder) list(n *yaml.Node, v reflect.Value, path string) {
 	}
 }
 
-func (d *decoder) textMap(n *yaml.Node, v reflect.Value, path string) {
-	if n.Kind != yaml.MappingNode {
+func (d *decoder) textMap(e entry, v reflect.Value, path string) {
+	if e.value.Kind != yaml.MappingNode {
 		d.fail(path, "must be a mapping of names to text")
 		return
 	}
 	m := map[string]string{}
-	for _, item := range d.keyValues(n, path) {
+	for _, item := range d.keyValues(e, path) {
+		if _, twice := m[item.Key]; twice {
+			d.fail(path, "has one key twice, once its variables are filled in")
+		}
 		m[item.Key] = item.Value
 	}
 	v.Set(reflect.ValueOf(m))
 }
 
 // keyValues reads a mapping whose keys are the user's own.
-func (d *decoder) keyValues(n *yaml.Node, path string) []kiruna.KeyValue {
+func (d *decoder) keyValues(mapping entry, path string) []kiruna.KeyValue {
 	var items []kiruna.KeyValue
-	for _, e := range d.entries(n, path) {
-		item := kiruna.KeyValue{Key: e.key}
+	for _, e := range d.withDefaults(mapping, path, func(key string) string { return key }) {
+		var item kiruna.KeyValue
+		item.Key, _ = d.fill(e.key, e.line, path)
 		d.value(e, reflect.ValueOf(&item.Value).Elem(), join(path, e.key), "")
 		items = append(items, item)
 	}

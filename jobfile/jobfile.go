@@ -4,6 +4,9 @@
 //   - the job files and update files of australis;
 //   - the JSON of the official Aurora client, as "aurora job inspect --write-json" prints it.
 //
+// Kiruna's own format has variables (see [Options]) and shared defaults. No file runs code: package jobload also reads
+// .aurora files, which do.
+//
 // It refuses what it would have to guess at, such as a repeated key, a misspelt key or a duration with no unit, and
 // names the line. It also refuses a file of more than 8 MiB, or whose YAML aliases expand to more than 32 MiB, and a job
 // of more than 250,000 keys and values.
@@ -11,6 +14,7 @@ package jobfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,7 +22,6 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Load returns the jobs in the file at path, in the file's order. There is at least one, and each is valid.
@@ -36,38 +39,36 @@ func Load(path string) ([]kiruna.Job, error) {
 // Read is like [Load] for any reader, and also returns warnings: of keys that have no effect, and [kiruna.Job.Warnings].
 // The name stands for the file in messages.
 func Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	return Options{}.Read(r, name)
+}
+
+// Options says how to read a file. The zero value reads all its jobs, and fills in no variables.
+type Options struct {
+	// Variables gives the value of each ${var.NAME} in a job of Kiruna's format. A value is text, and never YAML.
+	Variables map[string]string
+	// Strict makes a variable with no value an error, and $${var. the way to write a literal ${var. It is implied by any
+	// Variables, and by "variables: true" in the file. Otherwise both stay as they are written, with a warning.
+	Strict bool
+	// Jobs chooses among the jobs, as [Select] does. The others must be valid too. Empty means all.
+	Jobs []string
+	// Cluster, unless empty, leaves out the jobs that name another cluster, with a warning. That may leave none.
+	// To choose such a job in Jobs is an error.
+	Cluster string
+}
+
+// Read is like the function [Read], with these options.
+func (o Options) Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err error) {
+	f := &file{name: name, options: o}
+	documents, err := f.read(r)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read jobs from %s: %w", name, err)
 	}
-	f := &file{name: name}
-	jobs = f.readJobs(f.parse(data))
+	jobs = f.readJobs(documents)
 	if len(f.errors) > 0 {
 		return nil, byLine(f.warnings), &Error{Problems: byLine(f.errors)}
 	}
-	return jobs, byLine(f.warnings), nil
-}
-
-// Select returns the jobs that have the given names or keys, in the order of jobs. With no names it returns them all.
-// Each name must match exactly one job.
-func Select(jobs []kiruna.Job, names ...string) ([]kiruna.Job, error) {
-	keyOf := func(job kiruna.Job) string { return kiruna.FormatJobKey(job.Key()) }
-	var keys, chosen []string
-	matches := map[string][]string{}
-	for _, job := range jobs {
-		key := keyOf(job)
-		keys, matches[key], matches[job.Name] = append(keys, key), []string{key}, append(matches[job.Name], key)
-	}
-	for _, name := range names {
-		switch found := matches[name]; {
-		case len(found) == 0:
-			return nil, fmt.Errorf("the file has no job %q, only %s", name, text.List(keys, ", "))
-		case len(found) > 1:
-			return nil, fmt.Errorf("job %q could be any of %s", name, text.List(found, ", "))
-		}
-		chosen = append(chosen, matches[name][0])
-	}
-	return slices.DeleteFunc(slices.Clone(jobs), func(job kiruna.Job) bool { return len(names) > 0 && !slices.Contains(chosen, keyOf(job)) }), nil
+	jobs, err = choose(jobs, o.Jobs, o.Cluster)
+	return jobs, byLine(f.warnings), err
 }
 
 // Error lists what is wrong with a file, in order of line. It stops at 100 problems.
@@ -82,6 +83,14 @@ func (e *Error) Error() string {
 		lines[i] = p.String()
 	}
 	return strings.Join(lines, "\n")
+}
+
+// ErrNoJobs matches, by [errors.Is], the [*Error] of a file whose only fault is that it defines no job.
+var ErrNoJobs = errors.New("the file has no jobs")
+
+// Is reports whether target is [ErrNoJobs], and is what e says.
+func (e *Error) Is(target error) bool {
+	return target == ErrNoJobs && len(e.Problems) == 1 && strings.HasPrefix(e.Problems[0].Message, target.Error())
 }
 
 // Problem is an error or a warning about one place in a file.
@@ -111,10 +120,13 @@ const maxProblems = 100
 
 // file is the state of one reading.
 type file struct {
-	name     string
-	isJSON   bool
-	errors   []Problem
-	warnings []Problem
+	name    string
+	options Options
+	isJSON  bool
+	// expandedSize is what has been counted against maxExpandedSize.
+	expandedSize int
+	errors       []Problem
+	warnings     []Problem
 }
 
 func (f *file) errorf(line int, field, format string, args ...any) {
@@ -131,8 +143,10 @@ func (f *file) report(problems *[]Problem, line int, field, message string) {
 	}
 }
 
-// tooManyErrors reports that no more errors would be kept, so reading can stop.
-func (f *file) tooManyErrors() bool { return len(f.errors) == maxProblems }
+// tooManyErrors reports that reading can stop: no more errors would be kept, or the file is past its limit.
+func (f *file) tooManyErrors() bool {
+	return len(f.errors) == maxProblems || f.expandedSize > maxExpandedSize
+}
 
 // byLine sorts problems, and drops the repeats that come from using one YAML anchor several times.
 func byLine(problems []Problem) []Problem {

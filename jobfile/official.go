@@ -138,7 +138,7 @@ func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 }
 
 func (o officialJob) warnIgnored(d *decoder) {
-	if o.Cluster != "" {
+	if o.Cluster != "" && o.Cluster != d.options.Cluster {
 		d.warn("cluster", "%.64q does not choose the cluster: the job goes to the scheduler that you connect to", o.Cluster)
 	}
 	if o.EnableHooks {

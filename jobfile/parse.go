@@ -25,6 +25,15 @@ const (
 	maxJobValues = 250_000
 )
 
+// read is parse for a reader, whose error it returns.
+func (f *file) read(r io.Reader) ([]*yaml.Node, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	return f.parse(data), nil
+}
+
 // parse returns the file's documents, or none if it has recorded an error.
 func (f *file) parse(data []byte) []*yaml.Node {
 	if len(data) > maxFileSize {
@@ -50,9 +59,8 @@ func (f *file) parse(data []byte) []*yaml.Node {
 		f.syntaxError(data, err)
 		return nil
 	}
-	remaining := maxExpandedSize
 	for _, document := range documents {
-		if !f.checkTree(document, 0, &remaining) {
+		if !f.checkTree(document, 0) {
 			return nil
 		}
 	}
@@ -83,16 +91,29 @@ func (f *file) syntaxError(data []byte, err error) {
 	}
 	parts := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // 0 if there is none
-	f.errorf(line, "", `not valid YAML: %.200s (indent with spaces, not tabs, and quote text that has ": " or starts with a symbol)`, parts[2])
+	hint := `indent with spaces, not tabs, and quote text that has ": " or starts with a symbol`
+	if bytes.Contains(data, []byte(variablePrefix)) {
+		hint += ", and a variable inside [ ] or { }"
+	}
+	f.errorf(line, "", "not valid YAML: %.200s (%s)", parts[2], hint)
+}
+
+// grow counts size against the limit on the expanded file, and reports whether the file is still within it.
+func (f *file) grow(size int) bool {
+	if f.expandedSize > maxExpandedSize {
+		return false
+	}
+	if f.expandedSize += size; f.expandedSize > maxExpandedSize {
+		f.errorf(0, "", "the file holds too much: with any aliases, defaults and variables expanded, its values pass the limit of %d MiB", maxExpandedSize>>20)
+	}
+	return f.expandedSize <= maxExpandedSize
 }
 
 // checkTree walks n with its aliases expanded, and refuses a cycle or an expansion past the limit.
-func (f *file) checkTree(n *yaml.Node, depth int, remaining *int) bool {
+func (f *file) checkTree(n *yaml.Node, depth int) bool {
 	n = unalias(n)
-	*remaining -= nodeSize + len(n.Value)
 	switch {
-	case *remaining < 0:
-		f.errorf(0, "", "the file holds too much: with any aliases expanded, its values pass the limit of %d MiB", maxExpandedSize>>20)
+	case !f.grow(nodeSize + len(n.Value)):
 		return false
 	case depth > maxDepth:
 		f.errorf(n.Line, "", "values or aliases are nested more than %d deep", maxDepth)
@@ -102,7 +123,7 @@ func (f *file) checkTree(n *yaml.Node, depth int, remaining *int) bool {
 		return false
 	}
 	for _, child := range n.Content {
-		if !f.checkTree(child, depth+1, remaining) {
+		if !f.checkTree(child, depth+1) {
 			return false
 		}
 	}

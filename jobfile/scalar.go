@@ -22,11 +22,15 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 		d.fail(path, "must be a single value; put text that starts with { or [, or holds \": \", in quotes")
 		return
 	}
-	text := strings.TrimSpace(n.Value)
+	filled, ok := d.fill(n.Value, d.line(path), path)
+	if !ok {
+		return
+	}
+	text := strings.TrimSpace(filled)
 	var err error
 	switch target := v.Addr().Interface().(type) {
 	case *string:
-		*target = n.Value
+		*target = filled
 	case *bool:
 		*target, err = parseBool(text)
 	case *int:
@@ -43,7 +47,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 		err = errors.New("cannot be set from a file")
 	}
 	if err != nil {
-		d.fail(path, "%.64q %v", text, err)
+		d.fail(path, "%.64q %v", strings.TrimSpace(n.Value), err) // as written, since a variable may hold a secret
 	}
 }
 

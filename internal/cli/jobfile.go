@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/jobfile"
+	"github.com/kiruna-sdk/kiruna/jobload"
 )
 
 // The types of job.
@@ -31,19 +34,72 @@ func typeOf(service bool, cron string) string {
 	return typeOneOff
 }
 
-// fileCommand returns a command that acts on the jobs in a file, which must be of the given types. All of them are
-// checked, and the client is made, before run is called.
+// fileFlags say how job files are read. Every command that takes one has them.
+type fileFlags struct {
+	jobs, vars, varFiles []string
+	prelude              string
+}
+
+func (f *fileFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.vars, "var", nil, "give a variable a value, as `NAME=VALUE`")
+	flags.Var(flags.Lookup("var").Value, "bind", "the same as --var `NAME=VALUE`")
+	flags.StringArrayVar(&f.varFiles, "var-file", nil, "read variables from this YAML or JSON `file`")
+	flags.StringVar(&f.prelude, "prelude", "", "run this `file` before a .aurora file")
+	cmd.ValidArgsFunction = nil // files
+}
+
+// addWithJobTo also adds --job.
+func (f *fileFlags) addWithJobTo(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&f.jobs, "job", nil, "only the file's jobs with these `names` or keys")
+	f.addTo(cmd)
+}
+
+// options reads the files of variables. A later file beats an earlier one, and --var beats them all.
+func (f *fileFlags) options(ctx context.Context, cluster string) (jobload.Options, error) {
+	opts := jobload.Options{Variables: map[string]string{}, Strict: len(f.varFiles) > 0, Prelude: f.prelude, Jobs: f.jobs, Cluster: cluster}
+	for _, path := range f.varFiles {
+		values, err := input.Await(ctx, func() (map[string]string, error) {
+			r, name, err := input.Open(path)
+			if err != nil {
+				return nil, err
+			}
+			defer r.Close()
+			return jobfile.ReadVariables(r, name)
+		})
+		if err != nil {
+			return opts, inputError(ctx, err)
+		}
+		maps.Copy(opts.Variables, values)
+	}
+	for _, pair := range f.vars {
+		name, value, ok := strings.Cut(pair, "=")
+		if name = strings.TrimSpace(name); !ok || name == "" {
+			return opts, usagef("--var and --bind take NAME=VALUE") // not quoted, since it may be a secret
+		}
+		opts.Variables[name] = value
+	}
+	return opts, nil
+}
+
+// fileCommand returns a command that acts on the jobs in a file, which must be of the given types and for one cluster.
+// All of them are checked, and the client is made, before run is called.
 func (a *app) fileCommand(name, short string, types []string, run func(context.Context, []kiruna.Job) error) *cobra.Command {
-	var chosen []string
+	var flags fileFlags
 	cmd := a.command(name+" FILE", short, 1, 1, func(ctx context.Context, args []string) error {
-		jobs, _, err := a.readJobs(ctx, args[0])
+		cluster, given := a.settings.Chosen()
+		opts, err := flags.options(ctx, cluster)
 		if err != nil {
 			return err
 		}
-		if jobs, err = jobfile.Select(jobs, chosen...); err != nil {
-			return usageError(err)
+		jobs, _, err := a.readJobs(ctx, args[0], opts)
+		if err != nil {
+			return err
 		}
 		if err := checkTypes(jobs, types); err != nil {
+			return err
+		}
+		if err := a.useClusterOf(jobs, given); err != nil {
 			return err
 		}
 		if err := a.connect(ctx); err != nil {
@@ -51,31 +107,53 @@ func (a *app) fileCommand(name, short string, types []string, run func(context.C
 		}
 		return run(ctx, jobs)
 	})
-	cmd.Flags().StringSliceVar(&chosen, "job", nil, "only the file's jobs with these `names` or keys")
-	cmd.ValidArgsFunction = nil // files
+	flags.addWithJobTo(cmd)
 	return cmd
 }
 
-// readJobs reads a job file, or standard input for "-", and prints its warnings.
-func (a *app) readJobs(ctx context.Context, path string) ([]kiruna.Job, []jobfile.Problem, error) {
+// useClusterOf chooses the cluster that the jobs name, unless a connection is given. No scheduler is that of two clusters.
+func (a *app) useClusterOf(jobs []kiruna.Job, connectionGiven bool) error {
+	clusters := map[string]bool{}
+	for _, job := range jobs {
+		clusters[job.Cluster] = true
+	}
+	someNameNone := clusters[""]
+	delete(clusters, "")
+	switch named := slices.Sorted(maps.Keys(clusters)); {
+	case len(named) > 1:
+		return advise(usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
+			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME.")
+	case connectionGiven || len(named) == 0:
+		return nil
+	case someNameNone:
+		return advise(usagef("some jobs are for cluster %s, and some name none", named[0]), "Choose with --cluster or --job.")
+	default:
+		return a.settings.UseCluster(named[0])
+	}
+}
+
+// readJobs reads a job file, or standard input for "-", and prints its warnings. It returns at least one job.
+func (a *app) readJobs(ctx context.Context, path string, opts jobload.Options) ([]kiruna.Job, []jobfile.Problem, error) {
 	type contents struct {
 		jobs     []kiruna.Job
 		warnings []jobfile.Problem
 	}
 	file, err := input.Await(ctx, func() (file contents, err error) {
-		r, name, err := input.Open(path)
-		if err != nil {
-			return file, err
+		if path == "-" {
+			file.jobs, file.warnings, err = jobload.Read(os.Stdin, "standard input", opts)
+		} else {
+			file.jobs, file.warnings, err = jobload.Load(ctx, path, opts)
 		}
-		defer r.Close()
-		file.jobs, file.warnings, err = jobfile.Read(r, name)
 		return file, err
 	})
 	for _, warning := range file.warnings {
 		a.out.Notef("warning: %s", warning)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, nil, inputError(ctx, err)
+	case len(file.jobs) == 0:
+		return nil, nil, usagef("%s has no job for cluster %q", path, opts.Cluster)
 	}
 	return file.jobs, file.warnings, nil
 }
@@ -139,43 +217,5 @@ func problemsOf(err error) []jobfile.Problem {
 	if bad, ok := errors.AsType[*jobfile.Error](err); ok {
 		return bad.Problems
 	}
-	return nil
-}
-
-type validJSON struct {
-	File     string        `json:"file"`
-	Jobs     []string      `json:"jobs"`
-	Warnings []problemJSON `json:"warnings"`
-}
-
-func (a *app) validateCommand() *cobra.Command {
-	cmd := a.command("validate FILE...", "Check job files, without a scheduler", 1, many, a.validate)
-	cmd.ValidArgsFunction = nil // files
-	return cmd
-}
-
-func (a *app) validate(ctx context.Context, paths []string) error {
-	var (
-		valid []validJSON
-		bad   jobfile.Error
-	)
-	for _, path := range paths {
-		jobs, warnings, err := a.readJobs(ctx, path)
-		if problems := problemsOf(err); len(problems) > 0 {
-			bad.Problems = append(bad.Problems, problems...)
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		valid = append(valid, validJSON{path, jobKeys(jobs), problemsJSON(warnings)})
-		for _, job := range jobs {
-			a.out.Printf("%s: %s is a valid %s job", path, keyOf(job), typeOf(job.Service, job.Cron))
-		}
-	}
-	if len(bad.Problems) > 0 {
-		return usageError(&bad)
-	}
-	a.out.Emit(valid)
 	return nil
 }
