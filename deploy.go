@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pkg/errors"
@@ -87,6 +88,7 @@ func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptio
 
 func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 	request, err := job.UpdateRequest()
+	reserved := slices.IndexFunc(job.Update.Metadata, func(m KeyValue) bool { return strings.HasPrefix(m.Key, task.ReservedPrefix) })
 	switch {
 	case err != nil:
 		return goal, err
@@ -94,6 +96,8 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 		err = errors.New("a cron job is scheduled, not deployed: the scheduler updates only services")
 	case !job.Service:
 		err = errors.New("a job that is not a service is created, not deployed: the scheduler updates only services")
+	case reserved >= 0:
+		err = errors.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", job.Update.Metadata[reserved].Key, task.ReservedPrefix)
 	default:
 		// The fingerprint covers update.only as it was written, and the goal cuts it before anything is sent.
 		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -27,11 +26,6 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	if request.InstanceCount > batch.MaxIDs {
 		return Goal{}, fmt.Errorf("%d instances are more than the limit of %d", request.InstanceCount, batch.MaxIDs)
 	}
-	for _, item := range request.Metadata {
-		if strings.HasPrefix(item.Key, task.ReservedPrefix) {
-			return Goal{}, fmt.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", item.Key, task.ReservedPrefix)
-		}
-	}
 	// The fingerprint must be the same for every run of one deploy, in every release. So it leaves out the metadata,
 	// where a pipeline may number its runs, and a count that is to be kept.
 	covered := request
@@ -44,7 +38,9 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	}
 	sum := sha256.Sum256(text)
 	fingerprint := &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}
-	request.Metadata = append(slices.Clip(request.Metadata), fingerprint)
+	request.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
+		return m.Key == task.DeployKey || m.Key == task.ScaleKey // copied from an earlier update
+	}), fingerprint)
 	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint}, nil
 }
 
