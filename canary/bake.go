@@ -1,0 +1,158 @@
+package canary
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wait"
+)
+
+// maxCheckInterval is the longest between two askings of the checks.
+const maxCheckInterval = 10 * time.Second
+
+// bake judges some instances once.
+type bake struct {
+	*run
+	subject
+
+	health task.Health
+	past   task.History
+	seen   []*aurora.ScheduledTask // the tasks of the last round that read the record
+	read   bool                    // whether any round has
+
+	began time.Time
+	asked time.Time // when the checks were last asked
+	good  time.Time // since when all has been well; zero if it is not
+}
+
+// watch returns nil if the bake passes, and a [*Failure] if it fails. Any other error is no verdict.
+func (b *bake) watch(ctx context.Context) error {
+	b.began = time.Now()
+	var opts []kiruna.MonitorOption
+	if len(b.instances) > 0 {
+		opts = append(opts, kiruna.OnlyInstances(b.instances...))
+	}
+	var last error
+	for snapshot, err := range b.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{b.event.Job}}, opts...) {
+		over := false
+		if err == nil {
+			over, err = b.round(ctx, b.inScope(task.Live(snapshot.Jobs[b.event.Job].Tasks)), snapshot.Time)
+		}
+		switch last = err; {
+		case ctx.Err() != nil && !isFailure(err):
+			return b.stopped(ctx)
+		case errors.Is(err, kiruna.ErrUnavailable): // a failover is outlasted, but nothing was watched during it
+			b.good = time.Time{}
+			b.report(Waiting, kiruna.ErrUnavailable)
+		case over:
+			return err
+		}
+	}
+	return cmp.Or(last, ctx.Err()) // a watch ends only with an error
+}
+
+// round takes one read of the tasks. If the bake is over, the error is its outcome.
+func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent time.Time) (over bool, err error) {
+	b.event.Instances = task.Instances(tasks)
+	b.health.Observe(tasks, sent, b.client.SchedulerTime())
+	if !b.read || !slices.EqualFunc(tasks, b.seen, task.SameState) {
+		if err := b.readRecord(ctx, tasks); err != nil {
+			return true, err
+		}
+	}
+
+	doubt := b.notRunning(tasks)
+	if doubt == nil {
+		if len(b.opts.Checks) > 0 && time.Since(b.asked) < min(b.opts.Bake/10, maxCheckInterval) {
+			return false, nil
+		}
+		b.asked = time.Now()
+		doubt = b.checker.ask(ctx, b.event.Job, tasks)
+	}
+	switch {
+	case isFailure(doubt), ctx.Err() != nil:
+		return true, doubt
+	case doubt != nil:
+		b.good = time.Time{}
+		if over = time.Since(b.began) >= b.opts.Bake; !over {
+			b.report(Waiting, doubt)
+		}
+	default:
+		if b.good.IsZero() {
+			b.good = time.Now()
+			b.report(Baking, nil)
+		}
+		// A task can be replaced between two polls, and its replacement must bake too.
+		over = time.Since(b.good) >= b.opts.Bake && len(b.health.Unhealthy(tasks, b.opts.Bake)) == 0
+	}
+	if !over {
+		return false, nil
+	}
+	return true, cmp.Or(b.readRecord(ctx, tasks), doubt)
+}
+
+func (b *bake) notRunning(tasks []*aurora.ScheduledTask) error {
+	if len(tasks) == 0 {
+		return errors.New("there is no new instance to judge")
+	}
+	var problems []wait.Problem
+	for _, t := range b.health.Unhealthy(tasks, 0) {
+		problems = append(problems, wait.ProblemOf(t, ""))
+	}
+	if len(problems) > 0 {
+		return errors.New("not running: " + text.List(problems, ", "))
+	}
+	return nil
+}
+
+// readRecord looks for what polls of the active tasks can miss: a crash, or another deploy.
+func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) error {
+	ended, err := b.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{
+		JobKeys: []*aurora.JobKey{&b.event.Job}, InstanceIds: b.instances, Statuses: aurora.TERMINAL_STATES,
+	})
+	if err != nil {
+		return err
+	}
+	latest, err := latestDeploy(ctx, b.client, b.event.Job)
+	if err != nil {
+		return err
+	}
+	if latest != nil && latest.Key.ID != b.latest {
+		return fmt.Errorf("update %s by %q has begun meanwhile", latest.Key.ID, latest.User)
+	}
+	for _, t := range b.past.Add(b.inScope(ended)) {
+		if task.Crashed(t) && (b.read || b.countsEarlier(t)) {
+			return &Failure{"a new task crashed: " + wait.ProblemOf(t, task.LastMessage(t)).String()}
+		}
+	}
+	b.seen, b.read = tasks, true
+	return nil
+}
+
+// stopped returns the error for a context that has ended.
+func (b *bake) stopped(ctx context.Context) error {
+	if b.event.State == Waiting {
+		return fmt.Errorf("%w (%s)", ctx.Err(), b.event.Reason)
+	}
+	return ctx.Err()
+}
+
+// report passes on a state, if it is new.
+func (b *bake) report(state State, why error) {
+	reason := ""
+	if why != nil {
+		reason = why.Error()
+	}
+	if state != b.event.State || reason != b.event.Reason {
+		b.event.State, b.event.Reason = state, reason
+		b.emit(b.event)
+	}
+}

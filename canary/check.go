@@ -1,0 +1,108 @@
+package canary
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/api"
+	prometheus "github.com/prometheus/client_golang/api/prometheus/v1"
+	"github.com/prometheus/common/model"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+// queryTimeout keeps a Prometheus that hangs from stalling a bake without a word.
+const queryTimeout = 30 * time.Second
+
+// checker asks checks of Prometheus.
+type checker struct {
+	api    prometheus.API
+	checks []string
+}
+
+func newChecker(opts Options) (checker, error) {
+	if len(opts.Checks) == 0 {
+		return checker{}, nil
+	}
+	for _, check := range opts.Checks {
+		if _, err := expand(check, aurora.JobKey{}, nil); err != nil {
+			return checker{}, fmt.Errorf("check %#q: %w", check, err)
+		}
+	}
+	// The error repeats nothing of the URL. An @ after the host means that a password was taken for a host and a path.
+	u, err := url.Parse(opts.Prometheus)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return checker{}, errors.New("checks need the URL of Prometheus, as http[s]://[user:password@]host[:port][/path], with special characters percent-encoded")
+	}
+	client, err := api.NewClient(api.Config{Address: opts.Prometheus, Client: opts.HTTPClient})
+	return checker{prometheus.NewAPI(client), opts.Checks}, err
+}
+
+// ask returns nil if every check passes for the tasks, and a [*Failure] if one fails. Any other error is no verdict.
+func (c checker) ask(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) (doubt error) {
+	for _, check := range c.checks {
+		switch err := c.askOne(ctx, check, job, tasks); {
+		case isFailure(err):
+			return &Failure{fmt.Sprintf("check %#q: %v", check, err)}
+		case err != nil && doubt == nil:
+			// The cause is not wrapped, or a query's timeout would pass for the caller's.
+			doubt = fmt.Errorf("check %#q: %s", check, text.Escape(err.Error()))
+		}
+	}
+	return doubt
+}
+
+func (c checker) askOne(ctx context.Context, check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) error {
+	query, err := expand(check, job, tasks)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	value, warnings, _, err := c.api.Query(ctx, query, time.Time{}) // at Prometheus's own time
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err // the URL may hold a token, as its user or in its query
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("no answer from Prometheus: %w", err)
+	case len(warnings) > 0:
+		return fmt.Errorf("the data may be partial: %s", text.List(warnings, "; "))
+	}
+	return judgeSamples(value)
+}
+
+func judgeSamples(value model.Value) (doubt error) {
+	var samples model.Vector
+	switch value := value.(type) {
+	case model.Vector:
+		samples = value
+	case *model.Scalar:
+		samples = model.Vector{{Value: value.Value}}
+	default:
+		return errors.New("the result is not an instant vector or a scalar")
+	}
+	if len(samples) == 0 {
+		return errors.New("no data")
+	}
+	for _, s := range samples {
+		series := text.Escape(s.Metric.String())
+		switch {
+		case s.Histogram != nil: // whose Value is 0
+			doubt = cmp.Or(doubt, fmt.Errorf("%s is a histogram, not 1 or 0", series))
+		case s.Value == 0:
+			return &Failure{series + " is 0"}
+		case s.Value != 1 && doubt == nil:
+			doubt = fmt.Errorf("%s is %v, not 1 or 0", series, s.Value)
+		}
+	}
+	return doubt
+}
+
+func isFailure(err error) bool { return errors.As(err, new(*Failure)) }

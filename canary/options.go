@@ -1,0 +1,108 @@
+// Package canary judges the new instances of a deploy, by their crashes and their metrics, and goes back if they fail.
+//
+// After each batch it bakes: it watches all the instances that have been updated so far, and asks Prometheus about them.
+// [Deploy] does that for every batch. [Gate] is the bake alone, for [kiruna.Client.Deploy], and cannot judge the last.
+//
+// A bake passes, fails, or has no verdict. Only a crash or a sample of 0 fails it, and only a failure goes back.
+package canary
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+// Options are those of a deploy with a canary. One value may serve many deploys at once. Its functions are called on
+// each deploy's own goroutine.
+type Options struct {
+	// DeployOptions.Gate is asked at each pause, once the bake has passed. If its error is a [*Failure], Rollback applies.
+	// OnProgress and OnWait also follow a revert.
+	kiruna.DeployOptions
+
+	// Bake is how long the new instances must be RUNNING, and all checks pass, without a break. A break starts the time
+	// again, and one that is seen after Bake has gone by ends the bake with no verdict. So metrics may be late.
+	Bake time.Duration
+	// Checks are PromQL queries whose every sample must be 1. They are asked ten times in a bake, and at least every
+	// 10 s; or once, if Bake is zero. They can hold, inside quotes:
+	//
+	//	{{job}}                                role/environment/name
+	//	{{role}}, {{environment}}, {{name}}    its parts
+	//	{{instances}}, {{hosts}}               a pattern, for =~, that matches those of the new instances
+	//	{{addresses}}, {{addresses.PORT}}      the same for host:port, with all their ports or the named one
+	Checks []string
+	// Prometheus is the URL that Checks are asked of. A user and password in it are sent as a basic login, and appear
+	// in no error or event.
+	Prometheus string
+	// HTTPClient, if not nil, makes the requests to Prometheus.
+	HTTPClient *http.Client
+
+	// Rollback goes back after a failure, rather than holding.
+	Rollback bool
+	// OnEvent gets each change in the state of a bake.
+	OnEvent func(Event)
+}
+
+// Judges reports whether there is a bake or a check. If so, [Deploy] judges even a job that needs no change.
+func (o Options) Judges() bool { return o.Bake > 0 || len(o.Checks) > 0 }
+
+// Validate reports options that cannot work. It sends nothing.
+func (o Options) Validate() error {
+	switch {
+	case o.Bake < 0:
+		return fmt.Errorf("the bake of %v is negative", o.Bake)
+	case o.Detach && o.Judges():
+		return errors.New("a detached deploy cannot judge a canary")
+	}
+	_, err := newChecker(o)
+	return err
+}
+
+// Failure is a canary that has failed.
+type Failure struct {
+	// Reason names the crash, or the check and its sample.
+	Reason string
+}
+
+func (f *Failure) Error() string { return f.Reason }
+
+// State is where a bake stands.
+type State string
+
+// The states of a bake.
+const (
+	Baking    State = "baking"    // all is well, and the time has begun
+	Waiting   State = "waiting"   // the time cannot begin
+	Passed    State = "passed"    // all was well throughout
+	Failed    State = "failed"    // an instance crashed, or a sample was 0
+	Undecided State = "undecided" // the bake has ended with no verdict
+	Reverting State = "reverting" // the update has ended, and is being undone after a failure
+)
+
+// Event is a change in the state of a bake.
+type Event struct {
+	Job aurora.JobKey `json:"-"`
+	// Update is zero for a job that needs no change, and so are Batch and Batches, as they are for a queue.
+	Update  kiruna.UpdateKey `json:"update,omitzero"`
+	Batch   int              `json:"batch"`
+	Batches int              `json:"batches"`
+	// Instances are those being judged.
+	Instances []int32 `json:"instances,omitempty"`
+	State     State   `json:"state"`
+	// Reason says why, for any state but Baking and Passed.
+	Reason string `json:"reason,omitempty"`
+}
+
+// String describes the event in one line, which is safe to print.
+func (e Event) String() string {
+	line := "Canary " + string(e.State)
+	if e.Reason != "" {
+		return line + ": " + text.Escape(e.Reason)
+	}
+	return line + ": " + task.NameInstances(e.Instances)
+}
