@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/drain"
 )
 
@@ -30,12 +31,13 @@ var (
 	kindTimeout     = kind{"timeout", 4}
 	kindUnknown     = kind{"outcome_unknown", 5}
 	kindHeld        = kind{"held", 6}
+	kindPending     = kind{"changes_pending", 7}
 )
 
 const exitCodesHelp = `Exit codes:
   0 done                 3 failed, or keeps crashing    5 outcome unknown
   1 error, or Ctrl-C     4 timed out                    6 held at a gate
-  2 bad usage or file`
+  2 bad usage or file                                   7 changes are pending`
 
 // kindedError is an error whose kind the command has decided.
 type kindedError struct {
@@ -51,6 +53,9 @@ func (e kindedError) Is(target error) bool {
 }
 
 var errInterrupted error = kindedError{kindInterrupted, errors.New("interrupted")}
+
+// errChangesPending is only for a command that was given --exit-code.
+var errChangesPending error = kindedError{kindPending, errors.New("changes are pending")}
 
 func usageError(err error) error { return kindedError{kindUsage, err} }
 
@@ -103,7 +108,8 @@ func kindOf(err error) kind {
 		return kinded.kind
 	case errors.Is(err, kiruna.ErrHeld):
 		return kindHeld
-	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.As(err, new(*kiruna.CrashLoopError)):
+	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.As(err, new(*kiruna.CrashLoopError)),
+		errors.As(err, new(*canary.Failure)):
 		return kindFailed
 	case errors.Is(err, kiruna.ErrNotFound):
 		return kindNotFound

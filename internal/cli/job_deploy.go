@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/history"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 )
 
@@ -26,11 +28,11 @@ func (a *app) planCommand() *cobra.Command {
 	cmd := a.fileCommand("plan", "Show what a deploy would do", []string{typeService}, func(ctx context.Context, jobs []kiruna.Job) error {
 		var plans []planJSON
 		for _, job := range jobs {
-			plan, err := a.showPlan(ctx, job, opts)
+			plan, err := a.client.PlanDeploy(ctx, job, opts)
 			if err != nil {
 				return err
 			}
-			plans = append(plans, plan)
+			plans = append(plans, a.showPlan(plan))
 		}
 		a.out.Emit(plans)
 		return nil
@@ -40,121 +42,164 @@ func (a *app) planCommand() *cobra.Command {
 }
 
 // showPlan prints a plan as text, and returns it for JSON.
-func (a *app) showPlan(ctx context.Context, job kiruna.Job, opts kiruna.DeployOptions) (planJSON, error) {
-	plan, err := a.client.PlanDeploy(ctx, job, opts)
-	if err != nil {
-		return planJSON{}, err
-	}
-	colors := map[string]console.Color{"+": console.Green, "-": console.Red, "~": console.Yellow, keyOf(job) + ":": console.Bold}
+func (a *app) showPlan(plan *kiruna.Plan) planJSON {
+	job := kiruna.FormatJobKey(plan.Job)
 	for line := range strings.SplitSeq(plan.String(), "\n") {
-		firstWord, _, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if firstWord != "warning:" {
-			a.out.Colorf(colors[firstWord], "%s", line)
+		if strings.HasPrefix(line, "warning:") {
+			continue
 		}
+		color := changeColor(line)
+		if strings.HasPrefix(line, job+":") {
+			color = console.Bold
+		}
+		a.out.Colorf(color, "%s", line)
 	}
 	for _, warning := range plan.Warnings {
-		a.out.Notef("warning: %s: %s", keyOf(job), warning)
+		a.out.Notef("warning: %s: %s", job, warning)
 	}
-	return planJSON{"plan", keyOf(job), plan}, nil
+	return planJSON{"plan", job, plan}
 }
 
+// changeColor returns the colour of a line that may hold a [kiruna.FieldChange].
+func changeColor(line string) console.Color {
+	sign, _, _ := strings.Cut(strings.TrimSpace(line), " ")
+	return map[string]console.Color{"+": console.Green, "-": console.Red, "~": console.Yellow}[sign]
+}
+
+// deployFlags are those that deploy and revert share.
 type deployFlags struct {
 	kiruna.DeployOptions
-	gate   string
+	gates  gateFlags
 	dryRun bool
+}
+
+func (f *deployFlags) declare(cmd *cobra.Command) {
+	rules := f.gates.declare(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
+	flags.BoolVar(&f.Detach, "detach", false, "start the update, and do not wait")
+	flags.StringVarP(&f.Message, "message", "m", "", "`text` to record with the update")
+	setRules(cmd, append(rules, excludes("detach", "gate", "bake", "check"))...)
 }
 
 func (a *app) deployCommand() *cobra.Command {
 	var f deployFlags
 	cmd := a.fileCommand("deploy", "Create or update a service, batch by batch", []string{typeService}, func(ctx context.Context, jobs []kiruna.Job) error {
-		if f.gate != "" && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Update.AutoPause }) {
+		if f.gates.gate != "" && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Update.AutoPause }) {
 			return usagef("--gate would never run, since the update does not pause between batches: set update.auto_pause in the file")
 		}
-		return inTurn(jobs, func(job kiruna.Job) error { return a.deploy(ctx, job, f) })
+		return inTurn(jobs, func(job kiruna.Job) error {
+			_, err := a.deploy(ctx, a.jobTarget(ctx, job), &f)
+			return err
+		})
 	})
 	cmd.Long = `Show the plan, start the update, and follow it to its end. Where the update
-pauses between batches, run the --gate, or go on under --yes, or else ask. Run
-again, it picks up its own update. The jobs of a file are deployed in turn,
-until one fails.`
-	cmd.Example = "  kiruna job deploy till.yaml --gate './smoke-test \"$KIRUNA_JOB\"'"
-	flags := cmd.Flags()
-	flags.StringVar(&f.gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, and any other holds")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.BoolVar(&f.Detach, "detach", false, "start the update, and do not wait")
-	flags.BoolVar(&f.KeepCount, "keep-count", false, keepCountUsage)
-	flags.StringVarP(&f.Message, "message", "m", "", "`text` to record with the update")
-	setRules(cmd, excludes("detach", "gate"))
+pauses between batches, --bake and --check judge the new instances, and then
+the --gate runs. With none of them, go on under --yes, or else ask. Run again,
+it picks up its own update. The jobs of a file are deployed in turn, until one
+fails.`
+	cmd.Example = `  kiruna job deploy till.yaml --gate './smoke-test "$KIRUNA_JOB"'
+  kiruna job deploy till.yaml --bake 5m --on-failure rollback`
+	f.declare(cmd)
+	cmd.Flags().BoolVar(&f.KeepCount, "keep-count", false, keepCountUsage)
 	return cmd
 }
 
-func (a *app) deploy(ctx context.Context, job kiruna.Job, f deployFlags) error {
-	opts := f.DeployOptions
-	if f.gate != "" { // the plan warns if it would not run
-		opts.Gate = a.gate(f)
+// deployTarget is what is to be deployed: a job from a file, or a revert.
+type deployTarget struct {
+	job            aurora.JobKey
+	pulses, pauses bool
+	again          string // how to carry on
+	plan           func(canary.Options) (*kiruna.Plan, error)
+	deploy         func(canary.Options) (canary.Result, error)
+}
+
+func (a *app) jobTarget(ctx context.Context, job kiruna.Job) deployTarget {
+	return deployTarget{
+		job: job.Key(), pulses: job.Update.Pulse > 0, pauses: job.Update.AutoPause, again: "deploy the same file again",
+		plan:   func(opts canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, a.client, job, opts) },
+		deploy: func(opts canary.Options) (canary.Result, error) { return canary.Deploy(ctx, a.client, job, opts) },
 	}
-	plan, err := a.showPlan(ctx, job, opts)
+}
+
+// deploy shows a target's plan, and carries it out unless this is a dry run.
+func (a *app) deploy(ctx context.Context, target deployTarget, f *deployFlags) (*kiruna.Plan, error) {
+	job := kiruna.FormatJobKey(target.job)
+	opts := a.canaryOptions(&f.gates, f.DeployOptions, a.settings.Environ())
+	plan, err := target.plan(opts)
 	if err != nil {
-		return adviseIfStopped(ctx, err, "The deploy of "+keyOf(job)+" was not begun.")
+		return nil, adviseIfStopped(ctx, err, "The deploy of "+job+" was not begun.")
 	}
-	a.out.Emit(plan)
+	a.out.Emit(a.showPlan(plan))
 	if f.dryRun {
-		a.done(job.Key(), "dry_run", "Dry run: %s was not changed.", keyOf(job))
-		return nil
+		a.done(target.job, "dry_run", "Dry run: %s was not changed.", job)
+		return plan, nil
 	}
 
-	opts.OnProgress, opts.OnWait = (&updateView{app: a}).show, (&waitView{app: a, job: job.Key()}).show
-	if !f.Detach {
-		opts.Gate = a.gate(f)
-	}
-	p, err := a.client.Deploy(ctx, job, opts)
-	switch {
+	opts.OnProgress, opts.OnWait = (&updateView{app: a}).show, (&waitView{app: a, job: target.job}).show
+	result, err := target.deploy(a.orAsk(&f.gates, opts))
+	switch p := result.Progress; {
 	case err != nil:
-		return a.explainDeploy(ctx, job, p, err)
+		return plan, a.explainDeploy(ctx, target, result, err)
 	case p.Key == (kiruna.UpdateKey{}) && f.Detach:
-		a.done(job.Key(), "unchanged", "%s needs no change.", keyOf(job))
+		a.done(target.job, "unchanged", "%s needs no change.", job)
 	case p.Key == (kiruna.UpdateKey{}):
-		a.done(job.Key(), "unchanged", "%s needs no change, and is running.", keyOf(job))
+		a.done(target.job, "unchanged", "%s needs no change, and is running.", job)
 	case f.Detach:
-		a.out.Emit(doneEvent{"done", keyOf(job), "started", p.Key.String()})
+		a.out.Emit(doneEvent{"done", job, "started", p.Key.String()})
 		a.out.Printf("Started update %s", p.Key)
-		for _, line := range a.howToPickUp(job, p.Key) {
+		for _, line := range a.howToPickUp(target, p.Key) {
 			a.out.Notef("%s", line)
 		}
 	default:
 		a.updateDone(p)
 	}
-	return nil
+	return plan, nil
 }
 
 // explainDeploy adds to an error what goes on in the scheduler, and how to pick it up.
-func (a *app) explainDeploy(ctx context.Context, job kiruna.Job, p kiruna.Progress, err error) error {
-	var refusal *kiruna.ResponseError
-	switch {
+func (a *app) explainDeploy(ctx context.Context, target deployTarget, result canary.Result, err error) error {
+	p, job := result.Progress, kiruna.FormatJobKey(target.job)
+	refusal, _ := errors.AsType[*kiruna.ResponseError](err)
+	deployed := p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
+	switch failed := errors.As(err, new(*canary.Failure)); {
+	case result.Revert.Key != (kiruna.UpdateKey{}) && !result.Revert.Ended():
+		return advise(err, "The revert has begun. To finish it:", a.suggest("job", "revert", job, "--yes"))
+	case result.Revert.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
+		return err
+	case deployed && failed && (errors.Is(err, kiruna.ErrNotFound) || errors.Is(err, history.ErrDiffered)):
+		return advise(err, "The new version stays. To see what there is to go back to:", a.suggest("job", "history", job))
+	case deployed && failed:
+		return advise(err, "The new version stays. To undo the latest deploy:", a.suggest("job", "revert", job))
+	case deployed && !errors.As(err, new(*kiruna.UpdateError)):
+		return advise(err, "To judge it again, "+target.again+".")
 	case p.Ended():
 		return err
 	case kindOf(err) == kindHeld && ctx.Err() == nil:
-		return advise(err, "The update stays paused. To carry on, deploy the same file again. To undo it:",
+		return advise(err, "The update stays paused. To carry on, "+target.again+". To undo it:",
 			a.suggest("update", "rollback", p.Key.String()))
 	case p.Key != (kiruna.UpdateKey{}):
-		return advise(err, a.howToPickUp(job, p.Key)...)
-	case errors.As(err, &refusal) && refusal.Update != (kiruna.UpdateKey{}):
-		return advise(err, "To see the update that holds the job:", a.suggest("update", "status", refusal.Update.String()))
+		return advise(err, a.howToPickUp(target, p.Key)...)
+	case refusal != nil && refusal.Update != (kiruna.UpdateKey{}):
+		holder := refusal.Update.String()
+		return advise(err, "To see the update that holds the job, to let it go on if it is paused, or to undo it:",
+			a.suggest("update", "status", holder), a.suggest("update", "resume", holder), a.suggest("update", "rollback", holder))
 	case errors.Is(err, kiruna.ErrOutcomeUnknown):
 		return advise(err, "The same command is safe to run again: it picks up its own update.")
 	}
 	return adviseIfStopped(ctx, err, "No update was started. To carry on, run the same command again.")
 }
 
-func (a *app) howToPickUp(job kiruna.Job, key kiruna.UpdateKey) []string {
+func (a *app) howToPickUp(target deployTarget, key kiruna.UpdateKey) []string {
 	goesOn := "The update goes on in the scheduler."
-	if job.Update.Pulse > 0 {
+	if target.pulses {
 		goesOn = "The update stays active in the scheduler, but stalls without pulses."
-	} else if job.Update.AutoPause {
+	} else if target.pauses {
 		goesOn = "The update goes on in the scheduler, and waits at each pause."
 	}
 	return []string{
 		goesOn,
-		"To pick it up, deploy the same file again. To watch it, or to undo it:",
+		"To pick it up, " + target.again + ". To watch it, or to undo it:",
 		a.suggest("update", "wait", key.String()),
 		a.suggest("update", "rollback", key.String()),
 	}

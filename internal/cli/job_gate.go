@@ -6,51 +6,152 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"slices"
 	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
 )
 
-// gate returns who decides at an auto-pause. A --gate is asked even under --yes.
-func (a *app) gate(f deployFlags) func(context.Context, kiruna.Progress) (kiruna.Decision, error) {
-	return func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-		switch {
-		case f.gate != "":
-			return a.runGate(ctx, f.gate, p)
-		case a.yes:
-			return kiruna.Continue, nil
-		case a.out.Interactive():
-			return a.askGate(ctx, p)
-		}
-		return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
+// gateFlags say who decides after each batch of a deploy.
+type gateFlags struct {
+	gate       string
+	bake       time.Duration
+	checks     []string
+	prometheus string
+	onFailure  string
+
+	several bool       // jobs are deployed side by side, so notes and questions name theirs
+	asking  sync.Mutex // questions take turns
+}
+
+// declare adds the flags to a command, and returns their rules.
+func (g *gateFlags) declare(cmd *cobra.Command) []rule {
+	flags := cmd.Flags()
+	flags.StringVar(&g.gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, and any other fails")
+	flags.DurationVar(&g.bake, "bake", 0, "after each batch, watch the new instances for this long: a crash fails")
+	flags.StringArrayVar(&g.checks, "check", nil, "a PromQL `query` to ask during the bake: 1 passes, and 0 fails (repeatable)")
+	flags.StringVar(&g.prometheus, "prometheus", "", "the `URL` to ask each --check of")
+	flags.StringVar(&g.onFailure, "on-failure", "hold", "the `action` when a gate, bake or check fails: hold or rollback")
+	_ = cmd.RegisterFlagCompletionFunc("on-failure", // fails only for an unknown flag
+		cobra.FixedCompletions([]string{"hold", "rollback"}, cobra.ShellCompDirectiveNoFileComp))
+	return []rule{positive("bake"), func(*pflag.FlagSet) error { return g.validate() }}
+}
+
+func (g *gateFlags) validate() error {
+	switch opts := g.options(); {
+	case g.onFailure != "hold" && !opts.Rollback:
+		return fmt.Errorf("--on-failure must be hold or rollback, not %q", g.onFailure)
+	case opts.Rollback && !opts.Judges() && g.gate == "":
+		return errors.New("--on-failure rollback needs --bake, --check or --gate")
+	case len(g.checks) > 0 && g.prometheus == "":
+		return errors.New("--check needs --prometheus")
+	case len(g.checks) == 0 && g.prometheus != "":
+		return errors.New("--prometheus needs --check")
+	default:
+		return opts.Validate()
 	}
 }
 
-func (a *app) runGate(ctx context.Context, command string, p kiruna.Progress) (kiruna.Decision, error) {
+func (g *gateFlags) options() canary.Options {
+	return canary.Options{Bake: g.bake, Checks: g.checks, Prometheus: g.prometheus, Rollback: g.onFailure == "rollback"}
+}
+
+// prefix goes before a note or a question about an update.
+func (g *gateFlags) prefix(p kiruna.Progress) string {
+	if g.several {
+		return kiruna.FormatJobKey(p.Key.Job) + ": "
+	}
+	return ""
+}
+
+// canaryOptions returns the options to plan with. environ tells a --gate how to reach the job's cluster.
+func (a *app) canaryOptions(g *gateFlags, base kiruna.DeployOptions, environ []string) canary.Options {
+	opts := g.options()
+	opts.DeployOptions, opts.OnEvent = base, a.showCanary
+	if g.gate != "" {
+		opts.Gate = func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+			return a.runGate(ctx, g, environ, p)
+		}
+	}
+	return opts
+}
+
+// orAsk returns the options to deploy with. If nothing else decides at a pause, --yes does, or else the terminal.
+func (a *app) orAsk(g *gateFlags, opts canary.Options) canary.Options {
+	if opts.Gate != nil || opts.Judges() || opts.Detach || a.yes {
+		return opts
+	}
+	opts.Gate = func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+		if !a.out.Interactive() {
+			return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
+		}
+		return a.askGate(ctx, g, p)
+	}
+	return opts
+}
+
+type canaryEvent struct {
+	Type string `json:"type"`
+	Job  string `json:"job"`
+	canary.Event
+}
+
+func (a *app) showCanary(e canary.Event) {
+	a.out.Emit(canaryEvent{"canary", kiruna.FormatJobKey(e.Job), e})
+	colors := map[canary.State]console.Color{
+		canary.Waiting: console.Yellow, canary.Undecided: console.Yellow, canary.Passed: console.Green,
+		canary.Failed: console.Red, canary.Reverting: console.Red,
+	}
+	a.out.Logf(colors[e.State], "%s", e)
+}
+
+func (a *app) runGate(ctx context.Context, g *gateFlags, environ []string, p kiruna.Progress) (kiruna.Decision, error) {
 	var instances []string
 	for _, instance := range p.Instances {
 		if instance.Batch == p.Batch {
 			instances = append(instances, fmt.Sprint(instance.ID))
 		}
 	}
-	a.out.Notef("Running the gate for batch %d of %d.", p.Batch, p.Batches)
-	err := a.runHook(ctx, command,
-		"KIRUNA_JOB="+kiruna.FormatJobKey(p.Key.Job),
-		"KIRUNA_UPDATE="+p.Key.String(),
-		"KIRUNA_BATCH="+fmt.Sprint(p.Batch),
-		"KIRUNA_BATCHES="+fmt.Sprint(p.Batches),
-		"KIRUNA_INSTANCES="+strings.Join(instances, " "),
-		"KIRUNA_FAILED="+fmt.Sprint(p.Failed))
-	if err != nil {
+	a.out.Notef("%sRunning the gate for batch %d of %d.", g.prefix(p), p.Batch, p.Batches)
+	env := slices.Concat(environ, []string{
+		"KIRUNA_JOB=" + kiruna.FormatJobKey(p.Key.Job),
+		"KIRUNA_UPDATE=" + p.Key.String(),
+		"KIRUNA_BATCH=" + fmt.Sprint(p.Batch),
+		"KIRUNA_BATCHES=" + fmt.Sprint(p.Batches),
+		"KIRUNA_INSTANCES=" + strings.Join(instances, " "),
+		"KIRUNA_FAILED=" + fmt.Sprint(p.Failed),
+	})
+	switch err := a.out.Yield(func(stderr *os.File) error { return hook.Run(ctx, g.gate, env, stderr) }); {
+	case err == nil:
+		return kiruna.Continue, nil
+	case saidNo(err):
+		return kiruna.Hold, &canary.Failure{Reason: "--gate: " + err.Error()}
+	default:
 		return kiruna.Hold, fmt.Errorf("--gate: %w", err)
 	}
-	return kiruna.Continue, nil
 }
 
-func (a *app) askGate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+// saidNo reports whether a hook ran to its end and failed. From 126 up, the shell says that it could not be run or was
+// killed, which is no verdict.
+func saidNo(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() > 0 && exit.ExitCode() < 126
+}
+
+func (a *app) askGate(ctx context.Context, g *gateFlags, p kiruna.Progress) (kiruna.Decision, error) {
+	g.asking.Lock()
+	defer g.asking.Unlock()
 	for {
-		answer, err := a.out.Ask(ctx, fmt.Sprintf("Continue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:", p.Batch+1, p.Batches))
+		answer, err := a.out.Ask(ctx, fmt.Sprintf("%sContinue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:", g.prefix(p), p.Batch+1, p.Batches))
 		if errors.Is(err, io.EOF) {
 			return kiruna.Hold, nil
 		} else if err != nil {
