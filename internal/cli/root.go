@@ -126,20 +126,27 @@ func (a *app) command(use, short string, least, most int, run action) *cobra.Com
 	return cmd
 }
 
-// connect makes a.client. It sends nothing, so whatever fails is the settings' fault.
-func (a *app) connect(ctx context.Context) error {
+// connect makes a.client.
+func (a *app) connect(ctx context.Context) (err error) {
+	a.client, err = a.newClient(ctx, a.settings)
+	return err
+}
+
+// newClient returns a client that is closed when the command ends. It sends nothing, so any failure is the settings' fault.
+func (a *app) newClient(ctx context.Context, settings *connect.Settings) (*kiruna.Client, error) {
 	var release func()
 	opts, err := input.Await(ctx, func() (opts []kiruna.Option, err error) {
-		opts, release, err = a.settings.Options()
+		opts, release, err = settings.Options()
 		return opts, err
 	})
 	if err != nil {
-		return inputError(ctx, err)
+		return nil, inputError(ctx, err)
 	}
 	a.defers = append(a.defers, release)
-	if a.client, err = kiruna.NewClient(append(opts, connect.ReportOutages(a.out.Notef)...)...); err != nil {
-		return usageError(err)
+	client, err := kiruna.NewClient(append(opts, connect.ReportOutages(a.out.Notef)...)...)
+	if err != nil {
+		return nil, usageError(err)
 	}
-	a.defers = append(a.defers, func() { a.client.Close() })
-	return nil
+	a.defers = append(a.defers, func() { client.Close() })
+	return client, nil
 }
