@@ -42,7 +42,8 @@ func (p Protocol) encode(method string, args thrift.TStruct) (_ []byte, err erro
 		}
 	}()
 	var buf bytes.Buffer
-	err = new(thrift.TStandardClient).Send(context.Background(), p.over(&thrift.TMemoryBuffer{Buffer: &buf}), sequenceID, method, args)
+	out := &absentWriter{TProtocol: p.over(&thrift.TMemoryBuffer{Buffer: &buf})}
+	err = new(thrift.TStandardClient).Send(context.Background(), out, sequenceID, method, args)
 	return buf.Bytes(), err
 }
 
