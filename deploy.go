@@ -1,6 +1,7 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -46,6 +47,9 @@ type DeployOptions struct {
 // If an earlier Deploy of the same job, with the same settings, has an update active, Deploy adopts it in whatever
 // state it is. Any other update is [ErrJobUpdating], except for a scale-up by package scale, which it aborts; the
 // instances that the scale-up added stay.
+//
+// An instance whose configuration means the same as the job's is left alone, whichever tool wrote it, and new instances
+// beside it get its configuration. The stored owner stays unless the job names one.
 //
 // If there is no change, it waits until the instances have been RUNNING for Update.Watch, or returns a [*CrashLoopError].
 // The progress then has no Key.
@@ -103,8 +107,10 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)
 		goal, err = rollout.NewGoal(*request, keepCount)
 	}
-	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
+	return goal.ByMeaning(job.match()), errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
 }
+
+func (j Job) match() rollout.Match { return rollout.Match{AnyOwner: j.Owner == nil} }
 
 func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Goal, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil || request.Settings == nil ||
@@ -177,12 +183,8 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 			if unchanged {
 				return UpdateKey{}, ErrNoChange
 			}
-			request, badScope := d.goal.Request(now)
-			if badScope != nil {
-				return UpdateKey{}, badScope
-			}
 			var key UpdateKey
-			switch key, err = d.client.StartJobUpdate(ctx, request, d.opts.Message); {
+			switch key, err = d.start(ctx, now); {
 			case err == nil, errors.Is(err, ErrOutcomeUnknown):
 				return key, err
 			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
@@ -196,6 +198,14 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 		}
 	}
 	return UpdateKey{}, errors.Wrap(ErrJobUpdating, "others keep changing the job")
+}
+
+func (d *deployment) start(ctx context.Context, now rollout.Job) (UpdateKey, error) {
+	request, err := d.goal.Update(ctx, d.client, now)
+	if request == nil {
+		return UpdateKey{}, cmp.Or[error](err, ErrNoChange)
+	}
+	return d.client.StartJobUpdate(ctx, request, d.opts.Message)
 }
 
 // readProgress returns an update's progress, or just its key: that the update has started matters more than a failed read.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -35,7 +37,7 @@ type Plan struct {
 	// AutoPause is true if the update pauses between batches.
 	AutoPause bool `json:"auto_pause"`
 
-	// Changes has an entry for each configuration that the Updated instances now have.
+	// Changes has an entry for each configuration that the Updated instances now have, or one for those that mean the same.
 	Changes []ConfigChange `json:"changes"`
 	Quota   QuotaCheck     `json:"quota"`
 
@@ -55,7 +57,8 @@ type Plan struct {
 // ConfigChange is how the configuration of some instances would change.
 type ConfigChange struct {
 	Instances []int32 `json:"instances"`
-	// Fields is in order of path. It is empty if the only difference is between an absent string and an empty one.
+	// Fields has what differs in meaning, in order of path. It is empty if a configuration is replaced by one that
+	// means the same, as by [Client.DeployRequest].
 	Fields []FieldChange `json:"fields"`
 }
 
@@ -143,6 +146,15 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*
 	if err := health.Observe(ctx, live, sent); err != nil {
 		return nil, err
 	}
+	step := goal.Next(job)
+	var adopted Progress
+	if step == rollout.Adopt {
+		details, err := c.GetJobUpdate(ctx, UpdateKeyOf(job.Update.Key))
+		if err != nil {
+			return nil, err
+		}
+		goal, adopted = goal.Following(details.Update.Instructions), UpdateProgress(details)
+	}
 	diff, err := goal.Diff(ctx, c, job)
 	if err != nil {
 		return nil, err
@@ -159,17 +171,11 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*
 	p.Batches, p.AutoPause = append([][]int32{}, batch.Cut(touched, sizes)...), autoPause
 	p.Queue = int(batch.QueueSize(diff.Request.Settings))
 	if job.Update != nil {
-		step := goal.Next(job)
 		p.Active, p.Adopts, p.Blocked = UpdateKeyOf(job.Update.Key), step == rollout.Adopt, step == rollout.Refuse
 	}
 	batches := len(p.Batches)
 	if p.Adopts {
-		details, err := c.GetJobUpdate(ctx, p.Active)
-		if err != nil {
-			return nil, err
-		}
-		progress := UpdateProgress(details)
-		p.Batches, batches = batchesLeft(progress, touched), progress.Batches
+		p.Batches, batches = batchesLeft(adopted, touched), adopted.Batches
 	}
 	if down := health.Down(live); len(down) > 0 {
 		p.Down = down
@@ -185,7 +191,7 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*
 	if len(p.Added)+len(p.Updated) == 0 {
 		return p, nil
 	}
-	return p, c.addChangesAndQuota(ctx, p, diff)
+	return p, c.addChangesAndQuota(ctx, p, goal.Match(), diff)
 }
 
 // batchesLeft groups instances by the batches of an update in progress, which were cut when it started.
@@ -200,22 +206,19 @@ func batchesLeft(p Progress, ids []int32) [][]int32 {
 	return slices.DeleteFunc(batches, func(ids []int32) bool { return ids == nil })
 }
 
-func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, diff *rollout.Diff) error {
+func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, match rollout.Match, diff *rollout.Diff) error {
 	desired, err := diff.Desired(ctx, c)
 	if err != nil {
 		return err
 	}
-	configs, instances := diff.Replaced()
+	configs, instances := diff.Groups(rollout.Update)
 	for _, old := range configs {
-		fields, err := rollout.FieldChanges(old, desired)
-		if err != nil {
-			return err
+		change := ConfigChange{Instances: instances[old], Fields: fieldChanges(match.Changes(old, desired))}
+		if i := slices.IndexFunc(p.Changes, func(c ConfigChange) bool { return reflect.DeepEqual(c.Fields, change.Fields) }); i >= 0 {
+			p.Changes[i].Instances = wire.SortedSet(append(p.Changes[i].Instances, change.Instances...))
+		} else {
+			p.Changes = append(p.Changes, change)
 		}
-		change := ConfigChange{Instances: instances[old], Fields: make([]FieldChange, len(fields))}
-		for i, field := range fields {
-			change.Fields[i] = FieldChange(field)
-		}
-		p.Changes = append(p.Changes, change)
 	}
 	if p.Adopts || !rollout.UsesQuota(desired) { // an update in progress has its quota already
 		return nil
@@ -224,9 +227,20 @@ func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, diff *rollout.
 	if err != nil {
 		return err
 	}
-	limit, used, needed := diff.Quota(quota, desired)
-	p.Quota = QuotaCheck{Sufficient: limit.Covers(needed), Applies: true, Limit: QuotaAmount(limit), Used: QuotaAmount(used), Needed: QuotaAmount(needed)}
+	p.Quota = checkQuota(diff.Quota(quota, desired))
 	return nil
+}
+
+func fieldChanges(changes []taskconfig.Change) []FieldChange {
+	fields := make([]FieldChange, len(changes))
+	for i, change := range changes {
+		fields[i] = FieldChange(change)
+	}
+	return fields
+}
+
+func checkQuota(limit, used, needed rollout.Amount) QuotaCheck {
+	return QuotaCheck{Sufficient: limit.Covers(needed), Applies: true, Limit: QuotaAmount(limit), Used: QuotaAmount(used), Needed: QuotaAmount(needed)}
 }
 
 // String describes the plan in several lines, for people. Control characters are escaped, so it is safe to print.
@@ -238,7 +252,7 @@ func (p *Plan) String() string {
 	lines := []string{FormatJobKey(p.Job) + ": " + head}
 	row := func(label, value string) {
 		if value != "" {
-			lines = append(lines, fmt.Sprintf("  %-10s %s", label, value))
+			lines = append(lines, planRow(label, value))
 		}
 	}
 	row("add", task.FormatInstances(p.Added))
@@ -249,15 +263,7 @@ func (p *Plan) String() string {
 	if p.Queue > 0 && !p.NoChange() {
 		row("queue", fmt.Sprintf("%d at a time", p.Queue))
 	}
-	if p.Quota.Applies {
-		verdict := "sufficient"
-		if !p.Quota.Sufficient {
-			verdict = "NOT sufficient"
-		}
-		row("quota", verdict)
-		row("  needed", p.Quota.Needed.String())
-		row("  limit", p.Quota.Limit.String())
-	}
+	lines = append(lines, p.Quota.rows()...)
 	switch {
 	case p.Adopts:
 		row("adopts", "its own update "+text.Escape(p.Active.ID))
@@ -271,11 +277,27 @@ func (p *Plan) String() string {
 		for _, field := range change.Fields {
 			lines = append(lines, "    "+field.String())
 		}
+		if len(change.Fields) == 0 {
+			lines = append(lines, "    none in meaning, only in how it is written")
+		}
 	}
 	for _, warning := range p.Warnings {
 		lines = append(lines, "warning: "+text.Escape(warning))
 	}
 	return strings.Join(lines, "\n")
+}
+
+func planRow(label, value string) string { return fmt.Sprintf("  %-10s %s", label, value) }
+
+func (q QuotaCheck) rows() []string {
+	if !q.Applies {
+		return nil
+	}
+	verdict := "sufficient"
+	if !q.Sufficient {
+		verdict = "NOT sufficient"
+	}
+	return []string{planRow("quota", verdict), planRow("  needed", q.Needed.String()), planRow("  limit", q.Limit.String())}
 }
 
 func (p *Plan) batchesText() string {

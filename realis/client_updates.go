@@ -20,13 +20,26 @@ func (c *Client) CreateService(update *JobUpdate) (*aurora.StartJobUpdateResult_
 
 // StartJobUpdate starts an update, which creates the job if need be, and does not wait for it. An update that would
 // change nothing is an error. If the scheduler fails just after the start, the result's summary has only the key.
+//
+// It leaves alone an instance whose configuration means the same, or is what gorealis made of the same task.
 func (c *Client) StartJobUpdate(update *JobUpdate, message string) (*aurora.StartJobUpdateResult_, error) {
 	request, err := update.submission()
 	if err != nil {
 		return nil, err
 	}
+	match, err := update.task.match()
+	if err != nil {
+		return nil, err
+	}
 	return get(c, func(ctx context.Context, k *kiruna.Client) (*aurora.StartJobUpdateResult_, error) {
-		key, err := k.StartJobUpdate(ctx, request, message)
+		diff, err := match.ReadDiff(ctx, k, request)
+		if err != nil {
+			return nil, err
+		}
+		if diff.NoChange() {
+			return nil, errors.WithStack(kiruna.ErrNoChange)
+		}
+		key, err := k.StartJobUpdate(ctx, diff.Request, message)
 		if err != nil {
 			return nil, err
 		}

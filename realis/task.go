@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // AuroraTask builds a task configuration. Its setters change the receiver and return it.
@@ -258,6 +259,17 @@ func (t *AuroraTask) submission() (*aurora.TaskConfig, error) {
 	config.Metadata = distinct(config.Metadata, (*aurora.Metadata).Equals)
 	config.MesosFetcherUris = distinct(config.MesosFetcherUris, (*aurora.MesosFetcherURI).Equals)
 	return config, nil
+}
+
+// match says which stored configurations stand for the task. An owner that is the role, as [AuroraJob.Role] sets it,
+// was not named by the user, and gorealis dropped it from updates.
+func (t *AuroraTask) match() (m rollout.Match, err error) {
+	owner := t.config.Owner
+	m.AnyOwner = owner == nil || owner.User == "" || owner.User == t.config.Job.Role
+	if t.thermos != nil {
+		m.OtherData, err = t.thermos.gorealisPayload(t.config)
+	}
+	return m, err
 }
 
 func distinct[T any](items []T, equal func(a, b T) bool) []T {

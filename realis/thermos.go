@@ -115,6 +115,19 @@ func (t *ThermosExecutor) payload(config *aurora.TaskConfig) (string, error) {
 	return job.ThermosPayload()
 }
 
+// gorealisPayload returns the data that gorealis gave a task, apart from the order of its processes. It has no job key,
+// and its sizes are about a thousandth of the true ones.
+func (t *ThermosExecutor) gorealisPayload(config *aurora.TaskConfig) (string, error) {
+	const bytesPerMB = 1026
+	amounts, task := ResourcesToMap(config.Resources), t.Task
+	task.Resources = thermosResources{
+		CPU: new(amounts["cpus"]), GPU: new(int64(amounts["gpus"])),
+		RAM: new(int64(amounts["mem"]) * bytesPerMB), Disk: new(int64(amounts["disk"]) * bytesPerMB),
+	}
+	data, err := json.Marshal(ThermosExecutor{Task: task})
+	return string(data), errors.Wrap(err, "encode the Thermos payload")
+}
+
 func (t *ThermosTask) sortedProcesses() []*ThermosProcess {
 	processes := []*ThermosProcess{}
 	for _, name := range slices.Sorted(maps.Keys(t.Processes)) {

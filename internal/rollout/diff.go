@@ -28,7 +28,7 @@ type Diff struct {
 
 	actions map[int32]Action
 	configs map[int32]*aurora.TaskConfig // of the active instances; those that are alike share one
-	desired *aurora.TaskConfig           // nil if the scheduler would add nothing
+	desired *aurora.TaskConfig           // nil until the scheduler has shown it
 }
 
 func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
@@ -36,11 +36,20 @@ func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.GetJobUpdateDiff(ctx, request)
+	if g.byBytes {
+		return readDiff(ctx, c, request)
+	}
+	return g.match.ReadDiff(ctx, c, request)
+}
+
+// readDiff returns the scheduler's own diff, which compares bytes. It has its own copy of the request.
+func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (*Diff, error) {
+	d := &Diff{Request: new(*request), actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
+	d.Request.TaskConfig = asStored(request.TaskConfig)
+	reply, err := c.GetJobUpdateDiff(ctx, d.Request)
 	if err != nil {
 		return nil, err
 	}
-	d := &Diff{Request: request, actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
 	for action, groups := range map[Action][]*aurora.ConfigGroup{Add: reply.Add, Update: reply.Update, Remove: reply.Remove, Keep: reply.Unchanged} {
 		for _, group := range groups {
 			ids, err := batch.IDs(group.Instances)
@@ -57,6 +66,18 @@ func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 		}
 	}
 	return d, nil
+}
+
+// Update returns the request that takes a job to the goal, or nil if the job is there already.
+func (g Goal) Update(ctx context.Context, c Reader, job Job) (*aurora.JobUpdateRequest, error) {
+	if len(job.Tasks) == 0 {
+		return g.Request(job) // there is nothing to compare with
+	}
+	d, err := g.readDiff(ctx, c, job)
+	if err != nil || d.NoChange() {
+		return nil, err
+	}
+	return d.Request, nil
 }
 
 // Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
@@ -93,17 +114,20 @@ func (g Goal) Reached(ctx context.Context, c Reader, job Job) (bool, error) {
 	switch {
 	case slices.ContainsFunc(d.Instances(Keep), func(id int32) bool { return read[id] == nil && g.allows(id) }):
 		return false, nil
-	case len(job.Tasks) == 0 || len(d.Instances(Keep)) < len(d.actions):
+	case len(job.Tasks) == 0 || !d.NoChange():
 		return false, errors.New("someone else has changed or killed its instances meanwhile")
 	}
 	return true, nil
 }
 
-// Instances returns the instances with an action, ascending and never nil.
-func (d *Diff) Instances(action Action) []int32 {
+// NoChange reports whether the update would add, change and remove nothing.
+func (d *Diff) NoChange() bool { return len(d.Instances(Add, Update, Remove)) == 0 }
+
+// Instances returns the instances with any of the actions, ascending and never nil.
+func (d *Diff) Instances(actions ...Action) []int32 {
 	ids := []int32{}
-	for id, other := range d.actions {
-		if other == action {
+	for id, action := range d.actions {
+		if slices.Contains(actions, action) {
 			ids = append(ids, id)
 		}
 	}
@@ -111,10 +135,10 @@ func (d *Diff) Instances(action Action) []int32 {
 	return ids
 }
 
-// Replaced groups the instances to update by their present configuration, in order of their first instance.
-func (d *Diff) Replaced() (configs []*aurora.TaskConfig, instances map[*aurora.TaskConfig][]int32) {
+// Groups groups the instances with any of the actions by their present configuration, in order of their first instance.
+func (d *Diff) Groups(actions ...Action) (configs []*aurora.TaskConfig, instances map[*aurora.TaskConfig][]int32) {
 	instances = map[*aurora.TaskConfig][]int32{}
-	for _, id := range d.Instances(Update) {
+	for _, id := range d.Instances(actions...) {
 		config := d.configs[id]
 		if instances[config] = append(instances[config], id); len(instances[config]) == 1 {
 			configs = append(configs, config)
@@ -130,9 +154,10 @@ func (d *Diff) Desired(ctx context.Context, c Reader) (*aurora.TaskConfig, error
 	if d.desired != nil {
 		return d.desired, nil
 	}
+	const margin = 1000 // for an autoscaler that is adding instances
 	var unused int32
-	for d.actions[unused] != 0 {
-		unused++
+	for id := range d.actions {
+		unused = max(unused, id+margin)
 	}
 	request := *d.Request
 	request.InstanceCount = max(request.InstanceCount, unused+1) // an SLA policy is judged by the count
@@ -144,5 +169,6 @@ func (d *Diff) Desired(ctx context.Context, c Reader) (*aurora.TaskConfig, error
 	if len(reply.Add) == 0 {
 		return nil, errors.New("the job was scaled up while it was being read")
 	}
-	return reply.Add[0].Config, nil
+	d.desired = reply.Add[0].Config
+	return d.desired, nil
 }

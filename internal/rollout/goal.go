@@ -19,9 +19,12 @@ type Goal struct {
 	request     aurora.JobUpdateRequest // before it is fitted to the job's instances
 	keepCount   bool
 	fingerprint *aurora.Metadata
+	match       Match
+	byBytes     bool // a configuration is replaced even if it means the same
 }
 
-// NewGoal returns the goal of deploying a request. With keepCount, the request's count is only for an absent job.
+// NewGoal returns the goal of deploying a request byte for byte. With keepCount, the request's count is only for an
+// absent job.
 func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	if request.InstanceCount > batch.MaxIDs {
 		return Goal{}, fmt.Errorf("%d instances are more than the limit of %d", request.InstanceCount, batch.MaxIDs)
@@ -41,8 +44,32 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	request.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
 		return m.Key == task.DeployKey || m.Key == task.ScaleKey // copied from an earlier update
 	}), fingerprint)
-	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint}, nil
+	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint, byBytes: true}, nil
 }
+
+// ByMeaning returns a goal that instances have reached if their configuration matches. Its fingerprint is the same.
+func (g Goal) ByMeaning(match Match) Goal {
+	g.match, g.byBytes = match, false
+	return g
+}
+
+// Following returns the goal of an adopted update, which carries on with the configuration and the scope that it was
+// given. One that an earlier release started may be replacing instances that mean the same.
+func (g Goal) Following(update *aurora.JobUpdateInstructions) Goal {
+	if update == nil || update.Settings == nil {
+		return g
+	}
+	if desired := update.DesiredState; desired != nil && desired.Task != nil {
+		g.request.TaskConfig = g.match.Config(g.request.TaskConfig, desired.Task, true)
+	}
+	settings := *g.request.Settings
+	settings.UpdateOnlyTheseInstances = update.Settings.UpdateOnlyTheseInstances
+	g.request.Settings, g.byBytes = &settings, true
+	return g
+}
+
+// Match returns how the goal compares configurations.
+func (g Goal) Match() Match { return g.match }
 
 // Key returns the job's key.
 func (g Goal) Key() aurora.JobKey { return *g.request.TaskConfig.Job }

@@ -54,11 +54,27 @@ func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) 
 		}
 	}
 	after := Amount{}.plus(amountOf(desired.Resources), len(d.Instances(Add))+len(d.Instances(Update)))
+	limit, used = limitAndUse(quota)
+	return limit, used, used.plus(freed, -1).plus(before.atLeast(after), 1)
+}
+
+// CronQuota is [Diff.Quota] for a cron job that replaces old, which may be nil. As in the scheduler, the old one is
+// taken off whatever its tier.
+func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration) (limit, used, needed Amount) {
+	limit, used = limitAndUse(quota)
+	needed = used.plus(amountOf(next.TaskConfig.Resources), int(next.InstanceCount))
+	if old != nil {
+		needed = needed.plus(amountOf(old.TaskConfig.Resources), -int(old.InstanceCount))
+	}
+	return limit, used, needed
+}
+
+func limitAndUse(quota *aurora.GetQuotaResult_) (limit, used Amount) {
 	if quota.Quota != nil {
 		limit = amountOf(quota.Quota.Resources)
 	}
 	if quota.ProdSharedConsumption != nil {
 		used = amountOf(quota.ProdSharedConsumption.Resources)
 	}
-	return limit, used, used.plus(freed, -1).plus(before.atLeast(after), 1)
+	return limit, used
 }

@@ -148,9 +148,9 @@ func TestFieldChangesIgnoreTheOrderOfSets(t *testing.T) {
 	before.Metadata = []*aurora.Metadata{{Key: "a", Value: "1"}, {Key: "a", Value: "2"}}
 	after.Metadata = []*aurora.Metadata{{Key: "a", Value: "2"}, {Key: "a", Value: "1"}}
 	slices.Reverse(after.Resources)
-	changes, err := FieldChanges(before, after)
-	if got, want := fmt.Sprintf("%s", changes), "[{resources.ramMb 100 200}]"; err != nil || got != want {
-		t.Errorf("got %s and %v, want %s", got, err, want)
+	changes := Match{}.Changes(before, after)
+	if got, want := fmt.Sprintf("%s", changes), "[{resources.ramMb 100 200}]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package taskconfig compares task configurations as the scheduler does.
+// Package taskconfig compares task configurations: as the scheduler does, and by their meaning.
 package taskconfig
 
 import (

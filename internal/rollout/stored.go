@@ -1,0 +1,99 @@
+package rollout
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
+)
+
+// Match says which stored configurations stand for a wanted one: those that mean the same.
+type Match struct {
+	// AnyOwner is set if the user has named no owner. The stored one then stays, even if something else changes.
+	AnyOwner bool
+	// OtherData, if not empty, is executor data that counts as the wanted data does.
+	OtherData string
+}
+
+// Changes lists what differs in meaning between a stored configuration and the desired one, which the scheduler has
+// filled in.
+func (m Match) Changes(stored, desired *aurora.TaskConfig) []taskconfig.Change {
+	wanted := *desired
+	if m.AnyOwner {
+		wanted.Owner = stored.Owner
+	}
+	changes := taskconfig.Changes(stored, &wanted)
+	if len(changes) > 0 && m.OtherData != "" {
+		wanted.ExecutorConfig = &aurora.ExecutorConfig{Name: aurora.AURORA_EXECUTOR_NAME, Data: m.OtherData}
+		if taskconfig.Same(stored, &wanted) {
+			return nil
+		}
+	}
+	return changes
+}
+
+// Config returns the configuration to send for a wanted one. same tells whether the stored one means the same.
+func (m Match) Config(wanted, stored *aurora.TaskConfig, same bool) *aurora.TaskConfig {
+	config := *wanted
+	switch {
+	case same:
+		// The scheduler may refuse the Docker parameters that it has put in itself. It will put them in again.
+		config = *stored
+		config.Container = wanted.Container
+	case m.AnyOwner:
+		config.Owner = stored.Owner
+	}
+	return asStored(&config)
+}
+
+// asStored undoes what reading does to the owner that gorealis gives an update: it has no user, which is read as "".
+func asStored(config *aurora.TaskConfig) *aurora.TaskConfig {
+	if config.Owner == nil || config.Owner.User != "" {
+		return config
+	}
+	restored := *config
+	restored.Owner = &aurora.Identity{User: transport.Absent}
+	return &restored
+}
+
+// ReadDiff returns what a request would do if the scheduler compared meanings, with a request that does just that.
+// That request must not be sent if there is no change.
+func (m Match) ReadDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (*Diff, error) {
+	d, err := readDiff(ctx, c, request)
+	if err != nil {
+		return nil, err
+	}
+	configs, instances := d.Groups(Update, Keep, Remove)
+	if len(configs) == 0 || len(d.Instances(Add, Update)) == 0 {
+		return d, nil
+	}
+	desired, err := d.Desired(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(configs, func(a, b *aurora.TaskConfig) int { return len(instances[b]) - len(instances[a]) })
+	same := slices.DeleteFunc(slices.Clone(configs), func(stored *aurora.TaskConfig) bool { return len(m.Changes(stored, desired)) > 0 })
+	if len(same) == 0 {
+		d.Request.TaskConfig = m.Config(request.TaskConfig, configs[0], false)
+		return d, nil
+	}
+	var spared bool
+	for _, stored := range same {
+		for _, id := range instances[stored] {
+			if d.actions[id] == Update {
+				d.actions[id], spared = Keep, true
+			}
+		}
+	}
+	if spared || !taskconfig.Equal(same[0], desired) {
+		// A request has one configuration, and instances may hold several forms of one meaning, or a form that cannot
+		// be sent back exactly. Only a scope spares them all.
+		settings := *request.Settings
+		settings.UpdateOnlyTheseInstances = task.Ranges(d.Instances(Add, Update, Remove))
+		d.Request.TaskConfig, d.Request.Settings = m.Config(request.TaskConfig, same[0], true), &settings
+	}
+	return d, nil
+}
