@@ -1,0 +1,133 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// longestRestart is how long after a crash the next task may begin to run: a stock scheduler's longest throttle, a
+// normal start, and as much again.
+const longestRestart = 15 * time.Minute
+
+// findCrashLoops returns the crashes, latest first, of each instance that is in a crash loop.
+func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) (map[instance][]*aurora.ScheduledTask, error) {
+	suspects, err := r.findSuspects(ctx, jobs, notRunning)
+	if err != nil || len(suspects) == 0 {
+		return nil, err
+	}
+	keys, ids := map[aurora.JobKey]*aurora.JobKey{}, map[int32]bool{}
+	for _, s := range suspects {
+		keys[s.job], ids[s.id] = &s.job, true
+	}
+	tasks, err := r.readTasks(ctx, aurora.TaskQuery{JobKeys: slices.Collect(maps.Values(keys)), InstanceIds: slices.Collect(maps.Keys(ids))})
+	if err != nil {
+		return nil, err
+	}
+	health, loops := r.healthOf(tasks), map[instance][]*aurora.ScheduledTask{}
+	for _, tasks := range byJob(tasks) {
+		var past task.History
+		past.Add(tasks)
+		for _, t := range task.Live(tasks) {
+			if crashes := health.PossibleCrashLoop(t, &past, r.minHealthy); crashes != nil {
+				loops[instanceOf(t)] = crashes
+			}
+		}
+	}
+	return loops, nil
+}
+
+// findSuspects returns the instances that may be in a crash loop.
+//
+// One that is RUNNING just now looks like any other to a query, and no query names a time. But a loop shows twice: as a
+// young task that replaces another, and as recent crashes. So for each job with enough ended tasks, it reads whichever
+// are fewer, the active or the failed. KILLED tasks are never read for this, since every deploy leaves them.
+func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) ([]instance, error) {
+	var (
+		active   = aurora.TaskQuery{Statuses: aurora.ACTIVE_STATES}
+		failed   = aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST}}
+		exited   = aurora.TaskQuery{Statuses: append([]aurora.ScheduleStatus{aurora.ScheduleStatus_FINISHED}, failed.Statuses...)}
+		suspects = r.youngReplacements(notRunning)
+	)
+	for _, job := range jobs {
+		query, ended := &failed, job.Stats.FailedTaskCount
+		if job.Job.TaskConfig.IsService { // for which finishing is a crash too
+			query, ended = &exited, ended+job.Stats.FinishedTaskCount
+		}
+		if activeTasks(job) < int(job.Stats.FailedTaskCount) {
+			query = &active
+		}
+		if activeTasks(job) > 0 && ended >= task.CrashLoopLength {
+			query.JobKeys = append(query.JobKeys, job.Job.Key)
+		}
+	}
+	for _, query := range []aurora.TaskQuery{active, failed, exited} {
+		if len(query.JobKeys) == 0 { // which would be every job
+			continue
+		}
+		tasks, err := r.readTasks(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		suspects = slices.Concat(suspects, r.youngReplacements(tasks), r.latelyCrashed(tasks))
+	}
+	return suspects, nil
+}
+
+// youngReplacements returns the instances whose active task replaces another, and is not yet healthy.
+func (r *reader) youngReplacements(tasks []*aurora.ScheduledTask) (found []instance) {
+	for _, t := range r.healthOf(tasks).Unhealthy(task.Live(tasks), r.minHealthy) {
+		if t.AncestorId != "" {
+			found = append(found, instanceOf(t))
+		}
+	}
+	return found
+}
+
+// latelyCrashed returns the instances that have crashed often enough, and so lately that their next task may be young.
+func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []instance) {
+	since := r.now().Add(-r.minHealthy).Add(-longestRestart)
+	for job, tasks := range byJob(tasks) {
+		for id, crashes := range task.CrashesSince(tasks, time.Time{}) {
+			if len(crashes) >= task.CrashLoopLength && task.Changed(crashes[0]).After(since) {
+				found = append(found, instance{job, id})
+			}
+		}
+	}
+	return found
+}
+
+// healthOf judges by the scheduler's times alone: nothing has been watched.
+func (r *reader) healthOf(tasks []*aurora.ScheduledTask) *task.Health {
+	health := new(task.Health)
+	health.Observe(tasks, time.Now(), r.client.SchedulerTime(), r.newest)
+	return health
+}
+
+// addCrashLoops adds a finding for each job.
+func (r *reader) addCrashLoops(loops map[instance][]*aurora.ScheduledTask) {
+	for job, crashes := range byJob(slices.Concat(slices.Collect(maps.Values(loops))...)) {
+		slices.SortFunc(crashes, func(a, b *aurora.ScheduledTask) int {
+			return cmp.Or(task.Changed(b).Compare(task.Changed(a)), cmp.Compare(a.AssignedTask.InstanceId, b.AssignedTask.InstanceId))
+		})
+		last, first := crashes[0], crashes[len(crashes)-1]
+		r.add(Finding{
+			Kind: Crashing, Job: job, Instances: task.Instances(crashes), Status: last.Status.String(),
+			Since: task.Changed(first), Message: task.LastMessage(last), Crashes: len(crashes), LastCrash: last,
+		})
+	}
+}
+
+func byJob(tasks []*aurora.ScheduledTask) map[aurora.JobKey][]*aurora.ScheduledTask {
+	jobs := map[aurora.JobKey][]*aurora.ScheduledTask{}
+	for _, t := range tasks {
+		job := *t.AssignedTask.Task.Job
+		jobs[job] = append(jobs[job], t)
+	}
+	return jobs
+}

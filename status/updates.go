@@ -1,0 +1,125 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+const (
+	// lately is how long a failed update is reported for.
+	lately = 24 * time.Hour
+	// normalHold is how long a deploy may take to pass its gate, or to send a pulse.
+	normalHold = time.Minute
+	// firstLimit is how many of the latest updates are asked for at first.
+	firstLimit = 500
+)
+
+var heldStatuses = append([]aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED, aurora.JobUpdateStatus_ROLL_BACK_PAUSED},
+	aurora.AWAITNG_PULSE_JOB_UPDATE_STATES...)
+
+func (r *reader) checkUpdates(ctx context.Context) error {
+	if err := r.checkEndedUpdates(ctx); err != nil {
+		return err
+	}
+	active, err := r.client.GetJobUpdateSummaries(ctx, r.updateQuery(aurora.ACTIVE_JOB_UPDATE_STATES))
+	if err != nil {
+		return err
+	}
+	held := false
+	for _, update := range active {
+		if r.inScope(*update.Key.Job) {
+			r.report.Updates++
+			r.known, held = true, held || slices.Contains(heldStatuses, update.State.Status)
+		}
+	}
+	if !held {
+		return nil
+	}
+	// Only an update's events tell who paused it.
+	details, err := r.client.GetJobUpdateDetails(ctx, r.updateQuery(heldStatuses))
+	for _, d := range details {
+		r.checkHeld(d)
+	}
+	return err
+}
+
+func (r *reader) updateQuery(statuses []aurora.JobUpdateStatus) aurora.JobUpdateQuery {
+	return aurora.JobUpdateQuery{Role: unlessEmpty(r.scope.Role), UpdateStatuses: statuses}
+}
+
+func (r *reader) checkHeld(details *aurora.JobUpdateDetails) {
+	p, summary := kiruna.UpdateProgress(details), details.Update.Summary
+	if !r.inScope(p.Key.Job) || !slices.Contains(heldStatuses, p.Status) {
+		return
+	}
+	f := updateFinding(UpdateHeld, summary)
+	r.saw(f.Since)
+	switch {
+	case slices.Contains(aurora.AWAITNG_PULSE_JOB_UPDATE_STATES, p.Status):
+		f.Kind = UpdateStarved
+	case p.AutoPaused:
+		f.AutoPaused, f.Message = true, fmt.Sprintf("batch %d of %d is done", p.Batch, p.Batches)
+	default:
+		f.User, f.Message = p.User, task.WithoutToken(p.Message)
+	}
+	if byPerson := f.Kind == UpdateHeld && !f.AutoPaused; byPerson || r.overdue(f.Since, normalHold) {
+		r.add(f)
+	}
+}
+
+// checkEndedUpdates finds the jobs whose latest deploy has lately failed.
+func (r *reader) checkEndedUpdates(ctx context.Context) error {
+	updates, err := r.latestUpdates(ctx)
+	if err != nil {
+		return err
+	}
+	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
+	for _, update := range updates {
+		if job := *update.Key.Job; r.inScope(job) {
+			r.known, byJob[job] = true, append(byJob[job], update)
+		}
+	}
+	for _, updates := range byJob {
+		latest := jobstate.ChooseUpdates(updates).Latest
+		failed := latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD && !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, latest.State.Status)
+		// Scaling aborts its own updates as a matter of course.
+		if failed && !task.HasMark(latest, task.ScaleKey) && r.isRecent(latest) {
+			r.add(updateFinding(UpdateFailed, latest))
+		}
+	}
+	return nil
+}
+
+// latestUpdates returns all the updates that have lately changed, and perhaps more, the last changed first. No query
+// names a time, so it asks for more until it has an old one. It starts from the top each time, since pages would shift.
+func (r *reader) latestUpdates(ctx context.Context) ([]*aurora.JobUpdateSummary, error) {
+	query := r.updateQuery(nil)
+	for query.Limit = firstLimit; ; query.Limit *= 4 {
+		updates, err := r.client.GetJobUpdateSummaries(ctx, query)
+		if err != nil || len(updates) == 0 {
+			return nil, err
+		}
+		r.saw(task.UpdateTime(updates[0]))
+		if len(updates) != int(query.Limit) || !r.isRecent(updates[len(updates)-1]) {
+			return updates, nil
+		}
+	}
+}
+
+func (r *reader) isRecent(update *aurora.JobUpdateSummary) bool {
+	return r.now().Sub(task.UpdateTime(update)) < lately
+}
+
+func updateFinding(kind Kind, update *aurora.JobUpdateSummary) Finding {
+	return Finding{
+		Kind: kind, Job: *update.Key.Job, Update: kiruna.UpdateKeyOf(update.Key),
+		Status: update.State.Status.String(), Since: task.UpdateTime(update).UTC(), User: update.User,
+	}
+}
