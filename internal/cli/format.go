@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 func plural(n int, noun string) string {
@@ -19,20 +21,20 @@ func joinCommas(items []string) string { return strings.Join(items, ",") }
 // schedulerTime converts one of the scheduler's timestamps.
 func schedulerTime(ms int64) time.Time { return time.UnixMilli(ms).UTC() }
 
-// age says how long ago something was, in its largest unit.
-func age(t time.Time) string {
-	switch d := max(time.Since(t), 0); {
-	case t.IsZero():
-		return ""
-	case d < 2*time.Minute:
-		return fmt.Sprintf("%ds", d/time.Second)
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%dm", d/time.Minute)
-	case d < 48*time.Hour:
-		return fmt.Sprintf("%dh", d/time.Hour)
-	default:
-		return fmt.Sprintf("%dd", d/(24*time.Hour))
+// schedulerNow returns the time on the scheduler's clock, or on this machine's if no reply has told it.
+func (a *app) schedulerNow() time.Time {
+	if now := task.Now(a.client.SchedulerTime()); !now.IsZero() {
+		return now
 	}
+	return time.Now()
+}
+
+// age says how long ago one of the scheduler's times was.
+func (a *app) age(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return task.FormatAge(a.schedulerNow().Sub(t))
 }
 
 func formatCores(cores float64) string {

@@ -12,6 +12,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/observer"
 )
 
 type jobJSON struct {
@@ -85,40 +87,55 @@ func (a *app) printList(list any, none string, header []string, rows [][]string)
 }
 
 type jobStatusJSON struct {
-	Job     string      `json:"job"`
-	Active  int         `json:"active"`
-	Running int         `json:"running"`
-	Cron    string      `json:"cron,omitempty"`
-	Update  *updateJSON `json:"update,omitempty"` // the latest
-	Tasks   []taskJSON  `json:"tasks"`
+	Job      string           `json:"job"`
+	Active   int              `json:"active"`
+	Running  int              `json:"running"`
+	Cron     string           `json:"cron,omitempty"`
+	Update   *updateJSON      `json:"update,omitempty"` // the latest
+	Tasks    []linkedTaskJSON `json:"tasks"`
+	Failures []failuresJSON   `json:"failures"`
+	Configs  []configJSON     `json:"configs"`
+	URL      string           `json:"url,omitempty"`
 }
 
 func (a *app) jobStatusCommand() *cobra.Command {
-	var all bool
-	cmd := a.keyCommand("status", "Show a job's tasks, and why any of them wait", func(ctx context.Context, key aurora.JobKey) error {
-		status, err := a.jobStatus(ctx, key, all)
+	var (
+		all         bool
+		observerURL string
+	)
+	cmd := a.keyCommand("status", "Show a job's tasks, their failures, and why any of them wait", func(ctx context.Context, key aurora.JobKey) error {
+		observers, err := a.observers(observerURL)
+		if err != nil {
+			return err
+		}
+		status, err := a.jobStatus(ctx, key, all, observers)
 		if err == nil {
 			a.printJobStatus(status)
+			a.adviseOnFailures(ctx, status.Failures)
 		}
 		return err
 	})
 	cmd.Flags().BoolVar(&all, "all", false, "include tasks that have ended")
+	addObserverURL(cmd, &observerURL)
 	return cmd
 }
 
-func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool) (status jobStatusJSON, err error) {
+// linksTimeout is short, since links only add to a status and delay it meanwhile.
+const linksTimeout = 3 * time.Second
+
+func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool, observers *observer.Client) (status jobStatusJSON, err error) {
 	status.Job = kiruna.FormatJobKey(key)
 	tasks, err := a.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
 	if err != nil {
 		return status, err
 	}
-	if !slices.ContainsFunc(tasks, func(task *aurora.ScheduledTask) bool { return !hasEnded(task) && task.AssignedTask.Task.IsService }) {
+	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !hasEnded(t) && t.AssignedTask.Task.IsService }) {
 		template, err := jobstate.CronJob(ctx, a.client, key)
 		if err != nil {
 			return status, err
 		}
 		if template != nil {
-			status.Cron = template.GetCronSchedule()
+			status.Cron, status.Configs = template.GetCronSchedule(), []configJSON{describeConfig(template.TaskConfig)}
 		}
 	}
 	updates, err := jobstate.ReadUpdates(ctx, a.client, key)
@@ -136,16 +153,28 @@ func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool) (statu
 		return status, err
 	}
 
-	active := slices.DeleteFunc(slices.Clone(tasks), hasEnded)
-	if status.Active = len(active); !all && len(active) > 0 {
-		tasks = active
+	shown := slices.DeleteFunc(slices.Clone(tasks), hasEnded)
+	if status.Active = len(shown); status.Active > 0 {
+		status.Configs = describeConfigs(shown)
+	} else if status.Cron == "" {
+		status.Configs = describeConfigs(tasks)
 	}
-	status.Tasks = describeTasks(tasks)
-	for i, task := range status.Tasks {
-		status.Tasks[i].Message = cmp.Or(reasons[task.TaskID], task.Message)
-		if task.Status == aurora.ScheduleStatus_RUNNING {
+	if all || status.Active == 0 {
+		shown = tasks
+	}
+	status.Tasks, status.Failures = []linkedTaskJSON{}, a.describeFailures(tasks)
+	for _, t := range describeTasks(shown) {
+		t.Message = cmp.Or(reasons[t.TaskID], t.Message)
+		status.Tasks = append(status.Tasks, linkedTaskJSON{taskJSON: t})
+		if t.Status == aurora.ScheduleStatus_RUNNING {
 			status.Running++
 		}
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, linksTimeout)
+	defer cancel()
+	if err := a.addLinks(ctx, &status, key, tasks, observers); err != nil {
+		a.out.Notef("warning: some links are left out: %v", err)
 	}
 	return status, nil
 }
@@ -157,11 +186,21 @@ func (a *app) printJobStatus(status jobStatusJSON) {
 		a.out.Printf("Cron schedule: %s", status.Cron)
 	}
 	if update := status.Update; update != nil {
-		a.out.Printf("Latest update: %s (%s ago)", update.Status, age(update.Modified))
+		a.out.Printf("Latest update: %s (%s ago)", update.Status, a.age(update.Modified))
+	}
+	a.printDetails(status)
+
+	failures := map[int32][]string{}
+	for _, f := range status.Failures {
+		failures[f.Instance] = []string{fmt.Sprint(f.Count), withMessage(a.age(f.Last.Since)+" ago", cmp.Or(f.Last.Message, f.Last.Status.String()))}
 	}
 	var rows [][]string
-	for _, task := range status.Tasks {
-		rows = append(rows, []string{fmt.Sprint(task.Instance), task.Status.String(), age(task.Since), task.Host, withoutToken(task.Message)})
+	for i, t := range status.Tasks {
+		row := []string{fmt.Sprint(t.Instance), t.Status.String(), a.age(t.Since), t.Host, task.WithoutToken(t.Message), "", ""}
+		if i+1 == len(status.Tasks) || status.Tasks[i+1].Instance != t.Instance { // the instance's newest task
+			copy(row[5:], failures[t.Instance])
+		}
+		rows = append(rows, row)
 	}
-	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE"}, rows)
+	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE", "FAILURES", "LAST FAILURE"}, rows)
 }

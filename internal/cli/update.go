@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -103,6 +104,14 @@ func (a *app) updateListCommand() *cobra.Command {
 	return cmd
 }
 
+type listedUpdateJSON struct {
+	updateJSON
+	Events []updateEventJSON `json:"events,omitempty"`
+}
+
+// defaultEventsLimit is for how many updates a list reads the events, which come only with whole configurations.
+const defaultEventsLimit = 100
+
 func (a *app) listUpdates(ctx context.Context, scope aurora.JobKey, active bool, limit int) error {
 	var query aurora.JobUpdateQuery
 	if scope.Name != "" {
@@ -117,15 +126,29 @@ func (a *app) listUpdates(ctx context.Context, scope aurora.JobKey, active bool,
 	if err != nil {
 		return err
 	}
-	updates := []updateJSON{}
-	var rows [][]string
-	for _, summary := range summaries {
+	updates, depth := []listedUpdateJSON{}, 0
+	for i, summary := range summaries {
 		if u := describeUpdate(summary); inScope(u.Key.Job, scope) && (limit == 0 || len(updates) < limit) {
-			updates = append(updates, u)
-			rows = append(rows, []string{u.Key.String(), u.Status.String(), age(u.Modified)})
+			if updates = append(updates, listedUpdateJSON{updateJSON: u}); len(updates) <= max(limit, defaultEventsLimit) {
+				depth = i + 1
+			}
 		}
 	}
-	a.printList(updates, "No updates.", []string{"UPDATE", "STATUS", "AGE"}, rows)
+	var events map[kiruna.UpdateKey][]updateEventJSON
+	if depth > 0 {
+		if events, err = a.readEvents(ctx, query, depth); err != nil {
+			return err
+		}
+	}
+	var rows [][]string
+	for i, u := range updates {
+		updates[i].Events = events[u.Key]
+		rows = append(rows, []string{u.Key.String(), u.Status.String(), a.age(u.Modified), u.User, strings.Join(messagesOf(events[u.Key]), "; ")})
+	}
+	a.printList(updates, "No updates.", []string{"UPDATE", "STATUS", "AGE", "USER", "MESSAGES"}, rows)
+	if len(updates) > max(limit, defaultEventsLimit) {
+		a.out.Notef("Messages were read for the first %d updates. For all of them, add --limit %d.", defaultEventsLimit, len(updates))
+	}
 	return nil
 }
 
@@ -135,7 +158,12 @@ func (a *app) updateStatus(ctx context.Context, key kiruna.UpdateKey) error {
 		if err != nil {
 			return err
 		}
-		a.printUpdateStatus(p)
+		details, err := a.client.GetJobUpdate(ctx, key)
+		if err != nil {
+			return err
+		}
+		events := describeEvents(details)
+		a.printUpdateStatus(p, events[:min(p.Seq, len(events))]) // none that is newer than the rest
 		break
 	}
 	return nil

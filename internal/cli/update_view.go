@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -39,13 +38,8 @@ func (c *instanceChanges) print(a *app) {
 	*c = nil
 }
 
-// tokenSuffix matches the token by which the client recognizes its own events. It means nothing to a person.
-var tokenSuffix = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
-
-func withoutToken(message string) string { return tokenSuffix.ReplaceAllString(message, "") }
-
 func withMessage(what, message string) string {
-	if message = withoutToken(message); message == "" {
+	if message = task.WithoutToken(message); message == "" {
 		return what
 	}
 	return what + ": " + message
@@ -163,8 +157,14 @@ func (a *app) updateDone(p kiruna.Progress) {
 	}
 }
 
-func (a *app) printUpdateStatus(p kiruna.Progress) {
-	a.out.Emit(p)
+type updateStatusJSON struct {
+	kiruna.Progress
+	Events []updateEventJSON `json:"events"`
+}
+
+func (a *app) printUpdateStatus(p kiruna.Progress, events []updateEventJSON) {
+	p.Message = task.WithoutToken(p.Message)
+	a.out.Emit(updateStatusJSON{p, events})
 	a.out.Printf("Update %s", p.Key)
 	status := describeStatus(p)
 	if p.AutoPaused {
@@ -172,6 +172,7 @@ func (a *app) printUpdateStatus(p kiruna.Progress) {
 	}
 	a.out.Printf("%s", status)
 	a.out.Printf("%s", describeCounts(p))
+	a.printEvents(events)
 
 	notes := map[int32]string{}
 	for _, problem := range p.Problems {

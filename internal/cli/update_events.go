@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// updateEventJSON is a change of an update's status. The first is its start. The scheduler's own have no user.
+type updateEventJSON struct {
+	Time    time.Time              `json:"time"`
+	Status  aurora.JobUpdateStatus `json:"status"`
+	User    string                 `json:"user,omitempty"`
+	Message string                 `json:"message,omitempty"`
+}
+
+func describeEvents(details *aurora.JobUpdateDetails) []updateEventJSON {
+	return convert(details.UpdateEvents, func(e *aurora.JobUpdateEvent) updateEventJSON {
+		return updateEventJSON{schedulerTime(e.TimestampMs), e.Status, e.GetUser(), task.WithoutToken(e.GetMessage())}
+	})
+}
+
+// routine reports whether an event after the first is one that any deploy has for each batch.
+func (e updateEventJSON) routine() bool {
+	if e.Status == aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED {
+		return e.User == "" // an auto-pause
+	}
+	return e.Message == "" && (e.User == "" || e.Status == aurora.JobUpdateStatus_ROLLING_FORWARD)
+}
+
+// printEvents tells who started an update, and what else was done to it and why.
+func (a *app) printEvents(events []updateEventJSON) {
+	for i, e := range events {
+		what := inWords(e.Status.String())
+		switch {
+		case i == 0:
+			what = "started"
+		case e.routine():
+			continue
+		}
+		if e.User != "" {
+			what += " by " + e.User
+		}
+		a.out.Printf("%s ago, %s", a.age(e.Time), withMessage(what, e.Message))
+	}
+}
+
+// messagesOf returns the messages that printEvents would, each once.
+func messagesOf(events []updateEventJSON) (messages []string) {
+	for i, e := range events {
+		if e.Message != "" && (i == 0 || !e.routine()) && !slices.Contains(messages, e.Message) {
+			messages = append(messages, e.Message)
+		}
+	}
+	return messages
+}
+
+// readEvents returns the events of the first n updates that a query matches.
+func (a *app) readEvents(ctx context.Context, query aurora.JobUpdateQuery, n int) (map[kiruna.UpdateKey][]updateEventJSON, error) {
+	const slack = 10 // for updates that have come to the top since the caller counted
+	query.Limit = int32(n + slack)
+	list, err := a.client.GetJobUpdateDetails(ctx, query)
+	events := map[kiruna.UpdateKey][]updateEventJSON{}
+	for _, details := range list {
+		events[kiruna.UpdateKeyOf(details.Update.Summary.Key)] = describeEvents(details)
+	}
+	return events, err
+}
