@@ -88,6 +88,9 @@ func (r *reader) checkEndedUpdates(ctx context.Context) error {
 	}
 	for _, updates := range byJob {
 		latest := jobstate.ChooseUpdates(updates).Latest
+		if latest == nil {
+			continue
+		}
 		failed := latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD && !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, latest.State.Status)
 		// Scaling aborts its own updates as a matter of course.
 		if failed && !task.HasMark(latest, task.ScaleKey) && r.isRecent(latest) {

@@ -8,6 +8,7 @@ import (
 	"encoding/pem"
 	"io"
 	"log"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -86,6 +87,12 @@ func fake(ts *testscript.TestScript, args []string) {
 		w.replace(ts, auroratest.WithOutcomes(func(task auroratest.Task) auroratest.Outcome {
 			return auroratest.Outcome{Hang: slices.Contains(args[1:], strconv.Itoa(int(task.Instance)))}
 		}))
+	case "skew": // DURATION: the scheduler's clock is so far ahead
+		skew, err := time.ParseDuration(args[1])
+		ts.Check(err)
+		w.replace(ts, auroratest.WithClockSkew(skew), auroratest.WithObserverDelay(0))
+	case "refuse": // METHOD: a proxy answers it with 403
+		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.StatusBefore, Status: http.StatusForbidden}))
 	case "second": // another cluster, at $SECOND_URL
 		second := auroratest.NewServer()
 		ts.Defer(second.Close)

@@ -59,14 +59,14 @@ func (a *app) updateOf(ctx context.Context, job aurora.JobKey, choice updateChoi
 	switch {
 	case err != nil:
 		return kiruna.UpdateKey{}, err
+	case choice == activeUpdate && updates.Active != nil:
+		return kiruna.UpdateKeyOf(updates.Active.Key), nil
 	case updates.Latest == nil:
 		return kiruna.UpdateKey{}, notFoundf("%s has no updates", kiruna.FormatJobKey(job))
-	case choice == latestUpdate:
-		return kiruna.UpdateKeyOf(updates.Latest.Key), nil
-	case updates.Active == nil:
+	case choice == activeUpdate:
 		return kiruna.UpdateKey{}, notFoundf("%s has no active update; its latest is %s", kiruna.FormatJobKey(job), updates.Latest.State.Status)
 	}
-	return kiruna.UpdateKeyOf(updates.Active.Key), nil
+	return kiruna.UpdateKeyOf(updates.Latest.Key), nil
 }
 
 type updateJSON struct {

@@ -15,6 +15,7 @@ type Updates struct {
 	Active *aurora.JobUpdateSummary
 	// Latest is the latest deploy, or the latest scale-up if there is no deploy. A scale-up that is still active comes
 	// before a deploy that succeeded, but never hides one that failed. Another tool's update counts as a deploy.
+	// One by which a drain added a spare instance is never the latest.
 	Latest *aurora.JobUpdateSummary
 }
 
@@ -26,15 +27,15 @@ func ReadUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (Upda
 
 // ChooseUpdates takes a job's updates in the scheduler's order, the last changed first.
 func ChooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
-	if len(all) == 0 {
-		return u
-	}
 	if i := slices.IndexFunc(all, isActive); i >= 0 {
 		u.Active = all[i]
 	}
+	if all = slices.DeleteFunc(slices.Clone(all), task.IsSurge); len(all) == 0 {
+		return u
+	}
 	u.Latest = all[max(slices.IndexFunc(all, isDeploy), 0)]
 	failedDeploy := isDeploy(u.Latest) && u.Latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD
-	if u.Active != nil && (isDeploy(u.Active) || !failedDeploy) {
+	if u.Active != nil && !task.IsSurge(u.Active) && (isDeploy(u.Active) || !failedDeploy) {
 		u.Latest = u.Active
 	}
 	return u
