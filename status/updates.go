@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -67,7 +68,7 @@ func (r *reader) checkHeld(details *aurora.JobUpdateDetails) {
 	case p.AutoPaused:
 		f.AutoPaused, f.Message = true, fmt.Sprintf("batch %d of %d is done", p.Batch, p.Batches)
 	default:
-		f.User, f.Message = p.User, task.WithoutToken(p.Message)
+		f.User, f.Message = p.User, effect.WithoutToken(p.Message)
 	}
 	if byPerson := f.Kind == UpdateHeld && !f.AutoPaused; byPerson || r.overdue(f.Since, normalHold) {
 		r.add(f)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -196,7 +196,7 @@ func (a *app) printJobStatus(status jobStatusJSON) {
 	}
 	var rows [][]string
 	for i, t := range status.Tasks {
-		row := []string{fmt.Sprint(t.Instance), t.Status.String(), a.age(t.Since), t.Host, task.WithoutToken(t.Message), "", ""}
+		row := []string{fmt.Sprint(t.Instance), t.Status.String(), a.age(t.Since), t.Host, effect.WithoutToken(t.Message), "", ""}
 		if i+1 == len(status.Tasks) || status.Tasks[i+1].Instance != t.Instance { // the instance's newest task
 			copy(row[5:], failures[t.Instance])
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 )
 
 // updateEventJSON is a change of an update's status. The first is its start. The scheduler's own have no user.
@@ -20,7 +20,7 @@ type updateEventJSON struct {
 
 func describeEvents(details *aurora.JobUpdateDetails) []updateEventJSON {
 	return convert(details.UpdateEvents, func(e *aurora.JobUpdateEvent) updateEventJSON {
-		return updateEventJSON{schedulerTime(e.TimestampMs), e.Status, e.GetUser(), task.WithoutToken(e.GetMessage())}
+		return updateEventJSON{schedulerTime(e.TimestampMs), e.Status, e.GetUser(), effect.WithoutToken(e.GetMessage())}
 	})
 }
 

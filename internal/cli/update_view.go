@@ -9,6 +9,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -39,7 +40,7 @@ func (c *instanceChanges) print(a *app) {
 }
 
 func withMessage(what, message string) string {
-	if message = task.WithoutToken(message); message == "" {
+	if message = effect.WithoutToken(message); message == "" {
 		return what
 	}
 	return what + ": " + message
@@ -163,7 +164,7 @@ type updateStatusJSON struct {
 }
 
 func (a *app) printUpdateStatus(p kiruna.Progress, events []updateEventJSON) {
-	p.Message = task.WithoutToken(p.Message)
+	p.Message = effect.WithoutToken(p.Message)
 	a.out.Emit(updateStatusJSON{p, events})
 	a.out.Printf("Update %s", p.Key)
 	status := describeStatus(p)
