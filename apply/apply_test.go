@@ -1,0 +1,240 @@
+package apply_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/apply"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/canary"
+)
+
+func always(opts canary.Options) func(apply.Key) canary.Options {
+	return func(apply.Key) canary.Options { return opts }
+}
+
+func TestAppliesEveryTypeOfJobOverClusters(t *testing.T) {
+	onRig(t, func(r *rig) {
+		jobs := []kiruna.Job{in("west", service("till", "v1")), in("east", service("till", "v1")), in("east", cron("report", "v1")), in("north", oneOff("migrate", "v1"))}
+		var connected []string
+		plan, err := apply.NewPlan(r.ctx, jobs, apply.Options{Connect: func(cluster string) (*kiruna.Client, error) {
+			connected = append(connected, cluster)
+			return r.connect(cluster)
+		}})
+		r.ok(err)
+		if !slices.Equal(connected, []string{"west", "east"}) || !plan.Pending() {
+			r.Fatalf("connected to %q, pending %v", connected, plan.Pending())
+		}
+		r.wantActions(plan, "west/till:create east/till:create east/report:create north/migrate:skip")
+		r.wantNoWrites()
+		r.ok(r.run(plan, "west/till:deployed east/till:deployed east/report:scheduled north/migrate:skipped"))
+		r.wantJobs(r.west, "till")
+		r.wantJobs(r.east, "report till")
+
+		r.given()
+		if plan = r.plan(apply.Options{}, jobs...); plan.Pending() {
+			r.Fatal("changes are pending")
+		}
+		r.ok(r.run(plan, "west/till:unchanged east/till:unchanged east/report:unchanged north/migrate:skipped"))
+		r.wantNoWrites()
+
+		jobs[1], jobs[2].Cron = in("east", service("till", "v2")), "0 0 2 7 *"
+		plan = r.plan(apply.Options{}, jobs...)
+		r.wantActions(plan, "west/till:keep east/till:update east/report:update north/migrate:skip")
+		if diff := plan.Steps[2].Cron.String(); !strings.Contains(diff, `"0 0 1 7 *" -> "0 0 2 7 *"`) {
+			r.Fatal(diff)
+		}
+		r.ok(r.run(plan, "west/till:unchanged east/till:deployed east/report:scheduled north/migrate:skipped"))
+	})
+}
+
+func TestOneClusterIsChosen(t *testing.T) {
+	onRig(t, func(r *rig) {
+		plan := r.plan(apply.Options{Cluster: "east"}, service("a", "v1"), in("east", service("b", "v1")), in("west", service("c", "v1")))
+		r.ok(r.run(plan, "east/a:deployed east/b:deployed west/c:skipped"))
+		if n := r.west.Count(); n > 0 {
+			r.Fatalf("west had %d calls", n)
+		}
+	})
+}
+
+func TestInvalidInputSendsNothing(t *testing.T) {
+	prod := []apply.Scope{{Role: "shop", Environment: "prod"}}
+	a := service("a", "v1")
+	for name, test := range map[string]struct {
+		opts apply.Options
+		jobs []kiruna.Job
+	}{
+		"twice":                         {jobs: []kiruna.Job{a, a}},
+		"with and without a cluster":    {jobs: []kiruna.Job{a, in("west", a)}},
+		"invalid job":                   {jobs: []kiruna.Job{a, service("no good", "v1")}},
+		"negative":                      {apply.Options{Parallel: -1}, []kiruna.Job{a}},
+		"prune with no jobs":            {opts: apply.Options{Prune: prod}},
+		"prune with only a one-off":     {apply.Options{Prune: prod}, []kiruna.Job{oneOff("a", "v1")}},
+		"prune with another's jobs":     {apply.Options{Prune: prod, Cluster: "east"}, []kiruna.Job{in("west", a)}},
+		"prune another environment too": {apply.Options{Prune: append(prod, apply.Scope{Role: "shop", Environment: "test"})}, []kiruna.Job{a}},
+		"prune an empty scope":          {apply.Options{Prune: []apply.Scope{{}}}, []kiruna.Job{a}},
+	} {
+		test.opts.Connect = func(string) (*kiruna.Client, error) { return nil, errors.New("connected") }
+		if _, err := apply.NewPlan(t.Context(), test.jobs, test.opts); !errors.Is(err, apply.ErrInvalid) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestRefusalsAreAllListedAndNothingIsWritten(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.given(service("was-service", "v1"), cron("was-cron", "v1"))
+		r.hold("held")
+		badService, badCron := service("bad-service", "v1"), cron("bad-cron", "v1")
+		badService.Tier, badCron.Tier = "gold", "gold"
+		plan := r.plan(apply.Options{KeepGoing: true}, service("good", "v1"), service("held", "v1"), badService,
+			cron("good-cron", "v1"), badCron, cron("was-service", "v1"), service("was-cron", "v1"))
+		r.wantActions(plan, "good:create held:refuse bad-service:refuse good-cron:create bad-cron:refuse was-service:refuse was-cron:refuse")
+		if _, err := plan.Run(r.ctx); !errors.Is(err, kiruna.ErrJobUpdating) || strings.Count(err.Error(), "\n") != 4 {
+			r.Fatalf("got %v", err)
+		}
+		r.wantNoWrites()
+	})
+}
+
+func TestAClusterThatIsDownEndsThePlan(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.east.StepDown()
+		_, err := apply.NewPlan(r.ctx, []kiruna.Job{in("west", service("a", "v1")), in("east", service("a", "v1"))}, apply.Options{Connect: r.connect})
+		if !errors.Is(err, kiruna.ErrUnavailable) || !strings.Contains(err.Error(), "east/shop/prod/a") {
+			r.Fatalf("got %v", err)
+		}
+	})
+}
+
+func TestQuotaIsSummedOverARole(t *testing.T) {
+	onRig(t, func(r *rig) {
+		jobs := append(services(3, "v1"), cron("report", "v1")) // 1.5 cores each, and 0.5
+		for i := range jobs {
+			jobs[i].Production = true
+		}
+		r.setQuota(4.9)
+		r.given(jobs[0])
+		_, err := r.plan(apply.Options{}, jobs...).Run(r.ctx)
+		if quota, ok := errors.AsType[*apply.QuotaError](err); !ok || quota.Role != "shop" || quota.Needed.CPU != 5 || quota.Limit.CPU != 4.9 {
+			r.Fatalf("got %v", err)
+		}
+		r.wantNoWrites()
+		r.setQuota(5)
+		r.ok(r.run(r.plan(apply.Options{}, jobs...), "s0:unchanged s1:deployed s2:deployed report:scheduled"))
+	})
+}
+
+func TestParallelIsTheMostUpdatesAtOnce(t *testing.T) {
+	onRig(t, func(r *rig) {
+		running, most := 0, 0
+		_, err := r.plan(apply.Options{
+			Parallel: 3,
+			OnStart:  func(apply.Step) { running++; most = max(most, running) },
+			OnResult: func(apply.Result) { running-- },
+		}, services(8, "v1")...).Run(r.ctx)
+		if r.ok(err); most != 3 || running != 0 {
+			r.Fatalf("%d ran at once, and %d did not end", most, running)
+		}
+	})
+}
+
+func TestAFailureStartsNoMore(t *testing.T) {
+	onRig(t, func(r *rig) {
+		slow := service("slow", "v1")
+		slow.Update.Watch = time.Minute
+		jobs := []kiruna.Job{service("bad", "CRASH"), slow, service("last", "v1")}
+		err := r.run(r.plan(apply.Options{Parallel: 2}, jobs...), "bad:failed slow:deployed last:not_started")
+		if !errors.As(err, new(*kiruna.UpdateError)) {
+			r.Fatalf("got %v", err)
+		}
+		if r.run(r.plan(apply.Options{Parallel: 1, KeepGoing: true}, jobs...), "bad:failed slow:unchanged last:deployed") == nil {
+			r.Fatal("no error")
+		}
+	})
+}
+
+func TestAHeldJobIsResumed(t *testing.T) {
+	onRig(t, func(r *rig) {
+		jobs := services(2, "v1")
+		jobs[0].Update.AutoPause = true
+		var holds canary.Options
+		holds.Gate = func(context.Context, kiruna.Progress) (kiruna.Decision, error) { return kiruna.Hold, nil }
+		if err := r.run(r.plan(apply.Options{Parallel: 1, Deploy: always(holds)}, jobs...), "s0:held s1:not_started"); !errors.Is(err, kiruna.ErrHeld) {
+			r.Fatalf("got %v", err)
+		}
+		plan := r.plan(apply.Options{}, jobs...)
+		r.wantActions(plan, "s0:resume s1:create")
+		r.ok(r.run(plan, "s0:deployed s1:deployed"))
+		if n := r.west.Count("startJobUpdate"); n != 2 {
+			r.Fatalf("%d updates were started", n)
+		}
+	})
+}
+
+func TestKeepCount(t *testing.T) {
+	onRig(t, func(r *rig) {
+		job := service("till", "v1")
+		r.given(job)
+		job.Instances = 1
+		var opts canary.Options
+		opts.KeepCount = true
+		r.wantActions(r.plan(apply.Options{}, job), "till:update")
+		r.ok(r.run(r.plan(apply.Options{Deploy: always(opts)}, job), "till:unchanged"))
+	})
+}
+
+func TestAnUnchangedJobThatKeepsCrashingFails(t *testing.T) {
+	onRig(t, func(r *rig) {
+		job := service("bad", "CRASH")
+		r.create(job)
+		time.Sleep(time.Minute)
+		plan := r.plan(apply.Options{Parallel: 1}, job, service("next", "v1"))
+		r.wantActions(plan, "bad:keep next:create")
+		if err := r.run(plan, "bad:failed next:not_started"); !errors.As(err, new(*kiruna.CrashLoopError)) {
+			r.Fatalf("got %v", err)
+		}
+	})
+}
+
+func TestUnchangedJobsBakeTogetherBeforeTheNextChange(t *testing.T) {
+	onRig(t, func(r *rig) {
+		jobs := services(10, "v1")
+		r.given(jobs...)
+		began := time.Now()
+		_, err := r.plan(apply.Options{Parallel: 1, Deploy: always(canary.Options{Bake: time.Minute})}, append(jobs, service("new", "v1"))...).Run(r.ctx)
+		r.ok(err)
+		if waited := r.west.Calls("startJobUpdate")[0].Time.Sub(began); waited < time.Minute || waited > 2*time.Minute {
+			r.Fatalf("the change began after %v", waited)
+		}
+	})
+}
+
+func TestTheEndOfTheContext(t *testing.T) {
+	onRig(t, func(r *rig) {
+		plan := r.plan(apply.Options{Parallel: 1}, services(2, "v1")...)
+		var cancel context.CancelFunc
+		r.ctx, cancel = context.WithTimeout(r.ctx, 2*time.Second)
+		defer cancel()
+		for _, want := range []string{"s0:stopped s1:not_started", "s0:not_started s1:not_started"} {
+			if err := r.run(plan, want); !errors.Is(err, context.DeadlineExceeded) {
+				r.Fatalf("got %v", err)
+			}
+		}
+	})
+}
+
+func TestAWriteInDoubt(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.west.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropBefore})
+		if err := r.run(r.plan(apply.Options{}, service("a", "v1")), "a:unknown"); !errors.Is(err, kiruna.ErrOutcomeUnknown) {
+			r.Fatalf("got %v", err)
+		}
+	})
+}

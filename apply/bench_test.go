@@ -1,0 +1,93 @@
+package apply_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/apply"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+)
+
+// latency is added to every call, as a network and a scheduler would.
+const latency = 5 * time.Millisecond
+
+// timeApply plans and runs on a new client, as a command does.
+func timeApply(tb testing.TB, srv *auroratest.Server, jobs []kiruna.Job, opts apply.Options) (planning, total time.Duration) {
+	opts.Connect = func(string) (*kiruna.Client, error) { return connect(tb, srv), nil }
+	srv.ResetCalls()
+	began := time.Now()
+	plan, err := apply.NewPlan(tb.Context(), jobs, opts)
+	if planning = time.Since(began); err == nil {
+		_, err = plan.Run(tb.Context())
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return planning, time.Since(began)
+}
+
+// sideBySide updates n jobs of 3 instances, one instance at a time. It returns how long that takes, and the most reads
+// in any one round, of a second, after the last update has started.
+func sideBySide(tb testing.TB, srv *auroratest.Server, n int) (took time.Duration, mostReads int) {
+	timeApply(tb, srv, quickServices(n), apply.Options{Parallel: n})
+	defer srv.Inject(auroratest.Fault{Delay: latency})()
+	jobs := services(n, "v2")
+	for i := range jobs {
+		jobs[i].Update.Watch = 2 * time.Second
+	}
+	_, took = timeApply(tb, srv, jobs, apply.Options{Parallel: n})
+
+	starts := srv.Calls("startJobUpdate")
+	waitBegan := starts[len(starts)-1].Time.Add(time.Second / 2) // between two rounds
+	reads := map[time.Duration]int{}
+	for _, call := range srv.Calls() {
+		if round := call.Time.Sub(waitBegan); round > 0 {
+			reads[round/time.Second]++
+			mostReads = max(mostReads, reads[round/time.Second])
+		}
+	}
+	return took, mostReads
+}
+
+func quickServices(n int) []kiruna.Job {
+	jobs := services(n, "v1")
+	for i := range jobs {
+		jobs[i].Update = kiruna.Update{BatchSize: 3, NoWatch: true}
+	}
+	return jobs
+}
+
+func TestJobsShareTheirReads(t *testing.T) {
+	onRig(t, func(r *rig) {
+		if _, reads := sideBySide(r, r.west, 100); reads == 0 || reads > 5 {
+			r.Fatalf("a round had %d reads", reads)
+		}
+	})
+}
+
+func BenchmarkSideBySide(b *testing.B) {
+	for b.Loop() {
+		one, _ := sideBySide(b, auroratest.Start(b), 1)
+		hundred, reads := sideBySide(b, auroratest.Start(b), 100)
+		b.ReportMetric(one.Seconds(), "s/one")
+		b.ReportMetric(hundred.Seconds(), "s/hundred")
+		b.ReportMetric(float64(hundred)/float64(one), "hundred/one")
+		b.ReportMetric(float64(reads), "reads/round")
+	}
+}
+
+// BenchmarkNoChange applies 1,000 jobs that are running already. The plan alone is a dry run.
+func BenchmarkNoChange(b *testing.B) {
+	srv, jobs := auroratest.Start(b, auroratest.WithCallLimit(0), auroratest.WithHosts(auroratest.Hosts(24)...)), quickServices(1000)
+	timeApply(b, srv, jobs, apply.Options{Parallel: len(jobs)})
+	srv.Inject(auroratest.Fault{Delay: latency})
+	for b.Loop() {
+		planning, _ := timeApply(b, srv, jobs, apply.Options{})
+		b.ReportMetric(planning.Seconds(), "s/plan")
+		b.ReportMetric(float64(srv.Count())/float64(len(jobs)), "reads/job")
+		if n := srv.Count("startJobUpdate"); n > 0 {
+			b.Fatalf("%d updates were asked for", n)
+		}
+	}
+}
