@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 
@@ -67,6 +68,23 @@ func Base(endpoint *url.URL) *url.URL {
 	base := *endpoint
 	base.Path = strings.TrimSuffix(base.Path, apiPath)
 	return &base
+}
+
+// Locate returns an ensemble's servers as host:port, and a node's path with their chroot in front. Servers without a
+// port get port, or 2181 if that is 0.
+func Locate(node string, specs []string, port int) (servers []string, fullPath string, err error) {
+	portText := defaultZooKeeperPort
+	if port != 0 {
+		portText = strconv.Itoa(port)
+	}
+	servers, chroot, err := parseEnsemble(specs, portText)
+	if err != nil {
+		return nil, "", err
+	}
+	if strings.TrimSpace(node) == "" {
+		return nil, "", errors.New("no ZooKeeper path given; it is often /aurora/scheduler")
+	}
+	return servers, path.Join("/", chroot, node), nil
 }
 
 // parseEnsemble splits ZooKeeper connection strings, such as "a,b:2182/chroot", into servers and their chroot.

@@ -27,8 +27,8 @@ type election struct {
 
 // watchElection reports the election now and at each change, until ctx ends or the connection is lost.
 func watchElection(ctx context.Context, servers []string, dir string, secure bool, report func(election)) error {
-	return withSession(ctx, servers, func(ctx context.Context, conn *zk.Conn) error {
-		nodes, err := listNodes(conn, dir)
+	return WithSession(ctx, servers, func(ctx context.Context, conn *zk.Conn) error {
+		nodes, err := ListNodes(conn, dir)
 		if err != nil && !errors.Is(err, zk.ErrNoNode) {
 			return err
 		}

@@ -22,8 +22,8 @@ type Node struct {
 func (z *ZooKeeper) Nodes(timeout time.Duration) (nodes []Node, err error) {
 	ctx, cancel := context.WithTimeout(z.ctx, timeout)
 	defer cancel()
-	err = withSession(ctx, z.servers, func(ctx context.Context, conn *zk.Conn) (err error) {
-		if nodes, err = listNodes(conn, z.path); err != nil {
+	err = WithSession(ctx, z.servers, func(ctx context.Context, conn *zk.Conn) (err error) {
+		if nodes, err = ListNodes(conn, z.path); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		return nil
@@ -31,8 +31,8 @@ func (z *ZooKeeper) Nodes(timeout time.Duration) (nodes []Node, err error) {
 	return nodes, errors.Wrapf(err, "read %s from ZooKeeper at %v", z.path, z.servers)
 }
 
-// listNodes reads all of a directory's children, and sets no watch.
-func listNodes(conn *zk.Conn, dir string) ([]Node, error) {
+// ListNodes reads all of a directory's children, and sets no watch.
+func ListNodes(conn *zk.Conn, dir string) ([]Node, error) {
 	names, _, err := conn.Children(dir)
 	if err != nil {
 		return nil, errors.WithStack(err)

@@ -16,9 +16,9 @@ const (
 	handshakeTimeout = 2 * time.Second
 )
 
-// withSession runs use in a ZooKeeper session. Its context, and any request in progress, also ends if the session's
-// connection is lost. Nothing is left running when withSession returns.
-func withSession(ctx context.Context, servers []string, use func(context.Context, *zk.Conn) error) error {
+// WithSession runs use in a ZooKeeper session. Its context, and any request in progress, also ends if the session's
+// connection is lost. Nothing is left running when WithSession returns.
+func WithSession(ctx context.Context, servers []string, use func(context.Context, *zk.Conn) error) error {
 	s := new(session)
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	defer s.end(nil)
@@ -50,7 +50,7 @@ func (s *session) dial(network, address string, timeout time.Duration) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	disconnect := func() { _ = conn.Close() } // the session owns no nodes, so it needs no orderly close
+	disconnect := func() { _ = conn.Close() } // a caller that owns nodes has closed the session in good order
 	context.AfterFunc(s.ctx, disconnect)
 	s.handshake = time.AfterFunc(handshakeTimeout, disconnect)
 	return conn, nil

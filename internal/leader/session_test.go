@@ -22,7 +22,7 @@ func TestSessionLeavesNothingRunning(t *testing.T) {
 	var sessions sync.WaitGroup
 	for range 500 {
 		sessions.Go(func() {
-			_ = withSession(t.Context(), []string{silent.Addr().String()}, func(context.Context, *zk.Conn) error { return nil })
+			_ = WithSession(t.Context(), []string{silent.Addr().String()}, func(context.Context, *zk.Conn) error { return nil })
 		})
 	}
 	sessions.Wait()

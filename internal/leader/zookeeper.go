@@ -4,9 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/url"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -51,18 +49,11 @@ type term struct {
 // NewZooKeeper checks its arguments and does no I/O. Servers without a port get port, or 2181 if that is 0. If secure is
 // set, the leader is reached by https whatever it announces.
 func NewZooKeeper(dir string, servers []string, port int, secure bool, log *slog.Logger) (*ZooKeeper, error) {
-	portText := defaultZooKeeperPort
-	if port != 0 {
-		portText = strconv.Itoa(port)
-	}
-	servers, chroot, err := parseEnsemble(servers, portText)
+	servers, dir, err := Locate(dir, servers, port)
 	if err != nil {
 		return nil, err
 	}
-	if strings.TrimSpace(dir) == "" {
-		return nil, errors.New("no ZooKeeper path given; it is often /aurora/scheduler")
-	}
-	z := &ZooKeeper{servers: servers, path: path.Join("/", chroot, dir), secure: secure, log: log, answered: make(chan struct{})}
+	z := &ZooKeeper{servers: servers, path: dir, secure: secure, log: log, answered: make(chan struct{})}
 	z.ctx, z.cancel = context.WithCancel(context.Background())
 	return z, nil
 }
