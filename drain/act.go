@@ -25,6 +25,16 @@ func (m readTime) decisionTTL() time.Duration {
 // expired reports whether it is too late to start a write that was decided from this read.
 func (m readTime) expired() bool { return time.Since(m.received) >= m.decisionTTL() }
 
+// holds reports whether a write that was chosen may still start.
+func (c *choice) holds() bool {
+	select {
+	case <-c.lost:
+		return false
+	default:
+		return !c.expired()
+	}
+}
+
 // write is one request of a round.
 type write struct {
 	// send runs beside the other writes' and may only read the tracker.
@@ -34,7 +44,8 @@ type write struct {
 }
 
 // act makes a round's writes. One that fails becomes a blocker, and the next round decides afresh.
-func (d *drainer) act(ctx context.Context, at readTime, v view, next actions) ([]Blocker, error) {
+func (d *drainer) act(ctx context.Context, c *choice) error {
+	v, next := c.view, c.actions
 	var writes, repeats []write
 	if len(next.forceHosts) > 0 {
 		writes = append(writes, d.forceHosts(v, next.forceHosts))
@@ -52,15 +63,15 @@ func (d *drainer) act(ctx context.Context, at readTime, v view, next actions) ([
 			writes = append(writes, d.move(t, v.overdue))
 		}
 	}
-	writes = append(writes, repeats...)
+	writes = slices.Concat(writes, d.spareWrites(v, next.spareActions), repeats)
 
 	started, errs := make([]bool, len(writes)), make([]error, len(writes))
 	var g errgroup.Group
 	g.SetLimit(writesAtOnce)
 	for i, w := range writes {
 		g.Go(func() error {
-			if started[i] = ctx.Err() == nil && !at.expired(); started[i] {
-				ctx, cancel := context.WithTimeout(ctx, at.decisionTTL())
+			if started[i] = ctx.Err() == nil && c.holds(); started[i] {
+				ctx, cancel := context.WithTimeout(ctx, c.decisionTTL())
 				defer cancel()
 				errs[i] = w.send(ctx)
 			}
@@ -73,12 +84,14 @@ func (d *drainer) act(ctx context.Context, at readTime, v view, next actions) ([
 	for i, w := range writes {
 		if started[i] {
 			blockers = append(blockers, w.record(errs[i])...)
+			c.inDoubt = c.inDoubt || errors.Is(errs[i], kiruna.ErrOutcomeUnknown)
 		}
 	}
+	c.blockers = append(blockers, c.blockers...)
 	if i := slices.IndexFunc(errs, fatal); i >= 0 {
-		return blockers, errs[i]
+		return errs[i]
 	}
-	return blockers, nil
+	return nil
 }
 
 // mayHaveArrived reports whether a write that returned err has, or may yet have, an effect.
@@ -104,7 +117,7 @@ func (d *drainer) noteMoveRequest(t *taskView, forced bool, err error) {
 	if !mayHaveArrived(err) {
 		return
 	}
-	d.moveRequested[t.ID] = true
+	d.moveRequested[t.ID] = time.Now()
 	m := d.migrationOf[t.ID]
 	m.forced, m.changed = m.forced || forced, time.Now()
 	if err == nil {

@@ -13,7 +13,7 @@ import (
 // reportAfter returns how long a wait lasts before it is reported. Some are part of every move.
 func reportAfter(reason Reason) time.Duration {
 	switch reason {
-	case ReasonStopping, ReasonReplacement, ReasonUnattended:
+	case ReasonStopping, ReasonReplacement, ReasonUnattended, ReasonSpare:
 		return 30 * time.Second
 	case ReasonOffer:
 		return 5 * time.Second
@@ -71,7 +71,7 @@ func (d *drainer) notify(blockers []Blocker) {
 // on the answer: without one, the reasons are those of the blockers before.
 func addPendingReasons(ctx context.Context, c *kiruna.Client, decisionTTL time.Duration, v view, blockers, before []Blocker) {
 	waitsForHealth := func(b Blocker) bool {
-		return b.Reason == ReasonBudget || b.Reason == ReasonReplacement || b.Reason == ReasonSLA || b.Reason == ReasonUpdating
+		return b.Reason == ReasonBudget || b.Reason == ReasonReplacement || b.Reason == ReasonSLA || b.Reason == ReasonUpdating || b.Reason == ReasonSpare
 	}
 	var query aurora.TaskQuery
 	asked := map[aurora.JobKey]bool{}
@@ -120,6 +120,12 @@ func unattended(v view, next actions) []Blocker {
 		} else {
 			blockers = append(blockers, t.blocker(ReasonUnattended, fmt.Sprintf("instance %d could be moved%s", t.Instance, question)))
 		}
+	}
+	for _, t := range next.addSpare {
+		blockers = append(blockers, t.blocker(ReasonUnattended, "a spare could be added"+question))
+	}
+	for _, s := range next.removeSpare {
+		blockers = append(blockers, Blocker{Host: s.Host, Job: s.task.Job, Reason: ReasonUnattended, Detail: "the spare could be removed" + question})
 	}
 	for _, name := range slices.Concat(next.markDrained, next.startSLADrain) {
 		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "the scheduler could be told to drain it" + question})

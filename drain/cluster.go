@@ -22,9 +22,9 @@ const (
 // cluster is what is known of the hosts that are not being drained. Its pages grow with the cluster, so they are read
 // only when a decision needs them.
 type cluster struct {
-	hosts       []kiruna.Offer                    // every host, with unlimited resources; nil until /agents is read
-	hostsFailed time.Time                         // when that last failed
-	modes       map[string]aurora.MaintenanceMode // as last read; a host in service may be missing
+	hosts      []kiruna.Offer                    // every host, with unlimited resources; nil until /agents is read
+	hostsTried time.Time                         // when that was last tried
+	modes      map[string]aurora.MaintenanceMode // as last read; a host in service may be missing
 }
 
 // readHosts reads every host's attributes and mode.
@@ -32,8 +32,7 @@ func (cl *cluster) readHosts(ctx context.Context, c *kiruna.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
 	defer cancel()
 	hosts, err := c.Hosts(ctx)
-	if err != nil {
-		cl.hostsFailed = time.Now()
+	if cl.hostsTried = time.Now(); err != nil {
 		return err
 	}
 	const plenty = 1 << 30
@@ -52,7 +51,9 @@ func (cl *cluster) readHosts(ctx context.Context, c *kiruna.Client) error {
 func (k *tracker) inspectJobs(ctx context.Context, c *kiruna.Client, r *reading) {
 	for key, snapshot := range r.Jobs {
 		k.jobs[key].checkSLA(ctx, c, task.Live(snapshot.Tasks))
-		if k.opts.StopPinned && k.cluster.hosts == nil && time.Since(k.cluster.hostsFailed) > optionalRetry && slices.ContainsFunc(snapshot.Tasks, hasConstraints) {
+		// A job with no room for a spare may get some when another host returns to service.
+		wanted := (k.opts.StopPinned || k.opts.surges(key)) && k.cluster.hosts == nil || k.jobs[key].spares.noRoom
+		if wanted && time.Since(k.cluster.hostsTried) > optionalRetry && slices.ContainsFunc(snapshot.Tasks, hasConstraints) {
 			if err := k.cluster.readHosts(ctx, c); err != nil && ctx.Err() == nil {
 				k.warn(Warning{Detail: "cannot tell which jobs are pinned to the hosts: " + err.Error()})
 			}
@@ -92,13 +93,19 @@ func (j *job) checkSLA(ctx context.Context, c *kiruna.Client, live []*aurora.Sch
 
 // fit says how many tasks like t the offers of hosts in service can take. It fails for a task that asks for nothing.
 func (k *tracker) fit(t *taskView, job *jobView, offers []kiruna.Offer) (kiruna.Fit, error) {
+	staying := slices.DeleteFunc(slices.Clone(job.tasks), func(other *taskView) bool { return k.draining(other.Host) })
+	return k.fitBeside(t, staying, offers)
+}
+
+// fitBeside is fit with the given tasks counting against the job's limit constraints.
+func (k *tracker) fitBeside(t *taskView, others []*taskView, offers []kiruna.Offer) (kiruna.Fit, error) {
 	opts := kiruna.FitOptions{Maintenance: map[string]aurora.MaintenanceMode{}}
 	maps.Copy(opts.Maintenance, k.cluster.modes)
 	for name, h := range k.hosts {
 		opts.Maintenance[name] = h.Mode
 	}
-	for _, other := range job.tasks {
-		if other.Host != "" && !k.draining(other.Host) {
+	for _, other := range others {
+		if other.Host != "" {
 			opts.Running = append(opts.Running, other.Host)
 		}
 	}
@@ -112,6 +119,22 @@ func (k *tracker) room(t *taskView, job *jobView) (n int, known bool) {
 	}
 	fit, err := k.fit(t, job, k.cluster.hosts)
 	return fit.Count, err == nil
+}
+
+// lacksRoomForSpare reports whether the job's constraints are known to allow no spare beside its present tasks, or no
+// replacement beside the spare.
+func (k *tracker) lacksRoomForSpare(job *jobView) bool {
+	i := slices.IndexFunc(job.tasks, func(t *taskView) bool { return k.draining(t.Host) })
+	if i < 0 {
+		return false
+	}
+	afterMove, known := k.room(job.tasks[i], job)
+	if !known {
+		return false
+	}
+	now, _ := k.fitBeside(job.tasks[i], job.tasks, k.cluster.hosts) // room has shown that it does not fail
+	unplaced := len(slices.DeleteFunc(slices.Clone(job.tasks), func(t *taskView) bool { return !task.IsUnplaced(t.raw) }))
+	return now.Count-unplaced < 1 || afterMove-unplaced < 2
 }
 
 // isPinned reports whether the job's constraints leave no place for its next task to leave the hosts.

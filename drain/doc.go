@@ -5,7 +5,7 @@
 // marked DRAINED as it empties. Only a deadline forces tasks off.
 //
 // The scheduler holds all the state, so a Run that is interrupted can be made again and carries on. The budget holds
-// per run: give one Run all the hosts, and don't start two at once on hosts that share a job.
+// per run: give one Run all the hosts, or give the runs one [Options.Lock].
 //
 // [Plan] shows what Run would do, [Monitor] follows a drain that runs elsewhere, [Detach] leaves the work to the
 // scheduler, [Cordon] only marks hosts, and [Cancel] returns them to service.

@@ -32,6 +32,8 @@ const (
 	EventReplaced      EventKind = "replaced"       // Task was replaced by Replacement
 	EventMigrated      EventKind = "migrated"       // Task's Replacement is healthy on another host
 	EventTaskStopped   EventKind = "task_stopped"   // Task has no replacement until a host returns: see StopPinned
+	EventSpareAdded    EventKind = "spare_added"    // Task is a spare for the host's tasks, from this run or an earlier one
+	EventSpareRemoved  EventKind = "spare_removed"  // the spare, last seen as Task, has ended
 	EventWarning       EventKind = "warning"        // Warning is new
 	EventBlocked       EventKind = "blocked"        // Blocker is new, or has a new PendingReason
 
@@ -71,6 +73,10 @@ func (e Event) what() string {
 		return e.Task.name() + " migrated to " + e.Replacement.Host
 	case EventTaskStopped:
 		return e.Task.name() + " can run nowhere else, and is stopped until the host returns to service"
+	case EventSpareAdded:
+		return e.Task.name() + " added as a spare"
+	case EventSpareRemoved:
+		return e.Task.name() + ", the spare, removed"
 	case EventHostMarked:
 		return "marked for maintenance"
 	case EventHostHandedOver:
@@ -122,6 +128,9 @@ const (
 	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, and the job is not moved again
 	ReasonOffer       Reason = "offer"       // no host in service has an offer free for the replacement
 	ReasonPinned      Reason = "pinned"      // the job can run nowhere else, and is stopped last: see StopPinned
+	ReasonSpare       Reason = "spare"       // the job's spare is not yet healthy, or cannot be removed yet: see Surge
+	ReasonNoSpare     Reason = "no_spare"    // the job's constraints allow no spare, or the scheduler refuses one
+	ReasonLock        Reason = "lock"        // another drain has the lock, or it cannot be reached
 	ReasonStopping    Reason = "stopping"    // the task has been told to stop
 	ReasonReplacement Reason = "replacement" // the task has ended, and its replacement is not yet healthy
 	ReasonRequest     Reason = "request"     // a request failed, or its outcome is unknown

@@ -23,6 +23,8 @@ type job struct {
 
 	skippedSLA   *aurora.SlaPolicy // its own policy, if the scheduler would not keep it
 	slaCheckedAt int               // how many instances it had when that was asked
+
+	spares spareState
 }
 
 // readTime is when a snapshot was read.
@@ -84,6 +86,12 @@ type jobView struct {
 	readTwice  bool // it has been read twice, since one read can miss an instance that is between two tasks
 	pinned     bool // StopPinned is set, and its constraints allow no other host
 	skippedSLA *aurora.SlaPolicy
+
+	surges      bool
+	spares      []*spare                 // of any drain; their tasks are among the others
+	surgeUpdate *aurora.JobUpdateSummary // the active update, if it only adds a spare
+	nextSpare   int32                    // the instance for a new one
+	noSpare     string                   // why none can be added
 }
 
 // returned returns the task that has come back most often, or nil.
@@ -96,13 +104,18 @@ func (j *jobView) returned() (back *taskView) {
 	return back
 }
 
-// count returns how many of the job's instances are healthy, and how many it should have.
+// count returns how many of the job's instances are healthy, and how many it should have. Spares do not count.
 func (j *jobView) count() (healthy, desired int) {
 	isHealthy := map[int32]bool{}
 	for _, t := range j.tasks {
-		if t.Status != aurora.ScheduleStatus_KILLING {
+		if t.Status != aurora.ScheduleStatus_KILLING && !j.isSpare(t.Instance) {
 			_, twice := isHealthy[t.Instance] // a read has caught both a task and its replacement
 			isHealthy[t.Instance] = t.healthy && !t.evicting && !twice
+		}
+	}
+	for _, id := range j.missing {
+		if !j.isSpare(id) {
+			isHealthy[id] = false
 		}
 	}
 	for _, ok := range isHealthy {
@@ -110,7 +123,7 @@ func (j *jobView) count() (healthy, desired int) {
 			healthy++
 		}
 	}
-	return healthy, len(isHealthy) + len(j.missing)
+	return healthy, len(isHealthy)
 }
 
 // unhealthyReason names an instance that is not healthy, if there is one, and prefers one that is not RUNNING.
@@ -121,7 +134,7 @@ func (j *jobView) unhealthyReason(minHealthy time.Duration) string {
 	text := ""
 	for _, t := range j.tasks {
 		switch {
-		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.evicting:
+		case t.Status == aurora.ScheduleStatus_KILLING, t.healthy && !t.evicting, j.isSpare(t.Instance):
 		case !t.running():
 			return t.unhealthyReason(minHealthy)
 		case text == "":

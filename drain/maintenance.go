@@ -23,7 +23,7 @@ const (
 //
 // The budget does not apply. The scheduler moves most tasks at once, and protects only jobs with a coordinator and
 // large production jobs: by their own policy, or else by keeping 95 % RUNNING for MinHealthy. It forces at the
-// Deadline; if that has passed, Detach forces at once. It cannot ignore system jobs, so IgnoreSystem is an error.
+// Deadline; if that has passed, Detach forces at once. IgnoreSystem and Surge are errors: it can do neither.
 //
 // Hosts that are already DRAINING keep their deadline, unless this one has passed. If one of the hosts is unknown,
 // nothing changes and the error matches [kiruna.ErrNotFound].
@@ -33,6 +33,9 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 	}
 	if opts.IgnoreSystem {
 		return nil, errors.New("the scheduler's SLA drain cannot ignore system jobs")
+	}
+	if len(opts.Surge) > 0 {
+		return nil, errors.New("the scheduler's SLA drain cannot add spares")
 	}
 	if opts.overdue(time.Now()) {
 		undrained := func(mode aurora.MaintenanceMode) bool { return mode != aurora.MaintenanceMode_DRAINED }
@@ -58,18 +61,26 @@ type CancelOptions struct {
 	// KeepMarked only stops the scheduler's own drain: a DRAINING host becomes SCHEDULED, and others stay as they are.
 	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too.
 	KeepMarked bool
+	// KeepSpares leaves the hosts' spares to [RemoveSpares], or to a [Run] that is still going.
+	KeepSpares bool
 }
 
 // Cancel returns hosts to service, drained or not, and returns their modes. A [Run] on them, in any process, reports
 // them as [HostCancelled]. Tasks that were told to move still end, and nothing moves back.
 //
+// It then removes the hosts' spares, which can take a while: see [RemoveSpares]. If that fails, the modes come with the error.
+//
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
 func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions) (map[string]aurora.MaintenanceMode, error) {
+	needs, call := func(aurora.MaintenanceMode) bool { return true }, c.EndMaintenance
 	if opts.KeepMarked {
-		draining := func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }
-		return change(ctx, c, hosts, draining, c.StartMaintenance)
+		needs, call = func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }, c.StartMaintenance
 	}
-	return change(ctx, c, hosts, func(aurora.MaintenanceMode) bool { return true }, c.EndMaintenance)
+	modes, err := change(ctx, c, hosts, needs, call)
+	if err == nil && !opts.KeepSpares {
+		err = RemoveSpares(ctx, c, hosts, Options{})
+	}
+	return modes, err
 }
 
 // hostCall is a call of the client on hosts.

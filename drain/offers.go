@@ -114,6 +114,9 @@ func (d *drainer) readOffers(ctx context.Context) ([]kiruna.Offer, bool) {
 // warnOfOtherDrains warns once of each host that someone else has marked. A drain marks its hosts before it looks, so of
 // two that begin together at least one warns.
 func (d *drainer) warnOfOtherDrains() {
+	if d.opts.Lock != nil {
+		return
+	}
 	others := slices.DeleteFunc(slices.Sorted(maps.Keys(d.cluster.modes)), func(name string) bool {
 		return d.hosts[name] != nil || d.offers.warnedOf[name] || d.cluster.modes[name] == aurora.MaintenanceMode_DRAINED
 	})
@@ -131,7 +134,7 @@ type offerPool struct {
 	claimed  map[string]bool
 }
 
-// newOfferPool returns the offers that the moves in flight leave free.
+// newOfferPool returns the offers that the moves and spares in flight leave free.
 func (k *tracker) newOfferPool(v view, offers []kiruna.Offer) offerPool {
 	ofJob := map[aurora.JobKey][]string{}
 	pool := offerPool{claimed: map[string]bool{}, suitable: func(t *taskView) []string {
@@ -153,6 +156,15 @@ func (k *tracker) newOfferPool(v view, offers []kiruna.Offer) offerPool {
 		unplaced := m.replacement == nil || task.IsUnplaced(m.replacement.raw)
 		if unplaced && time.Since(m.changed) < claimTimeout && !claimed[m.task.instance()] {
 			claimed[m.task.instance()] = pool.claim(m.task)
+		}
+	}
+	for key := range k.spareJobs {
+		if job := v.jobs[key]; job != nil && time.Since(k.jobs[key].spares.sent) < claimTimeout {
+			for _, s := range job.ourSpares() {
+				if s.task != nil && task.IsUnplaced(s.task.raw) && !claimed[s.task.instance()] {
+					pool.claim(s.task)
+				}
+			}
 		}
 	}
 	return pool

@@ -40,6 +40,14 @@ type Options struct {
 	// [HostResult.Stopped]. Without it, such a job stays until the Deadline, and its replacements are waited for.
 	StopPinned bool
 
+	// Surge names the services that get a spare instance for each host. It is healthy before a task leaves the host, and
+	// is removed afterwards, so that a service of one instance is never down. A job whose spare cannot be placed stays
+	// until the Deadline, even with StopPinned. The budget counts only the job's own instances.
+	Surge []Pattern
+	// Lock, if set, makes all drains that use it keep one budget: each holds it from a read to the moves that the read
+	// allows. Give them the same budgets. The Deadline forces without it.
+	Lock Locker
+
 	// OnEvent, if set, gets every event in order, on the caller's goroutine. The drain waits for it, deadline included.
 	OnEvent func(Event)
 
@@ -81,7 +89,16 @@ func (o Options) Validate() error {
 			return fmt.Errorf("system job %w", err)
 		}
 	}
+	for _, pattern := range o.Surge {
+		if err := pattern.Validate(); err != nil {
+			return fmt.Errorf("surge %w", err)
+		}
+	}
 	return nil
+}
+
+func (o Options) surges(job aurora.JobKey) bool {
+	return slices.ContainsFunc(o.Surge, func(p Pattern) bool { return p.Match(job) })
 }
 
 func (o Options) isSystem(job aurora.JobKey) bool {

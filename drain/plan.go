@@ -23,6 +23,9 @@ type Preview struct {
 	Waiting []Task `json:"waiting,omitempty"` // held back for now, by Blockers
 	Ignored []Task `json:"ignored,omitempty"` // system jobs' tasks that are left running
 
+	// Surge has the jobs that would get a spare before their tasks move.
+	Surge []aurora.JobKey `json:"surge,omitempty"`
+
 	Blockers []Blocker `json:"blockers,omitempty"`
 	Warnings []Warning `json:"warnings,omitempty"`
 }
@@ -53,7 +56,9 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 		return nil, ctx.Err()
 	}
 	p.warnOfJobs(k, v)
-	p.warnOfHosts(k.cluster, hostsErr)
+	if opts.Lock == nil {
+		p.warnOfHosts(k.cluster, hostsErr)
+	}
 	return p, nil
 }
 
@@ -76,6 +81,9 @@ func simulate(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view
 			h.Mode = aurora.MaintenanceMode_SCHEDULED
 		}
 		r.Hosts[name], k.hosts[name].Mode = h, h.Mode
+	}
+	if err := k.readSpares(ctx, c, r); err != nil {
+		return nil, view{}, err
 	}
 	k.inspectJobs(ctx, c, r)
 	v := k.observe(r)
@@ -120,12 +128,15 @@ func (p *Preview) warnOfJobs(k *tracker, v view) {
 	toMove := map[aurora.JobKey][]*taskView{}
 	for _, h := range v.hosts {
 		for _, t := range h.tasks {
-			if t.service && v.jobs[t.Job] != nil && t.Status != aurora.ScheduleStatus_KILLING && !k.opts.ignores(t.Job, h.mode) {
+			if t.service && v.jobs[t.Job] != nil && !v.jobs[t.Job].isSpare(t.Instance) && t.Status != aurora.ScheduleStatus_KILLING && !k.opts.ignores(t.Job, h.mode) {
 				toMove[t.Job] = append(toMove[t.Job], t)
 			}
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(toMove), compareJobs) {
+		if job := v.jobs[key]; job.surges && !job.cannotSurge() && !v.overdue {
+			p.Surge = append(p.Surge, key)
+		}
 		if kind, detail := k.risk(v, toMove[key]); kind != "" {
 			p.Warnings = append(p.Warnings, Warning{Kind: kind, Job: key, Detail: detail})
 		}
@@ -150,8 +161,13 @@ func (k *tracker) risk(v view, tasks []*taskView) (WarningKind, string) {
 	most := slices.Max(slices.Collect(maps.Values(onHost)))
 	room, known := k.room(tasks[0], budget.job)
 	nowhere := fmt.Sprintf("its constraints allow no other host for %d of its %d instances", len(tasks)-room, budget.desired)
+	surges := budget.job.surges && !v.overdue
 	switch pinned := known && room < len(tasks); {
-	case pinned && !k.opts.StopPinned:
+	case surges && budget.job.cannotSurge():
+		return WarningCannotMove, budget.job.noSpare
+	case surges && !pinned:
+		return "", ""
+	case pinned && (surges || !k.opts.StopPinned):
 		return WarningCannotMove, nowhere
 	case pinned && most-room > budget.MaxParallel:
 		return WarningCannotMove, tooManyPinned(most-room, budget.Budget)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -30,7 +31,7 @@ const decisionAge = 1100*time.Millisecond + 5*halfWriteWait
 // TestRandomClusters drains clusters through crashes, failovers, lost and late requests, wrong clocks, reads of half a
 // write, and deaths of the drainer. It judges each move by the scheduler's own record.
 func TestRandomClusters(t *testing.T) {
-	var moves, runs, halfWrites, stops int
+	var moves, runs, halfWrites, stops, covered int
 	for seed := range uint64(*clusters) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := auroratest.Hosts(3 + random.IntN(5))
@@ -50,14 +51,16 @@ func TestRandomClusters(t *testing.T) {
 			runs += x.drainToTheEnd()
 			moves += x.checkMoves()
 			x.checkSLADrains()
+			covered += x.checkSurge()
 			stops += len(x.eventsOf(drain.EventTaskStopped))
 			halfWrites += len(slices.DeleteFunc(x.Calls(), func(call auroratest.Call) bool { return !call.HalfWrite }))
 		}, auroratest.WithSeed(seed), auroratest.WithHosts(hosts...), auroratest.WithEndpoints(2), auroratest.WithTimings(timings), auroratest.WithClockSkew(skew),
 			auroratest.WithOfferFilter(offerFilter))
 	}
-	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write, %d pinned tasks stopped", *clusters, runs, moves, halfWrites, stops)
-	if moves < *clusters || halfWrites < *clusters/20 || stops < *clusters/20 {
-		t.Error("too few moves, half-seen writes or stops to prove anything")
+	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write, %d pinned tasks stopped, %d moves beside a spare",
+		*clusters, runs, moves, halfWrites, stops, covered)
+	if moves < *clusters || halfWrites < *clusters/20 || stops < *clusters/20 || covered < *clusters/4 {
+		t.Error("too few moves, half-seen writes, stops or spares to prove anything")
 	}
 }
 
@@ -67,6 +70,7 @@ type trial struct {
 	*rand.Rand
 	hosts []string // to drain
 	opts  drain.Options
+	sizes map[aurora.JobKey]int // of the services that surge
 }
 
 func (x *trial) upTo(d time.Duration) time.Duration {
@@ -82,6 +86,7 @@ func (x *trial) build(hosts []auroratest.Host) {
 		Overrides: map[aurora.JobKey]drain.Budget{key("job0"): {MaxParallel: x.IntN(4)}},
 		System:    []string{"*/*/job3"}, IgnoreSystem: x.IntN(4) == 0,
 	}
+	x.sizes = map[aurora.JobKey]int{}
 	needsDeadline := x.IntN(5) == 0
 	for i := range 1 + x.IntN(4) {
 		homes := make([]string, 1+x.IntN(7))
@@ -100,6 +105,14 @@ func (x *trial) build(hosts []auroratest.Host) {
 			job.SLA.Duration, needsDeadline = time.Second, needsDeadline || x.opts.IgnoreSystem
 		case 3:
 			x.setOutcome(job.Name, auroratest.Outcome{Kill: x.upTo(5 * time.Second)})
+		}
+		if x.IntN(3) == 0 {
+			if job.SLA == nil && x.IntN(2) == 0 {
+				homes = homes[:1]
+			}
+			if x.opts.Surge = append(x.opts.Surge, drain.Pattern("*/*/"+job.Name)); job.Service {
+				x.sizes[job.Key()] = len(homes)
+			}
 		}
 		x.place(job, homes...)
 		time.Sleep(x.upTo(10 * time.Second))
@@ -150,8 +163,8 @@ func (x *trial) injectFaults() (stop func()) {
 	kinds := []auroratest.FaultKind{auroratest.Transient, auroratest.DropBefore, auroratest.DropAfter, auroratest.CutReply, auroratest.PersistAfter}
 	for range x.IntN(8) {
 		fault := auroratest.Fault{Times: 1 + x.IntN(8), Late: x.upTo(3 * time.Second), Kind: kinds[x.IntN(len(kinds))]}
-		fault.Method = []string{"forceTaskState", "forceTaskState", "drainHosts", "slaDrainHosts", ""}[x.IntN(5)]
-		if (fault.Method == "forceTaskState" || fault.Method == "drainHosts") && x.IntN(2) == 0 {
+		fault.Method = []string{"forceTaskState", "forceTaskState", "drainHosts", "slaDrainHosts", "", "startJobUpdate", "abortJobUpdate", "killTasks"}[x.IntN(8)]
+		if fault.Method != "slaDrainHosts" && fault.Method != "" && x.IntN(2) == 0 {
 			fault.Kind = auroratest.ApplyLate
 		}
 		sometime(func() { x.Inject(fault) })
@@ -188,6 +201,7 @@ func (x *trial) drainToTheEnd() (runs int) {
 		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -60: // a lost slaDrainHosts
 		case kills > 0 && errors.Is(err, context.DeadlineExceeded):
 		case x.opts.IgnoreSystem && slices.ContainsFunc(result.Hosts[0].Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonReturned }):
+			x.must(drain.RemoveSpares(x.t.Context(), x.client, x.hosts, x.opts))
 			return runs // a host that stays SCHEDULED keeps getting its task back
 		default:
 			x.t.Fatal(err)
@@ -210,7 +224,7 @@ func (x *trial) checkDone(result drain.Result) {
 	}
 	changes := x.history()
 	for i, move := range changes {
-		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService || x.excused(move) {
+		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService || x.excused(move) || x.isSpare(move.Task) {
 			continue
 		}
 		recovered := x.healthyAt(changes, time.Now(), move.Job)[move.Instance]
@@ -240,7 +254,7 @@ func (x *trial) history() (changes []auroratest.TaskChange) {
 func (x *trial) healthyAt(changes []auroratest.TaskChange, at time.Time, job aurora.JobKey) map[int32]bool {
 	healthy := map[int32]bool{}
 	for _, c := range changes {
-		if c.Job == job && c.Time.Before(at) {
+		if c.Job == job && c.Time.Before(at) && !x.isSpare(c.Task) {
 			healthy[c.Instance] = c.Status == running && at.Sub(c.Time) >= x.opts.MinHealthy
 		}
 	}
@@ -263,7 +277,7 @@ func (x *trial) checkMoves() (judged int) {
 		if wasServing && x.opts.IgnoreSystem && move.Job == key("job3") || wasServing && !forced && !move.Config.IsService {
 			x.t.Errorf("%s was moved, and should have been left", move.ID)
 		}
-		if !wasServing || forced || move.Config.SlaPolicy != nil {
+		if !wasServing || forced || move.Config.SlaPolicy != nil || x.isSpare(move.Task) {
 			continue
 		}
 
@@ -286,6 +300,59 @@ func (x *trial) checkMoves() (judged int) {
 		}
 	}
 	return judged
+}
+
+func (x *trial) isSpare(t auroratest.Task) bool {
+	size, surges := x.sizes[t.Job]
+	return surges && int(t.Instance) >= size
+}
+
+// checkSurge checks that each job that surges ends as it began, with no update active, and that before the deadline the
+// drain never stopped its last RUNNING task. It returns the number of moves that a spare stood in for.
+func (x *trial) checkSurge() (covered int) {
+	time.Sleep(time.Minute) // for late requests
+	for job, size := range x.sizes {
+		if left := x.tasksOf(job.Name); len(left) != size || slices.ContainsFunc(left, x.isSpare) {
+			x.t.Errorf("%s had %d instances, and is left with %d, or with a spare", job.Name, size, len(left))
+		}
+	}
+	x.wantNoActiveUpdate()
+
+	changes := x.history()
+	for i, stop := range changes {
+		_, surges := x.sizes[stop.Job]
+		forced := !x.opts.Deadline.IsZero() && !stop.Time.Before(x.opts.Deadline)
+		if !surges || forced || stop.From != running || stop.Status != aurora.ScheduleStatus_DRAINING && stop.Status != aurora.ScheduleStatus_KILLING {
+			continue
+		}
+		decided := stop.Time.Add(-decisionAge - 3*time.Second) // a kill too may have been late
+		if stop.Status == aurora.ScheduleStatus_DRAINING {
+			decided = x.asked(stop).Add(-decisionAge)
+		}
+		// What crashed or started since the drainer decided is not its doing.
+		serving, wasServing := map[string]auroratest.Task{}, false
+		for _, c := range changes[:i+1] {
+			switch {
+			case c.Job != stop.Job:
+			case c.Status == running:
+				serving[c.ID], wasServing = c.Task, wasServing || c.ID == stop.ID && c.Time.Before(decided)
+			case c.Status != aurora.ScheduleStatus_FAILED || c.Time.Before(decided):
+				delete(serving, c.ID)
+			}
+		}
+		hasSpare := slices.ContainsFunc(slices.Collect(maps.Values(serving)), x.isSpare)
+		switch {
+		case !wasServing:
+		case len(serving) == 0:
+			x.t.Errorf("%s is down at %v, since %s is %s", stop.Job.Name, stop.Time, stop.ID, stop.Status)
+		case x.isSpare(stop.Task) || stop.Config.SlaPolicy != nil:
+		case !hasSpare:
+			x.t.Errorf("%s was moved at %v with no spare RUNNING", stop.ID, stop.Time)
+		default:
+			covered++
+		}
+	}
+	return covered
 }
 
 // asked returns when the request that caused a move arrived, which may be long before it was applied.

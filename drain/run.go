@@ -13,14 +13,14 @@ import (
 )
 
 // Run drains hosts. It returns nil once every host is [HostDrained] or [HostCleared], and the replacements of their
-// tasks are healthy, except those that crash by themselves or that StopPinned lets stop. It outlasts failovers, and
-// waits for as long as ctx lets it.
+// tasks are healthy, except those that crash by themselves or that StopPinned lets stop, and its spares are gone. It
+// outlasts failovers, and waits for as long as ctx lets it.
 //
 // If the scheduler does not know one of the hosts, Run changes nothing and its error matches [kiruna.ErrNotFound].
 // Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
 // [ErrCancelled] if someone else ended the maintenance of a host; the others are drained all the same.
 //
-// When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, and Run can be called again.
+// When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, spares stay, and Run can be called again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
 	k, err := begin(ctx, c, hosts, opts)
 	if err != nil {
@@ -59,6 +59,11 @@ func begin(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) 
 		return nil, err
 	}
 	k := newTracker(modes, opts)
+	if slices.ContainsFunc(k.names, k.marked) {
+		if err := k.findSpares(ctx, c); err != nil {
+			return nil, err
+		}
+	}
 	if err := k.resumeMigrations(ctx, c, k.names, true); err != nil {
 		return nil, err
 	}
@@ -142,35 +147,52 @@ func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
 	return false, nil
 }
 
+// choice is what a round has decided, and from what.
+type choice struct {
+	readTime
+	view
+	actions
+	lost    <-chan struct{} // closed if it was decided under a lock that has since been lost
+	inDoubt bool            // one of its moves got no reply, and may yet arrive
+}
+
 // round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot delay its writes.
 func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
-	r := newReading(snapshot, d.client.SchedulerTime())
-	if err := d.complete(ctx, r); err != nil {
+	c, err := d.decide(ctx, snapshot)
+	switch {
+	case err != nil:
 		return err
-	}
-	d.inspectJobs(ctx, d.client, r)
-	v := d.observe(r)
-	v.overdue = d.opts.overdue(r.sent)
-	next := step(v, d.opts)
-
-	var (
-		pending []Blocker
-		err     error
-	)
-	if d.readOnly {
-		pending = unattended(v, next)
-	} else {
-		var waiting []Blocker
-		next.move, waiting = d.limitToOffers(ctx, r.readTime, v, next.move)
-		pending, err = d.act(ctx, r.readTime, v, next)
-		pending = append(pending, waiting...)
+	case d.readOnly:
+		c.blockers = append(unattended(c.view, c.actions), c.blockers...)
+	case d.needsLock(c):
+		err = d.actUnderLock(ctx, &c)
+	default:
+		err = d.act(ctx, &c)
 	}
 	d.watchNeededJobs()
-	blockers := distinct(slices.Concat(pending, next.blockers, d.awaited()))
-	addPendingReasons(ctx, d.client, r.decisionTTL(), v, blockers, d.blockers)
+	blockers := distinct(slices.Concat(c.blockers, d.awaited()))
+	addPendingReasons(ctx, d.client, c.decisionTTL(), c.view, blockers, d.blockers)
 	d.blockers = blockers
 	d.notify(blockers)
 	return err
+}
+
+func (d *drainer) decide(ctx context.Context, snapshot kiruna.Snapshot) (choice, error) {
+	r := newReading(snapshot, d.client.SchedulerTime())
+	if err := d.complete(ctx, r); err != nil {
+		return choice{}, err
+	}
+	d.inspectJobs(ctx, d.client, r)
+	c := choice{readTime: r.readTime, view: d.observe(r)}
+	c.overdue = d.opts.overdue(r.sent)
+	if c.actions = step(c.view, d.opts); d.readOnly {
+		return c, nil
+	}
+	allowed, waiting := d.limitToOffers(ctx, c.readTime, c.view, slices.Concat(c.move, c.addSpare))
+	noOffer := func(t *taskView) bool { return !slices.Contains(allowed, t) }
+	c.move, c.addSpare = slices.DeleteFunc(c.move, noOffer), slices.DeleteFunc(c.addSpare, noOffer)
+	c.blockers = append(waiting, c.blockers...)
+	return c, nil
 }
 
 // complete adds to a reading what the snapshot leaves out: how tasks ended, and which were evicted as a host became DRAINED.
@@ -193,6 +215,9 @@ func (d *drainer) complete(ctx context.Context, r *reading) error {
 		}
 	}
 	d.keepAncestors(r, ancestors)
+	if err := d.readSpares(ctx, d.client, r); err != nil {
+		return err
+	}
 	return d.resumeMigrations(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
 		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
 	}), false)
@@ -218,7 +243,7 @@ func (d *drainer) done() (bool, error) {
 		}
 		return !lost[m.task.Host]
 	}
-	if slices.ContainsFunc(d.migrations, awaited) {
+	if slices.ContainsFunc(d.migrations, awaited) || len(d.spareJobs) > 0 && err == nil {
 		return false, nil
 	}
 	return true, err
@@ -251,5 +276,6 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 
 // fatal reports whether every later request would fail with the same error.
 func fatal(err error) bool {
-	return errors.Is(err, kiruna.ErrUnauthenticated) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, kiruna.ErrClosed)
+	_, noLock := errors.AsType[lockError](err)
+	return noLock || errors.Is(err, kiruna.ErrUnauthenticated) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, kiruna.ErrClosed)
 }

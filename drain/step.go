@@ -31,11 +31,18 @@ type actions struct {
 	startSLADrain []string // hosts that have only tasks with their own SLA policy, and such pinned ones
 	forceHosts    []string
 	blockers      []Blocker
+	spareActions
 }
 
 // step decides a round. It is a pure function.
 func step(v view, opts Options) actions {
-	s := stepper{view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}, stopped: map[aurora.JobKey]int{}}
+	s := stepper{
+		view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}, stopped: map[aurora.JobKey]int{},
+		changing: map[aurora.JobKey]bool{}, taken: map[*spare]bool{},
+	}
+	for _, job := range slices.SortedFunc(maps.Keys(v.jobs), compareJobs) {
+		s.removeSpares(job)
+	}
 	for _, h := range v.hosts {
 		s.host(h)
 	}
@@ -51,6 +58,9 @@ type stepper struct {
 	opts    Options
 	ready   map[aurora.JobKey][]*taskView // the tasks that only their job's budget can hold back
 	stopped map[aurora.JobKey]int         // how much of each pinned job's budget this round has used
+
+	changing map[aurora.JobKey]bool // the jobs with a spare that is being added or removed
+	taken    map[*spare]bool        // the spares that stand in for a task that this round moves
 }
 
 func (s *stepper) block(t *taskView, reason Reason, detail string) {
@@ -110,6 +120,8 @@ func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
 	for _, t := range staying {
 		switch {
 		case s.held(t):
+		case s.jobs[t.Job].isSpare(t.Instance):
+			s.ready[t.Job] = append(s.ready[t.Job], t)
 		case t.ownSLA:
 			sla = append(sla, t)
 		case s.jobs[t.Job].pinned:
@@ -137,6 +149,8 @@ func (s *stepper) classify(h hostView, staying []*taskView, ignored bool) {
 		for _, t := range pinned {
 			s.block(t, ReasonPinned, "can run nowhere else, so it is stopped once the host has no other tasks")
 		}
+	case !s.coveredOnce(sla):
+		return
 	case !s.stopWithinBudget(pinned):
 	case len(sla) > 0:
 		s.startSLADrain = append(s.startSLADrain, h.name)
@@ -187,8 +201,8 @@ func (v view) allowance(key aurora.JobKey, opts Options) allowance {
 	return allowance{opts.budget(key).resolve(desired, job.skippedSLA), job, healthy, desired}
 }
 
-// spare returns how many more instances may be down.
-func (a allowance) spare() int { return a.healthy - (a.desired - a.MaxParallel) }
+// left returns how many more instances may be down.
+func (a allowance) left() int { return a.healthy - (a.desired - a.MaxParallel) }
 
 func (a allowance) String() string {
 	return fmt.Sprintf("%d of %d instances count as healthy, and %d may be down at once: %s",
@@ -197,36 +211,47 @@ func (a allowance) String() string {
 
 // moveWithinBudget moves as many of a job's ready tasks as its budget allows.
 //
-// Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then the oldest
-// go: a run that follows a killed one thus picks the same tasks, and a late request of the old run takes down no other.
+// Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then those go
+// whose hosts have a spare, and then the oldest: a run that follows a killed one thus picks the same tasks, and a late
+// request of the old run takes down no other.
 func (s *stepper) moveWithinBudget(key aurora.JobKey) {
 	budget := s.allowance(key, s.opts)
-	spare := budget.spare()
+	left := budget.left()
 
 	// Retry unconfirmed moves first, without counting them twice, and only while the budget still allows them.
-	var evicting, returned, others []*taskView
+	var evicting, returned, withSpare, others []*taskView
 	for _, t := range slices.SortedFunc(slices.Values(s.ready[key]), byAge) {
 		switch {
+		case budget.job.isSpare(t.Instance):
+			s.moveSpare(t, budget)
+			continue
 		case t.evicting:
 			evicting = append(evicting, t)
 		case t.returned:
 			returned = append(returned, t)
+		case budget.job.spareFor(t.Host) != nil:
+			withSpare = append(withSpare, t)
 		default:
 			others = append(others, t)
 		}
 		if t.evicting && t.healthy {
-			spare++
+			left++
 		}
 	}
 
-	detail := ""
-	for _, t := range slices.Concat(evicting, returned, others) {
+	detail, reserved := "", map[string]bool{}
+	for _, t := range slices.Concat(evicting, returned, withSpare, others) {
 		switch {
 		case !t.running():
 			s.move = append(s.move, t)
-		case spare > 0:
-			s.move = append(s.move, t)
-			spare--
+		case left > 0 && s.covered(t):
+			s.move, reserved[t.Host] = append(s.move, t), true
+			left--
+		case left > 0: // a host that waits for its spare keeps its share, so that a job has no more spares than its budget
+			if sp := budget.job.spareFor(t.Host); !reserved[t.Host] && (sp == nil || !sp.inUse) {
+				reserved[t.Host] = true
+				left--
+			}
 		default:
 			if detail == "" {
 				detail = budget.String()
@@ -254,7 +279,7 @@ func (s *stepper) stopWithinBudget(pinned []*taskView) bool {
 		case running[t.Job] > budget.MaxParallel:
 			s.block(t, ReasonPinned, tooManyPinned(running[t.Job], budget.Budget))
 			allowed = false
-		case t.running() && cost[t.Job] > budget.spare()-s.stopped[t.Job]:
+		case t.running() && cost[t.Job] > budget.left()-s.stopped[t.Job]:
 			s.block(t, ReasonBudget, budget.String())
 			allowed = false
 		}

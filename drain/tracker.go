@@ -18,12 +18,14 @@ type tracker struct {
 	opts  Options
 	names []string // of the hosts, sorted
 	hosts map[string]*host
-	jobs  map[aurora.JobKey]*job // the jobs that the migrations need
+	jobs  map[aurora.JobKey]*job // the jobs that the migrations and spares need
+
+	spareJobs map[aurora.JobKey]bool // those that may have a spare for one of the hosts
 
 	migrations    []*migration
 	migrationOf   map[string]*migration // by task id; nil for a task that needs no migration any more
 	reported      map[string]int        // how many of a followed task's events have been reported
-	moveRequested map[string]bool       // by task id
+	moveRequested map[string]time.Time  // by task id
 
 	ancestors map[string]*aurora.ScheduledTask // by id; nil for one that has been pruned
 	cluster   cluster
@@ -43,7 +45,8 @@ type host struct {
 func newTracker(modes map[string]aurora.MaintenanceMode, opts Options) *tracker {
 	k := &tracker{
 		opts: opts, names: slices.Sorted(maps.Keys(modes)), hosts: map[string]*host{}, jobs: map[aurora.JobKey]*job{},
-		migrationOf: map[string]*migration{}, reported: map[string]int{}, moveRequested: map[string]bool{},
+		migrationOf: map[string]*migration{}, reported: map[string]int{}, moveRequested: map[string]time.Time{},
+		spareJobs: map[aurora.JobKey]bool{},
 	}
 	for name, mode := range modes {
 		k.hosts[name] = &host{HostResult: HostResult{Host: name, State: HostUnfinished, Mode: mode}}
@@ -61,14 +64,14 @@ func (k *tracker) scope() kiruna.Scope {
 // watchJob adds a job to the scope, if it is new.
 func (k *tracker) watchJob(key aurora.JobKey) *job {
 	if k.jobs[key] == nil {
-		k.jobs[key] = &job{instances: map[int32]time.Time{}}
+		k.jobs[key] = &job{instances: map[int32]time.Time{}, spares: spareState{marks: map[int32]*spare{}, origins: map[string]int64{}}}
 	}
 	return k.jobs[key]
 }
 
-// watchNeededJobs limits the scope to the jobs that have a task to move or a replacement to wait for.
+// watchNeededJobs limits the scope to the jobs that have a task to move, a replacement to wait for or a spare.
 func (k *tracker) watchNeededJobs() {
-	needed := map[aurora.JobKey]bool{}
+	needed := maps.Clone(k.spareJobs)
 	for _, m := range k.migrations {
 		if m.task.service || m.moved {
 			if needed[m.task.Job] = true; k.jobs[m.task.Job] == nil {
@@ -147,7 +150,9 @@ func (k *tracker) observe(r *reading) view {
 			continue
 		}
 		h := k.hosts[t.Host]
-		t.moveRequested, t.crash = k.moveRequested[t.ID], k.crashBefore(t)
+		// On a cancelled host a lost request is not repeated, and must not keep the task's spare for ever.
+		at, requested := k.moveRequested[t.ID]
+		t.moveRequested, t.crash = requested && (k.draining(t.Host) || time.Since(at) < lateWrite), k.crashBefore(t)
 		t.evicting = t.moveRequested || h != nil && (h.drainRequested && !k.slaDrainLost(h) || h.Mode == aurora.MaintenanceMode_DRAINING)
 		onHost[t.Host], ofJob[t.Job] = append(onHost[t.Host], t), append(ofJob[t.Job], t)
 	}
@@ -155,7 +160,10 @@ func (k *tracker) observe(r *reading) view {
 	v := view{jobs: make(map[aurora.JobKey]*jobView, len(r.Jobs))}
 	for key, snapshot := range r.Jobs {
 		v.jobs[key] = k.jobs[key].observe(ofJob[key], snapshot, r.readTime, k.minHealthy(key))
-		v.jobs[key].pinned = k.opts.StopPinned && k.isPinned(v.jobs[key])
+		if k.tracksSpares(key) {
+			k.identifySpares(key, v.jobs[key], snapshot.Update)
+		}
+		v.jobs[key].pinned = k.opts.StopPinned && !v.jobs[key].surges && k.isPinned(v.jobs[key])
 	}
 	k.migrations = slices.DeleteFunc(k.migrations, func(m *migration) bool { return k.advance(m, r, v.jobs[m.task.Job]) })
 	for _, name := range k.names {
@@ -164,13 +172,14 @@ func (k *tracker) observe(r *reading) view {
 			v.hosts = append(v.hosts, hostView{name, h.Mode, onHost[name], !h.slaDrainSent.IsZero()})
 		}
 	}
-	k.noteSafeHosts()
+	k.noteSpares(v)
+	k.noteSafeHosts(v)
 	return v
 }
 
 // noteSafeHosts reports each drained host once none of its tasks is waited for. A replacement that is healthy on another
 // of the hosts will do: that host may be waiting for this one to return.
-func (k *tracker) noteSafeHosts() {
+func (k *tracker) noteSafeHosts(v view) {
 	waiting := map[string]bool{}
 	for _, m := range k.migrations {
 		if m.replacement == nil || !m.replacement.healthy {
@@ -178,7 +187,7 @@ func (k *tracker) noteSafeHosts() {
 		}
 	}
 	for _, name := range k.names {
-		if h := k.hosts[name]; h.State == HostDrained && !waiting[name] && !h.safe {
+		if h := k.hosts[name]; h.State == HostDrained && !waiting[name] && !h.safe && !k.awaitsSpares(h, v) {
 			h.safe = true
 			k.emit(Event{Kind: EventHostSafe, Host: name})
 		}

@@ -8,22 +8,50 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
+	"github.com/kiruna-sdk/kiruna/zklock"
 )
 
-// budgetFlags are --max-parallel and --budget.
+// budgetFlags are --max-parallel, --budget, --surge and --lock.
 type budgetFlags struct {
 	all       budgetValue
 	byPattern patternBudgetsValue
+	surge     []string
+	lock      bool
+	locker    drain.Locker // set by openLock
 }
 
 func (f *budgetFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.all, "max-parallel", "instances of a job that may be down at once: a `number`, or a percentage such as 25%")
 	flags.Var(&f.byPattern, "budget", "the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated")
+	flags.StringArrayVar(&f.surge, "surge", nil, "start a spare before a task moves, for the jobs that match this `pattern`; may be repeated")
+	flags.BoolVar(&f.lock, "lock", false, "share the budget with other drains that give --lock, through ZooKeeper")
 }
 
 func (f budgetFlags) apply(opts drain.Options) drain.Options {
 	opts.MaxParallel, opts.MaxParallelPercent, opts.Budgets = f.all.MaxParallel, f.all.MaxParallelPercent, f.byPattern.budgets
+	opts.Surge, opts.Lock = convert(f.surge, func(s string) drain.Pattern { return drain.Pattern(s) }), f.locker
 	return opts
+}
+
+// openLock finds the lock, if --lock is given. It must come before apply, and makes no request.
+func (f *budgetFlags) openLock(settings *connect.Settings) error {
+	if !f.lock {
+		return nil
+	}
+	servers, port, path, err := settings.ZooKeeper()
+	if err != nil {
+		return usageError(err)
+	}
+	if len(servers) == 0 {
+		return usagef("--lock needs the cluster's ZooKeeper: connect with --zk, or with a --cluster that has one")
+	}
+	lock, err := zklock.New(path, servers, port)
+	if err != nil {
+		return usageError(err)
+	}
+	f.locker = lock
+	return nil
 }
 
 type budgetValue struct {

@@ -38,7 +38,7 @@ take no tasks afterwards, until --disable.`
   kiruna host drain --disable agent-01 agent-02`
 	flags := cmd.Flags()
 	flags.BoolVar(&f.enable, "enable", false, "drain the hosts")
-	flags.BoolVar(&f.disable, "disable", false, "cancel their drain, and return them to service")
+	flags.BoolVar(&f.disable, "disable", false, "cancel their drain, return them to service, and remove their spares")
 	flags.BoolVar(&f.monitor, "monitor", false, "only follow a drain that runs elsewhere")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would move and what would wait")
 	flags.DurationVar(&f.deadline, "deadline", time.Hour, "force off what remains after this long")
@@ -54,13 +54,13 @@ take no tasks afterwards, until --disable.`
 	setRules(cmd,
 		explained(oneOf("enable", "disable", "monitor", "dry-run"), "--enable starts the drain"),
 		excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "budget", "min-healthy",
-			"system", "ignore-system", "post-drain"),
+			"system", "ignore-system", "post-drain", "surge", "lock"),
 		explained(excludes("keep-ineligible", "enable", "monitor", "dry-run"), "it goes with --disable, and a drain keeps its hosts marked anyway"),
-		explained(excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force"),
+		explained(excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force", "lock"),
 			"--monitor only follows a drain that runs elsewhere, and --enable follows its own"),
 		excludes("deadline", "no-deadline", "force"),
-		excludes("force", "no-deadline", "max-parallel", "budget"),
-		explained(excludes("detach", "dry-run", "max-parallel", "budget", "system", "ignore-system", "post-drain"),
+		excludes("force", "no-deadline", "max-parallel", "budget", "surge", "lock"),
+		explained(excludes("detach", "dry-run", "max-parallel", "budget", "system", "ignore-system", "post-drain", "surge", "lock"),
 			"the scheduler's own drain has no such thing, so leave out one of them"),
 		explained(positive("deadline"), "give --force to force at once, or --no-deadline never to"))
 	return cmd
@@ -81,6 +81,9 @@ func (f drainFlags) options() drain.Options {
 }
 
 func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error {
+	if err := f.budgets.openLock(a.settings); err != nil {
+		return err
+	}
 	hosts, err := a.confirmDrain(ctx, choice, f)
 	if err != nil {
 		return adviseIfStopped(ctx, err, "No host was changed.")
@@ -102,11 +105,15 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	if !f.force && !f.noDeadline {
 		a.out.Notef("Tasks that remain at %s, in %v, will be forced off.", opts.Deadline.Format("2006-01-02 15:04:05 MST"), f.deadline)
 	}
+	andSpares := ""
+	if len(opts.Surge) > 0 {
+		andSpares = " and remove their spares"
+	}
 	err = a.followDrain(ctx, drain.Run, hosts, opts, f.postDrain)
 	return adviseIfStopped(ctx, err,
 		"Marked hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
 			"except on hosts handed over to the scheduler's SLA drain.",
-		"To carry on, run the same command again. To return the hosts to service:",
+		"To carry on, run the same command again. To return the hosts to service"+andSpares+":",
 		a.suggestDrain("--disable", hosts))
 }
 
@@ -166,9 +173,17 @@ func (a *app) suggestDrain(flag string, hosts []string) string {
 }
 
 func (a *app) cancelDrain(ctx context.Context, hosts []string, keepMarked bool) error {
-	modes, err := drain.Cancel(ctx, a.client, hosts, drain.CancelOptions{KeepMarked: keepMarked})
+	modes, err := drain.Cancel(ctx, a.client, hosts, drain.CancelOptions{KeepMarked: keepMarked, KeepSpares: true})
 	if err != nil {
 		return err
+	}
+	onEvent := func(e drain.Event) {
+		if e.Kind != drain.EventSpareAdded { // by the drain, not by this command
+			a.printDrainEvent(e)
+		}
+	}
+	if err := drain.RemoveSpares(ctx, a.client, hosts, drain.Options{OnEvent: onEvent}); err != nil {
+		return advise(err, "The drain is cancelled. To remove its spares, run the same command again.")
 	}
 	a.printModes("disabled", modes)
 	if keepMarked {

@@ -68,6 +68,7 @@ type previewJSON struct {
 	Ignored  []drainTaskJSON `json:"ignored"`
 	Blockers []blockerJSON   `json:"blockers"`
 	Warnings []warningJSON   `json:"warnings"`
+	Surge    []string        `json:"surge,omitempty"`
 }
 
 // jobText is empty for the zero key.

@@ -42,20 +42,28 @@ type drainView struct {
 }
 
 func (v *drainView) show(e drain.Event) {
+	switch e.Kind {
+	case drain.EventMigrated:
+		v.migrated++
+	case drain.EventHostDrained, drain.EventHostCleared:
+		v.done = min(v.done+1, v.hosts)
+	}
+	v.printDrainEvent(e)
+	v.showBar()
+}
+
+func (a *app) printDrainEvent(e drain.Event) {
 	color := console.Plain
 	switch e.Kind {
 	case drain.EventForced, drain.EventHostCancelled:
 		color = console.Red
-	case drain.EventMigrated:
-		v.migrated++
 	case drain.EventHostDrained, drain.EventHostCleared:
-		color, v.done = console.Green, min(v.done+1, v.hosts)
+		color = console.Green
 	case drain.EventBlocked, drain.EventWarning, drain.EventTaskStopped:
 		color = console.Yellow
 	}
-	v.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
-	v.out.Logf(color, "%s", e)
-	v.showBar()
+	a.out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
+	a.out.Logf(color, "%s", e)
 }
 
 func (v *drainView) showBar() {
@@ -93,7 +101,7 @@ func (a *app) previewDrain(ctx context.Context, hosts []string, opts drain.Optio
 	}
 	a.out.Emit(previewJSON{
 		"preview", p, convert(p.Moves, drainTaskOf), convert(p.Waiting, drainTaskOf), convert(p.Ignored, drainTaskOf),
-		convert(p.Blockers, blockerOf), convert(p.Warnings, warningOf),
+		convert(p.Blockers, blockerOf), convert(p.Warnings, warningOf), convert(p.Surge, jobText),
 	})
 
 	var rows [][]string
@@ -110,6 +118,9 @@ func (a *app) previewDrain(ctx context.Context, hosts []string, opts drain.Optio
 	add(p.Waiting, "wait")
 	add(p.Ignored, "stay")
 	a.out.Table([]string{"HOST", "JOB", "INSTANCE", "STATUS", "PLAN"}, rows)
+	for _, job := range p.Surge {
+		a.out.Printf("surge: %s gets a spare before its tasks move", jobText(job))
+	}
 	for _, blocker := range p.Blockers {
 		a.out.Colorf(console.Yellow, "blocked: %s", blocker)
 	}
