@@ -79,7 +79,7 @@ func stopOnSignal(ctx context.Context, stop context.CancelCauseFunc) {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("kiruna", "Deploy jobs and drain hosts on an Aurora cluster",
-		a.statusCommand(), a.jobCommand(), a.updateCommand(), a.hostCommand(), a.cronCommand(), a.quotaCommand(),
+		a.statusCommand(), a.applyCommand(), a.jobCommand(), a.updateCommand(), a.hostCommand(), a.cronCommand(), a.quotaCommand(),
 		a.leaderCommand(), a.adminCommand(), a.sandboxCommand(), a.completionCommand(), a.versionCommand())
 	root.Long = root.Short + ".\n\nTo try it without a cluster, run 'kiruna sandbox'."
 	root.SilenceErrors, root.SilenceUsage = true, true
