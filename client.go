@@ -36,6 +36,7 @@ type Client struct {
 	pollInterval   time.Duration
 	log            *slog.Logger
 	onAttempt      func(context.Context, Attempt) // may be nil
+	tracer         Tracer
 
 	budget   *transport.Budget
 	jobLocks keylock.Map[aurora.JobKey]
@@ -55,6 +56,7 @@ func NewClient(opts ...Option) (*Client, error) {
 		pollInterval:   cfg.pollInterval,
 		log:            cfg.log,
 		onAttempt:      cfg.onAttempt,
+		tracer:         cfg.tracer,
 		budget:         transport.NewBudget(),
 	}
 	if err := c.locate(cfg); err != nil {

@@ -18,6 +18,7 @@ const effectTimeout = 3 * time.Second
 // write is a call that must not take effect twice, and the means to tell whether it has.
 type write struct {
 	method string
+	lock   *aurora.JobKey // the job whose lock the write holds, if any
 
 	// A write may have one of these, which runs before each send until one may have arrived.
 	record  func(context.Context) error // reads the state that check compares with
@@ -33,11 +34,19 @@ type write struct {
 }
 
 // once makes a write that takes effect at most once.
-func (c *Client) once(ctx context.Context, w write) error {
+func (c *Client) once(ctx context.Context, w write) (err error) {
+	ctx, end := startTrace(ctx, w.method, c.tracer.Call)
+	defer func() { end(err) }()
 	ctx, stop := c.bind(ctx)
 	defer stop()
+	if w.lock != nil {
+		if c.jobLocks.Lock(ctx, *w.lock) != nil {
+			return gaveUp(ctx, w.method, false, fmt.Errorf("another write to %s was still in progress", FormatJobKey(*w.lock)))
+		}
+		defer c.jobLocks.Unlock(*w.lock)
+	}
 	r := c.newRetries(w.method)
-	err := r.run(ctx, func(ctx context.Context) error {
+	err = r.run(ctx, func(ctx context.Context) error {
 		if err := w.prepare(ctx); err != nil {
 			return fmt.Errorf("%s was not sent: %w", w.method, err)
 		}
@@ -109,11 +118,6 @@ func (w write) resolve(ctx context.Context, r *retries, last error) error {
 // onceWithJobLock is once for a write that is recognised by its effect on a job, or that depends on the job's state.
 // Such writes to one job run one at a time, so that none is mistaken for another.
 func (c *Client) onceWithJobLock(ctx context.Context, job aurora.JobKey, w write) error {
-	ctx, stop := c.bind(ctx)
-	defer stop()
-	if c.jobLocks.Lock(ctx, job) != nil {
-		return gaveUp(ctx, w.method, false, fmt.Errorf("another write to %s was still in progress", FormatJobKey(job)))
-	}
-	defer c.jobLocks.Unlock(job)
+	w.lock = &job
 	return c.once(ctx, w)
 }

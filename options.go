@@ -37,6 +37,7 @@ type config struct {
 	pollInterval   time.Duration
 	log            *slog.Logger
 	onAttempt      func(context.Context, Attempt)
+	tracer         Tracer
 }
 
 type zooKeeperConfig struct {
@@ -212,8 +213,11 @@ func WithLogger(log *slog.Logger) Option {
 	}
 }
 
-// WithAttemptHook calls hook after each HTTP request, for metrics and tracing. It is called concurrently, with the
-// call's context, and delays that call until it returns. It must not call [Client.Close].
+// WithAttemptHook calls hook after each HTTP request, for metrics and tracing. It is called concurrently, and
+// delays the request's call until it returns. It must not call [Client.Close].
+//
+// The context is the call's, except for the polls of monitors, watches and deploys. Those are shared, so their context
+// holds no caller's values.
 func WithAttemptHook(hook func(context.Context, Attempt)) Option {
 	return func(cfg *config) error {
 		cfg.onAttempt = hook

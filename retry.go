@@ -56,7 +56,9 @@ func outcomeOf(err error) Outcome {
 }
 
 // retry calls try until it gets an answer, or may not be called again.
-func (c *Client) retry(ctx context.Context, method string, try func(context.Context) error) error {
+func (c *Client) retry(ctx context.Context, method string, try func(context.Context) error) (err error) {
+	ctx, end := startTrace(ctx, method, c.tracer.Call)
+	defer func() { end(err) }()
 	ctx, stop := c.bind(ctx)
 	defer stop()
 	return c.newRetries(method).run(ctx, try)
@@ -168,6 +170,9 @@ func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) 
 
 // attempt bounds one request in time, and reports it.
 func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, send leader.Send) error {
+	ctx, end := startTrace(ctx, method, c.tracer.Attempt)
+	a := Attempt{Method: method, Leader: leader.Base(endpoint).String(), Outcome: OutcomeUnknown}
+	defer func() { end(a) }()
 	limited := ctx
 	if timeout := c.timeoutFor(method); timeout > 0 {
 		var cancel context.CancelFunc
@@ -181,7 +186,7 @@ func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, 
 		err = &transport.Error{Err: fmt.Errorf("HTTP %d: %w", status, loginError(status)), Status: status}
 	}
 
-	a := Attempt{method, leader.Base(endpoint).String(), time.Since(start), outcomeOf(err), err}
+	a.Duration, a.Outcome, a.Err = time.Since(start), outcomeOf(err), err
 	c.log.LogAttrs(ctx, slog.LevelDebug, "attempt", slog.String("method", method), slog.String("leader", a.Leader),
 		slog.Duration("duration", a.Duration), slog.String("outcome", string(a.Outcome)))
 	if c.onAttempt != nil {
