@@ -106,3 +106,8 @@ func TestErrNoJobs(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyInAnotherCaseStillReplacesItsDefault(t *testing.T) {
+	jobs, _ := read(t, "defaults: {"+sharedKeys+"}\njobs: [{name: a, CPU: 2}]")
+	equal(t, jobs[0].CPU, 2)
+}

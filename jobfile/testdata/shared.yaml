@@ -16,7 +16,7 @@ jobs:
   - name: till
   - name: till
     cluster: east
-    Service: false
+    service: false
     ports: [debug]
     metadata: {team: till, tier: back}
     sla: null
