@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
@@ -118,8 +119,10 @@ type FitOptions struct {
 	Hosts []Host
 }
 
+const fitHostsTimeout = 5 * time.Second
+
 // Fit says how many instances of a job the cluster has room for now, beside those that the job has. It only reads.
-// For overhead, see [FitOptions].
+// For overhead, see [FitOptions]. If [Client.Hosts] fails or takes over 5 s, it knows only the hosts that have an offer.
 func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, error) {
 	task, err := job.compile()
 	if err != nil {
@@ -136,9 +139,6 @@ func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, er
 	if opts.Maintenance, err = c.HostsInMaintenance(ctx); err != nil {
 		return Fit{}, err
 	}
-	if opts.Hosts, err = c.Hosts(ctx); err != nil {
-		return Fit{}, err
-	}
 	placed, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{task.Job}, Statuses: aurora.SLAVE_ASSIGNED_STATES})
 	if err != nil {
 		return Fit{}, err
@@ -146,6 +146,9 @@ func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, er
 	for _, t := range placed {
 		opts.Running = append(opts.Running, t.AssignedTask.SlaveHost)
 	}
+	ctx, cancel := context.WithTimeout(ctx, fitHostsTimeout)
+	defer cancel()
+	opts.Hosts, _ = c.Hosts(ctx) // a proxy may hide the page, and Uncounted then says if that matters
 	return FitTask(task, offers, opts)
 }
 

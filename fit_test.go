@@ -1,7 +1,9 @@
 package kiruna_test
 
 import (
+	"context"
 	"math"
+	"net/http"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -200,4 +202,35 @@ func TestFitAgreesWithPlacement(t *testing.T) {
 			t.Errorf("unknown tier: got %+v, want an error", fit)
 		}
 	})
+}
+
+// withoutAgents answers for /agents with a status, as a proxy may.
+type withoutAgents struct {
+	http.RoundTripper
+	status int
+}
+
+func (w withoutAgents) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Path == "/agents" {
+		return &http.Response{StatusCode: w.status, Body: http.NoBody, Request: r}, nil
+	}
+	return w.RoundTripper.RoundTrip(r)
+}
+
+func TestFitDoesWithoutTheListOfHosts(t *testing.T) {
+	for _, status := range []int{http.StatusForbidden, http.StatusNotFound, http.StatusServiceUnavailable} {
+		synctest.Test(t, func(t *testing.T) {
+			srv := auroratest.Start(t, auroratest.WithInMemory())
+			c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(&http.Client{Transport: withoutAgents{srv.Client().Transport, status}}))
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer c.Close()
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			if fit, err := c.Fit(ctx, fitJob(), nil); err != nil || fit.Count == 0 || ctx.Err() != nil {
+				t.Errorf("with status %d: got %+v, %v, and the context has %v", status, fit, err, ctx.Err())
+			}
+		})
+	}
 }
