@@ -80,7 +80,9 @@ func read(data []byte, o official, cluster string) (job kiruna.Job, warnings []j
 	if err := json.Unmarshal(bytes.ReplaceAll(marshal(jobs[0]), []byte(hiddenBraces), []byte("{{")), &job); err != nil {
 		return job, warnings, err
 	}
-	job.Cluster = cluster
+	if job.Cluster = cluster; job.Tier == "" && !job.Production {
+		job.Tier = "preemptible" // as the official client chooses among the stock tiers, whichever is the default
+	}
 	return job, warnings, job.Validate()
 }
 

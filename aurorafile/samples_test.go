@@ -146,7 +146,7 @@ func meaning(key string, v any) any {
 func meaningOfObject(v object) object {
 	// What stands for the same as nothing.
 	absent := map[string]string{
-		"tier": "preemptible", "production": "false", "slaAware": "false", "taskLinks": "map[]",
+		"production": "false", "slaAware": "false", "taskLinks": "map[]",
 		"lifecycle": "map[http:map[graceful_shutdown_endpoint:/quitquitquit graceful_shutdown_wait_secs:5 port:health " +
 			"shutdown_endpoint:/abortabortabort shutdown_wait_secs:5]]",
 		"health_check_config": "map[health_checker:map[http:map[endpoint:/health expected_response:ok expected_response_code:0]] " +
