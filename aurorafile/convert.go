@@ -36,9 +36,9 @@ func (e *evaluation) convert(c candidate) kiruna.Job {
 		e.fail(c.fault(field, err))
 	} else if job.Executor != nil {
 		job.Ports = o.ports()
-	} else if why := o.difference(job); why != "" {
+	} else if why := o.difference(job, payloadOf(c.json)); why != "" {
 		e.warn(c.fault("task", fmt.Errorf("is passed to Thermos whole, as the executor's data, since %s", why)))
-		return keepWhole(job, c.json, o.ports())
+		return keepWhole(job, payloadOf(c.json), o.ports())
 	}
 	return job
 }
@@ -98,12 +98,17 @@ func marshal(v any) []byte {
 	return data
 }
 
-// keepWhole gives job the official client's payload in place of its own settings for Thermos.
-func keepWhole(job kiruna.Job, data []byte, ports []string) kiruna.Job {
+// payloadOf returns the Thermos data that the official client makes of a job's JSON.
+func payloadOf(data []byte) string {
 	payload := unmarshal[members](data)
 	delete(payload, "instances")
 	delete(payload, "update_config")
-	job.Executor, job.Ports = &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME, Data: string(marshal(payload))}, ports
+	return string(marshal(payload))
+}
+
+// keepWhole gives job the official client's payload in place of its own settings for Thermos.
+func keepWhole(job kiruna.Job, payload string, ports []string) kiruna.Job {
+	job.Executor, job.Ports = &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME, Data: payload}, ports
 	job.Processes, job.Order, job.HealthCheck, job.Lifecycle, job.Announce = nil, nil, nil, nil, nil
 	job.MaxFailedProcesses, job.MaxConcurrency, job.FinalizationWait = nil, 0, nil
 	return job

@@ -9,6 +9,8 @@ import (
 	"strconv"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // official is the parts of the official JSON that this package looks at itself.
@@ -88,8 +90,8 @@ func (o official) refusal(job kiruna.Job) (field string, err error) {
 	return "", nil
 }
 
-// difference says why job would not mean what the official client sends, or returns "".
-func (o official) difference(job kiruna.Job) string {
+// difference says why job would not mean what the official client sends, whose Thermos data is payload, or returns "".
+func (o official) difference(job kiruna.Job, payload string) string {
 	config, err := job.Config()
 	if err != nil {
 		return ""
@@ -105,6 +107,11 @@ func (o official) difference(job kiruna.Job) string {
 		return fmt.Sprintf("two of its processes are named %.64q", o.Task.Processes[repeated[0]].Name)
 	case o.Announce != nil && len(o.Announce.Portmap) == 0:
 		return "its portmap is empty"
+	}
+	theirs := *config.TaskConfig
+	theirs.ExecutorConfig = &aurora.ExecutorConfig{Name: aurora.AURORA_EXECUTOR_NAME, Data: payload}
+	if changes := taskconfig.Changes(&theirs, config.TaskConfig); len(changes) > 0 {
+		return fmt.Sprintf("%.200s would otherwise change", changes[0].Path)
 	}
 	return ""
 }
