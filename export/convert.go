@@ -1,0 +1,174 @@
+package export
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/jobfile"
+)
+
+// convert returns the job that comes nearest to a stored configuration. It trusts no conversion: each is compiled again,
+// and compared with what is stored.
+func convert(config *aurora.TaskConfig, defaultTier string) Result {
+	r := Result{Job: jobOf(config), Exact: true}
+	want := stored{config, defaultTier}
+	lost, err := want.changes(r.Job)
+	if err != nil {
+		return r // finish reports it
+	}
+	if len(lost) > 0 {
+		r.differs("cannot express %s", paths(lost))
+	}
+	if e := r.Job.Executor; e != nil && e.Name == aurora.AURORA_EXECUTOR_NAME {
+		if job, err := want.withProcesses(r.Job, lost); err == nil {
+			r.Job = job
+		} else {
+			r.Notes = append(r.Notes, fmt.Sprintf("its Thermos data is kept whole under executor, since %v", err))
+		}
+	}
+	want.leaveOutDefaults(&r.Job, lost)
+	return r
+}
+
+// jobOf copies a configuration, with its executor's data whole. What the scheduler keeps in sets is sorted.
+func jobOf(c *aurora.TaskConfig) kiruna.Job {
+	job := kiruna.Job{
+		Role: c.Job.Role, Environment: c.Job.Environment, Name: c.Job.Name,
+		Service: c.IsService, MaxTaskFailures: int(c.MaxTaskFailures), Tier: c.GetTier(), Priority: int(c.Priority),
+		Constraints: constraintsOf(c.Constraints), SLA: slaOf(c.SlaPolicy), Contact: c.GetContactEmail(), Links: maps.Clone(c.TaskLinks),
+	}
+	setResources(&job, c.Resources)
+	setContainer(&job, cmp.Or(c.Container, new(aurora.Container)))
+	if p := c.PartitionPolicy; p != nil {
+		job.Partition = &kiruna.PartitionPolicy{Reschedule: p.Reschedule, Delay: seconds(p.GetDelaySecs())}
+	}
+	if e := c.ExecutorConfig; e != nil && e.Name+e.Data != "" {
+		job.Executor = &kiruna.Executor{Name: e.Name, Data: e.Data}
+	}
+	for _, u := range c.MesosFetcherUris {
+		job.URIs = append(job.URIs, kiruna.FetchURI{URI: u.Value, Extract: u.GetExtract(), Cache: u.GetCache(), OutputFile: u.GetOutputFile()})
+	}
+	for _, m := range c.Metadata {
+		job.Metadata = append(job.Metadata, kiruna.KeyValue{Key: m.Key, Value: m.Value})
+	}
+	sortByText(job.Constraints)
+	sortByText(job.URIs)
+	sortByText(job.Metadata)
+	return job
+}
+
+// sortByText orders structs by their first field, and so on.
+func sortByText[T any](items []T) {
+	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
+}
+
+func setResources(job *kiruna.Job, resources []*aurora.Resource) {
+	for _, r := range resources {
+		job.CPU += r.GetNumCpus()
+		job.RAM += r.GetRamMb()
+		job.Disk += r.GetDiskMb()
+		job.GPU += int(r.GetNumGpus())
+		job.IPAddr += int(r.GetIpAddr())
+		if r.NamedPort != nil {
+			job.Ports = append(job.Ports, *r.NamedPort)
+		}
+	}
+	slices.Sort(job.Ports)
+}
+
+func constraintsOf(set []*aurora.Constraint) (constraints []kiruna.Constraint) {
+	for _, c := range set {
+		constraint := kiruna.Constraint{Name: c.Name}
+		if rule := c.Constraint; rule != nil && rule.Limit != nil {
+			constraint.Limit = int(rule.Limit.Limit)
+		} else if rule != nil && rule.Value != nil {
+			constraint.Values, constraint.Negated = slices.Sorted(slices.Values(rule.Value.Values)), rule.Value.Negated
+		}
+		constraints = append(constraints, constraint)
+	}
+	return constraints
+}
+
+func slaOf(p *aurora.SlaPolicy) *kiruna.SLAPolicy {
+	switch {
+	case p == nil:
+	case p.CountSlaPolicy != nil:
+		return &kiruna.SLAPolicy{Count: new(int(p.CountSlaPolicy.Count)), Duration: seconds(p.CountSlaPolicy.DurationSecs)}
+	case p.PercentageSlaPolicy != nil:
+		return &kiruna.SLAPolicy{Percentage: new(p.PercentageSlaPolicy.Percentage), Duration: seconds(p.PercentageSlaPolicy.DurationSecs)}
+	case p.CoordinatorSlaPolicy != nil:
+		return &kiruna.SLAPolicy{Coordinator: p.CoordinatorSlaPolicy.CoordinatorUrl, StatusKey: p.CoordinatorSlaPolicy.GetStatusKey()}
+	}
+	return nil
+}
+
+func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
+
+func setContainer(job *kiruna.Job, c *aurora.Container) {
+	if c.Docker != nil {
+		job.Docker = &kiruna.Docker{Image: c.Docker.Image}
+		for _, p := range c.Docker.Parameters {
+			job.Docker.Parameters = append(job.Docker.Parameters, kiruna.KeyValue{Key: p.Name, Value: p.Value})
+		}
+	}
+	if c.Mesos == nil {
+		return
+	}
+	if image := c.Mesos.Image; image != nil && image.Docker != nil {
+		job.Image = &kiruna.Image{Name: image.Docker.Name, Tag: image.Docker.Tag}
+	} else if image != nil && image.Appc != nil {
+		job.Image = &kiruna.Image{Name: image.Appc.Name, AppcID: image.Appc.ImageId}
+	}
+	for _, v := range c.Mesos.Volumes {
+		job.Volumes = append(job.Volumes, kiruna.Volume{HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: v.Mode == aurora.Mode_RO})
+	}
+}
+
+// payload is the part of Thermos data that a Job has fields for. It is a job in the official client's JSON.
+type payload struct {
+	Role        string                     `json:"role"`
+	Environment string                     `json:"environment"`
+	Name        string                     `json:"name"`
+	Task        map[string]json.RawMessage `json:"task"`
+	HealthCheck json.RawMessage            `json:"health_check_config,omitempty"`
+	Lifecycle   json.RawMessage            `json:"lifecycle,omitempty"`
+	Announce    json.RawMessage            `json:"announce,omitempty"`
+}
+
+// readThermos returns job with its Thermos data moved into its own fields.
+func readThermos(job kiruna.Job) (kiruna.Job, error) {
+	var (
+		p         payload
+		processes []any
+	)
+	if json.Unmarshal([]byte(job.Executor.Data), &p) != nil || json.Unmarshal(p.Task["processes"], &processes) != nil || len(processes) == 0 {
+		return job, errors.New("it is not a task with processes")
+	}
+	// The reader drops the settings for a port that no process names, so one more process names them all.
+	ports := "true"
+	for _, port := range job.Ports {
+		ports += " {{thermos.ports[" + port + "]}}"
+	}
+	p.Role, p.Environment, p.Name = job.Role, job.Environment, job.Name
+	p.Task["processes"], _ = json.Marshal(append(processes, map[string]string{"name": "kiruna export", "cmdline": ports})) // decoded JSON always encodes
+	data, _ := json.Marshal(p)
+	jobs, _, err := jobfile.Read(bytes.NewReader(data), "")
+	if invalid, ok := errors.AsType[*jobfile.Error](err); ok {
+		return job, fmt.Errorf("a job file cannot have its %s", cmp.Or(invalid.Problems[0].Field, "settings"))
+	} else if err != nil {
+		return job, err
+	}
+	t := jobs[0]
+	job.Executor, job.Processes, job.Order = nil, t.Processes[:len(processes)], t.Order
+	job.MaxFailedProcesses, job.MaxConcurrency, job.FinalizationWait = t.MaxFailedProcesses, t.MaxConcurrency, t.FinalizationWait
+	job.HealthCheck, job.Lifecycle, job.Announce = t.HealthCheck, t.Lifecycle, t.Announce
+	return job, nil
+}
