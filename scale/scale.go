@@ -32,7 +32,8 @@ const (
 //
 // An instance that has lately crashed is healthy once it has run for 10 s. If the choice depends on one, Scale waits that long.
 //
-// During any other update it returns [ErrSkipped]. A job with no instances is [kiruna.ErrNotFound].
+// During any other update it returns [ErrSkipped], as it does while a drain has a spare in the job, unless the count
+// is above the job's with the spare. A job with no instances is [kiruna.ErrNotFound].
 func (t *Target) Scale(ctx context.Context, job aurora.JobKey, action Action) error {
 	_, err := t.scale(ctx, job, action)
 	return err
@@ -95,6 +96,9 @@ func (s *scaling) run(ctx context.Context) (Plan, error) {
 			return Plan{}, err
 		}
 		step, err := nextStep(now, s.action)
+		if err == nil {
+			err = s.checkNoSpare(ctx, now.live)
+		}
 		if err != nil {
 			return Plan{}, err
 		}
