@@ -59,7 +59,8 @@ func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]a
 // CancelOptions says how to cancel a drain.
 type CancelOptions struct {
 	// KeepMarked only stops the scheduler's own drain: a DRAINING host becomes SCHEDULED, and others stay as they are.
-	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too.
+	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too. Since it may
+	// still be going, spares stay.
 	KeepMarked bool
 	// KeepSpares leaves the hosts' spares to [RemoveSpares], or to a [Run] that is still going.
 	KeepSpares bool
@@ -77,7 +78,7 @@ func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOp
 		needs, call = func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }, c.StartMaintenance
 	}
 	modes, err := change(ctx, c, hosts, needs, call)
-	if err == nil && !opts.KeepSpares {
+	if err == nil && !opts.KeepSpares && !opts.KeepMarked {
 		err = RemoveSpares(ctx, c, hosts, Options{})
 	}
 	return modes, err

@@ -33,15 +33,46 @@ type Preview struct {
 // Plan shows what [Run] would move first and what would wait. It only reads. Unlike Run, which can wait to be sure, it
 // trusts this machine's clock to say how long a task has been RUNNING.
 func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*Preview, error) {
-	k, err := begin(ctx, c, hosts, opts)
+	previews, err := PlanGroups(ctx, c, [][]string{hosts}, opts)
 	if err != nil {
 		return nil, err
 	}
+	return previews[0], nil
+}
+
+// PlanGroups returns the [Plan] of each group of hosts, as if it alone were drained. It reads the list of all hosts only once.
+func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts Options) ([]*Preview, error) {
+	var (
+		previews []*Preview
+		shared   cluster
+		hostsErr error
+	)
+	for i, hosts := range groups {
+		k, err := begin(ctx, c, hosts, opts)
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			hostsErr = shared.readHosts(ctx, c)
+		}
+		k.cluster = shared
+		k.cluster.hostsTried = time.Now() // or a plan that has taken a while would read them again
+		p, err := k.plan(ctx, c, hostsErr)
+		if err != nil {
+			return nil, err
+		}
+		previews = append(previews, p)
+	}
+	return previews, nil
+}
+
+// plan takes why the cluster's hosts are not known, if they are not.
+func (k *tracker) plan(ctx context.Context, c *kiruna.Client, hostsErr error) (*Preview, error) {
+	opts := k.opts
 	p := &Preview{Modes: map[string]aurora.MaintenanceMode{}}
 	for name, h := range k.hosts {
 		p.Modes[name] = h.Mode
 	}
-	hostsErr := k.cluster.readHosts(ctx, c)
 	r, v, err := simulate(ctx, c, k)
 	if err != nil {
 		return nil, err

@@ -220,3 +220,26 @@ func TestLinesCannotControlATerminal(t *testing.T) {
 		{Kind: drain.EventHostDrained, Host: "a\r"},
 	}), []string{`d (pending: \x1b[2J\n)`, `a\r: drained`})
 }
+
+func TestPlanGroups(t *testing.T) {
+	scenario(t, "each as if alone, with one read of all hosts", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostB)
+		c.start(pinned("db", hostB), hostB)
+		reads := 0
+		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if req.URL.Path == "/agents" {
+				c.locked(func() { reads++ })
+			}
+			return next.RoundTrip(req)
+		}
+		groups, opts := [][]string{{hostA}, {hostB}, {hostC}}, drain.Options{StopPinned: true}
+		previews, err := drain.PlanGroups(t.Context(), c.client, groups, opts)
+		c.must(err)
+		equal(t, "reads of /agents", reads, 1)
+		for i, hosts := range groups {
+			alone, err := drain.Plan(t.Context(), c.client, hosts, opts)
+			c.must(err)
+			equal(t, hosts[0], previews[i], alone)
+		}
+	})
+}

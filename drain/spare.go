@@ -158,7 +158,7 @@ func (k *tracker) identifySpares(key aurora.JobKey, job *jobView, update *aurora
 	var present []*spare
 	for _, id := range slices.Sorted(maps.Keys(state.marks)) {
 		s := state.marks[id]
-		s.ours, s.needed, s.inUse = k.hosts[s.Host] != nil, false, false
+		s.ours, s.needed, s.inUse = k.hosts[s.Host] != nil && !k.hosts[s.Host].retaken, false, false
 		if s.task = job.newest(id); s.task != nil {
 			s.present = s.created(state.origins[s.task.ID])
 		} else {

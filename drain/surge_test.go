@@ -370,6 +370,43 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 		c.cancel(hostA)
 		c.wantInstances("web", 0, 1, 4)
 	})
+	scenario(t, "a run leaves the spare of a host that it lost, and that another drain now has", func(t *testing.T, c *cluster) {
+		c.start(web, hostA, hostB)
+		c.start(oneOff("report"), hostB)
+		opts := surgeAll()
+		opts.System = []string{"*/*/web"} // so that the first run goes on watching it, behind the report
+		var other sync.WaitGroup
+		other.Go(func() {
+			time.Sleep(5 * time.Second)
+			c.cancel(hostA)
+			time.Sleep(5 * time.Second)
+			c.runApart(surgeAll(), hostA)
+		})
+		_, err := c.run(2*time.Minute, opts, hostA, hostB)
+		wantIs(t, err, drain.ErrCancelled)
+		other.Wait()
+		equal(t, "spares", c.Count("startJobUpdate"), 2)
+	})
+	scenario(t, "a cancel that keeps the host marked leaves the spare to a run that may be going", func(t *testing.T, c *cluster) {
+		c.start(web, hostA)
+		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
+		_, err := drain.Cancel(t.Context(), c.client, []string{hostA}, drain.CancelOptions{KeepMarked: true})
+		c.must(err)
+		c.wantInstances("web", 0, 2)
+	})
+	scenario(t, "a scale neither counts the spare nor kills it", func(t *testing.T, c *cluster) {
+		c.start(web, hostA)
+		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
+		target := scale.NewTarget(c.client)
+		defer target.Close()
+		for _, count := range []int{2, 1} {
+			err := target.Scale(t.Context(), key("web"), scale.Action{Count: count})
+			wantIs(t, err, scale.ErrSkipped)
+			mentions(t, err, "instance 2 is a spare for the drain of agent-01")
+		}
+		c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA))) // by a tool that knows no spares
+		c.must(target.Scale(t.Context(), key("web"), scale.Action{Count: 1}))
+	})
 	scenario(t, "drains that share a lock keep the job at its size", func(t *testing.T, c *cluster) {
 		hosts := agents(1, 4)
 		c.start(web, hosts...)

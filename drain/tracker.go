@@ -37,6 +37,7 @@ type tracker struct {
 type host struct {
 	HostResult
 	hookStarted    atomic.Bool // PostDrain has been called, and may return the host to service
+	retaken        bool        // it left this drain and was marked again, so any spare for it is another drain's
 	safe           bool        // EventHostSafe has been sent
 	drainRequested bool        // a request that has the scheduler drain it may have arrived
 	slaDrainSent   time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
@@ -203,6 +204,7 @@ func (k *tracker) observeModes(r *reading) {
 			h.State = HostCancelled
 			k.emit(Event{Kind: EventHostCancelled, Host: name})
 		}
+		h.retaken = h.retaken || !k.draining(name) && h.Mode == aurora.MaintenanceMode_NONE && mode != aurora.MaintenanceMode_NONE
 		k.noteMode(h, mode)
 	}
 }

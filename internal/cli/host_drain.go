@@ -177,18 +177,20 @@ func (a *app) cancelDrain(ctx context.Context, hosts []string, keepMarked bool) 
 	if err != nil {
 		return err
 	}
+	if keepMarked {
+		a.printModes("disabled", modes)
+		a.out.Notef("This stops only the scheduler's own drain, and removes no spare. Stop a running 'kiruna host drain' with Ctrl-C.")
+		return nil
+	}
 	onEvent := func(e drain.Event) {
 		if e.Kind != drain.EventSpareAdded { // by the drain, not by this command
 			a.printDrainEvent(e)
 		}
 	}
 	if err := drain.RemoveSpares(ctx, a.client, hosts, drain.Options{OnEvent: onEvent}); err != nil {
-		return advise(err, "The drain is cancelled. To remove its spares, run the same command again.")
+		return advise(err, "The hosts are back in service. To remove their spares, run the same command again.")
 	}
 	a.printModes("disabled", modes)
-	if keepMarked {
-		a.out.Notef("This stops only the scheduler's own drain. Stop a running 'kiruna host drain' with Ctrl-C.")
-	}
 	return nil
 }
 
