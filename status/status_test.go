@@ -322,3 +322,15 @@ func TestWhoPausedIsNotWhoStarted(t *testing.T) {
 		}
 	}, auroratest.WithLogin("ann", "secret"), auroratest.WithLogin("bob", "secret"))
 }
+
+func TestTimeIsTheSchedulers(t *testing.T) {
+	const skew = 72 * time.Hour
+	onRig(t, func(r *rig) {
+		r.create(service("hangs", 1))
+		time.Sleep(time.Hour)
+		report := r.expect(everything, "stuck_starting hangs 0")
+		if age := report.Findings[0].Age; !report.Time.Equal(time.Now().Add(skew)) || age.Round(time.Second) != time.Hour {
+			r.Errorf("the time is %v, and the age %v", report.Time, age)
+		}
+	}, auroratest.WithClockSkew(skew))
+}

@@ -93,6 +93,9 @@ func fake(ts *testscript.TestScript, args []string) {
 		w.replace(ts, auroratest.WithClockSkew(skew), auroratest.WithObserverDelay(0))
 	case "refuse": // METHOD: a proxy answers it with 403
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.StatusBefore, Status: http.StatusForbidden}))
+	case "mark": // HOST...: put them in maintenance, as another tool might
+		_, err := w.srv.Admin().StartMaintenance(context.Background(), &aurora.Hosts{HostNames: args[1:]})
+		ts.Check(err)
 	case "second": // another cluster, at $SECOND_URL
 		second := auroratest.NewServer()
 		ts.Defer(second.Close)

@@ -197,14 +197,14 @@ func ofSome(instances []int32, configs int) string {
 }
 
 // adviseOnFailures says how to read the log of the latest crash.
-func (a *app) adviseOnFailures(ctx context.Context, failures []failuresJSON) {
+func (a *app) adviseOnFailures(ctx context.Context, failures []failuresJSON, observerURL string) {
 	if len(failures) == 0 || a.out.JSON {
 		return
 	}
 	latest := slices.MaxFunc(failures, func(f, g failuresJSON) int {
 		return cmp.Or(f.Last.Since.Compare(g.Last.Since), cmp.Compare(g.Instance, f.Instance))
 	})
-	for _, command := range a.suggestLogs(ctx, []*aurora.ScheduledTask{latest.last}) {
+	for _, command := range a.suggestLogs(ctx, []*aurora.ScheduledTask{latest.last}, observerURL) {
 		a.out.Notef("To read the latest failure's errors:")
 		a.out.Notef("  %s", command)
 	}

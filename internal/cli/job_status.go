@@ -111,7 +111,7 @@ func (a *app) jobStatusCommand() *cobra.Command {
 		status, err := a.jobStatus(ctx, key, all, observers)
 		if err == nil {
 			a.printJobStatus(status)
-			a.adviseOnFailures(ctx, status.Failures)
+			a.adviseOnFailures(ctx, status.Failures, observerURL)
 		}
 		return err
 	})

@@ -74,7 +74,7 @@ func (a *app) printReport(ctx context.Context, r status.Report) {
 			crashes = append(crashes, f.LastCrash)
 		}
 	}
-	logs := a.suggestLogs(ctx, crashes)
+	logs := a.suggestLogs(ctx, crashes, "")
 
 	findings := []findingJSON{}
 	for _, f := range r.Findings {
@@ -124,17 +124,17 @@ const maxSuggestedHosts = 10
 func (a *app) suggestFor(f status.Finding) string {
 	switch {
 	case f.Update.ID != "":
-		return a.suggestWith("update status", f.Update.String())
+		return a.suggestWith([]string{"update", "status"}, f.Update.String())
 	case f.Kind != status.Maintenance:
-		return a.suggestWith("job status", kiruna.FormatJobKey(f.Job))
+		return a.suggestWith([]string{"job", "status"}, kiruna.FormatJobKey(f.Job))
 	case len(f.Hosts) > maxSuggestedHosts || slices.ContainsFunc(f.Hosts, func(host string) bool { return !identifier.MatchString(host) }):
-		return a.suggestWith("host status")
+		return a.suggestWith([]string{"host", "status"})
 	}
-	return a.suggestWith("host status", f.Hosts...)
+	return a.suggestWith([]string{"host", "status"}, f.Hosts...)
 }
 
 // suggestLogs returns, by task id, the command that prints a crashed task's errors, for those that have such a log.
-func (a *app) suggestLogs(ctx context.Context, crashes []*aurora.ScheduledTask) map[string]string {
+func (a *app) suggestLogs(ctx context.Context, crashes []*aurora.ScheduledTask, observerURL string) map[string]string {
 	var ids []string
 	for _, t := range crashes {
 		if task.Was(t, aurora.ScheduleStatus_STARTING) && t.Status != aurora.ScheduleStatus_LOST {
@@ -145,20 +145,24 @@ func (a *app) suggestLogs(ctx context.Context, crashes []*aurora.ScheduledTask) 
 		return nil
 	}
 	tasks, _ := a.client.GetTasksStatus(ctx, aurora.TaskQuery{TaskIds: ids}) // without them there are other things to suggest
+	words := []string{"job", "logs", "--previous", "--stderr"}
+	if observerURL != "" {
+		words = append(words, "--observer-url", observerURL)
+	}
 	commands := map[string]string{}
 	for _, t := range tasks {
 		if assigned := t.AssignedTask; observer.HasLog(assigned.Task) {
-			commands[assigned.TaskId] = a.suggestWith("job logs --previous --stderr", kiruna.FormatJobKey(*assigned.Task.Job), fmt.Sprint(assigned.InstanceId))
+			commands[assigned.TaskId] = a.suggestWith(words, kiruna.FormatJobKey(*assigned.Task.Job), fmt.Sprint(assigned.InstanceId))
 		}
 	}
 	return commands
 }
 
-// suggestWith is suggest, unindented, for names that others have chosen: one that begins with a dash is not taken for a flag.
-func (a *app) suggestWith(command string, names ...string) string {
-	words := strings.Fields(command)
+// suggestWith is suggest, unindented, for a command of two words and its flags, with names that others have chosen. One
+// that begins with a dash is not taken for a flag.
+func (a *app) suggestWith(words []string, names ...string) string {
 	if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") }) {
-		return strings.TrimSpace(a.suggest(slices.Insert(words, 2, names...)...))
+		return strings.TrimSpace(a.suggest(slices.Concat(words[:2], names, words[2:])...))
 	}
 	return strings.TrimSpace(a.suggest(words...)) + " --" + strings.TrimPrefix(commandLine(names), commandLine(nil))
 }
