@@ -106,6 +106,12 @@ func fake(ts *testscript.TestScript, args []string) {
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], Kind: auroratest.DropBefore}))
 	case "hang": // METHOD, or '' for all: apply it, and keep the reply back
 		w.faults = append(w.faults, w.srv.Inject(auroratest.Fault{Method: args[1], ReplyDelay: time.Hour}))
+	case "crash": // INSTANCE: its RUNNING tasks fail
+		for _, task := range w.srv.Tasks() {
+			if task.Status == aurora.ScheduleStatus_RUNNING && int(task.Instance) == atoi(ts, args[1]) {
+				ts.Check(w.srv.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, "out of memory"))
+			}
+		}
 	case "mend":
 		for _, remove := range w.faults {
 			remove()

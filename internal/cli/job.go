@@ -14,7 +14,8 @@ import (
 
 func (a *app) jobCommand() *cobra.Command {
 	return group("job", "Deploy, inspect, scale, restart and kill jobs",
-		a.validateCommand(), a.planCommand(), a.fitCommand(), a.deployCommand(), a.historyCommand(), a.revertCommand(),
+		a.validateCommand(), a.renderCommand(), a.exportCommand(),
+		a.planCommand(), a.fitCommand(), a.deployCommand(), a.historyCommand(), a.revertCommand(),
 		a.createCommand(),
 		a.jobListCommand(), a.jobStatusCommand(), a.logsCommand(), a.scaleCommand(), a.restartCommand(), a.killCommand(), a.jobWaitCommand())
 }
