@@ -45,7 +45,7 @@ func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 // readDiff returns the scheduler's own diff, which compares bytes. It has its own copy of the request.
 func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (*Diff, error) {
 	d := &Diff{Request: new(*request), actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
-	d.Request.TaskConfig = asStored(request.TaskConfig)
+	d.Request.TaskConfig = AsStored(request.TaskConfig)
 	reply, err := c.GetJobUpdateDiff(ctx, d.Request)
 	if err != nil {
 		return nil, err

@@ -154,6 +154,17 @@ func TestFieldChangesIgnoreTheOrderOfSets(t *testing.T) {
 	}
 }
 
+// The fake has no default Docker parameters.
+func TestTheStoredFormIsSentWithoutTheSchedulersDockerParameters(t *testing.T) {
+	wanted, stored := configOf(1, 100), configOf(1, 100)
+	wanted.Container = &aurora.Container{Docker: &aurora.DockerContainer{Image: "till"}}
+	stored.Container = &aurora.Container{Docker: &aurora.DockerContainer{Image: "till", Parameters: []*aurora.DockerParameter{{Name: "init"}}}}
+	stored.ExecutorConfig = &aurora.ExecutorConfig{Data: "stored"}
+	if sent := (Match{}).Config(wanted, stored, true); sent.ExecutorConfig != stored.ExecutorConfig || sent.Container.Docker.Parameters != nil {
+		t.Errorf("got %v", sent)
+	}
+}
+
 func TestNextBatchOfARestart(t *testing.T) {
 	for _, tt := range []struct {
 		job       string

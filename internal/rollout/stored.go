@@ -46,11 +46,11 @@ func (m Match) Config(wanted, stored *aurora.TaskConfig, same bool) *aurora.Task
 	case m.AnyOwner:
 		config.Owner = stored.Owner
 	}
-	return asStored(&config)
+	return AsStored(&config)
 }
 
-// asStored undoes what reading does to the owner that gorealis gives an update: it has no user, which is read as "".
-func asStored(config *aurora.TaskConfig) *aurora.TaskConfig {
+// AsStored undoes what reading does to the owner that gorealis gives an update: it has no user, which is read as "".
+func AsStored(config *aurora.TaskConfig) *aurora.TaskConfig {
 	if config.Owner == nil || config.Owner.User != "" {
 		return config
 	}

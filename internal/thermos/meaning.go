@@ -23,14 +23,14 @@ func Meaning(data string) (Object, bool) {
 	decoder := json.NewDecoder(strings.NewReader(data))
 	decoder.UseNumber()
 	var job Object
-	if !json.Valid([]byte(data)) || decoder.Decode(&job) != nil || holds(job, isUnreadable) {
+	if !json.Valid([]byte(data)) || decoder.Decode(&job) != nil || holds(job, isUnreadable) || holds(job, hasOpenReference) {
 		return nil, false
 	}
 	if _, ok := job["task"].(Object); !ok || job["instance"] != nil { // "instance" selects an older format
 		return nil, false
 	}
 	jobSchema(job)
-	return job, !holds(job, hasOpenReference)
+	return job, true
 }
 
 // holds reports whether any key or value in decoded JSON passes a test.
