@@ -66,7 +66,8 @@ func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progr
 }
 
 // DeployRequest is [Client.Deploy] for a request that was put together by other means, such as from an earlier update.
-// Its configuration is sent as it is, and replaces any other, even one that means the same.
+// Its configuration is sent as it is, and replaces any other, even one that means the same. An owner's user that is
+// empty is left out, which is how gorealis stored it.
 func (c *Client) DeployRequest(ctx context.Context, request *aurora.JobUpdateRequest, opts DeployOptions) (Progress, error) {
 	goal, err := goalOfRequest(request, opts.KeepCount)
 	if err != nil {
