@@ -106,6 +106,9 @@ func (r *Result) finish(instances int) {
 	if err := r.Job.Validate(); err != nil {
 		r.differs("must be edited before it is used: %v", err)
 	}
+	if instances == 1 {
+		r.Job.Instances = 0 // the default
+	}
 }
 
 func (r *Result) differs(format string, args ...any) {
