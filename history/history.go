@@ -15,7 +15,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
@@ -88,9 +87,7 @@ func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 	oldest := updates[len(updates)-1]
 	h := History{Incomplete: oldest.Kind != KindDeploy || len(oldest.before) > 0 || !slices.Contains(oldest.Added, 0)}
 	for _, u := range updates {
-		if u.Changes, err = u.changes(); err != nil {
-			return History{}, err
-		}
+		u.Changes = u.changes()
 		h.Entries = append(h.Entries, u.Entry)
 	}
 	return h, nil
@@ -187,24 +184,20 @@ func (u update) kind(previous *aurora.TaskConfig) Kind {
 }
 
 // changes compares the update's configuration with each that it replaces.
-func (u update) changes() ([]kiruna.ConfigChange, error) {
+func (u update) changes() []kiruna.ConfigChange {
 	changes := []kiruna.ConfigChange{}
 	for _, group := range u.before {
 		change := kiruna.ConfigChange{Instances: inside(u.Updated, group.Instances), Fields: []kiruna.FieldChange{}}
 		if len(change.Instances) == 0 {
 			continue
 		}
-		fields, err := rollout.FieldChanges(group.Task, u.config)
-		if err != nil {
-			return nil, fmt.Errorf("update %s: %w", u.Key, err)
-		}
-		for _, field := range fields {
+		for _, field := range taskconfig.Changes(group.Task, u.config) {
 			change.Fields = append(change.Fields, kiruna.FieldChange(field))
 		}
 		changes = append(changes, change)
 	}
 	slices.SortFunc(changes, func(a, b kiruna.ConfigChange) int { return cmp.Compare(a.Instances[0], b.Instances[0]) })
-	return changes, nil
+	return changes
 }
 
 func inside(ids []int32, ranges []*aurora.Range) []int32 {
