@@ -7,6 +7,7 @@ package history
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -147,11 +148,15 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 		}
 	}
 
+	desired := instructions.DesiredState
+	if desired != nil && desired.Task == nil || slices.ContainsFunc(u.before, func(g *aurora.InstanceTaskConfig) bool { return g.Task == nil }) {
+		return u, errors.New("the scheduler's reply lacks one of its configurations")
+	}
 	var old, next []*aurora.Range
 	for _, group := range u.before {
 		old = append(old, group.Instances...)
 	}
-	if desired := instructions.DesiredState; desired != nil {
+	if desired != nil {
 		u.config, next = desired.Task, desired.Instances
 	}
 	oldIDs, errOld := batch.IDs(old)
