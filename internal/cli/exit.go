@@ -162,7 +162,7 @@ func (a *app) report(err error) int {
 	}
 	kind, advice := kindOf(err), adviceOf(err)
 	switch {
-	case kind == kindUnknown:
+	case errors.Is(err, kiruna.ErrOutcomeUnknown):
 		advice = append([]string{"The scheduler may have applied this, or may yet. Look before you repeat it."}, advice...)
 	case errors.Is(err, kiruna.ErrJobUpdating) && len(advice) == 0:
 		advice = []string{"Wait for the update that holds the job, or abort it. To find it:", a.suggest("update", "list", "--active")}
