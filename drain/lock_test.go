@@ -73,9 +73,9 @@ func TestLock(t *testing.T) {
 		c.wantMoves("web", 2, minHealthy)
 	})
 	scenario(t, "it is kept until a move with no reply has had time to arrive", func(t *testing.T, c *cluster) {
-		c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.ApplyLate, Late: 4 * time.Second, Times: 4})
-		fewest, _ := together(c, newLock())
-		equal(t, "fewest RUNNING", fewest, 1)
+		c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.ApplyLate, Late: 4 * time.Second})
+		together(c, newLock())
+		c.wantMoves("web", 2, minHealthy)
 	})
 	scenario(t, "a drain that waits says so, and its deadline needs no lock", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)

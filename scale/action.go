@@ -81,7 +81,8 @@ func (w Wait) String() string {
 }
 
 // ErrSkipped means that the job's size was left alone, and is no reason for an autoscaler to start a cooldown. Either
-// someone else's update holds the job, and the error also matches [kiruna.ErrJobUpdating], or it is an [*UnhealthyError].
+// someone else's update holds the job, and the error also matches [kiruna.ErrJobUpdating], or it is an [*UnhealthyError],
+// or a drain has a spare in the job.
 var ErrSkipped = fmt.Errorf("skipped: %w", kiruna.ErrJobUpdating)
 
 // UnhealthyError refuses a shrink that would keep mostly unhealthy instances, and kill healthy ones. It matches [ErrSkipped].

@@ -77,9 +77,11 @@ func (l *Lock) Lock(ctx context.Context) (lost <-chan struct{}, unlock func(), e
 // try asks for the lock in a session of its own. Closing that is the one way to leave the library's queue, and it
 // releases the lock too.
 func (l *Lock) try(ctx context.Context) (lost <-chan struct{}, unlock func(), err error) {
-	held, release, ended := make(chan (<-chan struct{})), make(chan struct{}), make(chan error, 1)
+	held, release, ended := make(chan (<-chan struct{})), make(chan struct{}), make(chan struct{})
+	var failure error
 	go func() {
-		ended <- leader.WithSession(context.WithoutCancel(ctx), l.servers, func(session context.Context, conn *zk.Conn) error {
+		defer close(ended)
+		failure = leader.WithSession(context.WithoutCancel(ctx), l.servers, func(session context.Context, conn *zk.Conn) error {
 			defer conn.Close() // while it is connected, or the lock would last until the session timed out
 			if err := l.await(ctx, conn); err != nil {
 				return err
@@ -92,8 +94,8 @@ func (l *Lock) try(ctx context.Context) (lost <-chan struct{}, unlock func(), er
 	select {
 	case lost = <-held:
 		return lost, sync.OnceFunc(func() { close(release); <-ended }), nil
-	case err = <-ended:
-		return nil, nil, err
+	case <-ended:
+		return nil, nil, failure
 	}
 }
 
