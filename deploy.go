@@ -76,7 +76,9 @@ func (c *Client) DeployRequest(ctx context.Context, request *aurora.JobUpdateReq
 	return c.deploy(ctx, goal, opts)
 }
 
-func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptions) (Progress, error) {
+func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptions) (p Progress, err error) {
+	ctx, end := c.traceDeploy(ctx, &opts)
+	defer func() { end(p, err) }()
 	if opts.Detach && opts.Gate != nil {
 		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
 	}
