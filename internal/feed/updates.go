@@ -13,7 +13,7 @@ import (
 )
 
 // fewUpdates is how many queries for one update's details are cheaper than a broad one, which brings others' too.
-const fewUpdates = 4
+const fewUpdates = 2
 
 // maxOverRead is how many updates a broad query may bring for each that is wanted.
 const maxOverRead = 10
