@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -210,7 +211,7 @@ func (d *drainer) addSpare(t *taskView, job *jobView) write {
 // surgeRequest returns the update that adds a spare. It creates the task as it starts, and never removes it.
 func surgeRequest(config *aurora.TaskConfig, mark task.Surge) *aurora.JobUpdateRequest {
 	return &aurora.JobUpdateRequest{
-		TaskConfig: config, InstanceCount: mark.Instance + 1, Metadata: mark.Metadata(),
+		TaskConfig: rollout.AsStored(config), InstanceCount: mark.Instance + 1, Metadata: mark.Metadata(),
 		Settings: &aurora.JobUpdateSettings{
 			UpdateStrategy:           &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: 1}},
 			UpdateGroupSize:          1,

@@ -154,7 +154,7 @@ func scaleUpRequest(config *aurora.TaskConfig, live, add []int32, action Action)
 		metadata = append(metadata, &aurora.Metadata{Key: key, Value: action.Metadata[key]})
 	}
 	return &aurora.JobUpdateRequest{
-		TaskConfig:    config,
+		TaskConfig:    rollout.AsStored(config),
 		InstanceCount: max(slices.Max(live), slices.Max(add)) + 1,
 		Settings:      settings,
 		Metadata:      metadata,
