@@ -29,12 +29,12 @@ func timeApply(tb testing.TB, srv *auroratest.Server, jobs []kiruna.Job, opts ap
 
 // sideBySide updates n jobs of 3 instances, one instance at a time. It returns how long that takes, and the most reads
 // in any one round, of a second, after the last update has started.
-func sideBySide(tb testing.TB, srv *auroratest.Server, n int) (took time.Duration, mostReads int) {
+func sideBySide(tb testing.TB, srv *auroratest.Server, n int, watch func(job int) time.Duration) (took time.Duration, mostReads int) {
 	timeApply(tb, srv, quickServices(n), apply.Options{Parallel: n})
 	defer srv.Inject(auroratest.Fault{Delay: latency})()
 	jobs := services(n, "v2")
 	for i := range jobs {
-		jobs[i].Update.Watch = 2 * time.Second
+		jobs[i].Update.Watch = watch(i)
 	}
 	_, took = timeApply(tb, srv, jobs, apply.Options{Parallel: n})
 
@@ -58,18 +58,23 @@ func quickServices(n int) []kiruna.Job {
 	return jobs
 }
 
+func inStep(int) time.Duration { return 2 * time.Second }
+
 func TestJobsShareTheirReads(t *testing.T) {
-	onRig(t, func(r *rig) {
-		if _, reads := sideBySide(r, r.west, 100); reads == 0 || reads > 5 {
-			r.Fatalf("a round had %d reads", reads)
-		}
-	})
+	outOfStep := func(job int) time.Duration { return time.Second + time.Duration(job)*300*time.Millisecond }
+	for _, watch := range []func(int) time.Duration{inStep, outOfStep} {
+		onRig(t, func(r *rig) {
+			if _, reads := sideBySide(r, r.west, 100, watch); reads == 0 || reads > 5 {
+				r.Fatalf("a round had %d reads", reads)
+			}
+		})
+	}
 }
 
 func BenchmarkSideBySide(b *testing.B) {
 	for b.Loop() {
-		one, _ := sideBySide(b, auroratest.Start(b), 1)
-		hundred, reads := sideBySide(b, auroratest.Start(b), 100)
+		one, _ := sideBySide(b, auroratest.Start(b), 1, inStep)
+		hundred, reads := sideBySide(b, auroratest.Start(b), 100, inStep)
 		b.ReportMetric(one.Seconds(), "s/one")
 		b.ReportMetric(hundred.Seconds(), "s/hundred")
 		b.ReportMetric(float64(hundred)/float64(one), "hundred/one")

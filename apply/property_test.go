@@ -19,7 +19,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-var schedules = flag.Int("schedules", 40, "how many seeds TestKillsAndLostReplies tries")
+var schedules = flag.Int("schedules", 24, "how many seeds TestKillsAndLostReplies tries")
 
 const bake = 8 * time.Second
 

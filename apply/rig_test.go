@@ -26,7 +26,7 @@ type rig struct {
 func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 6*time.Hour)
+		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 		defer cancel()
 		opts := append(slices.Clip(opts), auroratest.WithInMemory())
 		r := &rig{T: t, ctx: ctx, west: auroratest.Start(t, opts...), east: auroratest.Start(t, opts...)}
