@@ -30,6 +30,7 @@ func (s *Settings) useCluster(namedBy, name string) error {
 // [Settings.UseCluster]. The name "" gives the default connection.
 func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
 	c := NewSettings()
+	c.filePassword = s.filePassword
 	s.Flags.VisitAll(func(f *pflag.Flag) { // Visit would miss those that a command's own set parsed
 		if f.Changed {
 			err = errors.Join(err, c.Flags.Set(f.Name, valueOf(f)))
@@ -41,7 +42,7 @@ func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
 	if err := c.useCluster("the job", name); err != nil {
 		return nil, err
 	}
-	if name == s.ClusterName() {
+	if chosen, _ := s.Chosen(); name == chosen {
 		return c, nil
 	}
 	// Whoever wrote the file must not choose where a password for another scheduler is sent.
@@ -61,17 +62,6 @@ func (s *Settings) sendsPasswordFromEnvironment() bool {
 	_ = s.readEnvironment()       // Options reports its errors,
 	cluster, _ := s.findCluster() // and these
 	return s.user != "" && !s.clusterUsesKerberos(cluster)
-}
-
-// ClusterName returns the cluster of the connection, or "" if it is by address or ZooKeeper.
-func (s *Settings) ClusterName() string {
-	switch {
-	case s.Flags.Changed("cluster"):
-		return s.cluster
-	case slices.ContainsFunc(overriddenBy["cluster"], s.Flags.Changed):
-		return ""
-	}
-	return os.Getenv("AURORA_CLUSTER")
 }
 
 // ZooKeeper returns the connection's ZooKeeper, whether flags, variables or clusters.json give it: its connection

@@ -61,7 +61,7 @@ func TestForCluster(t *testing.T) {
 	}
 }
 
-func TestClusterNameAndZooKeeper(t *testing.T) {
+func TestChosenClusterAndZooKeeper(t *testing.T) {
 	for _, test := range []struct{ flags, env, want string }{
 		{"--url a", "CLUSTER=west", `"" [] 0 /aurora/scheduler`},
 		{"--zk z/root --zk-path /p", "", `"" [z/root] 0 /p`},
@@ -70,7 +70,7 @@ func TestClusterNameAndZooKeeper(t *testing.T) {
 		{"--cluster east", "ZK=z", `"east" [] 0 /aurora/scheduler`},
 	} {
 		s := settingsOf(t, test.flags, test.env)
-		name := s.ClusterName()
+		name, _ := s.Chosen()
 		servers, port, path, err := s.ZooKeeper()
 		if got := fmt.Sprintf("%q %v %d %s", name, servers, port, path); got != test.want || err != nil {
 			t.Errorf("%+v gives %s and the error %v", test, got, err)

@@ -68,7 +68,10 @@ func (s *Settings) credentials() (user, password string, err error) {
 	case s.passwordFile != "" && password != "" && !s.Flags.Changed("password-file"):
 		err = errors.New("AURORA_PASSWORD and AURORA_PASSWORD_FILE are both set: unset one")
 	case s.passwordFile != "":
-		password, err = input.Password(s.passwordFile)
+		if *s.filePassword == "" {
+			*s.filePassword, err = input.Password(s.passwordFile)
+		}
+		password = *s.filePassword
 	case password == "":
 		err = errors.New("a user needs a password: set AURORA_PASSWORD or use --password-file")
 	}

@@ -32,13 +32,15 @@ type Settings struct {
 
 	caCert, clientCert, clientKey string
 	skipVerify                    bool
+
+	filePassword *string // empty until read; copies share it, since a pipe can be read only once
 }
 
 // NewSettings returns the default settings, with flags that change them.
 func NewSettings() *Settings {
 	f := pflag.NewFlagSet("connection", pflag.ContinueOnError)
 	f.SortFlags = false
-	s := &Settings{Flags: f}
+	s := &Settings{Flags: f, filePassword: new(string)}
 	f.StringArrayVar(&s.urls, "url", nil, "schedulers' `addresses`, separated by commas")
 	f.StringArrayVar(&s.zooKeeper, "zk", nil, "ZooKeeper `servers`, separated by commas")
 	f.StringVar(&s.zooKeeperPath, "zk-path", DefaultZooKeeperPath, "the leader's `node`")
