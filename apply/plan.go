@@ -130,6 +130,8 @@ func check(jobs []kiruna.Job, opts Options) error {
 		return errors.New("the options have no Connect")
 	case opts.Parallel < 0:
 		return fmt.Errorf("the number of jobs at a time is %d", opts.Parallel)
+	case opts.Cluster != "" && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Cluster == opts.Cluster }):
+		return fmt.Errorf("no job is for cluster %q", opts.Cluster)
 	}
 	seen := map[aurora.JobKey][]Key{}
 	for _, job := range jobs {

@@ -240,7 +240,10 @@ func (r *applyRun) explainResults(ctx context.Context, results []apply.Result) e
 	if cause := context.Cause(ctx); cause != nil {
 		err.error = fmt.Errorf("%s: %w", cause.Error(), err.error) // as text, or the cause would decide the kind
 	}
-	return advise(err, append(advice, "The same command is safe to run again: it picks up its own updates.")...)
+	if worst != kindFailed { // which would only fail again
+		advice = append(advice, "To carry on, run the same command again: it picks up its own updates.")
+	}
+	return advise(err, advice...)
 }
 
 // suggestFor is suggest for the connection of a job's cluster.
