@@ -11,7 +11,6 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/history"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 )
 
@@ -167,17 +166,19 @@ func (a *app) explainDeploy(ctx context.Context, target deployTarget, result can
 		return advise(err, "The revert has begun. To finish it:", a.suggest("job", "revert", job, "--yes"))
 	case result.Revert.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
 		return err
-	case deployed && failed && (errors.Is(err, kiruna.ErrNotFound) || errors.Is(err, history.ErrDiffered)):
-		return advise(err, "The new version stays. To see what there is to go back to:", a.suggest("job", "history", job))
 	case deployed && failed:
-		return advise(err, "The new version stays. To undo the latest deploy:", a.suggest("job", "revert", job))
+		return advise(err, "The job stays as it is. To see what there is to go back to, and to undo the latest deploy:",
+			a.suggest("job", "history", job), a.suggest("job", "revert", job))
 	case deployed && !errors.As(err, new(*kiruna.UpdateError)):
 		return advise(err, "To judge it again, "+target.again+".")
 	case p.Ended():
 		return err
 	case kindOf(err) == kindHeld && ctx.Err() == nil:
-		return advise(err, "The update stays paused. To carry on, "+target.again+". To undo it:",
-			a.suggest("update", "rollback", p.Key.String()))
+		carryOn := "To carry on, " + target.again
+		if failed {
+			carryOn += ": without the gate, bake or check that failed, if it is to be overruled"
+		}
+		return advise(err, "The update stays paused. "+carryOn+". To undo it:", a.suggest("update", "rollback", p.Key.String()))
 	case p.Key != (kiruna.UpdateKey{}):
 		return advise(err, a.howToPickUp(target, p.Key)...)
 	case refusal != nil && refusal.Update != (kiruna.UpdateKey{}):
