@@ -1,0 +1,70 @@
+package kiruna_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+)
+
+// Module otelkiruna tests a whole tracer. These tests keep the SDK's own promises.
+
+func TestTracerWithOnlyCalls(t *testing.T) {
+	onRig(t, func(r *rig) {
+		type pathKey struct{}
+		var ended []string
+		c := r.newClient(kiruna.WithTracer(func() kiruna.Tracer {
+			return kiruna.Tracer{Call: func(ctx context.Context, method string) (context.Context, func(error)) {
+				parent, _ := ctx.Value(pathKey{}).(string)
+				path := parent + "/" + method
+				return context.WithValue(ctx, pathKey{}, path), func(err error) {
+					r.ok(err)
+					ended = append(ended, path)
+				}
+			}}
+		}))
+		r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropAfter, Times: 1})
+		_, err := c.Deploy(r.ctx, till(1, "v1"), kiruna.DeployOptions{})
+		r.ok(err)
+		if want := []string{"/startJobUpdate/getJobUpdateSummaries", "/startJobUpdate"}; !slices.Equal(ended[len(ended)-2:], want) {
+			r.Errorf("calls ended as %q, want the last to be %q", ended, want)
+		}
+	})
+}
+
+func TestPollsHaveNoCallersContext(t *testing.T) {
+	onRig(t, func(r *rig) {
+		type callerKey struct{}
+		check := func(ctx context.Context) {
+			if ctx.Value(callerKey{}) != nil {
+				r.Error("a poll has a caller's context")
+			}
+		}
+		var errs []error
+		c := r.newClient(
+			kiruna.WithAttemptHook(func(ctx context.Context, _ kiruna.Attempt) { check(ctx) }),
+			kiruna.WithTracer(func() kiruna.Tracer {
+				return kiruna.Tracer{Poll: func(ctx context.Context, _ string) (context.Context, func(error)) {
+					check(ctx)
+					return ctx, func(err error) { errs = append(errs, err) }
+				}}
+			}))
+		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Times: 1})
+		for range c.WatchJob(context.WithValue(r.within(750*time.Millisecond), callerKey{}, true), tillKey) {
+		}
+		c.Close()
+		if len(errs) != 2 || !errors.Is(errs[0], kiruna.ErrUnavailable) || errs[1] != nil {
+			r.Errorf("polls ended with %v, want ErrUnavailable and then nil", errs)
+		}
+	})
+}
+
+func TestWithTracerRefusesNil(t *testing.T) {
+	if _, err := kiruna.NewClient(kiruna.WithURL("localhost"), kiruna.WithTracer(nil)); err == nil {
+		t.Error("no error")
+	}
+}
