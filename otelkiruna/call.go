@@ -54,10 +54,12 @@ func (t *telemetry) startPoll(ctx context.Context, method string) (context.Conte
 	ctx, end := t.startRPC(ctx, "kiruna.poll", method, t.polls)
 	return ctx, func(err error) {
 		status := statusOf(err)
-		unwanted := status == statusCancelled || status == statusClosed // no monitor waits for it any more
-		end(status, status != statusOK && !unwanted)
+		end(status, status != statusOK && !isUnwanted(status))
 	}
 }
+
+// isUnwanted reports whether work ended because nobody waited for it any more. For a poll or an attempt, that is no failure.
+func isUnwanted(status string) bool { return status == statusCancelled || status == statusClosed }
 
 // startRPC starts the span of a call or a poll. end also records the span's duration.
 func (t *telemetry) startRPC(ctx context.Context, spanName, method string, duration metric.Float64Histogram) (_ context.Context, end func(status string, failed bool)) {
@@ -96,7 +98,8 @@ func (t *telemetry) startAttempt(ctx context.Context, method string) (context.Co
 		outcome, server := outcomeKey.String(string(a.Outcome)), serverOf(a.Leader)
 		t.attempts.Add(ctx, 1, metric.WithAttributes(t.with(name, outcome)...))
 		span.SetAttributes(append(server, outcome)...)
-		unwanted := ctx.Err() == context.Canceled // the call's span says whether that is a failure
+		// The cause tells a request that nobody waits for from one that the client gave up because the scheduler hung.
+		unwanted := isUnwanted(statusOf(context.Cause(ctx)))
 		if a.Outcome != kiruna.OutcomeOK && a.Outcome != kiruna.OutcomeRedirected && !unwanted {
 			markFailed(span, string(a.Outcome))
 		}
