@@ -54,7 +54,10 @@ func TestPollsHaveNoCallersContext(t *testing.T) {
 				}}
 			}))
 		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Times: 1})
-		for range c.WatchJob(context.WithValue(r.within(750*time.Millisecond), callerKey{}, true), tillKey) {
+		for _, err := range c.WatchJob(context.WithValue(r.within(750*time.Millisecond), callerKey{}, true), tillKey) {
+			if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, kiruna.ErrUnavailable) {
+				r.Error(err)
+			}
 		}
 		c.Close()
 		if len(errs) != 2 || !errors.Is(errs[0], kiruna.ErrUnavailable) || errs[1] != nil {

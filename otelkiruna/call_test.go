@@ -143,7 +143,10 @@ func TestSharedPollsBelongToNoCaller(t *testing.T) {
 		var monitors sync.WaitGroup
 		for i := range 20 {
 			monitors.Go(func() {
-				for range r.c.WatchJob(ctx, aurora.JobKey{Role: "shop", Environment: "prod", Name: fmt.Sprint("till", i)}) {
+				for _, err := range r.c.WatchJob(ctx, aurora.JobKey{Role: "shop", Environment: "prod", Name: fmt.Sprint("till", i)}) {
+					if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+						r.Error(err)
+					}
 				}
 			})
 		}
