@@ -221,7 +221,7 @@ func (o monitorOptions) check(takes optionSet) error {
 
 // newFeeds returns the reads that the client's monitors share.
 func (c *Client) newFeeds() *feed.Set {
-	return feed.New(c.ctx, caller(c.callOnce), func(err error) aurora.ResponseCode {
+	return feed.New(c.ctx, caller(c.pollOnce), func(err error) aurora.ResponseCode {
 		if refusal := new(ResponseError); errors.As(err, &refusal) {
 			return refusal.Code
 		}
