@@ -22,7 +22,7 @@ func TestDeployWithLostReply(t *testing.T) {
 		p, err := r.c.Deploy(r.ctx, till(3, 1, 2), kiruna.DeployOptions{
 			OnProgress: func(p kiruna.Progress) { last = p },
 			Gate: func(context.Context, kiruna.Progress) (kiruna.Decision, error) {
-				time.Sleep(time.Minute)
+				time.Sleep(time.Minute + 500*time.Millisecond) // between polls, or one is cancelled before the fake counts it
 				return kiruna.Continue, nil
 			},
 		})
