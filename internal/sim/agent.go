@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -91,6 +92,24 @@ func (s *Scheduler) Report(id string, status aurora.ScheduleStatus, message stri
 		s.after(0, func() { s.move(t, status, cmp.Or(message, null)) })
 	default:
 		s.move(t, status, cmp.Or(message, null))
+	}
+	return nil
+}
+
+// SetAgent stops or starts a host's agent. The tasks of a stopped one are LOST, once there is a leader to hear of it.
+func (s *Scheduler) SetAgent(name string, up bool) error {
+	s.lock()
+	defer s.unlock()
+	h := s.hostByName[name]
+	if h == nil {
+		return errors.New("no such host")
+	}
+	if h.agentDown = !up; up {
+		s.planPlacement()
+		return nil
+	}
+	for _, t := range ranked(maps.Keys(h.active)) {
+		s.after(0, func() { s.move(t, lost, "Agent "+name+" removed") })
 	}
 	return nil
 }

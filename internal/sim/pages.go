@@ -55,11 +55,11 @@ func (s *Scheduler) maintenancePage() object {
 }
 
 // offersPage lists what each host has free. A host with no CPU or no RAM left makes no offer,
-// nor does one whose offer is withheld.
+// nor does one whose offer is withheld or whose agent is down.
 func (s *Scheduler) offersPage() []object {
 	offers := []object{}
 	for _, h := range s.hosts {
-		if h.withheld || h.free[cpu] < slack || h.free[ram] < slack {
+		if !h.offering() || h.free[cpu] < slack || h.free[ram] < slack {
 			continue
 		}
 		var attributes []object

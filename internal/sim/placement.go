@@ -65,6 +65,7 @@ type host struct {
 	mode       aurora.MaintenanceMode
 	drain      drainRequest
 	withheld   bool // Mesos offers nothing of it, after a launch
+	agentDown  bool
 
 	observerDown    bool
 	observerStarted time.Time // zero if it has always run
@@ -91,6 +92,8 @@ func (s *Scheduler) addHost(spec Host) {
 }
 
 func (h *host) agentID() string { return h.name + "-id" }
+
+func (h *host) offering() bool { return !h.withheld && !h.agentDown }
 
 // A veto is why a host will not take a task. Of all hosts' vetoes, the least severe is the task's
 // pending reason.
@@ -146,14 +149,14 @@ func (s *Scheduler) placePending() {
 // choose returns the host for a task, or else why there is none.
 func (s *Scheduler) choose(t *task, peers map[attribute]int) (*host, string) {
 	if s.settings.Prefer != nil {
-		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && !h.withheld && h.veto(t.config, peers) == (veto{}) {
+		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && h.offering() && h.veto(t.config, peers) == (veto{}) {
 			return h, ""
 		}
 	}
 	var best *host
 	var nearest veto
 	for _, h := range s.hosts {
-		if h.withheld || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
+		if !h.offering() || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
 			continue
 		}
 		if v := h.veto(t.config, peers); v == (veto{}) {

@@ -1,0 +1,29 @@
+package auroratest_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/auroratest"
+)
+
+func TestStoppedAgent(t *testing.T) {
+	play(t, func(t *testing.T, s scene) {
+		s.run(service(""), 1)
+		check(s.StopAgent("agent-01"))
+		time.Sleep(time.Minute)
+		equal(t, "tasks while it is down", s.states(), []string{"0 LOST", "0 PENDING"})
+		equal(t, "offers", s.offeringHosts(), nil)
+		_, _, agents := s.get(0, "/agents")
+		equal(t, "still listed", strings.Contains(agents, "agent-01"), true)
+
+		check(s.RestartAgent("agent-01"))
+		time.Sleep(time.Second)
+		equal(t, "tasks afterwards", s.states(), []string{"0 LOST", "0 RUNNING"})
+		equal(t, "offers afterwards", s.offeringHosts(), []string{"agent-01"})
+		if s.StopAgent("agent-02") == nil {
+			t.Error("an unknown host was stopped")
+		}
+	}, auroratest.WithHosts(auroratest.Hosts(1)...))
+}
