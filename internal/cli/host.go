@@ -18,7 +18,7 @@ import (
 func (a *app) hostCommand() *cobra.Command {
 	status := a.hostStatusCommand()
 	status.Aliases = []string{"list"}
-	cmd := group("host", "Drain hosts for maintenance", a.drainCommand(), a.cordonCommand(), status, a.hostWaitCommand())
+	cmd := group("host", "Drain hosts for maintenance", a.drainCommand(), a.rollCommand(), a.cordonCommand(), status, a.hostWaitCommand())
 	cmd.SuggestFor = []string{"node"}
 	return cmd
 }

@@ -1,4 +1,4 @@
-// Package hook runs the commands that users give to --gate and --post-drain.
+// Package hook runs the commands that users give to --gate, --post-drain and --exec.
 package hook
 
 import (
