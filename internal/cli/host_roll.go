@@ -155,7 +155,7 @@ func (a *app) adviseOnRoll(err error, state roll.State) error {
 		err = advise(err, "To carry on, run the same command again.")
 	}
 	if drained := state.Names(roll.HostRunning, roll.HostFailed, roll.HostSucceeded); len(drained) > 0 {
-		err = advise(err, "Left drained: "+text.List(drained, ", ")+".")
+		err = advise(err, "Left in maintenance: "+text.List(drained, ", ")+".")
 	}
 	if marked := state.Names(roll.HostDraining); len(marked) > 0 {
 		err = advise(err, "Hosts that were being drained stay marked, and keep any spares. If you give up the roll, undo that with:",
