@@ -16,11 +16,11 @@ linters:
     - revive
     - unconvert
   settings:
-    depguard: # A rule for each layer of docs/architecture.md, with what that layer may import from the project.
+    depguard: # The layers of docs/architecture.md. A package must not import one above it.
       rules:
         basics:
           list-mode: lax
-          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,task,taskconfig,text,thermos}/**", "!$test"]
+          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,task,text,thermos}/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
               desc: imports run downward; see docs/architecture.md
@@ -28,12 +28,13 @@ linters:
             - github.com/kiruna-sdk/kiruna/gen-go
         plumbing:
           list-mode: lax
-          files: ["**/internal/{clusterfile,poll,transport,wire}/**", "!$test"]
+          files: ["**/internal/{clusterfile,poll,taskconfig,transport,wire}/**", "!$test"]
           deny: *project
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
             - github.com/kiruna-sdk/kiruna/internal/text
-        engines:
+            - github.com/kiruna-sdk/kiruna/internal/thermos
+        engines: # "task" allows taskconfig too.
           list-mode: lax
           files: ["**/internal/{effect,feed,leader,rollout}/**", "!$test"]
           deny: *project
@@ -63,11 +64,19 @@ linters:
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
             - github.com/kiruna-sdk/kiruna/internal/sim
+        features: # The root cannot import these, since they import it.
+          files: ["**/{drain,history,jobfile,observer,realis,recovery,scale,status,zklock,internal/jobstate}/**", "!$test"]
+          deny:
+            - pkg: github.com/kiruna-sdk/kiruna/apply
+            - pkg: github.com/kiruna-sdk/kiruna/aurorafile
+            - pkg: github.com/kiruna-sdk/kiruna/canary
+            - pkg: github.com/kiruna-sdk/kiruna/export
+            - pkg: github.com/kiruna-sdk/kiruna/jobload
+            - pkg: github.com/kiruna-sdk/kiruna/roll
         library:
           files: ["$all", "!**/{autoscaler,cmd,internal/cli}/**", "!$test"]
           deny:
             - pkg: github.com/kiruna-sdk/kiruna/internal/cli
-              desc: the command is the top layer
     nolintlint:
       require-explanation: true
       require-specific: true
