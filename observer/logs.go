@@ -157,7 +157,7 @@ func (r *request) choose(all []*aurora.ScheduledTask) ([]*aurora.ScheduledTask, 
 		}
 	}
 	if len(all) == 0 {
-		return nil, fmt.Errorf("job %s: %w", name, kiruna.ErrNotFound)
+		return nil, fmt.Errorf("tasks of %s: %w", name, kiruna.ErrNotFound)
 	}
 	if len(r.query.Instances) == 0 && len(task.Live(all)) > 0 {
 		maps.DeleteFunc(chosen, func(_ int32, t *aurora.ScheduledTask) bool {

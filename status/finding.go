@@ -32,7 +32,8 @@ const (
 	UpdateFailed Kind = "update_failed"
 	// UpdateStarved is an update that has waited a minute for a pulse.
 	UpdateStarved Kind = "update_starved"
-	// UpdateHeld is an update that a person has paused, or that has stood for a minute at an auto-pause.
+	// UpdateHeld is an update that a person has paused, or that has stood for a minute at an auto-pause. The
+	// scheduler does not record whether a gate or a canary is still at work on it.
 	UpdateHeld Kind = "update_held"
 	// Maintenance is the hosts in one maintenance mode.
 	Maintenance Kind = "maintenance"
@@ -104,7 +105,7 @@ func (f Finding) describe() string {
 		return fmt.Sprintf("update by %s has waited %s for a pulse", f.User, age)
 	case UpdateHeld:
 		if f.AutoPaused {
-			return fmt.Sprintf("update by %s has waited %s for approval", f.User, age)
+			return fmt.Sprintf("update by %s paused itself %s ago, and awaits a gate, a canary or a person", f.User, age)
 		}
 		return fmt.Sprintf("update paused by %s %s ago", f.User, age)
 	}

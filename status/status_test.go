@@ -72,7 +72,7 @@ func TestEachTroubleIsNamedAndNothingElse(t *testing.T) {
 			`shop/prod/lingers: instance 1 stuck in KILLING for [23]m on agent-\d+`,
 			`shop/prod/bad: update by UNSECURE ended as ROLLED_BACK 1[34]m ago`,
 			`shop/prod/pulsed: update by UNSECURE has waited 1[34]m for a pulse`,
-			`shop/prod/gated: update by UNSECURE has waited 1[34]m for approval: batch 1 of 2 is done`,
+			`shop/prod/gated: update by UNSECURE paused itself 1[34]m ago, and awaits a gate, a canary or a person: batch 1 of 2 is done`,
 			`shop/prod/paused: update paused by UNSECURE 1[34]m ago: lunch`,
 			`in maintenance, SCHEDULED: agent-01, agent-02`,
 		} {

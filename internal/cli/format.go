@@ -37,6 +37,16 @@ func (a *app) age(t time.Time) string {
 	return task.FormatAge(a.schedulerNow().Sub(t))
 }
 
+// printDetail prints a line that is for people. In a pipe it goes to standard error, since scripts count the lines that
+// come before a table.
+func (a *app) printDetail(format string, args ...any) {
+	if a.out.Terminal() || a.out.JSON {
+		a.out.Printf(format, args...)
+	} else {
+		a.out.Notef(format, args...)
+	}
+}
+
 func formatCores(cores float64) string {
 	return strconv.FormatFloat(cores, 'g', 10, 64) // few enough digits to hide the noise of a sum
 }

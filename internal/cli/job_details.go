@@ -166,10 +166,10 @@ const maxLinks = 3
 // printDetails prints what a job runs, and its pages: those of crashed tasks first.
 func (a *app) printDetails(status jobStatusJSON) {
 	for _, config := range status.Configs {
-		a.out.Printf("Resources%s: %s", ofSome(config.Instances, len(status.Configs)), config)
+		a.printDetail("Resources%s: %s", ofSome(config.Instances, len(status.Configs)), config)
 	}
 	if status.URL != "" {
-		a.out.Printf("Scheduler: %s", status.URL)
+		a.printDetail("Scheduler: %s", status.URL)
 	}
 	var links []string
 	add := func(t linkedTaskJSON, which string) {
@@ -184,7 +184,7 @@ func (a *app) printDetails(status jobStatusJSON) {
 		add(t, "")
 	}
 	for _, link := range links {
-		a.out.Printf("%s", link)
+		a.printDetail("%s", link)
 	}
 }
 

@@ -139,7 +139,7 @@ func (v *logView) adviseOn(err error) error {
 	case errors.Is(err, observer.ErrUnreachable):
 		return advise(err, "If the observers listen elsewhere, give --observer-url or set AURORA_OBSERVER_URL.")
 	case errors.Is(err, observer.ErrNotStarted) && !v.query.Previous:
-		return advise(err, "--previous reads the task that crashed before it. To see why it waits:", v.suggest("job", "status", name))
+		return advise(err, "If a task crashed before it, --previous reads that. To see why it waits:", v.suggest("job", "status", name))
 	case errors.Is(err, observer.ErrSandboxGone):
 		return advise(kindedError{kindNotFound, err}, "Mesos deletes sandboxes as they age, and to free a host's disk.")
 	}

@@ -41,7 +41,7 @@ func (a *app) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Restar
 	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
 		err = advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.suggest("job", "status", name))
 	}
-	if len(p.Current) == 0 && len(p.Problems) > 0 {
+	if _, loop := errors.AsType[*kiruna.CrashLoopError](err); loop || len(p.Current) == 0 && len(p.Problems) > 0 {
 		err = advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
 	}
 	if p.Batch > 0 && len(p.Remaining) > 0 {

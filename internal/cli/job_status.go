@@ -190,17 +190,24 @@ func (a *app) printJobStatus(status jobStatusJSON) {
 	}
 	a.printDetails(status)
 
-	failures := map[int32][]string{}
-	for _, f := range status.Failures {
-		failures[f.Instance] = []string{fmt.Sprint(f.Count), withMessage(a.age(f.Last.Since)+" ago", cmp.Or(f.Last.Message, f.Last.Status.String()))}
-	}
-	var rows [][]string
+	var rows, failures [][]string
+	lastRow := map[int32]int{} // that of each instance's newest task
 	for i, t := range status.Tasks {
-		row := []string{fmt.Sprint(t.Instance), t.Status.String(), a.age(t.Since), t.Host, effect.WithoutToken(t.Message), "", ""}
-		if i+1 == len(status.Tasks) || status.Tasks[i+1].Instance != t.Instance { // the instance's newest task
-			copy(row[5:], failures[t.Instance])
-		}
-		rows = append(rows, row)
+		rows = append(rows, []string{fmt.Sprint(t.Instance), t.Status.String(), a.age(t.Since), t.Host, effect.WithoutToken(t.Message), "", ""})
+		lastRow[t.Instance] = i
 	}
-	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE", "FAILURES", "LAST FAILURE"}, rows)
+	for _, f := range status.Failures {
+		row := []string{fmt.Sprint(f.Instance), fmt.Sprint(f.Count), withMessage(a.age(f.Last.Since)+" ago", cmp.Or(f.Last.Message, f.Last.Status.String()))}
+		if i, shown := lastRow[f.Instance]; shown {
+			copy(rows[i][5:], row[1:])
+			failures = append(failures, row)
+		}
+	}
+	if !a.out.Terminal() {
+		a.out.Table(nil, rows)
+		return
+	}
+	// One table would not fit in 80 columns.
+	a.out.Table([]string{"INSTANCE", "STATUS", "FOR", "HOST", "MESSAGE"}, convert(rows, func(row []string) []string { return row[:5] }))
+	a.out.Table([]string{"INSTANCE", "FAILURES", "LAST FAILURE"}, failures)
 }

@@ -43,9 +43,9 @@ func addMinHealthy(cmd *cobra.Command, d *time.Duration) {
 
 // awaitCount takes kiruna.AllInstances too.
 func (a *app) awaitCount(ctx context.Context, key aurora.JobKey, count int, minHealthy time.Duration) error {
-	view := a.newTaskView(key, "to be running")
+	view := a.newTaskView(key, "to be healthy")
 	if count != kiruna.AllInstances {
-		view.goal = "to have " + plural(count, "running instance")
+		view.goal = "to have " + plural(count, "healthy instance")
 	}
 	tasks, err := view.awaitHealthy(ctx, count, minHealthy)
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 func (a *app) connectToJob(ctx context.Context, text string) (key aurora.JobKey, err error) {
 	defer func() {
 		if parts := strings.Split(text, "/"); len(parts) > 3 && new(instanceList).Set(parts[len(parts)-1]) == nil {
-			err = advise(err, "Instances are no part of a key: 'job kill' and 'job restart' take --instances.")
+			err = advise(err, "Instances are no part of a key: 'job kill' and 'job restart' take --instances, and 'job logs' a second argument.")
 		}
 	}()
 	rest, err := a.takeCluster(text, 3)

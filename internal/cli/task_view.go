@@ -24,6 +24,7 @@ type taskView struct {
 	run  jobstate.Run
 
 	explained bool               // a monitor prints the tasks that are not running, with its reasons
+	watched   bool               // and those that are, until they are old enough
 	shown     map[int32]taskJSON // by instance
 	state     string             // of the job, at the last read
 	noted     bool
@@ -41,7 +42,7 @@ func (a *app) newTaskView(job aurora.JobKey, goal string) *taskView {
 
 // awaitHealthy prints the tasks beside a monitor, with which it shares its polls.
 func (v *taskView) awaitHealthy(ctx context.Context, count int, minHealthy time.Duration) ([]*aurora.ScheduledTask, error) {
-	v.explained = true
+	v.explained, v.watched = true, minHealthy > 0
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	followed := make(chan error)
@@ -82,10 +83,10 @@ func (v *taskView) follow(ctx context.Context, reached func([]*aurora.ScheduledT
 	return context.Cause(ctx)
 }
 
-// waiting notes that the active tasks are not yet as wanted, and says so once if that lasts.
+// waiting notes that the active tasks are not yet as wanted, and says so once if that lasts and no monitor does.
 func (v *taskView) waiting(tasks []*aurora.ScheduledTask) {
 	v.state = "it has " + countStatuses(tasks)
-	if !v.noted && time.Since(v.began) >= quietTime {
+	if !v.noted && !v.explained && time.Since(v.began) >= quietTime {
 		v.noted = true
 		v.out.Notef("Waiting for %s %s: %s.", kiruna.FormatJobKey(v.job), v.goal, v.state)
 	}
@@ -104,8 +105,8 @@ func (v *taskView) show(tasks []*aurora.ScheduledTask, reasons map[string]string
 		}
 		v.shown[t.Instance] = t
 		v.out.Emit(taskEvent{"task", t})
-		if running := t.Status == aurora.ScheduleStatus_RUNNING; running && first || !running && v.explained {
-			continue // it is no news
+		if running := t.Status == aurora.ScheduleStatus_RUNNING; running && (first || v.watched) || !running && v.explained {
+			continue // it is no news, or the monitor tells it
 		}
 		what := withMessage(t.Status.String(), t.Message)
 		if before.TaskID != "" && before.TaskID != t.TaskID {

@@ -145,11 +145,28 @@ func (a *app) listUpdates(ctx context.Context, scope aurora.JobKey, active bool,
 		updates[i].Events = events[u.Key]
 		rows = append(rows, []string{u.Key.String(), u.Status.String(), a.age(u.Modified), u.User, strings.Join(messagesOf(events[u.Key]), "; ")})
 	}
-	a.printList(updates, "No updates.", []string{"UPDATE", "STATUS", "AGE", "USER", "MESSAGES"}, rows)
+	if a.out.Terminal() && !a.out.JSON && len(rows) > 0 {
+		a.printUpdateRows(rows)
+	} else {
+		a.printList(updates, "No updates.", nil, rows)
+	}
 	if len(updates) > max(limit, defaultEventsLimit) {
 		a.out.Notef("Messages were read for the first %d updates. For all of them, add --limit %d.", defaultEventsLimit, len(updates))
 	}
 	return nil
+}
+
+// printUpdateRows puts each update's user and messages below it, since its key, status and age fill 80 columns.
+func (a *app) printUpdateRows(rows [][]string) {
+	var keyWidth, statusWidth int
+	for _, row := range rows {
+		keyWidth, statusWidth = max(keyWidth, len(row[0])), max(statusWidth, len(row[1]))
+	}
+	a.out.Printf("%-*s  %-*s  AGE", keyWidth, "UPDATE", statusWidth, "STATUS")
+	for _, row := range rows {
+		a.out.Printf("%-*s  %-*s  %s", keyWidth, row[0], statusWidth, row[1], row[2])
+		a.out.Printf("  by %s", withMessage(row[3], row[4]))
+	}
 }
 
 func (a *app) updateStatus(ctx context.Context, key kiruna.UpdateKey) error {

@@ -45,7 +45,7 @@ func (a *app) printEvents(events []updateEventJSON) {
 		if e.User != "" {
 			what += " by " + e.User
 		}
-		a.out.Printf("%s ago, %s", a.age(e.Time), withMessage(what, e.Message))
+		a.printDetail("%s ago, %s", a.age(e.Time), withMessage(what, e.Message))
 	}
 }
 
