@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -78,22 +79,19 @@ func rollFleet(b *testing.B, size int) *meter {
 		names = append(names, fmt.Sprintf("agent-%04d", i))
 		hosts = append(hosts, auroratest.Host{Name: names[i], Ports: 10, Attributes: map[string]string{"rack": fmt.Sprintf("rack-%03d", i/rackSize)}})
 	}
-	// A job has each instance in another rack, and a replacement goes to the rack before, which has just been rolled. So a
-	// group holds the same in a cluster of any size.
+	// A job begins with each instance in another rack, so that a group holds the same in a cluster of any size.
 	place := func(t auroratest.Task) string {
-		var job int
-		_, _ = fmt.Sscanf(t.Job.Name, "job%d", &job) // every job is named so
-		host := job + int(t.Instance)*size/instances
 		if t.AncestorID != "" {
-			host += size - rackSize
+			return ""
 		}
-		return names[host%size]
+		job, _ := strconv.Atoi(t.Job.Name) // every job's name is a number
+		return names[(job+int(t.Instance)*size/instances)%size]
 	}
 	srv := auroratest.NewServer(auroratest.WithInMemory(), auroratest.WithHosts(hosts...), auroratest.WithCallLimit(0), auroratest.WithPlacement(place),
 		auroratest.WithTimings(auroratest.Timings{Schedule: 1, Start: 1, Kill: 1, Throttle: 1}))
 	defer srv.Close()
 	for i := range size * tasksPerHost / instances {
-		job := service(fmt.Sprintf("job%05d", i))
+		job := service(strconv.Itoa(i))
 		job.Instances = instances
 		config, err := job.Config()
 		must(nil, err)

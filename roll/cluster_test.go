@@ -84,7 +84,7 @@ func (f *fleet) home(t auroratest.Task) (host string) {
 func (f *fleet) outcome(t auroratest.Task) (o auroratest.Outcome) {
 	f.locked(func() {
 		if f.crashing[t.Job.Name] && t.Instance == 0 {
-			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: time.Second, Message: "segmentation fault"}
+			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 3 * time.Second, Message: "segmentation fault"}
 		} else if !t.Config.IsService {
 			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FINISHED, After: 2 * time.Minute}
 		}

@@ -102,7 +102,7 @@ func (x *trial) anyHosts(n int) (hosts []string) {
 }
 
 func (x *trial) build() {
-	x.opts.GroupBy = []string{"", "rack"}[x.IntN(2)]
+	x.opts.GroupBy, x.opts.ReturnTimeout = []string{"", "rack"}[x.IntN(2)], 3*time.Minute
 	x.opts.Drain = drain.Options{
 		MaxParallel: 1 + x.IntN(2), MinHealthy: 4 * time.Second, Surge: []drain.Pattern{"*/*/surged*"},
 		Budgets: []drain.PatternBudget{{Jobs: "*/*/crashing*", Budget: drain.Budget{MaxParallel: 2}}}, // instance 0 uses one
@@ -131,7 +131,8 @@ func (x *trial) build() {
 	for _, host := range x.hosts {
 		for fails := true; fails; {
 			fails = x.IntN(8) == 0
-			x.script[host] = append(x.script[host], attempt{x.upTo(12 * time.Second), time.Duration(x.IntN(2)) * x.upTo(10*time.Second), fails})
+			takes := x.upTo([]time.Duration{100 * time.Millisecond, 12 * time.Second}[x.IntN(2)]) // some end before a late request lands
+			x.script[host] = append(x.script[host], attempt{takes, time.Duration(x.IntN(2)) * x.upTo(10*time.Second), fails})
 		}
 	}
 	x.began = time.Now()
@@ -191,6 +192,7 @@ func (x *trial) rollToTheEnd() {
 		case killed:
 		case err == nil:
 			return
+		case errors.Is(err, roll.ErrNotBack) && x.mendOnceHealthyJob(err):
 		case runs > 40 || !errors.Is(err, roll.ErrCommandFailed) && !errors.Is(err, kiruna.ErrOutcomeUnknown):
 			x.t.Fatal(err)
 		}
@@ -217,6 +219,20 @@ func (x *trial) rollToTheEnd() {
 		}
 		time.Sleep(x.upTo(5 * time.Second))
 	}
+}
+
+// mendOnceHealthyJob ends the crashes of a pinned job that an error names, if a failover had kept one of its tasks RUNNING
+// for long enough to be healthy. The roll is then right to suspect the command.
+func (x *trial) mendOnceHealthyJob(err error) (mended bool) {
+	x.locked(func() {
+		for i, c := range x.changes {
+			name := c.Job.Name
+			if x.crashing[name] && strings.Contains(err.Error(), name) && x.healthyAt(x.changes[:i], c.Time, name)[0] {
+				x.crashing[name], mended = false, true
+			}
+		}
+	})
+	return mended
 }
 
 // runOnce runs the roll. A kill comes at a request, its reply, an event, or the start or end of a command.

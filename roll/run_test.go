@@ -245,6 +245,7 @@ func TestComingBack(t *testing.T) {
 	scenario(t, "a pinned job that crashed before does not", func(t *testing.T, f *fleet) {
 		f.crashing["db"] = true
 		f.start(pinned("db", hostA), hostA)
+		f.opts.Deadline = time.Nanosecond          // so that it is stopped before the drain has seen it crash
 		for f.tasksOf("db")[0].Status != running { // between crashes it is on no host
 			time.Sleep(100 * time.Millisecond)
 		}

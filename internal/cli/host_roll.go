@@ -88,7 +88,8 @@ func (a *app) roll(ctx context.Context, choice hostChoice, f rollFlags) error {
 		}
 	}
 
-	opts.OnEvent, opts.Drain.OnEvent = a.printRollEvent, a.printRollDrainEvent
+	view := &rollView{a, map[string]bool{}}
+	opts.OnEvent, opts.Drain.OnEvent = view.show, a.printRollDrainEvent
 	opts.Exec = func(ctx context.Context, host string) error {
 		err := a.runHook(ctx, f.command, "KIRUNA_HOST="+host)
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && !exit.Exited() { // killed, as when this machine shuts down

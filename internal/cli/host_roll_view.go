@@ -84,26 +84,38 @@ func (a *app) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 	return hosts
 }
 
-func (a *app) printRollEvent(e roll.Event) {
+// rollView prints a roll's events.
+type rollView struct {
+	*app
+	returned map[string]bool // hosts that are not done until their whole group has had the command
+}
+
+func (v *rollView) show(e roll.Event) {
 	color := console.Plain
 	switch e.Kind {
 	case roll.EventGroupStarted:
 		color = console.Bold
+	case roll.EventHostReturned:
+		v.returned[e.Host] = true
 	case roll.EventHostDone:
 		color = console.Green
+		delete(v.returned, e.Host)
 	case roll.EventCommandFailed:
 		color = console.Red
 	case roll.EventWaiting, roll.EventWarning, roll.EventHostReleased:
 		color = console.Yellow
 	}
 	e.Time = e.Time.UTC()
-	a.out.Emit(rollEventJSON{"roll", e})
-	a.out.Logf(color, "%s", e)
+	v.out.Emit(rollEventJSON{"roll", e})
+	v.out.Logf(color, "%s", e)
 	label := fmt.Sprintf("%d of %s done", e.Finished, plural(e.Total, "host"))
+	if len(v.returned) > 0 {
+		label += fmt.Sprintf(", %d returned", len(v.returned))
+	}
 	if e.Group != "" {
 		label += ", at " + e.Group
 	}
-	a.out.Progress(label, e.Finished, e.Total)
+	v.out.Progress(label, min(e.Finished+len(v.returned), e.Total), e.Total)
 }
 
 // printRollDrainEvent leaves each task's steps out of the text, which would otherwise hide the hosts' among them.
