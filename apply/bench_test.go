@@ -7,6 +7,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/canary"
 )
 
 // latency is added to every call, as a network and a scheduler would.
@@ -69,6 +70,32 @@ func TestJobsShareTheirReads(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A bake reads for itself only as it begins and ends.
+func TestBakesShareTheirReads(t *testing.T) {
+	onRig(t, func(r *rig) {
+		const n, bake = 100, 40 * time.Second
+		r.given(quickServices(n)...)
+		jobs := services(n, "v2")
+		for i := range jobs {
+			jobs[i].Update = kiruna.Update{Batches: []int{1, 2}, AutoPause: true, Watch: time.Second + time.Duration(i)*30*time.Millisecond}
+		}
+		began := time.Now()
+		timeApply(r, r.west, jobs, apply.Options{Parallel: n, Deploy: func(apply.Key) canary.Options { return canary.Options{Bake: bake} }})
+		for _, from := range []time.Duration{10 * time.Second, bake + 20*time.Second} { // at the pause, and after the end
+			const rounds = 20
+			reads := 0
+			for _, call := range r.west.Calls() {
+				if at := call.Time.Sub(began) - from; at >= 0 && at < rounds*time.Second {
+					reads++
+				}
+			}
+			if reads < rounds || reads > 5*rounds {
+				r.Errorf("%d rounds from %v had %d reads", rounds, from, reads)
+			}
+		}
+	})
 }
 
 func BenchmarkSideBySide(b *testing.B) {
