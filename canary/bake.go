@@ -74,8 +74,7 @@ func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent ti
 		if len(b.opts.Checks) > 0 && time.Since(b.asked) < min(b.opts.Bake/10, maxCheckInterval) {
 			return false, nil
 		}
-		b.asked = time.Now()
-		doubt = b.checker.ask(ctx, b.event.Job, tasks)
+		doubt = b.ask(ctx, tasks)
 	}
 	switch {
 	case isFailure(doubt), ctx.Err() != nil:
@@ -97,6 +96,24 @@ func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent ti
 		return false, nil
 	}
 	return true, cmp.Or(b.readRecord(ctx, tasks), doubt)
+}
+
+// ask is checker.ask. If the bake's first answer is slow it says so, since nothing has yet said that the bake has begun.
+func (b *bake) ask(ctx context.Context, tasks []*aurora.ScheduledTask) error {
+	var slow <-chan time.Time
+	if b.asked.IsZero() {
+		slow = time.After(slowAnswer)
+	}
+	b.asked = time.Now()
+	job, answer := b.event.Job, make(chan error)
+	go func() { answer <- b.checker.ask(ctx, job, tasks) }()
+	select {
+	case err := <-answer:
+		return err
+	case <-slow:
+		b.report(Waiting, errors.New("no answer from Prometheus yet"))
+		return <-answer
+	}
 }
 
 func (b *bake) notRunning(tasks []*aurora.ScheduledTask) error {
@@ -152,7 +169,7 @@ func (b *bake) report(state State, why error) {
 		reason = why.Error()
 	}
 	if state != b.event.State || reason != b.event.Reason {
-		b.event.State, b.event.Reason = state, reason
+		b.event.State, b.event.Reason, b.event.bake = state, reason, b.opts.Bake
 		b.emit(b.event)
 	}
 }

@@ -17,8 +17,11 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// queryTimeout keeps a Prometheus that hangs from stalling a bake without a word.
-const queryTimeout = 30 * time.Second
+const (
+	queryTimeout = 30 * time.Second
+	// slowAnswer is how long a plan waits for Prometheus, and how long a bake does before it says so.
+	slowAnswer = 3 * time.Second
+)
 
 // checker asks checks of Prometheus.
 type checker struct {
@@ -30,10 +33,8 @@ func newChecker(opts Options) (checker, error) {
 	if len(opts.Checks) == 0 {
 		return checker{}, nil
 	}
-	for _, check := range opts.Checks {
-		if _, err := expand(check, aurora.JobKey{}, nil); err != nil {
-			return checker{}, fmt.Errorf("check %#q: %w", check, err)
-		}
+	if err := checkPlaceholders(opts.Checks, aurora.JobKey{}, nil); err != nil {
+		return checker{}, err
 	}
 	// The error repeats nothing of the URL. An @ after the host means that a password was taken for a host and a path.
 	u, err := url.Parse(opts.Prometheus)
@@ -49,19 +50,47 @@ func (c checker) ask(ctx context.Context, job aurora.JobKey, tasks []*aurora.Sch
 	for _, check := range c.checks {
 		switch err := c.askOne(ctx, check, job, tasks); {
 		case isFailure(err):
-			return &Failure{fmt.Sprintf("check %#q: %v", check, err)}
+			return &Failure{describe(check, err)}
 		case err != nil && doubt == nil:
-			// The cause is not wrapped, or a query's timeout would pass for the caller's.
-			doubt = fmt.Errorf("check %#q: %s", check, text.Escape(err.Error()))
+			doubt = errors.New(describe(check, err))
 		}
 	}
 	return doubt
 }
 
 func (c checker) askOne(ctx context.Context, check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) error {
+	value, warnings, err := c.query(ctx, check, job, tasks)
+	switch {
+	case err != nil:
+		return err
+	case len(warnings) > 0:
+		return fmt.Errorf("the data may be partial: %s", text.List(warnings, "; "))
+	}
+	return judgeSamples(value)
+}
+
+// try asks the checks before there is anything to judge. One that Prometheus cannot parse is an error, since it could
+// never give a verdict. No answer is only a warning.
+func (c checker) try(ctx context.Context, config *aurora.TaskConfig) (warnings []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, slowAnswer)
+	defer cancel()
+	for _, check := range c.checks {
+		_, _, err := c.query(ctx, check, *config.Job, sampleTasks(config))
+		if err == nil {
+			continue
+		}
+		if refusal, ok := errors.AsType[*prometheus.Error](err); ok && refusal.Type == prometheus.ErrBadData {
+			return nil, errors.New(describe(check, errors.New(refusal.Msg)))
+		}
+		warnings = []string{"the canary may get no verdict: " + describe(check, err)}
+	}
+	return warnings, nil
+}
+
+func (c checker) query(ctx context.Context, check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) (model.Value, []string, error) {
 	query, err := expand(check, job, tasks)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -69,13 +98,15 @@ func (c checker) askOne(ctx context.Context, check string, job aurora.JobKey, ta
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err // the URL may hold a token, as its user or in its query
 	}
-	switch {
-	case err != nil:
-		return fmt.Errorf("no answer from Prometheus: %w", err)
-	case len(warnings) > 0:
-		return fmt.Errorf("the data may be partial: %s", text.List(warnings, "; "))
+	if err != nil {
+		err = fmt.Errorf("no answer from Prometheus: %w", err)
 	}
-	return judgeSamples(value)
+	return value, warnings, err
+}
+
+// describe returns text and not an error that wraps err, or a query's timeout would pass for the caller's.
+func describe(check string, err error) string {
+	return fmt.Sprintf("check %#q: %s", check, text.Escape(err.Error()))
 }
 
 func judgeSamples(value model.Value) (doubt error) {
@@ -92,7 +123,7 @@ func judgeSamples(value model.Value) (doubt error) {
 		return errors.New("no data")
 	}
 	for _, s := range samples {
-		series := text.Escape(s.Metric.String())
+		series := s.Metric.String()
 		switch {
 		case s.Histogram != nil: // whose Value is 0
 			doubt = cmp.Or(doubt, fmt.Errorf("%s is a histogram, not 1 or 0", series))

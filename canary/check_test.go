@@ -123,3 +123,45 @@ func TestBadOptionsSendNothing(t *testing.T) {
 		r.equal("calls", r.srv.Count(), 0)
 	})
 }
+
+func TestPlanTriesTheChecks(t *testing.T) {
+	onRig(t, func(r *rig) {
+		plan := func(version, reply string) (string, error) {
+			r.check(func(string) string { return reply })
+			p, err := canary.Plan(r.ctx, r.c, till(version), r.opts)
+			if err != nil {
+				return "", err
+			}
+			return strings.Join(p.Warnings, "\n"), nil
+		}
+		_, err := plan("v2", `{"status":"error","errorType":"bad_data","error":"parse error"}`)
+		r.fails(err, nil, "check `{{instances}}`", "parse error")
+
+		for _, tt := range []struct {
+			version, reply string
+			warns          bool
+		}{{"v2", vector(), false}, {"v2", vector("0"), false}, {"v2", "<html>", true}, {"v1", "<html>", false}} {
+			warnings, err := plan(tt.version, tt.reply)
+			r.ok(err)
+			r.equal(fmt.Sprintf("whether %v warns", tt), warnings != "", tt.warns)
+		}
+	})
+}
+
+func TestSlowPrometheusIsReported(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var asked time.Time
+		r.check(func(string) string {
+			if asked.IsZero() {
+				asked = time.Now()
+				time.Sleep(20 * time.Second)
+			}
+			return vector("1")
+		})
+		began := time.Now() // the first batch takes 5 s
+		r.on["1 waiting"] = func() { r.equal("whether it was said soon", time.Since(began) < 12*time.Second, true) }
+		_, err := r.deploy(till("v2"))
+		r.ok(err)
+		r.equal("events", r.events[:3], []string{"1 waiting", "1 baking", "1 passed"})
+	})
+}

@@ -1,6 +1,7 @@
 package canary
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,8 @@ func Deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options)
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Deploy(ctx, job, opts) })
 }
 
-// Plan is [kiruna.Client.PlanDeploy] for [Deploy]. It also warns if the canary would be judged only at the end.
+// Plan is [kiruna.Client.PlanDeploy] for [Deploy]. If there is something to deploy, it asks each check once: it fails
+// if Prometheus cannot parse one, and warns if it does not answer, or if the canary would be judged only at the end.
 func Plan(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options) (*kiruna.Plan, error) {
 	r, err := newJobRun(c, job, opts)
 	if err != nil {
@@ -48,7 +50,7 @@ func Plan(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options) (
 	if err != nil {
 		return nil, err
 	}
-	return plan, r.annotate(ctx, plan)
+	return r.review(ctx, plan)
 }
 
 // Revert is [Deploy] for a revert.
@@ -70,7 +72,7 @@ func PlanRevert(ctx context.Context, c *kiruna.Client, revert *history.Revert, o
 	if err != nil {
 		return nil, err
 	}
-	return plan, r.annotate(ctx, plan)
+	return r.review(ctx, plan)
 }
 
 // Gate returns a gate for [kiruna.DeployOptions] that bakes, and then asks opts.Gate. Options that are not valid make it
@@ -110,7 +112,7 @@ func newRun(c *kiruna.Client, request *aurora.JobUpdateRequest, opts Options) (*
 		return nil, err
 	}
 	if request != nil {
-		if err := checkPorts(opts.Checks, request.TaskConfig); err != nil {
+		if err := checkPlaceholders(opts.Checks, *request.TaskConfig.Job, sampleTasks(request.TaskConfig)); err != nil {
 			return nil, fmt.Errorf("job %s: %w", kiruna.FormatJobKey(*request.TaskConfig.Job), err)
 		}
 	}
@@ -118,25 +120,26 @@ func newRun(c *kiruna.Client, request *aurora.JobUpdateRequest, opts Options) (*
 	return &run{client: c, opts: opts, checker: checker, request: request}, err
 }
 
-func (r *run) annotate(ctx context.Context, plan *kiruna.Plan) error {
+// review adds to a plan what the canary changes about it.
+func (r *run) review(ctx context.Context, plan *kiruna.Plan) (*kiruna.Plan, error) {
 	if plan.Blocked {
-		own, err := r.ownRevert(ctx, plan.Active)
-		if own != nil {
-			plan.Blocked, plan.Adopts = false, true
-			plan.Warnings = append(plan.Warnings, "this configuration has failed its canary, and its revert will be finished instead")
-		}
-		return err
+		return r.planOwnRevert(ctx, plan)
 	}
 	if !r.opts.Judges() || len(plan.Added)+len(plan.Updated) == 0 {
-		return nil
+		return plan, nil
 	}
+	warnings, err := r.checker.try(ctx, r.request.TaskConfig)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	plan.Warnings = append(plan.Warnings, warnings...)
 	const late = "the canary will be judged only after every instance is updated: "
 	if _, pauses := batch.Strategy(r.request.Settings); !pauses {
 		plan.Warnings = append(plan.Warnings, late+"the update does not pause between batches")
 	} else if len(plan.Batches) < 2 && !plan.Adopts {
 		plan.Warnings = append(plan.Warnings, late+"the update has one batch")
 	}
-	return nil
+	return plan, nil
 }
 
 func (r *run) deploy(ctx context.Context, start func(kiruna.DeployOptions) (kiruna.Progress, error)) (Result, error) {

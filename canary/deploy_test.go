@@ -214,6 +214,7 @@ func TestKilledDuringItsRevert(t *testing.T) {
 		plan, err := canary.Plan(r.ctx, r.c, till("v2"), r.opts)
 		r.ok(err)
 		r.equal("adopts, blocked", []bool{plan.Adopts, plan.Blocked}, []bool{true, false})
+		r.equal("what the revert has left to do", plan.Updated, []int32{1, 2, 3})
 		_, err = r.deploy(till("v2"))
 		r.failed(err, false, "is reverted", "is 0")
 		r.want("v1 v1 v1 v1", deployed, reverted)

@@ -96,13 +96,18 @@ type Event struct {
 	State     State   `json:"state"`
 	// Reason says why, for any state but Baking and Passed.
 	Reason string `json:"reason,omitempty"`
+
+	bake time.Duration // for String
 }
 
 // String describes the event in one line, which is safe to print.
 func (e Event) String() string {
 	line := "Canary " + string(e.State)
-	if e.Reason != "" {
+	switch {
+	case e.Reason != "":
 		return line + ": " + text.Escape(e.Reason)
+	case e.State == Baking && e.bake > 0:
+		return fmt.Sprintf("%s: %s, for %v", line, task.NameInstances(e.Instances), e.bake)
 	}
 	return line + ": " + task.NameInstances(e.Instances)
 }

@@ -83,17 +83,21 @@ func quotePattern(s string) string {
 	})
 }
 
-// checkPorts fails if a check names a port that the configuration does not ask for.
-func checkPorts(checks []string, config *aurora.TaskConfig) error {
+// sampleTasks returns a made-up task that has the ports that a configuration asks for.
+func sampleTasks(config *aurora.TaskConfig) []*aurora.ScheduledTask {
 	ports := map[string]int32{}
 	for _, resource := range config.Resources {
 		if resource.NamedPort != nil {
 			ports[*resource.NamedPort] = 0
 		}
 	}
-	sample := []*aurora.ScheduledTask{{AssignedTask: &aurora.AssignedTask{AssignedPorts: ports}}}
+	return []*aurora.ScheduledTask{{AssignedTask: &aurora.AssignedTask{SlaveHost: "host", AssignedPorts: ports}}}
+}
+
+// checkPlaceholders fails if a check cannot be expanded for the tasks.
+func checkPlaceholders(checks []string, job aurora.JobKey, tasks []*aurora.ScheduledTask) error {
 	for _, check := range checks {
-		if _, err := expand(check, *config.Job, sample); err != nil {
+		if _, err := expand(check, job, tasks); err != nil {
 			return fmt.Errorf("check %#q: %w", check, err)
 		}
 	}

@@ -21,12 +21,11 @@ const revertMessage = "Canary failed: "
 func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error) (p kiruna.Progress, err error) {
 	var revert *history.Revert
 	err = r.outlast(ctx, func() (err error) {
-		revert, err = history.FindUndo(ctx, r.client, update)
+		revert, err = r.findRevert(ctx, update)
 		return err
 	})
 	if err == nil {
 		r.emit(Event{Job: update.Job, Update: update, State: Reverting, Reason: "going back to the configuration from before update " + update.ID})
-		revert.Request.Metadata = append(revert.Request.Metadata, &aurora.Metadata{Key: task.CanaryKey, Value: r.configHash()})
 		p, err = revert.Deploy(ctx, r.client, kiruna.DeployOptions{
 			Message: revertMessage + failure.Error(), OnProgress: r.opts.OnProgress, OnWait: r.opts.OnWait,
 		})
@@ -36,6 +35,39 @@ func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error
 		return p, fmt.Errorf("%s has failed its canary (%w), and is not reverted: %w", job, failure, err)
 	}
 	return p, fmt.Errorf("%s has failed its canary, and is reverted: %w", job, failure)
+}
+
+// findRevert returns the revert of an update, with the mark by which a later run knows it for its own.
+func (r *run) findRevert(ctx context.Context, update kiruna.UpdateKey) (*history.Revert, error) {
+	revert, err := history.FindUndo(ctx, r.client, update)
+	if err == nil {
+		revert.Request.Metadata = append(revert.Request.Metadata, &aurora.Metadata{Key: task.CanaryKey, Value: r.configHash()})
+	}
+	return revert, err
+}
+
+// planOwnRevert returns the plan of the update that holds the job, if it is this deploy's own revert, and otherwise the
+// blocked plan.
+func (r *run) planOwnRevert(ctx context.Context, blocked *kiruna.Plan) (*kiruna.Plan, error) {
+	own, err := r.ownRevert(ctx, blocked.Active)
+	if own == nil {
+		return blocked, err
+	}
+	revert, err := r.findRevert(ctx, undoneBy(own))
+	if err != nil {
+		return nil, err
+	}
+	plan, err := revert.Plan(ctx, r.client, kiruna.DeployOptions{})
+	if err != nil {
+		return nil, err
+	}
+	plan.Warnings = append(plan.Warnings, "this configuration has failed its canary, and its revert will be finished instead")
+	return plan, nil
+}
+
+func undoneBy(revert *aurora.JobUpdateDetails) kiruna.UpdateKey {
+	summary := revert.Update.Summary
+	return kiruna.UpdateKey{Job: *summary.Key.Job, ID: task.Mark(summary, task.RevertKey)}
 }
 
 // finishRevert carries on with the update that holds the job, if it is this deploy's own revert, and otherwise returns
@@ -49,7 +81,7 @@ func (r *run) finishRevert(ctx context.Context, active kiruna.UpdateKey, refusal
 	if len(own.UpdateEvents) > 0 {
 		failure.Reason = strings.TrimPrefix(own.UpdateEvents[0].GetMessage(), revertMessage)
 	}
-	result.Revert, err = r.revert(ctx, kiruna.UpdateKey{Job: active.Job, ID: task.Mark(own.Update.Summary, task.RevertKey)}, failure)
+	result.Revert, err = r.revert(ctx, undoneBy(own), failure)
 	return result, err
 }
 

@@ -110,7 +110,11 @@ func (r *rig) check(answer func(instances string) string) {
 	r.opts.Checks, r.opts.Prometheus = []string{"{{instances}}"}, "http://prometheus.test"
 	r.opts.HTTPClient = &http.Client{Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
 		w := httptest.NewRecorder()
-		fmt.Fprint(w, answer(req.FormValue("query")))
+		reply := answer(req.FormValue("query"))
+		if strings.Contains(reply, "bad_data") {
+			w.WriteHeader(http.StatusBadRequest)
+		}
+		fmt.Fprint(w, reply)
 		return w.Result(), nil
 	})}
 }
