@@ -51,7 +51,6 @@ refused, nothing is changed. Run again, it carries on.`
 	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, "keep the number of instances that each service has now")
 	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
 	r.files.addWithJobTo(cmd)
-	r.gate.several = true
 	setRules(cmd, append(r.gate.declare(cmd), positive("parallel"),
 		explained(excludes("prune", "job"), "pruning needs all the jobs applied"))...)
 	return cmd
@@ -113,21 +112,17 @@ func (r *applyRun) plan(ctx context.Context, paths []string) (*apply.Plan, error
 	if err != nil {
 		return nil, err
 	}
-	cluster, given := r.settings.Chosen()
-	if given && cluster == "" {
-		if cluster, err = onlyCluster(jobs); err != nil {
-			return nil, err
-		}
+	if err := r.gate.checkPauses(jobs); err != nil {
+		return nil, err
 	}
-	r.opts.Cluster, r.opts.Deploy = cluster, r.deployOptions
+	if r.opts.Cluster, err = r.chosenCluster(jobs); err != nil {
+		return nil, err
+	}
+	r.opts.Deploy = r.deployOptions
 	r.opts.OnStart = func(s apply.Step) { r.view.started(s) }
 	r.opts.OnResult = func(result apply.Result) { r.view.ended(result) }
 	r.opts.Connect = func(cluster string) (*kiruna.Client, error) {
-		name := cluster
-		if given {
-			name = "" // every job that is not skipped goes to the given connection
-		}
-		settings, err := r.settings.ForCluster(name)
+		settings, err := r.settings.ForCluster(cluster)
 		if err != nil {
 			return nil, usageError(err)
 		}
@@ -163,31 +158,50 @@ func (r *applyRun) load(ctx context.Context, paths []string) ([]kiruna.Job, erro
 	return jobs, nil
 }
 
-// onlyCluster returns the cluster that an address stands for: the one that the jobs name, if any.
-func onlyCluster(jobs []kiruna.Job) (string, error) {
+// chosenCluster returns the cluster that the connection stands for, if one is given. An address stands for the one that
+// the jobs name, if any.
+func (r *applyRun) chosenCluster(jobs []kiruna.Job) (string, error) {
+	if cluster, given := r.settings.Chosen(); cluster != "" || !given {
+		return cluster, nil
+	}
 	named := map[string]bool{}
 	for _, job := range jobs {
-		if job.Cluster != "" {
-			named[job.Cluster] = true
-		}
+		named[job.Cluster] = true
 	}
-	names := slices.Sorted(maps.Keys(named))
-	if len(names) > 1 {
-		return "", advise(usagef("the jobs are for several clusters, %s, but the scheduler is given by its address", text.List(names, ", ")),
-			"Leave out --url, --zk, AURORA_URL and AURORA_ZK, so that clusters.json is used, or choose with --cluster.")
+	delete(named, "")
+	switch names := slices.Sorted(maps.Keys(named)); len(names) {
+	case 0:
+		return "", nil
+	case 1:
+		return names[0], r.checkAddress(names[0])
+	default:
+		return "", advise(usagef("the jobs are for several clusters, %s, but the scheduler is given by its address", text.List(names, ", ")), useClustersFile)
 	}
-	return strings.Join(names, ""), nil
+}
+
+const useClustersFile = "Leave out --url, --zk, AURORA_URL and AURORA_ZK, so that clusters.json is used, or choose with --cluster."
+
+// checkAddress refuses a connection that is known to lead elsewhere than to the jobs' cluster, and warns if it may.
+func (a *app) checkAddress(cluster string) error {
+	known, err := a.settings.IsAt(cluster)
+	if err != nil {
+		return advise(usageError(err), useClustersFile)
+	}
+	if !known {
+		a.out.Notef("warning: the scheduler at the given address is taken for cluster %q", cluster)
+	}
+	return nil
 }
 
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
 func (r *applyRun) deployOptions(key apply.Key) canary.Options {
-	opts := r.canaryOptions(&r.gate, r.deploy, r.connections[key.Cluster].Environ())
+	gates := gatekeeper{r.app, &r.gate, r.connections[key.Cluster].Environ(), key.String() + ": "}
+	opts := gates.options(r.deploy)
 	if r.view == nil {
 		return opts
 	}
-	hasGate := opts.Gate != nil
-	if opts = r.orAsk(&r.gate, opts); !hasGate && opts.Gate != nil && r.out.Interactive() {
-		opts.Gate = r.view.asking(key, opts.Gate)
+	if gates.asks(opts) {
+		opts.Gate = r.view.asking(gates.ask)
 	}
 	return r.view.follow(key, opts)
 }
@@ -212,38 +226,57 @@ var worstFirst = []kind{kindUnknown, kindFailed, kindError, kindNotFound, kindIn
 // explainResults returns the error for a run that did not finish, which is of the worst kind among the results.
 func (r *applyRun) explainResults(ctx context.Context, results []apply.Result) error {
 	var (
-		kinds  []kind
-		advice []string
-		undone int
+		kinds []kind
+		undo  []string
 	)
 	for _, result := range results {
-		key, update := result.Step.Key, result.Deploy.Progress
 		switch {
 		case result.Err != nil:
 			kinds = append(kinds, kindOf(blameContext(ctx, result.Err)))
-		case result.Outcome != apply.NotStarted:
-			continue
-		case ctx.Err() != nil:
+		case result.Outcome == apply.NotStarted && ctx.Err() != nil:
 			kinds = append(kinds, kindOf(context.Cause(ctx)))
 		}
-		undone++
-		switch {
-		case update.Key.ID == "" || result.Deploy.Revert.Key.ID != "":
+		switch key, update := result.Step.Key, result.Deploy.Progress; {
+		case result.Err == nil || update.Key.ID == "" || result.Deploy.Revert.Key.ID != "":
 		case !update.Ended():
-			advice = append(advice, "The update of "+key.String()+" is still active. To undo it:", r.suggestFor(key, "update", "rollback", update.Key.String()))
+			undo = append(undo, r.suggestFor(key, "update", "rollback", update.Key.String()))
 		case update.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
-			advice = append(advice, "All of "+key.String()+" is updated, but it has not passed. To undo that:", r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
+			undo = append(undo, r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
 		}
 	}
-	worst := slices.MinFunc(kinds, func(a, b kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
-	err := kindedError{worst, fmt.Errorf("%d of %s not applied", undone, plural(len(results), "job"))}
+	summary := describeUndone(results)
 	if cause := context.Cause(ctx); cause != nil {
-		err.error = fmt.Errorf("%s: %w", cause.Error(), err.error) // as text, or the cause would decide the kind
+		summary = cause.Error() + ": " + summary // as text, or the cause would decide the kind
+	}
+	worst := slices.MinFunc(kinds, func(a, b kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
+	var err error = kindedError{worst, errors.New(summary)}
+	if len(undo) > 0 {
+		err = advise(advise(err, "To undo the updates that are still active, or have ended without passing:"), undo...)
 	}
 	if worst != kindFailed { // which would only fail again
-		advice = append(advice, "To carry on, run the same command again: it picks up its own updates.")
+		err = advise(err, "To carry on, run the same command again: it picks up its own updates.")
 	}
-	return advise(err, advice...)
+	return err
+}
+
+// describeUndone names the jobs that went wrong, since a log's last line is often all that is read.
+func describeUndone(results []apply.Result) string {
+	jobs := map[apply.Outcome][]string{}
+	for _, result := range results {
+		jobs[result.Outcome] = append(jobs[result.Outcome], result.Step.Key.String())
+	}
+	var parts []string
+	undone := len(jobs[apply.NotStarted])
+	for _, outcome := range []apply.Outcome{apply.Unknown, apply.Failed, apply.Stopped, apply.Held} {
+		if names := jobs[outcome]; len(names) > 0 {
+			undone += len(names)
+			parts = append(parts, text.List(names, ", ")+" "+string(outcome))
+		}
+	}
+	if n := len(jobs[apply.NotStarted]); n > 0 {
+		parts = append(parts, fmt.Sprintf("%d not started", n))
+	}
+	return fmt.Sprintf("%d of %s not applied: %s", undone, plural(len(results), "job"), strings.Join(parts, "; "))
 }
 
 // suggestFor is suggest for the connection of a job's cluster.

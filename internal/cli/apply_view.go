@@ -15,19 +15,12 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// applyEvent is the start of each line of JSON about one job.
-type applyEvent struct {
-	Type    string `json:"type"`
-	Cluster string `json:"cluster,omitempty"`
-	Job     string `json:"job"`
-}
-
-func applyEventOf(eventType string, key apply.Key) applyEvent {
-	return applyEvent{eventType, key.Cluster, kiruna.FormatJobKey(key.Job)}
+func applyEventOf(eventType string, key apply.Key) jobEvent {
+	return jobEvent{eventType, key.Cluster, kiruna.FormatJobKey(key.Job)}
 }
 
 type applyStepEvent struct {
-	applyEvent
+	jobEvent
 	Action  apply.Action     `json:"action"`
 	Service *kiruna.Plan     `json:"service,omitempty"`
 	Cron    *kiruna.CronPlan `json:"cron,omitempty"`
@@ -36,24 +29,12 @@ type applyStepEvent struct {
 }
 
 type applyProgressEvent struct {
-	applyEvent
+	jobEvent
 	kiruna.Progress
 }
 
-type applyWaitingEvent struct {
-	applyEvent
-	Problems []kiruna.Problem `json:"problems"`
-}
-
-type applyCanaryEvent struct {
-	Type    string `json:"type"`
-	Cluster string `json:"cluster,omitempty"`
-	Job     string `json:"job"`
-	canary.Event
-}
-
 type applyResultEvent struct {
-	applyEvent
+	jobEvent
 	Result apply.Outcome    `json:"result"`
 	Update kiruna.UpdateKey `json:"update,omitzero"`
 	Revert kiruna.UpdateKey `json:"revert,omitzero"`
@@ -77,6 +58,7 @@ func (a *app) showApplyPlan(plan *apply.Plan) (removals []string) {
 	counts := map[apply.Action]int{}
 	for _, s := range plan.Steps {
 		counts[s.Action]++
+		cluster := strings.TrimSuffix(s.Key.String(), kiruna.FormatJobKey(s.Key.Job))
 		a.out.Emit(applyStepEvent{applyEventOf("step", s.Key), s.Action, s.Service, s.Cron, s.Removal, textOf(s.Err)})
 		switch {
 		case s.Action == apply.Keep:
@@ -85,17 +67,15 @@ func (a *app) showApplyPlan(plan *apply.Plan) (removals []string) {
 		case s.Action == apply.Skip:
 			a.out.Notef("Skipping %s: it is for another cluster.", s.Key)
 		case s.Service != nil:
-			a.showStep(s.Key, s.Service.String())
+			a.printPlan(cluster, s.Service.String())
 		case s.Cron != nil:
-			a.showStep(s.Key, s.Cron.String())
+			a.printPlan(cluster, s.Cron.String())
 		case s.Removal != nil:
 			removals = append(removals, s.Key.String())
 			a.out.Colorf(console.Red, "%s: no file has it; %s", s.Key, describeRemoval(s.Removal))
 		}
 		if s.Service != nil {
-			for _, warning := range s.Service.Warnings {
-				a.out.Notef("warning: %s: %s", s.Key, warning)
-			}
+			a.printWarnings(s.Key.String(), s.Service)
 		}
 	}
 	for _, warning := range plan.Warnings {
@@ -111,17 +91,6 @@ func (a *app) showApplyPlan(plan *apply.Plan) (removals []string) {
 	}
 	a.out.Colorf(console.Bold, "%s.", summary)
 	return removals
-}
-
-// showStep prints a job's plan, with its cluster and without its warnings.
-func (a *app) showStep(key apply.Key, plan string) {
-	lines := strings.Split(strings.TrimPrefix(plan, kiruna.FormatJobKey(key.Job)), "\n")
-	a.out.Colorf(console.Bold, "%s%s", key, lines[0])
-	for _, line := range lines[1:] {
-		if !strings.HasPrefix(line, "warning:") {
-			a.out.Colorf(changeColor(line), "%s", line)
-		}
-	}
 }
 
 func describeRemoval(r *apply.Removal) string {
@@ -184,7 +153,7 @@ func (v *applyView) setQuestion(open bool) {
 type gateFunc = func(context.Context, kiruna.Progress) (kiruna.Decision, error)
 
 // asking makes the other jobs' lines wait while a gate asks at the terminal. Those jobs go on.
-func (v *applyView) asking(key apply.Key, gate gateFunc) gateFunc {
+func (v *applyView) asking(gate gateFunc) gateFunc {
 	return func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
 		select {
 		case v.turn <- struct{}{}:
@@ -194,9 +163,6 @@ func (v *applyView) asking(key apply.Key, gate gateFunc) gateFunc {
 		defer func() { <-v.turn }()
 		v.setQuestion(true)
 		defer v.setQuestion(false)
-		if key.Cluster != "" {
-			v.out.Notef("In cluster %s:", key.Cluster)
-		}
 		return gate(ctx, p)
 	}
 }
@@ -223,6 +189,17 @@ func (v *applyView) showBar() {
 	v.out.Progress(fmt.Sprintf("%d of %s", v.done, plural(v.total, "job")), v.done, v.total)
 }
 
+func describeProgress(p kiruna.Progress) string {
+	if p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD {
+		return describeCounts(p)
+	}
+	status := describeStatus(p)
+	if p.AutoPaused {
+		p.Batch = 0 // which the status gives
+	}
+	return describeCounts(p) + "; " + status
+}
+
 // follow makes a service's deploy report to the view.
 func (v *applyView) follow(key apply.Key, opts canary.Options) canary.Options {
 	var (
@@ -247,10 +224,7 @@ func (v *applyView) follow(key apply.Key, opts canary.Options) canary.Options {
 		}
 		v.out.Emit(applyProgressEvent{applyEventOf("progress", key), p})
 		showProblems(p.Problems)
-		now := describeCounts(p)
-		if p.Status != aurora.JobUpdateStatus_ROLLING_FORWARD {
-			now += "; " + describeStatus(p)
-		}
+		now := describeProgress(p)
 		if now != line && !p.Ended() {
 			v.log(console.Plain, key, now)
 		}
@@ -258,13 +232,13 @@ func (v *applyView) follow(key apply.Key, opts canary.Options) canary.Options {
 	}
 	opts.OnWait = func(problems []kiruna.Problem) {
 		if len(problems) > 0 {
-			v.out.Emit(applyWaitingEvent{applyEventOf("waiting", key), problems})
+			v.out.Emit(waitingEvent{applyEventOf("waiting", key), problems})
 		}
 		showProblems(problems)
 	}
 	opts.OnEvent = func(e canary.Event) {
-		v.out.Emit(applyCanaryEvent{"canary", key.Cluster, kiruna.FormatJobKey(key.Job), e})
-		v.log(console.Plain, key, e.String())
+		v.out.Emit(canaryEvent{applyEventOf("canary", key), e})
+		v.log(canaryColors[e.State], key, e.String())
 	}
 	return opts
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,9 +15,20 @@ import (
 
 const keepCountUsage = "keep the number of instances that the job has now"
 
+// jobEvent is the start of a line of JSON about one job. Only apply gives the cluster.
+type jobEvent struct {
+	Type    string `json:"type"`
+	Cluster string `json:"cluster,omitempty"`
+	Job     string `json:"job"`
+}
+
+func eventOf(eventType string, job aurora.JobKey) jobEvent {
+	return jobEvent{Type: eventType, Job: kiruna.FormatJobKey(job)}
+}
+
 type planJSON struct {
 	Type string `json:"type"`
-	Job  string `json:"job"`
+	Job  string `json:"job"` // hides the plan's own
 	*kiruna.Plan
 }
 
@@ -43,20 +53,26 @@ func (a *app) planCommand() *cobra.Command {
 // showPlan prints a plan as text, and returns it for JSON.
 func (a *app) showPlan(plan *kiruna.Plan) planJSON {
 	job := kiruna.FormatJobKey(plan.Job)
-	for line := range strings.SplitSeq(plan.String(), "\n") {
-		if strings.HasPrefix(line, "warning:") {
-			continue
+	a.printPlan("", plan.String())
+	a.printWarnings(job, plan)
+	return planJSON{"plan", job, plan}
+}
+
+// printPlan prints the text of a plan, without its warnings. It starts with the job's key, and prefix goes before that.
+func (a *app) printPlan(prefix, plan string) {
+	lines := strings.Split(plan, "\n")
+	a.out.Colorf(console.Bold, "%s%s", prefix, lines[0])
+	for _, line := range lines[1:] {
+		if !strings.HasPrefix(line, "warning:") {
+			a.out.Colorf(changeColor(line), "%s", line)
 		}
-		color := changeColor(line)
-		if strings.HasPrefix(line, job+":") {
-			color = console.Bold
-		}
-		a.out.Colorf(color, "%s", line)
 	}
+}
+
+func (a *app) printWarnings(job string, plan *kiruna.Plan) {
 	for _, warning := range plan.Warnings {
 		a.out.Notef("warning: %s: %s", job, warning)
 	}
-	return planJSON{"plan", job, plan}
 }
 
 // changeColor returns the colour of a line that may hold a [kiruna.FieldChange].
@@ -84,8 +100,8 @@ func (f *deployFlags) declare(cmd *cobra.Command) {
 func (a *app) deployCommand() *cobra.Command {
 	var f deployFlags
 	cmd := a.fileCommand("deploy", "Create or update a service, batch by batch", []string{typeService}, func(ctx context.Context, jobs []kiruna.Job) error {
-		if f.gates.gate != "" && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Update.AutoPause }) {
-			return usagef("--gate would never run, since the update does not pause between batches: set update.auto_pause in the file")
+		if err := f.gates.checkPauses(jobs); err != nil {
+			return err
 		}
 		return inTurn(jobs, func(job kiruna.Job) error {
 			_, err := a.deploy(ctx, a.jobTarget(ctx, job), &f)
@@ -124,7 +140,8 @@ func (a *app) jobTarget(ctx context.Context, job kiruna.Job) deployTarget {
 // deploy shows a target's plan, and carries it out unless this is a dry run.
 func (a *app) deploy(ctx context.Context, target deployTarget, f *deployFlags) (*kiruna.Plan, error) {
 	job := kiruna.FormatJobKey(target.job)
-	opts := a.canaryOptions(&f.gates, f.DeployOptions, a.settings.Environ())
+	gates := gatekeeper{app: a, flags: &f.gates, environ: a.settings.Environ()}
+	opts := gates.options(f.DeployOptions)
 	plan, err := target.plan(opts)
 	if err != nil {
 		return nil, adviseIfStopped(ctx, err, "The deploy of "+job+" was not begun.")
@@ -135,8 +152,11 @@ func (a *app) deploy(ctx context.Context, target deployTarget, f *deployFlags) (
 		return plan, nil
 	}
 
-	opts.OnProgress, opts.OnWait = (&updateView{app: a}).show, (&waitView{app: a, job: target.job}).show
-	result, err := target.deploy(a.orAsk(&f.gates, opts))
+	if gates.asks(opts) {
+		opts.Gate = gates.ask
+	}
+	opts.OnProgress, opts.OnWait, opts.OnEvent = (&updateView{app: a}).show, (&waitView{app: a, job: target.job}).show, a.showCanary
+	result, err := target.deploy(opts)
 	switch p := result.Progress; {
 	case err != nil:
 		return plan, a.explainDeploy(ctx, target, result, err)
@@ -207,8 +227,7 @@ func (a *app) howToPickUp(target deployTarget, key kiruna.UpdateKey) []string {
 }
 
 type waitingEvent struct {
-	Type     string           `json:"type"`
-	Job      string           `json:"job"`
+	jobEvent
 	Problems []kiruna.Problem `json:"problems"`
 }
 
@@ -223,7 +242,7 @@ func (v *waitView) show(problems []kiruna.Problem) {
 	if len(problems) == 0 {
 		return
 	}
-	v.out.Emit(waitingEvent{"waiting", kiruna.FormatJobKey(v.job), problems})
+	v.out.Emit(waitingEvent{eventOf("waiting", v.job), problems})
 	if v.last == nil {
 		v.out.Logf(console.Bold, "Waiting for %s", kiruna.FormatJobKey(v.job))
 	}

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,9 +27,6 @@ type gateFlags struct {
 	checks     []string
 	prometheus string
 	onFailure  string
-
-	several bool       // jobs are deployed side by side, so notes and questions name theirs
-	asking  sync.Mutex // questions take turns
 }
 
 // declare adds the flags to a command, and returns their rules.
@@ -65,64 +61,62 @@ func (g *gateFlags) options() canary.Options {
 	return canary.Options{Bake: g.bake, Checks: g.checks, Prometheus: g.prometheus, Rollback: g.onFailure == "rollback"}
 }
 
-// prefix goes before a note or a question about an update.
-func (g *gateFlags) prefix(p kiruna.Progress) string {
-	if g.several {
-		return kiruna.FormatJobKey(p.Key.Job) + ": "
+// checkPauses refuses a --gate that none of the services would pause for.
+func (g *gateFlags) checkPauses(jobs []kiruna.Job) error {
+	hasService := slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Service })
+	if g.gate != "" && hasService && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Update.AutoPause }) {
+		return usagef("--gate would never run, since the update does not pause between batches: set update.auto_pause in the file")
 	}
-	return ""
+	return nil
 }
 
-// canaryOptions returns the options to plan with. environ tells a --gate how to reach the job's cluster.
-func (a *app) canaryOptions(g *gateFlags, base kiruna.DeployOptions, environ []string) canary.Options {
-	opts := g.options()
-	opts.DeployOptions, opts.OnEvent = base, a.showCanary
-	if g.gate != "" {
-		opts.Gate = func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-			return a.runGate(ctx, g, environ, p)
-		}
+// gatekeeper decides at the pauses of one job's deploy.
+type gatekeeper struct {
+	*app
+	flags   *gateFlags
+	environ []string // tells a --gate how to reach the job's cluster
+	prefix  string   // names the job in notes and questions, if several are deployed side by side
+}
+
+// options returns the options to plan with.
+func (k gatekeeper) options(base kiruna.DeployOptions) canary.Options {
+	opts := k.flags.options()
+	opts.DeployOptions = base
+	if k.flags.gate != "" {
+		opts.Gate = k.run
 	}
 	return opts
 }
 
-// orAsk returns the options to deploy with. If nothing else decides at a pause, --yes does, or else the terminal.
-func (a *app) orAsk(g *gateFlags, opts canary.Options) canary.Options {
-	if opts.Gate != nil || opts.Judges() || opts.Detach || a.yes {
-		return opts
-	}
-	opts.Gate = func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-		if !a.out.Interactive() {
-			return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
-		}
-		return a.askGate(ctx, g, p)
-	}
-	return opts
+// asks reports whether a pause is for the terminal to decide, since nothing else does.
+func (k gatekeeper) asks(opts canary.Options) bool {
+	return opts.Gate == nil && !opts.Judges() && !opts.Detach && !k.yes
 }
 
 type canaryEvent struct {
-	Type string `json:"type"`
-	Job  string `json:"job"`
+	jobEvent
 	canary.Event
 }
 
-func (a *app) showCanary(e canary.Event) {
-	a.out.Emit(canaryEvent{"canary", kiruna.FormatJobKey(e.Job), e})
-	colors := map[canary.State]console.Color{
-		canary.Waiting: console.Yellow, canary.Undecided: console.Yellow, canary.Passed: console.Green,
-		canary.Failed: console.Red, canary.Reverting: console.Red,
-	}
-	a.out.Logf(colors[e.State], "%s", e)
+var canaryColors = map[canary.State]console.Color{
+	canary.Waiting: console.Yellow, canary.Undecided: console.Yellow, canary.Passed: console.Green,
+	canary.Failed: console.Red, canary.Reverting: console.Red,
 }
 
-func (a *app) runGate(ctx context.Context, g *gateFlags, environ []string, p kiruna.Progress) (kiruna.Decision, error) {
+func (a *app) showCanary(e canary.Event) {
+	a.out.Emit(canaryEvent{eventOf("canary", e.Job), e})
+	a.out.Logf(canaryColors[e.State], "%s", e)
+}
+
+func (k gatekeeper) run(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
 	var instances []string
 	for _, instance := range p.Instances {
 		if instance.Batch == p.Batch {
 			instances = append(instances, fmt.Sprint(instance.ID))
 		}
 	}
-	a.out.Notef("%sRunning the gate for batch %d of %d.", g.prefix(p), p.Batch, p.Batches)
-	env := slices.Concat(environ, []string{
+	k.out.Notef("%sRunning the gate for batch %d of %d.", k.prefix, p.Batch, p.Batches)
+	env := slices.Concat(k.environ, []string{
 		"KIRUNA_JOB=" + kiruna.FormatJobKey(p.Key.Job),
 		"KIRUNA_UPDATE=" + p.Key.String(),
 		"KIRUNA_BATCH=" + fmt.Sprint(p.Batch),
@@ -130,7 +124,7 @@ func (a *app) runGate(ctx context.Context, g *gateFlags, environ []string, p kir
 		"KIRUNA_INSTANCES=" + strings.Join(instances, " "),
 		"KIRUNA_FAILED=" + fmt.Sprint(p.Failed),
 	})
-	switch err := a.out.Yield(func(stderr *os.File) error { return hook.Run(ctx, g.gate, env, stderr) }); {
+	switch err := k.out.Yield(func(stderr *os.File) error { return hook.Run(ctx, k.flags.gate, env, stderr) }); {
 	case err == nil:
 		return kiruna.Continue, nil
 	case saidNo(err):
@@ -147,11 +141,12 @@ func saidNo(err error) bool {
 	return ok && exit.ExitCode() > 0 && exit.ExitCode() < 126
 }
 
-func (a *app) askGate(ctx context.Context, g *gateFlags, p kiruna.Progress) (kiruna.Decision, error) {
-	g.asking.Lock()
-	defer g.asking.Unlock()
+func (k gatekeeper) ask(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+	if !k.out.Interactive() {
+		return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
+	}
 	for {
-		answer, err := a.out.Ask(ctx, fmt.Sprintf("%sContinue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:", g.prefix(p), p.Batch+1, p.Batches))
+		answer, err := k.out.Ask(ctx, fmt.Sprintf("%sContinue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:", k.prefix, p.Batch+1, p.Batches))
 		if errors.Is(err, io.EOF) {
 			return kiruna.Hold, nil
 		} else if err != nil {

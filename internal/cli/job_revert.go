@@ -15,8 +15,7 @@ import (
 )
 
 type revertEvent struct {
-	Type   string           `json:"type"`
-	Job    string           `json:"job"`
+	jobEvent
 	Undoes kiruna.UpdateKey `json:"undoes"`
 	To     kiruna.UpdateKey `json:"to,omitzero"`
 }
@@ -59,7 +58,7 @@ func (a *app) revert(ctx context.Context, key aurora.JobKey, to string, f *deplo
 		return usagef("--gate would never run, since update %s, whose settings the revert takes, did not pause between batches", revert.Undoes.ID)
 	}
 
-	a.out.Emit(revertEvent{"revert", job, revert.Undoes, revert.To})
+	a.out.Emit(revertEvent{eventOf("revert", key), revert.Undoes, revert.To})
 	if to == "" {
 		a.out.Printf("Going back to the configuration from before update %s.", revert.Undoes.ID)
 	} else {

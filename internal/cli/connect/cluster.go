@@ -14,21 +14,22 @@ import (
 )
 
 // UseCluster chooses the cluster that a key names. Like a flag it overrides the environment, and it may contradict no flag.
-func (s *Settings) UseCluster(name string) error { return s.useCluster("the key", name) }
-
-func (s *Settings) useCluster(namedBy, name string) error {
+func (s *Settings) UseCluster(name string) error {
 	switch {
 	case s.Flags.Changed("url") || s.Flags.Changed("zk"):
-		return fmt.Errorf("%s names cluster %q, which --url and --zk may not be; leave out one or the other", namedBy, name)
+		return fmt.Errorf("the key names cluster %q, which --url and --zk may not be; leave out one or the other", name)
 	case s.Flags.Changed("cluster") && s.cluster != name:
-		return fmt.Errorf("%s names cluster %q, but --cluster names %q", namedBy, name, s.cluster)
+		return fmt.Errorf("the key names cluster %q, but --cluster names %q", name, s.cluster)
 	}
 	return s.Flags.Set("cluster", name)
 }
 
-// ForCluster returns a copy of the settings for the cluster that a job's file names, by the rules of
-// [Settings.UseCluster]. The name "" gives the default connection.
+// ForCluster returns the settings for a job of the named cluster. If a connection is chosen they are s itself, so that a
+// file cannot redirect that connection's login.
 func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
+	if _, given := s.Chosen(); given || name == "" {
+		return s, nil
+	}
 	c := NewSettings()
 	c.filePassword = s.filePassword
 	s.Flags.VisitAll(func(f *pflag.Flag) { // Visit would miss those that a command's own set parsed
@@ -36,32 +37,7 @@ func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
 			err = errors.Join(err, c.Flags.Set(f.Name, valueOf(f)))
 		}
 	})
-	if err != nil || name == "" {
-		return c, err
-	}
-	if err := c.useCluster("the job", name); err != nil {
-		return nil, err
-	}
-	if chosen, _ := s.Chosen(); name == chosen {
-		return c, nil
-	}
-	// Whoever wrote the file must not choose where a password for another scheduler is sent.
-	for _, variable := range []string{"AURORA_URL", "AURORA_ZK", "AURORA_CLUSTER"} {
-		if os.Getenv(variable) != "" && c.sendsPasswordFromEnvironment() {
-			return nil, fmt.Errorf("the job names cluster %q, but the password in the environment may be for the scheduler in %s: unset that variable, or give --user", name, variable)
-		}
-	}
-	return c, nil
-}
-
-// sendsPasswordFromEnvironment reports whether the chosen cluster would get a password that no flag asked for.
-func (s *Settings) sendsPasswordFromEnvironment() bool {
-	if s.Flags.Changed("user") || s.Flags.Changed("password-file") {
-		return false
-	}
-	_ = s.readEnvironment()       // Options reports its errors,
-	cluster, _ := s.findCluster() // and these
-	return s.user != "" && !s.clusterUsesKerberos(cluster)
+	return c, errors.Join(err, c.Flags.Set("cluster", name))
 }
 
 // ZooKeeper returns the connection's ZooKeeper, whether flags, variables or clusters.json give it: its connection

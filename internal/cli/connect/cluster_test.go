@@ -36,17 +36,11 @@ func settingsOf(t *testing.T, flags, env string) *Settings {
 func TestForCluster(t *testing.T) {
 	for _, test := range []struct{ flags, env, name, want string }{
 		{"--url a --url b", "", "", "AURORA_URL=a,b AURORA_ZK= AURORA_CLUSTER="},
-		{"--ca-cert c", "URL=a", "west", "AURORA_URL= AURORA_ZK= AURORA_CLUSTER=west AURORA_CA_CERT=c"},
-		{"--url a", "", "west", `the job names cluster "west", which --url`},
-		{"--cluster east", "", "west", `but --cluster names "east"`},
-		{"", "URL=a USER=u", "west", "may be for the scheduler in AURORA_URL"},
-		{"", "CLUSTER=east USER=u", "west", "may be for the scheduler in AURORA_CLUSTER"},
-		{"", "USER=u", "west", "AURORA_CLUSTER=west"},
-		{"", "CLUSTER=west USER=u", "west", "AURORA_CLUSTER=west"},
-		{"", "URL=a USER=u", "east", "AURORA_CLUSTER=east"}, // Kerberos
-		{"--cluster west", "URL=a USER=u", "west", "AURORA_CLUSTER=west"},
-		{"--user u", "URL=a USER=u", "west", "AURORA_CLUSTER=west"},
-		{"--kerberos", "URL=a USER=u", "west", "AURORA_CLUSTER=west"},
+		{"--ca-cert c", "USER=u", "west", "AURORA_URL= AURORA_ZK= AURORA_CLUSTER=west AURORA_CA_CERT=c"},
+		{"--url a", "", "west", "AURORA_URL=a AURORA_ZK= AURORA_CLUSTER="},
+		{"--cluster east", "", "west", "AURORA_URL= AURORA_ZK= AURORA_CLUSTER=east"},
+		{"", "URL=a USER=u", "west", ""},
+		{"", "CLUSTER=east USER=u", "west", ""},
 	} {
 		s := settingsOf(t, test.flags, test.env)
 		before := fmt.Sprint(s.Environ())
@@ -55,8 +49,25 @@ func TestForCluster(t *testing.T) {
 		if err == nil {
 			got = strings.Join(c.Environ(), " ")
 		}
-		if !strings.Contains(got, test.want) || fmt.Sprint(s.Environ()) != before {
+		if got != test.want || fmt.Sprint(s.Environ()) != before {
 			t.Errorf("%+v gives %q, and leaves the original as %q", test, got, s.Environ())
+		}
+	}
+}
+
+func TestIsAt(t *testing.T) {
+	for _, test := range []struct{ flags, env, name, want string }{
+		{"--url http://east", "", "east", "true <nil>"},
+		{"--url x --url EAST/api/", "", "west", `is that of "east"`},
+		{"", "URL=http://east/", "unlisted", `is that of "east"`},
+		{"--url east:8082", "", "west", "false <nil>"},
+		{"--url x", "URL=east", "west", "false <nil>"},
+		{"--zk a,b/root", "ZK_PATH=/west", "east", `is that of "west"`},
+		{"--zk a,b/root", "", "east", "false <nil>"}, // one ensemble can serve several clusters
+		{"--cluster west", "URL=east", "west", "true <nil>"},
+	} {
+		if got := fmt.Sprint(settingsOf(t, test.flags, test.env).IsAt(test.name)); !strings.Contains(got, test.want) {
+			t.Errorf("%+v gives %s", test, got)
 		}
 	}
 }
