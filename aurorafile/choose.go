@@ -11,33 +11,23 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
-	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/jobname"
 )
 
 // candidate is one of a file's jobs.
 type candidate struct {
 	*pystachio.Object
-	// key is the cluster, role, environment and name.
-	key [4]string
+	name jobname.Name
 	// json is the official JSON, once the job has been chosen.
 	json []byte
 }
 
-// unknown stands in a key for a part that is not set, or cannot be filled in.
+// unknown stands in a name for a part that is not set, or cannot be filled in.
 const unknown = "?"
-
-func (c candidate) String() string { return fmt.Sprintf("%.300s", strings.Join(c.key[:], "/")) }
-
-func (c candidate) cluster() string { return c.key[0] }
-
-func (c candidate) isNamed(name string) bool {
-	parts := strings.Split(name, "/")
-	return len(parts) != 2 && len(parts) <= len(c.key) && slices.Equal(parts, c.key[len(c.key)-len(parts):])
-}
 
 // fault returns err as a problem with a field of the job, which it names since many jobs may share the line.
 func (c candidate) fault(field string, err error) error {
-	return python.At(c.Where(field), &pystachio.FieldError{Field: field, Err: fmt.Errorf("%w (job %s)", err, c)})
+	return python.At(c.Where(field), &pystachio.FieldError{Field: field, Err: fmt.Errorf("%w (job %s)", err, c.name)})
 }
 
 func (e *evaluation) candidate(job *pystachio.Object) (candidate, error) {
@@ -55,10 +45,12 @@ func (e *evaluation) candidate(job *pystachio.Object) (candidate, error) {
 	if err != nil {
 		return candidate{}, err
 	}
-	c := candidate{Object: job}
-	for i, name := range []string{"cluster", "role", "environment", "name"} {
-		c.key[i] = cmp.Or(textOf(job, name), unknown)
+	part := func(field string) string { return cmp.Or(textOf(job, field), unknown) }
+	cluster := textOf(job, "cluster")
+	if strings.Contains(cluster, "{{") {
+		cluster = "" // so that the job is refused for that, and not skipped as another cluster's
 	}
+	c := candidate{Object: job, name: jobname.Name{cluster, part("role"), part("environment"), part("name")}}
 	return c, python.At(job.Where(""), e.machine.Stopped())
 }
 
@@ -74,33 +66,19 @@ func textOf(job *pystachio.Object, name string) string {
 
 // choose returns the jobs that the options ask for.
 func (e *evaluation) choose(all []candidate) ([]candidate, error) {
-	elsewhere := func(c candidate) bool {
-		// A job whose cluster cannot be told is kept, to be refused for that.
-		return e.options.Cluster != "" && c.cluster() != e.options.Cluster && c.cluster() != unknown && !strings.Contains(c.cluster(), "{{")
-	}
-	for _, name := range e.options.Jobs {
-		named := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.isNamed(name) })
-		switch here := slices.DeleteFunc(slices.Clone(named), elsewhere); {
-		case len(named) == 0:
-			return nil, fmt.Errorf("the file has no job %.300q, only %s", name, text.List(all, ", "))
-		case len(here) == 0:
-			return nil, fmt.Errorf("job %.300q is not for cluster %.64q; the file has %s", name, e.options.Cluster, text.List(named, ", "))
-		case len(here) > 1:
-			return nil, fmt.Errorf("job %.300q could be any of %s", name, text.List(here, ", "))
-		}
-	}
-	var chosen []candidate
-	seen := map[[4]string]bool{}
+	cluster := e.options.Cluster
 	for _, c := range all {
-		switch everything := len(e.options.Jobs) == 0; {
-		case !everything && (elsewhere(c) || !slices.ContainsFunc(e.options.Jobs, c.isNamed)):
-		case elsewhere(c):
-			e.warn(c.fault("cluster", fmt.Errorf("is not %.64q, so the job is skipped", e.options.Cluster)))
-		case seen[c.key] && !slices.Contains(c.key[:], unknown):
-			return nil, python.At(c.Where(""), fmt.Errorf("job %s is in the list twice", c))
-		default:
-			chosen, seen[c.key] = append(chosen, c), true
+		if len(e.options.Jobs) == 0 && c.name.IsElsewhere(cluster) {
+			e.warn(c.fault("cluster", fmt.Errorf("is not %.64q, so the job is skipped", cluster)))
 		}
 	}
-	return chosen, nil
+	chosen, err := jobname.Choose(all, func(c candidate) jobname.Name { return c.name }, e.options.Jobs, cluster)
+	seen := map[jobname.Name]bool{}
+	for _, c := range chosen {
+		if seen[c.name] && !slices.Contains(c.name[:], unknown) {
+			return nil, python.At(c.Where(""), fmt.Errorf("job %s is in the list twice", c.name))
+		}
+		seen[c.name] = true
+	}
+	return chosen, err
 }

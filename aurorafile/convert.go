@@ -22,7 +22,7 @@ func (e *evaluation) convert(c candidate) kiruna.Job {
 		e.fail(c.fault("", err))
 		return kiruna.Job{}
 	}
-	job, warnings, err := read(c.json, o, c.cluster())
+	job, warnings, err := read(c.json, o, c.name.Cluster())
 	for _, p := range warnings {
 		e.warn(c.fault(p.Field, errors.New(p.Message)))
 	}

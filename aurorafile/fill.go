@@ -71,7 +71,7 @@ func checkOpen(reference string) error {
 // inJob adds the name of the job to an error from filling it in.
 func inJob(c candidate, err error) error {
 	if placed, ok := errors.AsType[*python.Error](err); ok {
-		placed.Err = fmt.Errorf("%w (job %s)", placed.Err, c)
+		placed.Err = fmt.Errorf("%w (job %s)", placed.Err, c.name)
 		return err
 	}
 	return c.fault("", err)

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // official is the parts of the official JSON that this package looks at itself.
@@ -18,7 +18,7 @@ type official struct {
 	Task struct {
 		Processes []struct{ Name, Cmdline string }
 	}
-	Announce *struct{ Portmap map[string]string }
+	Announce *thermos.Announce
 	Update   struct {
 		Pulse    *int `json:"pulse_interval_secs"`
 		SLAAware bool `json:"sla_aware"`
@@ -37,40 +37,22 @@ func (o official) repeatedProcesses() (indexes []int) {
 	return indexes
 }
 
-func (o official) portmap() map[string]string {
+// ports returns those that the official client asks for. Unlike a Job, it counts neither the primary port nor those of a
+// health check's command.
+func (o official) ports() []string {
+	names := o.aliased()
+	for _, p := range o.Task.Processes {
+		names = append(names, thermos.PortsUsedBy(p.Cmdline)...)
+	}
+	return wire.SortedSet(o.Announce.Allocated(names))
+}
+
+// aliased returns the values of the portmap.
+func (o official) aliased() []string {
 	if o.Announce == nil {
 		return nil
 	}
-	return o.Announce.Portmap
-}
-
-func isNumber(s string) bool {
-	_, err := strconv.Atoi(s)
-	return err == nil
-}
-
-var portReference = regexp.MustCompile(`\{\{thermos\.ports\[([\w./-]+)\]\}\}`)
-
-// ports returns those that the official client asks for. Unlike a Job, it counts neither the primary port nor those of a
-// health check's command. The job has been validated, so its portmap has no circle.
-func (o official) ports() []string {
-	names := slices.Collect(maps.Values(o.portmap()))
-	for _, p := range o.Task.Processes {
-		for _, match := range portReference.FindAllStringSubmatch(p.Cmdline, -1) {
-			names = append(names, match[1])
-		}
-	}
-	for i := range names {
-		for range o.portmap() {
-			next, isAlias := o.portmap()[names[i]]
-			if !isAlias {
-				break
-			}
-			names[i] = next
-		}
-	}
-	slices.Sort(names)
-	return slices.DeleteFunc(slices.Compact(names), isNumber)
+	return slices.Collect(maps.Values(o.Announce.Portmap))
 }
 
 // refusal applies the official client's rules that a Job does not have.
@@ -82,7 +64,7 @@ func (o official) refusal(job kiruna.Job) (field string, err error) {
 		return tolerated, fmt.Errorf("must be below the number of instances, %d", job.Instances)
 	case dedicated && job.Update.MaxFailedInstances < least:
 		return tolerated, fmt.Errorf("must be at least %d, which is 2%% of the instances of this dedicated job", least)
-	case !dedicated && slices.ContainsFunc(slices.Collect(maps.Values(o.portmap())), isNumber):
+	case !dedicated && slices.ContainsFunc(o.aliased(), thermos.IsPortNumber):
 		return "announce.portmap", errors.New("may have a fixed port number only if the job has a dedicated constraint")
 	case job.Service && o.Update.Pulse != nil && *o.Update.Pulse < minPulseSeconds:
 		return "update_config.pulse_interval_secs", fmt.Errorf("must be at least %d", minPulseSeconds)

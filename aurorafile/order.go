@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+	"github.com/kiruna-sdk/kiruna/internal/jobname"
 )
 
 // checkOrder refuses jobs that depend on the order of a dict, where the official client's would come from Python 2's hash
@@ -33,7 +34,7 @@ func errOrder() error {
 }
 
 // withoutOrder returns the JSON of the chosen jobs by key, without what an order can change to no effect.
-func (e *evaluation) withoutOrder() map[[4]string]string {
+func (e *evaluation) withoutOrder() map[jobname.Name]string {
 	sorted := func(list []byte) []byte {
 		var items []string
 		for _, item := range unmarshal[[]members](list) {
@@ -42,14 +43,14 @@ func (e *evaluation) withoutOrder() map[[4]string]string {
 		slices.Sort(items)
 		return marshal(items)
 	}
-	jobs := map[[4]string]string{}
+	jobs := map[jobname.Name]string{}
 	for _, c := range e.chosen {
 		job := unmarshal[members](c.json)
 		task := unmarshal[members](job["task"])
 		delete(task, "name") // by default, that of the first process
 		task["processes"], task["constraints"] = sorted(task["processes"]), sorted(task["constraints"])
 		job["task"], job["metadata"] = marshal(task), sorted(job["metadata"])
-		jobs[c.key] = string(marshal(job))
+		jobs[c.name] = string(marshal(job))
 	}
 	return jobs
 }

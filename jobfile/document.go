@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/spelling"
 )
 
 // jobNode is one job, with what its document says of all its jobs.
@@ -52,7 +53,7 @@ func (f *file) readJobs(documents []*yaml.Node) []kiruna.Job {
 			lines[job.Key()] = map[string]int{}
 		}
 		if line, taken := definedOn(lines[job.Key()], job.Cluster); taken {
-			f.errorf(n.Line, "", "job %s is already defined on line %d", fullName(job), line)
+			f.errorf(n.Line, "", "job %s is already defined on line %d", nameOf(job), line)
 		}
 		lines[job.Key()][job.Cluster] = n.Line
 		jobs = append(jobs, job)
@@ -77,7 +78,7 @@ func (f *file) jobNodes(document *yaml.Node) ([]*yaml.Node, *header) {
 	}
 	for i := 0; i < len(document.Content); i += 2 {
 		key := document.Content[i].Value
-		if _, misspelt := nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
+		if _, misspelt := spelling.Nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
 			var list struct {
 				Jobs      []*yaml.Node `yaml:"jobs"`
 				Defaults  *yaml.Node   `yaml:"defaults"`
@@ -130,8 +131,8 @@ func (f *file) readJob(n *yaml.Node, shared *header, known []format, alone bool)
 			d.warn(d.origin(warning.Field), "%s", d.hideValues(warning.Message))
 		}
 	}
-	if isElsewhere(job, f.options.Cluster) && len(f.options.Jobs) == 0 && len(d.jobErrors()) == 0 {
-		d.warn("cluster", "is not %.64q, so the job is skipped (job %s)", f.options.Cluster, fullName(job))
+	if nameOf(job).IsElsewhere(f.options.Cluster) && len(f.options.Jobs) == 0 && len(d.jobErrors()) == 0 {
+		d.warn("cluster", "is not %.64q, so the job is skipped (job %s)", f.options.Cluster, nameOf(job))
 	}
 	return job, len(d.jobErrors()) == 0
 }

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/spelling"
 )
 
 // format is one way to write a job.
@@ -46,7 +47,7 @@ func detectFormat(candidates []format, entries []entry) format {
 		for _, e := range entries {
 			if indexOfKey(candidate.keys, e.key) >= 0 {
 				score += 2
-			} else if _, misspelt := nearest(candidate.keys, e.key); misspelt {
+			} else if _, misspelt := spelling.Nearest(candidate.keys, e.key); misspelt {
 				score++
 			}
 		}
@@ -93,9 +94,13 @@ func fieldErrors(job kiruna.Job) []kiruna.FieldError {
 	return nil
 }
 
+func indexOfKey(keys []string, key string) int {
+	return slices.IndexFunc(keys, func(k string) bool { return strings.EqualFold(k, key) })
+}
+
 // unknownKey reports a key that is not among those that belong at its place.
 func (d *decoder) unknownKey(e entry, keys []string, parent string) {
-	suggestion, misspelt := nearest(keys, e.key)
+	suggestion, misspelt := spelling.Nearest(keys, e.key)
 	foreign := slices.IndexFunc(d.formats, func(other format) bool {
 		// A key of ours in an australis job makes it unclear whose defaults were meant. Other keys there do not.
 		return parent == "" && indexOfKey(other.keys, e.key) >= 0 && (!d.format.australis || other.native)

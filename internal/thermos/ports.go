@@ -37,9 +37,8 @@ func PortsUsedBy(command string) (names []string) {
 	return names
 }
 
-// Ports returns the ports that the scheduler must allocate for the job, in any order and with repeats: those that it
-// names, with each alias replaced by its target, less those that have a fixed number.
-func (j Job) Ports() (ports []string) {
+// Ports returns the ports that the scheduler must allocate for the job, in any order and with repeats.
+func (j Job) Ports() []string {
 	var used []string
 	for _, p := range j.Task.Processes {
 		used = append(used, PortsUsedBy(p.Cmdline)...)
@@ -50,8 +49,13 @@ func (j Job) Ports() (ports []string) {
 	if a := j.Announce; a != nil {
 		used = slices.AppendSeq(append(used, a.PrimaryPort), maps.Keys(a.Portmap))
 	}
-	for _, name := range used {
-		if target, ok := j.Announce.Resolve(name); ok && !IsPortNumber(target) {
+	return j.Announce.Allocated(used)
+}
+
+// Allocated returns the names with each alias replaced by its target, less those that have a fixed number.
+func (a *Announce) Allocated(names []string) (ports []string) {
+	for _, name := range names {
+		if target, ok := a.Resolve(name); ok && !IsPortNumber(target) {
 			ports = append(ports, target)
 		}
 	}

@@ -1,17 +1,13 @@
-package jobfile
+// Package spelling finds the name that a misspelt one was meant to be.
+package spelling
 
 import (
 	"math"
-	"slices"
 	"strings"
 )
 
-func indexOfKey(keys []string, key string) int {
-	return slices.IndexFunc(keys, func(k string) bool { return strings.EqualFold(k, key) })
-}
-
-// nearest returns the key that is most like word, and whether it is so like it that word is a misspelling.
-func nearest(keys []string, word string) (key string, misspelt bool) {
+// Nearest returns the key that is most like word, and whether it is so like it that word is a misspelling.
+func Nearest(keys []string, word string) (key string, misspelt bool) {
 	const longerThanAnyKey = 40
 	word = normalizeKey(word[:min(len(word), longerThanAnyKey)])
 	least := math.MaxInt
