@@ -2,6 +2,7 @@ package kiruna
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -55,6 +56,12 @@ func (c *jobChecker) thermos(j Job) {
 // meant: a health check that even a 500 passes, for example.
 func (j Job) Warnings() []FieldError {
 	_, warnings := j.thermosProblems()
+	if e := j.Executor; e != nil && e.Name == aurora.AURORA_EXECUTOR_NAME {
+		if limit, ok := thermos.DiskLimit(e.Data); ok && limit/bytesPerMB < j.Disk {
+			warnings = append(warnings, FieldError{"disk", fmt.Sprintf(
+				"is more than the %d bytes in executor.data, and Thermos fails a task that uses more than those", limit)})
+		}
+	}
 	return warnings
 }
 

@@ -17,12 +17,20 @@ func TestThermosRefusalsAndWarnings(t *testing.T) {
 		p.Command += "run"
 		return func(j *job) { j.Processes = append(j.Processes, p) }
 	}
+	keptWhole := func(moreDisk int64) func(*job) {
+		return func(j *job) {
+			data, _ := j.ThermosPayload()
+			j.Processes, j.Executor, j.Disk = nil, &kiruna.Executor{Name: "AuroraExecutor", Data: data}, j.Disk+moreDisk
+		}
+	}
 	for name, c := range map[string]struct {
 		change          func(*job)
 		refused, warned string
 	}{
 		"nothing":           {func(j *job) { j.HealthCheck, j.Announce = &kiruna.HealthCheck{}, &kiruna.Announce{} }, "", ""},
 		"no Thermos":        {func(j *job) { j.Processes, j.Docker = nil, &kiruna.Docker{Image: "till"} }, "", ""},
+		"data kept whole":   {keptWhole(0), "", ""},
+		"and more disk":     {keptWhole(1), "", "disk"},
 		"no backups":        {add(kiruna.Process{Name: "p", Logs: noBackups}), "processes[1].logs.backups", ""},
 		"percent":           {add(kiruna.Process{Name: "100%done"}), "processes[1].name", ""},
 		"harmless percent":  {add(kiruna.Process{Name: "a%%b%s"}), "", "processes[1].name"},

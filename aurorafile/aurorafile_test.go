@@ -129,8 +129,12 @@ func TestObjects(t *testing.T) {
 
 func TestErrorsGiveTheLine(t *testing.T) {
 	for source, want := range map[string]string{
-		"":           `f.aurora: the file has no jobs`,
-		"jobs = [1]": `f.aurora: jobs[0] must be a Job, not int`,
+		"":                  `f.aurora: the file has no jobs`,
+		"jobs = [1]":        `f.aurora: jobs[0] must be a Job, not int`,
+		"Job(instance=2)":   `f.aurora:2: Job has no field "instance"; did you mean "instances"?`,
+		"job(service=true)": `; or did you mean "True"?`,
+		"Sevice()":          `; or did you mean "Service"?`,
+		"os.getenv('USER')": `f.aurora:2: name "os" is not defined; import it`,
 		"class list(Struct): pass\n[] == list() or 1 / 0":                                         `f.aurora:3: division by zero`,
 		"for a, b in ['abc']:\n  pass\npass":                                                      `f.aurora:2: 2 values are needed here, not 3`,
 		"jobs = [job(), job()]":                                                                   `f.aurora:1: job c/r/devel/j is in the list twice`,
@@ -185,6 +189,35 @@ func TestTheOrderOfADictMustNotMatter(t *testing.T) {
 	} {
 		_, _, err := load(t, env+source, aurorafile.Options{})
 		wantError(t, err, "f.aurora:4: a job that depends on the order of a dict")
+	}
+}
+
+// Python 2.7 gives b the number 2, though b is in the middle when the keys rise, and when they fall.
+func TestTheMiddleKeyOfADictHasNoFixedPlace(t *testing.T) {
+	_, _, err := load(t, helper+"jobs = [job(k, 'serve %d' % i) for i, k in enumerate({'a': 1, 'b': 2, 'c': 3})]", aurorafile.Options{Jobs: []string{"b"}})
+	wantError(t, err, "f.aurora:2: a job that depends on the order of a dict")
+}
+
+// Thermos runs only one of the processes of a name, and their order says which.
+func TestMergedProcessesOfOneNameAreRefused(t *testing.T) {
+	_, _, err := load(t, helper+"jobs = [job(task=Tasks.combine(SimpleTask('fetch', 'a'), SimpleTask('fetch', 'b')))]", aurorafile.Options{})
+	wantError(t, err, "f.aurora:2: a job that depends on the order of a dict")
+}
+
+// A folder's files with no jobs are passed over, so a job in such a file could be pruned.
+func TestJobsThatAreNotInAListAreNotTakenForNone(t *testing.T) {
+	for _, source := range []string{"jobs = job()", "jobs = {'a': job()}", "jobs = {'a': job()}.itervalues()", "jobs = [].append(job())"} {
+		_, _, err := load(t, helper+source, aurorafile.Options{})
+		if wantError(t, err, "jobs must be a list"); errors.Is(err, jobfile.ErrNoJobs) {
+			t.Errorf("%s: got %v, which is ErrNoJobs", source, err)
+		}
+	}
+}
+
+func TestAnEmptyCommandIsSentAsItIs(t *testing.T) {
+	jobs, warnings, err := load(t, helper+"jobs = [job(cmd='')]", aurorafile.Options{})
+	if err != nil || !strings.Contains(jobs[0].Executor.Data, `"cmdline":""`) || len(warnings) != 1 || !strings.Contains(warnings[0].Message, "an empty command") {
+		t.Errorf("got %+v, %v, %v; want the empty command, and one warning that says so", jobs, warnings, err)
 	}
 }
 

@@ -46,8 +46,8 @@ func (e *evaluation) convert(c candidate) kiruna.Job {
 // hiddenBraces stands for {{ where jobfile would refuse it. It is a noncharacter, which Unicode keeps for such uses.
 const hiddenBraces = "\uFDD0"
 
-// read passes the job to jobfile's reader, which is made for JSON that people may have written, and so refuses two things
-// that the official client sends: processes of one name, and references that nothing fills in.
+// read passes the job to jobfile's reader, which is made for JSON that people may have written, and so refuses or changes
+// things that the official client sends: processes of one name, empty commands, and references that nothing fills in.
 func read(data []byte, o official, cluster string) (job kiruna.Job, warnings []jobfile.Problem, err error) {
 	if bytes.Contains(data, []byte(hiddenBraces)) {
 		return job, nil, python.Unsupported("the character U+FDD0", "")
@@ -70,6 +70,11 @@ func read(data []byte, o official, cluster string) (job kiruna.Job, warnings []j
 	}
 	for _, i := range o.repeatedProcesses() {
 		processes[i]["name"] = marshal(fmt.Sprintf("%s#%d", o.Task.Processes[i].Name, i))
+	}
+	for i, p := range o.Task.Processes {
+		if p.isEmpty() {
+			processes[i]["cmdline"] = marshal("true")
+		}
 	}
 	task["processes"] = marshal(processes)
 	all["task"] = marshal(task)

@@ -85,8 +85,14 @@ func (e *evaluation) run() ([]candidate, error) {
 			return nil, err
 		}
 	}
-	list, ok := e.globals["jobs"].(starlark.Indexable)
-	if !ok || list.Len() == 0 {
+	given, defined := e.globals["jobs"]
+	if !defined {
+		given = starlark.Tuple{}
+	}
+	list, ok := given.(starlark.Indexable)
+	if !ok || given.Type() == "string" {
+		return nil, fmt.Errorf("jobs must be a list, not %s", given.Type())
+	} else if list.Len() == 0 {
 		return nil, fmt.Errorf(`%w; it must put them in a list named "jobs"`, jobfile.ErrNoJobs)
 	}
 	jobs := make([]candidate, list.Len())

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -16,7 +17,7 @@ import (
 // official is the parts of the official JSON that this package looks at itself.
 type official struct {
 	Task struct {
-		Processes []struct{ Name, Cmdline string }
+		Processes []process
 	}
 	Announce *thermos.Announce
 	Update   struct {
@@ -24,6 +25,10 @@ type official struct {
 		SLAAware bool `json:"sla_aware"`
 	} `json:"update_config"`
 }
+
+type process struct{ Name, Cmdline string }
+
+func (p process) isEmpty() bool { return strings.TrimSpace(p.Cmdline) == "" }
 
 // repeatedProcesses returns the indexes of the processes that have the name of an earlier one.
 func (o official) repeatedProcesses() (indexes []int) {
@@ -87,13 +92,15 @@ func (o official) difference(job kiruna.Job, payload string) string {
 	switch repeated := o.repeatedProcesses(); {
 	case len(repeated) > 0:
 		return fmt.Sprintf("two of its processes are named %.64q", o.Task.Processes[repeated[0]].Name)
+	case slices.ContainsFunc(o.Task.Processes, process.isEmpty):
+		return "it has an empty command"
 	case o.Announce != nil && len(o.Announce.Portmap) == 0:
 		return "its portmap is empty"
 	}
 	theirs := *config.TaskConfig
 	theirs.ExecutorConfig = &aurora.ExecutorConfig{Name: aurora.AURORA_EXECUTOR_NAME, Data: payload}
 	if changes := taskconfig.Changes(&theirs, config.TaskConfig); len(changes) > 0 {
-		return fmt.Sprintf("%.200s would otherwise change", changes[0].Path)
+		return fmt.Sprintf("Kiruna's own keys cannot give it the same %.200s", strings.TrimPrefix(changes[0].Path, "executorConfig.data."))
 	}
 	return ""
 }

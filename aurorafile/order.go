@@ -1,6 +1,7 @@
 package aurorafile
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
@@ -15,11 +16,10 @@ func (e *evaluation) checkOrder(run func(python.Order) *evaluation) {
 	if len(lines) == 0 {
 		return
 	}
-	jobs := e.withoutOrder()
-	for _, direction := range []int{1, -1} {
+	for _, keys := range []python.KeyOrder{python.Rising, python.Falling, python.Rotated} {
 		mattersAt := func(line python.Position) bool {
-			other := run(python.Order{Direction: direction, Only: line})
-			return len(other.errors) > 0 || !maps.Equal(jobs, other.withoutOrder())
+			other := run(python.Order{Keys: keys, Only: line})
+			return len(other.errors) > 0 || !maps.EqualFunc(e.jobsByName(), other.jobsByName(), sameButForOrder)
 		}
 		if mattersAt(python.Position{}) {
 			e.fail(python.At(lines[max(slices.IndexFunc(lines, mattersAt), 0)], errOrder()))
@@ -33,24 +33,32 @@ func errOrder() error {
 		"use sorted(), pass options one by one, or name the merged task")
 }
 
-// withoutOrder returns the JSON of the chosen jobs by key, without what an order can change to no effect.
-func (e *evaluation) withoutOrder() map[jobname.Name]string {
-	sorted := func(list []byte) []byte {
-		var items []string
-		for _, item := range unmarshal[[]members](list) {
-			items = append(items, string(marshal(item)))
-		}
-		slices.Sort(items)
-		return marshal(items)
-	}
-	jobs := map[jobname.Name]string{}
+func (e *evaluation) jobsByName() map[jobname.Name][]byte {
+	jobs := map[jobname.Name][]byte{}
 	for _, c := range e.chosen {
-		job := unmarshal[members](c.json)
-		task := unmarshal[members](job["task"])
-		delete(task, "name") // by default, that of the first process
-		task["processes"], task["constraints"] = sorted(task["processes"]), sorted(task["constraints"])
-		job["task"], job["metadata"] = marshal(task), sorted(job["metadata"])
-		jobs[c.name] = string(marshal(job))
+		jobs[c.name] = c.json
 	}
 	return jobs
+}
+
+func sameButForOrder(a, b []byte) bool {
+	return bytes.Equal(a, b) || bytes.Equal(withoutOrder(a), withoutOrder(b))
+}
+
+// withoutOrder returns a job's JSON without what an order can change to no effect.
+func withoutOrder(data []byte) []byte {
+	// Processes of one name keep their order, which decides the one that runs.
+	sorted := func(list []byte, keys ...string) []byte {
+		items := unmarshal[[]members](list)
+		slices.SortStableFunc(items, func(a, b members) int {
+			return slices.CompareFunc(keys, keys, func(key, _ string) int { return bytes.Compare(a[key], b[key]) })
+		})
+		return marshal(items)
+	}
+	job := unmarshal[members](data)
+	task := unmarshal[members](job["task"])
+	delete(task, "name") // by default, that of the first process
+	task["processes"], task["constraints"] = sorted(task["processes"], "name"), sorted(task["constraints"], "order")
+	job["task"], job["metadata"] = marshal(task), sorted(job["metadata"], "key", "value")
+	return marshal(job)
 }

@@ -8,6 +8,7 @@ package jobload
 import (
 	"context"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,8 +50,11 @@ func IsJobFile(path string) bool {
 // have the same key. If the file's contents are at fault, the error is a [*jobfile.Error]; see also [jobfile.ErrNoJobs].
 func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
 	if strings.EqualFold(filepath.Ext(path), auroraExtension) {
+		// A template's name cannot have a hyphen outside an index, so such a variable is meant for other files.
+		bindings := maps.Clone(options.Variables)
+		maps.DeleteFunc(bindings, func(name, _ string) bool { return strings.Contains(name, "-") && !strings.Contains(name, "[") })
 		return aurorafile.Load(ctx, path, aurorafile.Options{
-			Jobs: options.Jobs, Cluster: options.Cluster, Bindings: options.Variables, Prelude: options.Prelude, OnRead: options.OnRead,
+			Jobs: options.Jobs, Cluster: options.Cluster, Bindings: bindings, Prelude: options.Prelude, OnRead: options.OnRead,
 		})
 	}
 	f, err := os.Open(path)

@@ -3,6 +3,7 @@ package jobload_test
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -59,5 +60,18 @@ func TestIsJobFile(t *testing.T) {
 		if jobload.IsJobFile(path) != want {
 			t.Errorf("IsJobFile(%q) is not %v", path, want)
 		}
+	}
+}
+
+// One set of variables serves a folder of files in both formats.
+func TestANameThatOnlyYAMLCanUseDoesNotFailAnAuroraFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "f.aurora")
+	source := "jobs = [Job(cluster='c', role='r', environment='e', task=SimpleTask('p', '{{v}} {{m[a-b]}}'))]"
+	if err := os.WriteFile(path, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	jobs, _, err := jobload.Load(t.Context(), path, jobload.Options{Variables: map[string]string{"v": "1", "m[a-b]": "2", "image-tag": "3"}})
+	if err != nil || jobs[0].Processes[0].Command != "1 2" {
+		t.Errorf("got %+v, %v", jobs, err)
 	}
 }

@@ -119,6 +119,14 @@ type Announce struct {
 	ZKPath      string            `json:"zk_path,omitempty"`
 }
 
+// DiskLimit returns the bytes that executor data lets a task's sandbox use, if it says.
+func DiskLimit(data string) (limit int64, ok bool) {
+	var job struct{ Task struct{ Resources Resources } }
+	err := json.Unmarshal([]byte(data), &job)
+	limit = job.Task.Resources.Disk
+	return limit, err == nil && limit > 0
+}
+
 // Encode returns the job as executor data.
 func (j Job) Encode() (string, error) {
 	var out strings.Builder

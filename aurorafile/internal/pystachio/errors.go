@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+
+	"github.com/kiruna-sdk/kiruna/internal/spelling"
 )
 
 // FieldError is a problem with a part of an object.
@@ -52,4 +54,18 @@ func (o *Object) Where(path string) python.Position {
 		return cmp.Or(item.Where(rest), o.at)
 	}
 	return o.at
+}
+
+// noFieldError looks for a likely name only when it is shown, since a choice tries each type and drops the errors.
+type noFieldError struct {
+	class *class
+	name  string
+}
+
+func (e noFieldError) Error() string {
+	message := fmt.Sprintf("%s has no field %.64q", e.class.name, e.name)
+	if meant, misspelt := spelling.Nearest(e.class.names, e.name); misspelt {
+		message += fmt.Sprintf("; did you mean %.64q?", meant)
+	}
+	return message
 }

@@ -106,7 +106,7 @@ func (o *Object) with(fields []starlark.Tuple, where func(name string) python.Po
 		case err != nil:
 			return nil, err
 		case i < 0:
-			return nil, python.At(at, fmt.Errorf("%s has no field %.64q", o.class.name, name))
+			return nil, python.At(at, noFieldError{o.class, name})
 		case f[1] == empty:
 			changed.items[i] = nil
 		default:

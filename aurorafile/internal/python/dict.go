@@ -11,11 +11,21 @@ import (
 // Order is the order in which a machine goes through dicts. Python 2's follows from its hash table, which is not copied
 // here. Instead, a file that goes through a dict is run in several orders, to see whether it matters.
 type Order struct {
-	// Direction is 1 or -1 to sort by key, and 0 for the order of insertion.
-	Direction int
+	Keys KeyOrder
 	// Only, unless zero, keeps the order of insertion on all other lines.
 	Only Position
 }
+
+// KeyOrder is an order of a dict's keys. Between the last three, each two keys change sides, and each key changes place.
+type KeyOrder int
+
+// The orders.
+const (
+	Inserted KeyOrder = iota
+	Rising
+	Falling
+	Rotated // rising, with the first key last
+)
 
 // Unordered returns the lines that have gone through a dict of several keys, up to a few.
 func (m *Machine) Unordered() []Position { return m.unordered }
@@ -33,11 +43,19 @@ func (m *Machine) entries(d *starlark.Dict) ([]starlark.Tuple, error) {
 	if len(m.unordered) < maxLines && !slices.Contains(m.unordered, at) {
 		m.unordered = append(m.unordered, at)
 	}
-	if m.order.Direction != 0 && cmp.Or(m.order.Only, at) == at {
-		slices.SortStableFunc(entries, func(a, b starlark.Tuple) int {
-			order, _ := m.compare(a[0], b[0], 0) // any order will do for keys that have none
-			return order * m.order.Direction
-		})
+	if m.order.Keys == Inserted || cmp.Or(m.order.Only, at) != at {
+		return entries, m.stopped
+	}
+	slices.SortStableFunc(entries, func(a, b starlark.Tuple) int {
+		order, _ := m.compare(a[0], b[0], 0) // any order will do for keys that have none
+		return order
+	})
+	switch m.order.Keys {
+	case Falling:
+		slices.Reverse(entries)
+	case Rotated:
+		entries = append(entries[1:], entries[0])
+	default:
 	}
 	return entries, m.stopped
 }

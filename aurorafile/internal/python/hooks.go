@@ -61,7 +61,7 @@ func (g globalNames) Attr(name string) (starlark.Value, error) {
 	if v, ok := g.names[name]; ok {
 		return v, nil
 	}
-	return nil, g.m.undefined(name)
+	return nil, g.m.undefined(name, g.names)
 }
 
 func (g globalNames) SetField(name string, v starlark.Value) error {

@@ -19,6 +19,8 @@ import (
 	"go.starlark.net/resolve"
 	"go.starlark.net/starlark"
 	"go.starlark.net/syntax"
+
+	"github.com/kiruna-sdk/kiruna/internal/spelling"
 )
 
 // Library is the file name for our own Python code. An error in it is reported at the user's line that called it.
@@ -143,10 +145,10 @@ func (m *Machine) Run(name, source string, globals starlark.StringDict) error {
 	}
 	for _, frame := range slices.Backward(failure.CallStack) {
 		if isUsers(frame.Pos) {
-			return At(positionOf(frame.Pos), m.explain(failure))
+			return At(positionOf(frame.Pos), m.explain(failure, globals))
 		}
 	}
-	return m.explain(failure)
+	return m.explain(failure, globals)
 }
 
 func (m *Machine) compile(name, source string) (*starlark.Program, error) {
@@ -184,24 +186,30 @@ func syntaxError(err error) error {
 // undefinedName takes apart Starlark's error for a predeclared name with no value, which has no type.
 var undefinedName = regexp.MustCompile(`^internal error: predeclared variable (\w+) is uninitialized$`)
 
-func (m *Machine) explain(failure *starlark.EvalError) error {
+func (m *Machine) explain(failure *starlark.EvalError, globals starlark.StringDict) error {
 	if _, placed := errors.AsType[*Error](failure); !placed && m.stopped != nil {
 		return m.stopped
 	}
 	if match := undefinedName.FindStringSubmatch(failure.Msg); match != nil {
-		return m.undefined(match[1])
+		return m.undefined(match[1], globals)
 	}
 	return failure
 }
 
-func (m *Machine) undefined(name string) error {
+func (m *Machine) undefined(name string, globals starlark.StringDict) error {
 	if why := m.unimported[name]; why != nil {
 		return why
 	}
 	if slices.Contains(strings.Fields(lackingBuiltins), name) {
 		return Unsupported(name+"()", "")
 	}
-	return fmt.Errorf("name %.64q is not defined; if your site's client defines it, define it in a prelude file", name)
+	advice := "if your site's client defines it, define it in a prelude file"
+	if m.modules.members.Has(name) {
+		advice = "import it"
+	} else if meant, misspelt := spelling.Nearest(globals.Keys(), name); misspelt {
+		advice += fmt.Sprintf("; or did you mean %.64q?", meant)
+	}
+	return fmt.Errorf("name %.64q is not defined; %s", name, advice)
 }
 
 // Where returns the user's line that is running. If that line makes a call with this keyword, it returns the keyword's line.
