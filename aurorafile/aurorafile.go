@@ -47,15 +47,14 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 	}
 	defer files.close()
 	files.onRead = options.OnRead
-	run := func(order python.Order) *evaluation { return evaluate(ctx, path, options, files, order) }
-	e := run(python.Order{})
+	e := evaluate(python.New(ctx, files.data), path, options, files)
 	for _, c := range e.chosen {
 		if ctx.Err() == nil {
 			jobs = append(jobs, e.convert(c))
 		}
 	}
 	if len(e.errors) == 0 {
-		e.checkOrder(run)
+		e.checkOrder()
 	}
 	switch {
 	case ctx.Err() != nil:

@@ -2,7 +2,6 @@ package aurorafile
 
 import (
 	"cmp"
-	"context"
 	_ "embed"
 	"fmt"
 	"slices"
@@ -40,8 +39,8 @@ type evaluation struct {
 }
 
 // evaluate runs the file, and fills in the chosen jobs.
-func evaluate(ctx context.Context, path string, options Options, files *files, order python.Order) *evaluation {
-	e := &evaluation{path: path, options: options, files: files, machine: python.New(ctx, order, files.data)}
+func evaluate(machine *python.Machine, path string, options Options, files *files) *evaluation {
+	e := &evaluation{path: path, options: options, files: files, machine: machine}
 	all, err := e.run()
 	if err == nil {
 		all, err = e.choose(all)

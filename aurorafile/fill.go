@@ -2,7 +2,6 @@ package aurorafile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -51,7 +50,7 @@ func fill(job *pystachio.Object) (_ []byte, err error) {
 	if err := job.Check(checkOpen); err != nil {
 		return nil, err
 	}
-	return json.Marshal(job)
+	return job.JSON()
 }
 
 // executorsOwn matches the references that the executor fills in.

@@ -2,6 +2,7 @@ package aurorafile
 
 import (
 	"bytes"
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -11,15 +12,16 @@ import (
 
 // checkOrder refuses jobs that depend on the order of a dict, where the official client's would come from Python 2's hash
 // table. It finds them by running the file again in other orders.
-func (e *evaluation) checkOrder(run func(python.Order) *evaluation) {
+func (e *evaluation) checkOrder() {
 	lines := e.machine.Unordered()
 	if len(lines) == 0 {
 		return
 	}
+	jobs := e.withoutOrder()
 	for _, keys := range []python.KeyOrder{python.Rising, python.Falling, python.Rotated} {
 		mattersAt := func(line python.Position) bool {
-			other := run(python.Order{Keys: keys, Only: line})
-			return len(other.errors) > 0 || !maps.EqualFunc(e.jobsByName(), other.jobsByName(), sameButForOrder)
+			other := evaluate(e.machine.InOrder(python.Order{Keys: keys, Only: line}), e.path, e.options, e.files)
+			return len(other.errors) > 0 || !maps.Equal(jobs, other.withoutOrder())
 		}
 		if mattersAt(python.Position{}) {
 			e.fail(python.At(lines[max(slices.IndexFunc(lines, mattersAt), 0)], errOrder()))
@@ -33,32 +35,29 @@ func errOrder() error {
 		"use sorted(), pass options one by one, or name the merged task")
 }
 
-func (e *evaluation) jobsByName() map[jobname.Name][]byte {
-	jobs := map[jobname.Name][]byte{}
+// withoutOrder returns the JSON of the chosen jobs, without what an order can change to no effect.
+func (e *evaluation) withoutOrder() map[jobname.Name]string {
+	jobs := map[jobname.Name]string{}
 	for _, c := range e.chosen {
-		jobs[c.name] = c.json
+		var job map[string]any
+		decoder := json.NewDecoder(bytes.NewReader(c.json))
+		decoder.UseNumber()
+		_ = decoder.Decode(&job) // the job has been checked against the schema
+		task, _ := job["task"].(map[string]any)
+		delete(task, "name")              // by default, that of the first process
+		sortBy(task["processes"], "name") // those of one name keep their order, which decides the one that runs
+		sortBy(task["constraints"], "order")
+		sortBy(job["metadata"], "value")
+		sortBy(job["metadata"], "key")
+		jobs[c.name] = string(marshal(job))
 	}
 	return jobs
 }
 
-func sameButForOrder(a, b []byte) bool {
-	return bytes.Equal(a, b) || bytes.Equal(withoutOrder(a), withoutOrder(b))
-}
-
-// withoutOrder returns a job's JSON without what an order can change to no effect.
-func withoutOrder(data []byte) []byte {
-	// Processes of one name keep their order, which decides the one that runs.
-	sorted := func(list []byte, keys ...string) []byte {
-		items := unmarshal[[]members](list)
-		slices.SortStableFunc(items, func(a, b members) int {
-			return slices.CompareFunc(keys, keys, func(key, _ string) int { return bytes.Compare(a[key], b[key]) })
-		})
-		return marshal(items)
-	}
-	job := unmarshal[members](data)
-	task := unmarshal[members](job["task"])
-	delete(task, "name") // by default, that of the first process
-	task["processes"], task["constraints"] = sorted(task["processes"], "name"), sorted(task["constraints"], "order")
-	job["task"], job["metadata"] = marshal(task), sorted(job["metadata"], "key", "value")
-	return marshal(job)
+// sortBy sorts a decoded list of objects by one member, and keeps the order of equal ones.
+func sortBy(list any, key string) {
+	items, _ := list.([]any)
+	slices.SortStableFunc(items, func(a, b any) int {
+		return bytes.Compare(marshal(a.(map[string]any)[key]), marshal(b.(map[string]any)[key]))
+	})
 }

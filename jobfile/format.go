@@ -41,6 +41,11 @@ func formats() []format {
 // detectFormat returns the format that knows most of the keys, where a misspelt key counts half.
 func detectFormat(candidates []format, entries []entry) format {
 	entries = entries[:min(len(entries), maxKeys)]
+	for _, candidate := range candidates { // first, since looking for misspellings is slow
+		if !slices.ContainsFunc(entries, func(e entry) bool { return indexOfKey(candidate.keys, e.key) < 0 }) {
+			return candidate
+		}
+	}
 	best, bestScore := candidates[0], 0
 	for _, candidate := range candidates {
 		score := 0
@@ -51,9 +56,7 @@ func detectFormat(candidates []format, entries []entry) format {
 				score++
 			}
 		}
-		if score == 2*len(entries) {
-			return candidate
-		} else if score > bestScore {
+		if score > bestScore {
 			best, bestScore = candidate, score
 		}
 	}

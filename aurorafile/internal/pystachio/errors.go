@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
-
 	"github.com/kiruna-sdk/kiruna/internal/spelling"
 )
 

@@ -7,8 +7,8 @@ import (
 	"go.starlark.net/starlark"
 )
 
-// MarshalJSON writes an object that has been filled in.
-func (o *Object) MarshalJSON() ([]byte, error) { return json.Marshal(o.plain()) }
+// JSON writes an object that has been filled in.
+func (o *Object) JSON() ([]byte, error) { return json.Marshal(o.plain()) }
 
 func (o *Object) plain() any {
 	switch v := o.value.(type) {

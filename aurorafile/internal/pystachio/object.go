@@ -2,7 +2,6 @@ package pystachio
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -255,6 +254,6 @@ func (o *Object) Identity() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	data, err := json.Marshal(filled)
+	data, err := filled.JSON()
 	return strconv.QuoteToASCII(string(data)), err
 }

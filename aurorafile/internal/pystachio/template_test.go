@@ -23,7 +23,7 @@ r = P(text=text).bind({'n': 2, 'p': P()}, a=a, b=b)`
 	f.Add("{{self.m[{{a}}]}} {{x.y[z]}}", "k", "{{")
 	f.Add("plain {text}", "", "")
 	f.Fuzz(func(t *testing.T, text, a, b string) {
-		m := python.New(t.Context(), python.Order{}, nil)
+		m := python.New(t.Context(), nil)
 		names := Names(m)
 		names["text"], names["a"], names["b"] = starlark.String(text), starlark.String(a), starlark.String(b)
 		globals := m.Globals(names)
@@ -35,7 +35,7 @@ r = P(text=text).bind({'n': 2, 'p': P()}, a=a, b=b)`
 			return
 		}
 		var got struct{ Text string }
-		if data, err := json.Marshal(filled); err != nil || json.Unmarshal(data, &got) != nil {
+		if data, err := filled.JSON(); err != nil || json.Unmarshal(data, &got) != nil {
 			t.Fatalf("cannot write %s as JSON: %v", data, err)
 		}
 		if !strings.Contains(text, "{{") && got.Text != text {

@@ -90,11 +90,14 @@ type Machine struct {
 	order     Order
 	unordered []Position
 
-	// keywordLines holds, for each call in the source, the lines of its keyword arguments.
+	// programs holds what has been compiled, and keywordLines the line of each keyword argument of its calls.
+	programs     map[sourceFile]*starlark.Program
 	keywordLines map[callSite]map[string]int
 	// unimported holds the reasons why names that a file imported are not defined.
 	unimported map[string]error
 }
+
+type sourceFile struct{ name, text string }
 
 type callSite struct {
 	file      string
@@ -103,16 +106,23 @@ type callSite struct {
 
 func siteOf(p syntax.Position) callSite { return callSite{p.Filename(), p.Line, p.Col} }
 
-// New returns a machine whose open() calls readFile.
-func New(ctx context.Context, order Order, readFile func(path string) ([]byte, error)) *Machine {
+// New returns a machine whose open() calls readFile. It goes through dicts in the order of insertion.
+func New(ctx context.Context, readFile func(path string) ([]byte, error)) *Machine {
 	m := &Machine{
-		ctx: ctx, order: order, readFile: readFile,
-		keywordLines: map[callSite]map[string]int{}, unimported: map[string]error{},
+		ctx: ctx, readFile: readFile, unimported: map[string]error{},
+		programs: map[sourceFile]*starlark.Program{}, keywordLines: map[callSite]map[string]int{},
 	}
 	m.modules = m.newModules()
 	m.thread = &starlark.Thread{OnMaxSteps: m.checkLimits}
 	m.thread.SetMaxExecutionSteps(stepsPerCheck)
 	return m
+}
+
+// InOrder returns a new machine that goes through dicts in another order, and need not compile the same files again.
+func (m *Machine) InOrder(order Order) *Machine {
+	next := New(m.ctx, m.readFile)
+	next.order, next.programs, next.keywordLines = order, m.programs, m.keywordLines
+	return next
 }
 
 // Globals returns a new set of global names, with the built-in ones and those given.
@@ -134,11 +144,15 @@ func (m *Machine) Run(name, source string, globals starlark.StringDict) error {
 	if err := m.Spend(len(source) * sourceCost); err != nil {
 		return err
 	}
-	program, err := m.compile(name, source)
-	if err != nil {
-		return syntaxError(err)
+	file := sourceFile{name, source}
+	if m.programs[file] == nil {
+		program, err := m.compile(name, source)
+		if err != nil {
+			return syntaxError(err)
+		}
+		m.programs[file] = program
 	}
-	_, err = program.Init(m.thread, globals)
+	_, err := m.programs[file].Init(m.thread, globals)
 	failure, ok := errors.AsType[*starlark.EvalError](err)
 	if !ok { // Starlark notices a stop only at a call or at the end of a loop's round
 		return cmp.Or(err, m.stopped)

@@ -34,7 +34,7 @@ func cases(t testing.TB) (all [][2]string) {
 // result runs source, and returns show(r).
 func result(t *testing.T, source string) (string, error) {
 	show := readFile(t, "testdata/show.py")
-	m := New(t.Context(), Order{}, func(string) ([]byte, error) { return []byte(show), nil })
+	m := New(t.Context(), func(string) ([]byte, error) { return []byte(show), nil })
 	globals := m.Globals(nil)
 	if err := m.Run("f", source, globals); err != nil {
 		return "", err
@@ -115,7 +115,7 @@ func FuzzRewrite(f *testing.F) {
 		f.Add(c[0])
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		m := New(t.Context(), Order{}, func(string) ([]byte, error) { return nil, os.ErrNotExist })
+		m := New(t.Context(), func(string) ([]byte, error) { return nil, os.ErrNotExist })
 		err := m.Run("f", source, m.Globals(nil))
 		lines := 1 + strings.Count(source, "\n") + strings.Count(source, "\r")
 		if placed, ok := errors.AsType[*Error](err); err != nil && (!ok || placed.Line < 1 || placed.Line > lines+1) {
