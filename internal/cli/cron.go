@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,17 +19,12 @@ func (a *app) cronCommand() *cobra.Command {
 
 func (a *app) schedule(ctx context.Context, jobs []kiruna.Job) error {
 	return inTurn(jobs, func(job kiruna.Job) error {
-		if err := job.Validate(); err != nil {
-			return usageError(err)
-		}
 		plan, err := a.client.ScheduleCron(ctx, job)
 		if err != nil {
 			return err
 		}
 		if !plan.New {
-			for line := range strings.SplitSeq(plan.String(), "\n") {
-				a.out.Printf("%s", line)
-			}
+			a.printPlan("", plan.String())
 		}
 		a.done(job.Key(), "scheduled", "Scheduled %s for %q, in GMT.", keyOf(job), job.Cron)
 		return nil

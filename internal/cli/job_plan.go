@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,22 +17,40 @@ type planJSON struct {
 	*kiruna.Plan
 }
 
+type cronPlanJSON struct {
+	Type string `json:"type"`
+	Job  string `json:"job"` // hides the plan's own
+	*kiruna.CronPlan
+}
+
 func (a *app) planCommand() *cobra.Command {
 	var opts kiruna.DeployOptions
-	cmd := a.fileCommand("plan", "Show what a deploy would do", []string{typeService}, func(ctx context.Context, jobs []kiruna.Job) error {
-		var plans []planJSON
-		for _, job := range jobs {
-			plan, err := a.client.PlanDeploy(ctx, job, opts)
-			if err != nil {
-				return err
-			}
-			plans = append(plans, a.showPlan(plan))
-		}
-		a.out.Emit(plans)
-		return nil
-	})
+	cmd := a.fileCommand("plan", "Show what a deploy, or cron schedule, would do", []string{typeService, typeCron},
+		func(ctx context.Context, jobs []kiruna.Job) error { return a.plan(ctx, jobs, opts) })
 	cmd.Flags().BoolVar(&opts.KeepCount, "keep-count", false, keepCountUsage)
 	return cmd
+}
+
+func (a *app) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.DeployOptions) error {
+	cronPlans, err := a.client.PlanCron(ctx, slices.DeleteFunc(slices.Clone(jobs), func(job kiruna.Job) bool { return job.Service })...)
+	if err != nil {
+		return err
+	}
+	var plans []any
+	for _, job := range jobs {
+		if !job.Service {
+			a.printPlan("", cronPlans[0].String())
+			plans, cronPlans = append(plans, cronPlanJSON{"cron_plan", keyOf(job), cronPlans[0]}), cronPlans[1:]
+			continue
+		}
+		plan, err := a.client.PlanDeploy(ctx, job, opts)
+		if err != nil {
+			return err
+		}
+		plans = append(plans, a.showPlan(plan))
+	}
+	a.out.Emit(plans)
+	return nil
 }
 
 // showPlan prints a plan as text, and returns it for JSON.

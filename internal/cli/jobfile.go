@@ -123,8 +123,10 @@ func (a *app) useClusterOf(jobs []kiruna.Job, connectionGiven bool) error {
 	case len(named) > 1:
 		return advise(usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
 			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME.")
-	case connectionGiven || len(named) == 0:
+	case len(named) == 0:
 		return nil
+	case connectionGiven:
+		return a.checkAddress(named[0])
 	case someNameNone:
 		return advise(usagef("some jobs are for cluster %s, and some name none", named[0]), "Choose with --cluster or --job.")
 	default:
