@@ -153,9 +153,13 @@ type MonitorOption func(*monitorOptions)
 
 type monitorOptions struct {
 	interval, timeout time.Duration
-	minHealthy        *time.Duration // nil without MinHealthy
-	instances         []int32        // nil for all
-	onWait            func([]Problem)
+	*taskOptions      // a pointer, since the released struct is comparable
+}
+
+type taskOptions struct {
+	minHealthy *time.Duration // nil without MinHealthy
+	instances  []int32        // nil for all
+	onWait     func([]Problem)
 }
 
 // optionSet is a set of the options that only some monitors take.
@@ -244,7 +248,7 @@ type monitor struct {
 
 // newMonitor starts a wait, unless an argument or an option is bad. The caller must call stop.
 func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet, badArgument error) (*monitor, error) {
-	m := &monitor{client: c}
+	m := &monitor{client: c, monitorOptions: monitorOptions{taskOptions: new(taskOptions)}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&m.monitorOptions)
