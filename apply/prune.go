@@ -87,17 +87,14 @@ func (s *Step) planRemoval(ctx context.Context) (err error) {
 // readUpdates returns a job's active scale-up and its latest deploy, if any. Any other active update is an error.
 func (s Step) readUpdates(ctx context.Context) (scaleUp *aurora.JobUpdateSummary, deploy kiruna.UpdateKey, err error) {
 	updates, err := s.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &s.Key.Job})
-	for _, update := range updates { // the latest comes first
-		switch active := slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, update.State.Status); {
-		case task.IsScaleUp(update) && active:
-			scaleUp = update
-		case active:
-			return nil, deploy, blockedBy(kiruna.UpdateKeyOf(update.Key))
-		case !task.IsScaleUp(update):
-			deploy = cmp.Or(deploy, kiruna.UpdateKeyOf(update.Key))
-		}
+	active := jobstate.ChooseUpdates(updates).Active
+	if active != nil && !task.IsScaleUp(active) {
+		return nil, deploy, blockedBy(kiruna.UpdateKeyOf(active.Key))
 	}
-	return scaleUp, deploy, err
+	if latest := jobstate.LatestDeploy(updates); latest != nil {
+		deploy = kiruna.UpdateKeyOf(latest.Key)
+	}
+	return active, deploy, err
 }
 
 var errChanged = errors.New("not removed, since someone has deployed or replaced it after the plan was made")

@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/scale"
 )
 
 var pruning = apply.Options{Prune: []apply.Scope{{Role: "shop", Environment: "prod"}}}
@@ -85,6 +86,19 @@ func TestPruneEndsAScaleUp(t *testing.T) {
 		r.ok(err)
 		r.ok(r.run(r.plan(pruning, service("till", "v1")), "till:deployed old:removed"))
 		r.wantJobs(r.west, "till")
+	})
+}
+
+func TestAScaleAfterThePlanIsNoDeploy(t *testing.T) {
+	onRig(t, func(r *rig) {
+		job := service("old", "v1")
+		r.given(job)
+		plan := r.plan(pruning, service("till", "v1"))
+		target := scale.NewTarget(r.other)
+		defer target.Close()
+		r.ok(target.Scale(r.ctx, job.Key(), scale.Action{Count: 5}))
+		time.Sleep(time.Minute) // for the scale-up to end
+		r.ok(r.run(plan, "till:deployed old:removed"))
 	})
 }
 

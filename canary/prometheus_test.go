@@ -16,6 +16,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/testenv"
 )
@@ -103,5 +104,7 @@ func TestRealPrometheus(t *testing.T) {
 		r.opts.Checks = []string{check}
 		_, err := r.deploy(job("v1"))
 		r.undecided(err, why)
+		_, err = canary.Plan(r.ctx, r.c, job("v2"), r.opts)
+		r.equal("whether the plan refuses "+check, err != nil, why == "parse error")
 	}
 }

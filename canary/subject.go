@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -99,10 +100,5 @@ func unchangedJob(ctx context.Context, c *kiruna.Client, request *aurora.JobUpda
 // latestDeploy returns a job's latest update other than a scale-up, or nil.
 func latestDeploy(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (*aurora.JobUpdateSummary, error) {
 	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
-	for _, update := range updates {
-		if !task.HasMark(update, task.ScaleKey) {
-			return update, nil
-		}
-	}
-	return nil, err
+	return jobstate.LatestDeploy(updates), err
 }
