@@ -64,6 +64,8 @@ type Entry struct {
 	Changes []kiruna.ConfigChange `json:"changes"`
 }
 
+var errNoRecord = fmt.Errorf("%w: the job has no updates and no tasks; of a cron job, the scheduler keeps no history", kiruna.ErrNotFound)
+
 // Read returns a job's history. If the job has neither updates nor tasks, the error matches [kiruna.ErrNotFound].
 func Read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, error) {
 	h, err := read(ctx, c, job)
@@ -81,7 +83,7 @@ func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 	if len(updates) == 0 {
 		tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Limit: new(int32(1))})
 		if err == nil && len(tasks) == 0 {
-			err = fmt.Errorf("%w: the job has no updates and no tasks", kiruna.ErrNotFound)
+			err = errNoRecord
 		}
 		return History{Entries: []Entry{}, Incomplete: true}, err
 	}

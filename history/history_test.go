@@ -116,7 +116,9 @@ func (r *rig) fails(err, want error, phrases ...string) {
 func TestRead(t *testing.T) {
 	onRig(t, func(r *rig) {
 		_, err := history.Read(r.ctx, r.c, tillKey)
-		r.fails(err, kiruna.ErrNotFound)
+		r.fails(err, kiruna.ErrNotFound, "cron job")
+		_, err = history.FindRevert(r.ctx, r.c, tillKey, "")
+		r.fails(err, kiruna.ErrNotFound, "cron job")
 
 		r.deploy(till(2, "v1"))
 		began := time.Now()

@@ -100,6 +100,9 @@ func find(ctx context.Context, c *kiruna.Client, job aurora.JobKey, choose func(
 	if r.updates, err = readUpdates(ctx, c, job); err != nil {
 		return nil, err
 	}
+	if len(r.updates)+len(r.tasks) == 0 {
+		return nil, errNoRecord
+	}
 	return choose(r)
 }
 

@@ -237,8 +237,9 @@ func (r *applyRun) explainResults(ctx context.Context, results []apply.Result) e
 			kinds = append(kinds, kindOf(context.Cause(ctx)))
 		}
 		switch key, update := result.Step.Key, result.Deploy.Progress; {
-		case result.Err == nil || update.Key.ID == "" || result.Deploy.Revert.Key.ID != "":
-		case !update.Ended():
+		case result.Err == nil || result.Deploy.Revert.Key.ID != "":
+		case update.Key.ID == "" && !errors.As(result.Err, new(*canary.Failure)): // a failure may be that of a killed run's update
+		case update.Key.ID != "" && !update.Ended():
 			undo = append(undo, r.suggestFor(key, "update", "rollback", update.Key.String()))
 		case update.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
 			undo = append(undo, r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
