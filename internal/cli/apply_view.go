@@ -207,13 +207,7 @@ func (v *applyView) follow(key apply.Key, opts canary.Options) canary.Options {
 		known []kiruna.Problem
 	)
 	showProblems := func(problems []kiruna.Problem) {
-		var changes instanceChanges
-		for _, problem := range problems {
-			if !slices.Contains(known, problem) {
-				changes.add(problem.Instance, console.Yellow, withMessage(problem.Status.String(), problem.Message))
-			}
-		}
-		for _, change := range changes {
+		for _, change := range newProblems(problems, known, console.Yellow) {
 			v.log(change.color, key, task.NameInstances(change.ids)+" "+change.what)
 		}
 		known = problems

@@ -113,13 +113,17 @@ func (v *updateView) showInstances(p kiruna.Progress, states ...kiruna.InstanceS
 }
 
 func (a *app) showNewProblems(problems, old []kiruna.Problem, color console.Color) {
-	var changes instanceChanges
+	changes := newProblems(problems, old, color)
+	changes.print(a)
+}
+
+func newProblems(problems, old []kiruna.Problem, color console.Color) (changes instanceChanges) {
 	for _, problem := range problems {
 		if !slices.Contains(old, problem) {
 			changes.add(problem.Instance, color, withMessage(problem.Status.String(), problem.Message))
 		}
 	}
-	changes.print(a)
+	return changes
 }
 
 // inWords turns ROLLING_BACK into "rolling back".
