@@ -133,7 +133,7 @@ func TestErrorsGiveTheLine(t *testing.T) {
 		"jobs = [1]":        `f.aurora: jobs[0] must be a Job, not int`,
 		"Job(instance=2)":   `f.aurora:2: Job has no field "instance"; did you mean "instances"?`,
 		"job(service=true)": `; or did you mean "True"?`,
-		"Sevice()":          `; or did you mean "Service"?`,
+		"Servic()":          `; or did you mean "Service"?`,
 		"os.getenv('USER')": `f.aurora:2: name "os" is not defined; import it`,
 		"class list(Struct): pass\n[] == list() or 1 / 0":                                         `f.aurora:3: division by zero`,
 		"for a, b in ['abc']:\n  pass\npass":                                                      `f.aurora:2: 2 values are needed here, not 3`,

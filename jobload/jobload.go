@@ -7,7 +7,6 @@ package jobload
 
 import (
 	"context"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -62,10 +61,5 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 		return nil, nil, err
 	}
 	defer f.Close()
-	return Read(f, path, options)
-}
-
-// Read is like [Load] for a stream, which cannot be a .aurora file. The name stands for it in messages.
-func Read(r io.Reader, name string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
-	return jobfile.Options{Variables: options.Variables, Strict: options.Strict, Jobs: options.Jobs, Cluster: options.Cluster}.Read(r, name)
+	return jobfile.Options{Variables: options.Variables, Strict: options.Strict, Jobs: options.Jobs, Cluster: options.Cluster}.Read(f, path)
 }

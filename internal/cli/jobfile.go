@@ -142,7 +142,8 @@ func (a *app) readJobs(ctx context.Context, path string, opts jobload.Options) (
 	}
 	file, err := input.Await(ctx, func() (file contents, err error) {
 		if path == "-" {
-			file.jobs, file.warnings, err = jobload.Read(os.Stdin, "standard input", opts)
+			stream := jobfile.Options{Variables: opts.Variables, Strict: opts.Strict, Jobs: opts.Jobs, Cluster: opts.Cluster}
+			file.jobs, file.warnings, err = stream.Read(os.Stdin, "standard input")
 		} else {
 			file.jobs, file.warnings, err = jobload.Load(ctx, path, opts)
 		}
