@@ -32,7 +32,7 @@ func (e *evaluation) checkOrder() {
 
 func errOrder() error {
 	return python.Unsupported("a job that depends on the order of a dict, of keywords or of merged processes",
-		"use sorted(), pass options one by one, or name the merged task, and each of its processes differently")
+		"use sorted(), pass options one by one, or give a merged task and its processes names of their own")
 }
 
 // withoutOrder returns the JSON of the chosen jobs, without what an order can change to no effect.
