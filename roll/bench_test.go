@@ -51,7 +51,7 @@ func (m *meter) countRound(_ context.Context, a kiruna.Attempt) {
 	}
 }
 
-// BenchmarkRun rolls 1,000 hosts with 50,000 tasks, and a tenth of that, in racks of ten. It fails unless the API's bytes
+// BenchmarkRun rolls 1,000 hosts with 50,000 tasks, and a tenth of that, in racks of five. It fails unless the API's bytes
 // a round are about the same. The scheduler's pages have no filter, so their bytes are given apart.
 func BenchmarkRun(b *testing.B) {
 	for b.Loop() {
@@ -65,7 +65,7 @@ func BenchmarkRun(b *testing.B) {
 }
 
 func rollFleet(b *testing.B, size int) *meter {
-	const tasksPerHost, instances, rackSize = 50, 5, 10
+	const tasksPerHost, instances, rackSize = 50, 5, 5
 	must := func(_ any, err error) {
 		if err != nil {
 			b.Fatal(err)
