@@ -305,3 +305,23 @@ func TestCloseEndsARestart(t *testing.T) {
 		r.equal("time", time.Since(began), 5*time.Second)
 	})
 }
+
+// The task of an update replaces none, so nothing but the instance's record shows the crash before it.
+func TestEveryOperationWatchesATaskThatFollowsACrash(t *testing.T) {
+	job := till(1, "v2")
+	job.Update = kiruna.Update{NoWatch: true}
+	for name, wait := range map[string]func(*rig) error{
+		"wait":   func(r *rig) error { return dropResult(r.c.MonitorInstances(r.ctx, tillKey, 1, kiruna.MinHealthy(0))) },
+		"deploy": func(r *rig) error { return dropResult(r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})) },
+	} {
+		onRig(t, func(r *rig) {
+			r.create(till(1, "v1"))
+			r.crash(0)
+			valueOf(r.c.MonitorJobUpdate(r.ctx, r.start(job)))
+			began := time.Now()
+			if r.ok(wait(r)); time.Since(began) < 8*time.Second {
+				r.Errorf("%s took the task for healthy after %v", name, time.Since(began))
+			}
+		})
+	}
+}

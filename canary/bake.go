@@ -24,7 +24,6 @@ type bake struct {
 	subject
 
 	health task.Health
-	past   task.History
 	seen   []*aurora.ScheduledTask // the tasks of the last round that read the record
 	read   bool                    // whether any round has
 
@@ -121,8 +120,10 @@ func (b *bake) notRunning(tasks []*aurora.ScheduledTask) error {
 		return errors.New("there is no new instance to judge")
 	}
 	var problems []wait.Problem
-	for _, t := range b.health.Unhealthy(tasks, 0) {
-		problems = append(problems, wait.ProblemOf(t, ""))
+	for _, t := range tasks {
+		if t.Status != aurora.ScheduleStatus_RUNNING {
+			problems = append(problems, wait.ProblemOf(t, ""))
+		}
 	}
 	if len(problems) > 0 {
 		return errors.New("not running: " + text.List(problems, ", "))
@@ -145,7 +146,7 @@ func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) er
 	if latest != nil && latest.Key.ID != b.latest {
 		return fmt.Errorf("update %s by %q has begun meanwhile", latest.Key.ID, latest.User)
 	}
-	for _, t := range b.past.Add(b.inScope(ended)) {
+	for _, t := range b.health.AddEnded(b.inScope(ended)) {
 		if task.Crashed(t) && (b.read || b.countsEarlier(t)) {
 			return &Failure{"a new task crashed: " + wait.ProblemOf(t, task.LastMessage(t)).String()}
 		}

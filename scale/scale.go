@@ -3,7 +3,6 @@ package scale
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pkg/errors"
@@ -64,7 +63,7 @@ type scaling struct {
 	*Target
 	job    aurora.JobKey
 	action Action
-	health task.Health
+	health *rollout.Health // nil until it is needed
 
 	awaitedKills, awaitedRecovery bool
 	wrote                         bool // or may have
@@ -119,7 +118,6 @@ func (s *scaling) read(ctx context.Context) (now state, err error) {
 	if checkScalable(now) != nil || len(now.live) == s.action.Count {
 		return now, nil
 	}
-	s.health.Observe(now.Tasks, sent, s.client.SchedulerTime(), task.UpdateTime(now.Update))
 	if len(now.live) < s.action.Count {
 		summary, err := s.client.GetConfigSummary(ctx, s.job)
 		if err != nil {
@@ -129,27 +127,24 @@ func (s *scaling) read(ctx context.Context) (now state, err error) {
 			return now, nil // there is no choice for health to decide
 		}
 	}
-	return now, s.readHealth(ctx, &now)
+	return now, s.readHealth(ctx, &now, sent)
 }
 
 // readHealth fills in which instances are healthy, and which may yet prove to be.
-func (s *scaling) readHealth(ctx context.Context, now *state) error {
-	young := slices.DeleteFunc(s.health.Unhealthy(now.Tasks, task.MinAgeAfterCrash), func(t *aurora.ScheduledTask) bool { return !s.health.Healthy(t, 0) })
-	var past task.History
-	if len(young) > 0 { // only for these can a crash matter
-		ended, err := s.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{
-			JobKeys: []*aurora.JobKey{&s.job}, InstanceIds: task.Instances(young), Statuses: aurora.TERMINAL_STATES,
-		})
-		if err != nil {
+func (s *scaling) readHealth(ctx context.Context, now *state, sent time.Time) (err error) {
+	if s.health == nil {
+		if s.health, err = rollout.NewHealth(ctx, s.client, s.job, 0); err != nil {
 			return err
 		}
-		past.Add(ended)
+	}
+	if err := s.health.Observe(ctx, now.Tasks, sent); err != nil {
+		return err
 	}
 	var healthy, recovering []*aurora.ScheduledTask
 	for _, t := range now.Tasks {
-		if s.health.Healthy(t, past.MinAge(t, 0)) {
+		if s.health.Healthy(t) {
 			healthy = append(healthy, t)
-		} else if s.health.Healthy(t, 0) && !s.awaitedRecovery {
+		} else if t.Status == aurora.ScheduleStatus_RUNNING && !s.awaitedRecovery {
 			recovering = append(recovering, t)
 		}
 	}

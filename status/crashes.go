@@ -29,12 +29,12 @@ func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, 
 	if err != nil {
 		return nil, err
 	}
-	health, loops := r.healthOf(tasks), map[instance][]*aurora.ScheduledTask{}
+	loops := map[instance][]*aurora.ScheduledTask{}
 	for _, tasks := range byJob(tasks) {
-		var past task.History
-		past.Add(tasks)
+		health := r.healthOf(tasks)
+		health.AddEnded(tasks)
 		for _, t := range task.Live(tasks) {
-			if crashes := health.PossibleCrashLoop(t, &past, r.minHealthy); crashes != nil {
+			if crashes := health.PossibleCrashLoop(t, r.minHealthy); crashes != nil {
 				loops[instanceOf(t)] = crashes
 			}
 		}

@@ -62,7 +62,7 @@ func Read(ctx context.Context, client *kiruna.Client, opts Options) (Report, err
 	case strings.TrimSpace(scope.Role) == "" && scope != (aurora.JobKey{}), scope.Environment == "" && scope.Name != "":
 		return Report{}, errors.New("status: a scope is a role, a role and an environment, or a whole job key")
 	}
-	r := &reader{client: client, scope: opts.Scope, minHealthy: cmp.Or(opts.MinHealthy, DefaultMinHealthy)}
+	r := &reader{client: client, scope: opts.Scope, minHealthy: max(cmp.Or(opts.MinHealthy, DefaultMinHealthy), task.MinAgeAfterCrash)}
 	err := r.read(ctx)
 
 	report := r.report

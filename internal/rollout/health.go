@@ -17,7 +17,6 @@ type Health struct {
 	updated time.Time // the last event of the job's latest update, which proves the age of the tasks that it watched
 
 	health task.Health
-	past   task.History
 	seen   map[string]*aurora.ScheduledTask
 }
 
@@ -31,23 +30,23 @@ func NewHealth(ctx context.Context, c Reader, key aurora.JobKey, minAge time.Dur
 	return h, err
 }
 
-// Observe takes the tasks of a read that was sent at the given time. Where a young task has replaced another, it reads
-// the instance's ended tasks.
+// Observe takes the tasks of a read that was sent at the given time. For each new task that is not healthy yet, it
+// reads the instance's ended tasks.
 func (h *Health) Observe(ctx context.Context, tasks []*aurora.ScheduledTask, sent time.Time) error {
 	h.health.Observe(tasks, sent, h.client.SchedulerTime(), h.updated)
-	var replaced []int32
+	var young []int32
 	for _, t := range h.health.Unhealthy(tasks, max(h.minAge, task.MinAgeAfterCrash)) {
-		if t.AncestorId != "" && h.seen[t.AssignedTask.TaskId] == nil {
-			replaced = append(replaced, t.AssignedTask.InstanceId)
+		if h.seen[t.AssignedTask.TaskId] == nil {
+			young = append(young, t.AssignedTask.InstanceId)
 		}
 	}
-	if len(replaced) > 0 {
-		query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&h.key}, InstanceIds: replaced, Statuses: aurora.TERMINAL_STATES}
+	if len(young) > 0 {
+		query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&h.key}, InstanceIds: young, Statuses: aurora.TERMINAL_STATES}
 		ended, err := h.client.GetTasksWithoutConfigs(ctx, query)
 		if err != nil {
 			return err
 		}
-		h.past.Add(ended)
+		h.health.AddEnded(ended)
 	}
 	h.seen = task.ByID(tasks)
 	return nil
@@ -55,21 +54,20 @@ func (h *Health) Observe(ctx context.Context, tasks []*aurora.ScheduledTask, sen
 
 // Healthy reports whether a task was healthy at the latest read.
 func (h *Health) Healthy(t *aurora.ScheduledTask) bool {
-	return h.health.Healthy(t, h.past.MinAge(t, h.minAge))
+	return h.health.Healthy(t, h.minAge)
 }
 
 // Down returns the instances of the tasks that are not RUNNING, or that follow a crash and are not healthy yet.
 func (h *Health) Down(tasks []*aurora.ScheduledTask) []int32 {
 	return task.Instances(slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool {
-		crashed := h.past.MinAge(t, 0) > 0
-		return h.Healthy(t) || !crashed && h.health.Healthy(t, 0)
+		return h.Healthy(t) || t.Status == aurora.ScheduleStatus_RUNNING && !h.health.FollowsCrash(t)
 	}))
 }
 
 // CrashLoops returns the crashes, latest first, of each of the tasks that is in a crash loop.
 func (h *Health) CrashLoops(tasks []*aurora.ScheduledTask) (loops [][]*aurora.ScheduledTask) {
 	for _, t := range tasks {
-		if crashes := h.health.CrashLoop(t, &h.past, h.minAge); crashes != nil {
+		if crashes := h.health.CrashLoop(t, h.minAge); crashes != nil {
 			loops = append(loops, crashes)
 		}
 	}

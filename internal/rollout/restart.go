@@ -85,7 +85,7 @@ func (r *Restart) conditionOf(t *aurora.ScheduledTask) condition {
 	switch {
 	case r.Healthy(t):
 		return healthy
-	case !r.health.Healthy(t, 0):
+	case t.Status != aurora.ScheduleStatus_RUNNING:
 		return down
 	case t.AncestorId != "":
 		return replaced

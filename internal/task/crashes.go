@@ -23,9 +23,9 @@ func Crashed(t *aurora.ScheduledTask) bool {
 		!slices.ContainsFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool { return IsStopStatus(e.Status) })
 }
 
-// CrashesBefore returns the tasks that crashed in a row before t, latest first, out of ended tasks by id. A task that
+// crashesBefore returns the tasks that crashed in a row before t, latest first, out of ended tasks by id. A task that
 // had run for minAge before it crashed is the last of the row.
-func CrashesBefore(t *aurora.ScheduledTask, ended map[string]*aurora.ScheduledTask, minAge time.Duration) []*aurora.ScheduledTask {
+func crashesBefore(t *aurora.ScheduledTask, ended map[string]*aurora.ScheduledTask, minAge time.Duration) []*aurora.ScheduledTask {
 	var crashes []*aurora.ScheduledTask
 	for t = ended[t.AncestorId]; t != nil && Crashed(t) && len(crashes) < len(ended); t = ended[t.AncestorId] {
 		if crashes = append(crashes, t); RanFor(t, minAge) {
@@ -49,14 +49,9 @@ func CrashesSince(tasks []*aurora.ScheduledTask, since time.Time) map[int32][]*a
 	return crashes
 }
 
-// History collects the ended tasks of one job. The zero value is empty.
-type History struct {
-	ended     map[string]*aurora.ScheduledTask // by id
-	lastCrash map[int32]*aurora.ScheduledTask  // by instance
-}
-
-// Add records those of the tasks that have ended, and returns the ones that are new.
-func (h *History) Add(tasks []*aurora.ScheduledTask) (added []*aurora.ScheduledTask) {
+// AddEnded records those of the job's tasks that have ended, and returns the ones that are new. Health knows of no other
+// crashes.
+func (h *Health) AddEnded(tasks []*aurora.ScheduledTask) (added []*aurora.ScheduledTask) {
 	if h.ended == nil {
 		h.ended, h.lastCrash = map[string]*aurora.ScheduledTask{}, map[int32]*aurora.ScheduledTask{}
 	}
@@ -73,39 +68,36 @@ func (h *History) Add(tasks []*aurora.ScheduledTask) (added []*aurora.ScheduledT
 	return added
 }
 
-// MinAge returns how long t must run to be healthy: minAge, and at least [MinAgeAfterCrash] if its instance crashed
-// shortly before t was created.
-func (h *History) MinAge(t *aurora.ScheduledTask, minAge time.Duration) time.Duration {
+// FollowsCrash reports whether t's instance crashed shortly before t was created.
+func (h *Health) FollowsCrash(t *aurora.ScheduledTask) bool {
 	crash := h.lastCrash[t.AssignedTask.InstanceId]
 	if crash == nil {
-		return minAge
+		return false
 	}
 	created, _ := Span(t)
-	if _, crashed := Span(crash); created-crashed > recentCrash.Milliseconds() {
-		return minAge
-	}
-	return max(minAge, MinAgeAfterCrash)
+	_, crashed := Span(crash)
+	return created-crashed <= recentCrash.Milliseconds()
 }
 
 // CrashLoop returns the crashes before the active task t, latest first, if they are a crash loop, and otherwise nil.
 //
 // They are none once t has run for long enough, or has been told to stop. Nor are they while t, having been RUNNING
 // at the first read, still is: it may have recovered long ago, and only watching it can tell.
-func (h *Health) CrashLoop(t *aurora.ScheduledTask, past *History, minAge time.Duration) []*aurora.ScheduledTask {
+func (h *Health) CrashLoop(t *aurora.ScheduledTask, minAge time.Duration) []*aurora.ScheduledTask {
 	if h.running[t.AssignedTask.TaskId].predates {
 		return nil
 	}
-	return h.PossibleCrashLoop(t, past, minAge)
+	return h.PossibleCrashLoop(t, minAge)
 }
 
 // PossibleCrashLoop is [Health.CrashLoop] for a caller that reads once and cannot watch: a RUNNING task is in the loop
 // until it is proved healthy.
-func (h *Health) PossibleCrashLoop(t *aurora.ScheduledTask, past *History, minAge time.Duration) []*aurora.ScheduledTask {
+func (h *Health) PossibleCrashLoop(t *aurora.ScheduledTask, minAge time.Duration) []*aurora.ScheduledTask {
 	minAge = max(minAge, MinAgeAfterCrash)
 	if h.Healthy(t, minAge) || RanFor(t, minAge) || IsStopStatus(t.Status) {
 		return nil
 	}
-	if crashes := CrashesBefore(t, past.ended, minAge); len(crashes) >= CrashLoopLength {
+	if crashes := crashesBefore(t, h.ended, minAge); len(crashes) >= CrashLoopLength {
 		return crashes
 	}
 	return nil

@@ -23,30 +23,35 @@ func TestCrashesBefore(t *testing.T) {
 		"one had been told to stop": {list(crash("a", "", 0), restarted, crash("c", "b", 0)), 1},
 		"its own ancestor":          {list(crash("c", "c", 0)), 1},
 	} {
-		if got := CrashesBefore(newTask("d", "c", event(running, 0)), ByID(tt.ended), time.Minute); len(got) != tt.want {
+		if got := crashesBefore(newTask("d", "c", event(running, 0)), ByID(tt.ended), time.Minute); len(got) != tt.want {
 			t.Errorf("%s: %d crashes, want %d", name, len(got), tt.want)
 		}
 	}
 }
 
 func TestMinAgeRisesOnlyShortlyAfterACrash(t *testing.T) {
-	var past History
-	past.Add(list(newTask("a", "", event(running, 0), event(failed, time.Hour))))
 	for _, tt := range []struct{ created, asked, want time.Duration }{
 		{time.Hour, 0, MinAgeAfterCrash},
 		{time.Hour, time.Minute, time.Minute},
 		{time.Hour + recentCrash, 0, MinAgeAfterCrash},
 		{time.Hour + recentCrash + time.Second, 0, 0},
 	} {
-		if got := past.MinAge(newTask("b", "", event(running, tt.created)), tt.asked); got != tt.want {
-			t.Errorf("%+v: got %v", tt, got)
-		}
+		synctest.Test(t, func(t *testing.T) {
+			var h Health
+			h.AddEnded(list(newTask("a", "", event(running, 0), event(failed, time.Hour))))
+			next, began := newTask("b", "", event(running, tt.created)), time.Now()
+			for h.Observe(list(next), began); !h.Healthy(next, tt.asked); h.Observe(list(next), time.Now()) {
+				time.Sleep(time.Second)
+			}
+			if got := time.Since(began); got != tt.want {
+				t.Errorf("%+v: healthy after %v", tt, got)
+			}
+		})
 	}
 }
 
 func TestCrashLoop(t *testing.T) {
-	var past History
-	past.Add(list(newTask("a", "", event(failed, 0)), newTask("b", "a", event(failed, 0)), newTask("c", "b", event(failed, 0))))
+	ended := list(newTask("a", "", event(failed, 0)), newTask("b", "a", event(failed, 0)), newTask("c", "b", event(failed, 0)))
 	for name, tt := range map[string]struct {
 		task      *aurora.ScheduledTask
 		firstRead bool
@@ -61,11 +66,11 @@ func TestCrashLoop(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var h Health
-			if !tt.firstRead {
+			if h.AddEnded(ended); !tt.firstRead {
 				h.Observe(nil, time.Now())
 			}
 			h.Observe(list(tt.task), time.Now())
-			if got := h.CrashLoop(tt.task, &past, 0); len(got) != tt.want {
+			if got := h.CrashLoop(tt.task, 0); len(got) != tt.want {
 				t.Errorf("%s: %d crashes, want %d", name, len(got), tt.want)
 			}
 		})

@@ -16,6 +16,9 @@ import (
 type Health struct {
 	sent    time.Time                // of the latest read; zero before the first
 	running map[string]runningPeriod // by task id
+
+	ended     map[string]*aurora.ScheduledTask // by id
+	lastCrash map[int32]*aurora.ScheduledTask  // by instance
 }
 
 // runningPeriod is a task's present period of RUNNING.
@@ -25,7 +28,8 @@ type runningPeriod struct {
 	predates bool      // it began before the first read
 }
 
-// Observe takes the tasks of a read that was sent at the given time by this machine's clock, and forgets all others.
+// Observe takes the tasks of a read that was sent at the given time by this machine's clock, and forgets all other
+// active ones.
 //
 // reached are times that the scheduler's clock is known to have reached, besides those of the tasks' own events:
 // Client.SchedulerTime, [Newest] of other tasks, and [UpdateTime].
@@ -55,8 +59,12 @@ func (h *Health) Observe(tasks []*aurora.ScheduledTask, sent time.Time, reached 
 	h.sent, h.running = sent, running
 }
 
-// Healthy reports whether, at the latest read, a task had been RUNNING for at least minAge.
+// Healthy reports whether, at the latest read, a task had been RUNNING for at least minAge, and for at least
+// [MinAgeAfterCrash] if it follows a crash.
 func (h *Health) Healthy(t *aurora.ScheduledTask, minAge time.Duration) bool {
+	if h.FollowsCrash(t) {
+		minAge = max(minAge, MinAgeAfterCrash)
+	}
 	p, running := h.running[t.AssignedTask.TaskId]
 	return running && max(h.sent.Sub(p.since), 0) >= minAge
 }

@@ -37,8 +37,7 @@ type Tasks struct {
 
 	diagnosis *Diagnosis // the latest
 	health    task.Health
-	past      task.History
-	checked   map[string]*aurora.ScheduledTask // the active tasks whose instances' history is in past; nil at first
+	checked   map[string]*aurora.ScheduledTask // the active tasks whose instances' history is in health; nil at first
 }
 
 // State is what one round finds.
@@ -82,13 +81,13 @@ func (w *Tasks) Read(ctx context.Context, round *poll.Round) (s State, err error
 // judge fills in all of s from its tasks.
 func (w *Tasks) judge(s *State) {
 	for _, t := range s.Tasks {
-		if slices.Contains(w.Want, t.Status) && (w.MinHealthy == nil || w.health.Healthy(t, w.past.MinAge(t, *w.MinHealthy))) {
+		if slices.Contains(w.Want, t.Status) && (w.MinHealthy == nil || w.health.Healthy(t, *w.MinHealthy)) {
 			s.Wanted = append(s.Wanted, t)
 			continue
 		}
 		s.Awaited = append(s.Awaited, t)
 		if w.MinHealthy != nil && w.N != 0 && s.CrashLoop == nil {
-			s.CrashLoop = w.health.CrashLoop(t, &w.past, *w.MinHealthy)
+			s.CrashLoop = w.health.CrashLoop(t, *w.MinHealthy)
 		}
 	}
 	s.Reached = len(s.Wanted) == w.count(*s) && (!w.NoOthers || len(s.Awaited) == 0)
@@ -115,7 +114,7 @@ func (w *Tasks) readHistory(ctx context.Context, round *poll.Round, active []*au
 	}
 	ended, err := w.Feeds.NotRunning.Get(ctx, round, feed.JobTasks(w.Job, ids...))
 	if err == nil {
-		w.past.Add(ended)
+		w.health.AddEnded(ended)
 		w.checked = task.ByID(active)
 	}
 	return err
@@ -132,7 +131,7 @@ func (w *Tasks) confirm(ctx context.Context, round *poll.Round, active []*aurora
 	}
 	ended, err := w.Feeds.NotRunning.Get(ctx, round, key)
 	replaced := func(t *aurora.ScheduledTask) bool { return !task.Was(t, aurora.ScheduleStatus_KILLING) }
-	return err == nil && !slices.ContainsFunc(w.past.Add(ended), replaced), err
+	return err == nil && !slices.ContainsFunc(w.health.AddEnded(ended), replaced), err
 }
 
 // maxMissing bounds how many instances without a task are named.
