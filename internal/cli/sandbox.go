@@ -74,15 +74,30 @@ func (a *app) sandbox(ctx context.Context, f sandboxFlags) error {
 	a.out.Printf("")
 	a.out.Printf("Ctrl-C stops it, and forgets everything.")
 
+	return a.serveSandbox(ctx, srv, f)
+}
+
+// serveSandbox makes the failovers, and restarts a scheduler that the commit of a recovery has stopped.
+func (a *app) serveSandbox(ctx context.Context, srv *auroratest.Server, f sandboxFlags) error {
 	var failover <-chan time.Time
-	for leads := f.failoverEvery; ; leads = f.failoverGap + f.failoverEvery {
-		if f.failoverEvery > 0 {
-			failover = time.After(leads)
-		}
+	if f.failoverEvery > 0 {
+		failover = time.After(f.failoverEvery)
+	}
+	for restart := time.Tick(time.Second); ; {
 		select {
 		case <-failover:
 			a.out.Notef("Failing over: no leader for %v.", f.failoverGap)
 			srv.Failover(f.failoverGap)
+			failover = time.After(f.failoverGap + f.failoverEvery)
+		case <-restart:
+			for i := range srv.URLs {
+				if err := srv.Restart(i); err != nil {
+					return err
+				}
+			}
+			if failover == nil && srv.Leader() == auroratest.NoLeader { // otherwise the next failover elects one
+				srv.Failover(0)
+			}
 		case <-ctx.Done():
 			if errors.Is(context.Cause(ctx), errInterrupted) {
 				return nil
