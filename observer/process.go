@@ -23,6 +23,13 @@ type process struct {
 	}
 }
 
+// HasLog reports whether a task's output can be read without naming a process: it is a Thermos task with one main
+// process, which logs to a file. The configuration must have its executor data.
+func HasLog(config *aurora.TaskConfig) bool {
+	_, err := chooseProcess(config, "")
+	return err == nil
+}
+
 // chooseProcess returns a task's process of that name. For no name it returns the main one: the only process that is
 // not ephemeral or final, and that no other such process waits for.
 func chooseProcess(config *aurora.TaskConfig, name string) (process, error) {

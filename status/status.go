@@ -121,10 +121,7 @@ func (r *reader) checkHosts(ctx context.Context) error {
 
 func (r *reader) add(f Finding) { r.report.Findings = append(r.report.Findings, f) }
 
-func (r *reader) inScope(job aurora.JobKey) bool {
-	matches := func(want, got string) bool { return want == "" || want == got }
-	return matches(r.scope.Role, job.Role) && matches(r.scope.Environment, job.Environment) && matches(r.scope.Name, job.Name)
-}
+func (r *reader) inScope(job aurora.JobKey) bool { return task.InScope(job, r.scope) }
 
 // saw notes a time that the scheduler's clock has reached.
 func (r *reader) saw(at time.Time) {

@@ -133,11 +133,7 @@ func (r *reader) pendingReasons(ctx context.Context, tasks []*aurora.ScheduledTa
 		return nil, nil
 	}
 	list, err := r.client.GetPendingReason(ctx, aurora.TaskQuery{Role: unlessEmpty(r.scope.Role)})
-	reasons := make(map[string]string, len(list))
-	for _, pending := range list {
-		reasons[pending.TaskId] = pending.Reason
-	}
-	return reasons, err
+	return task.ReasonsByID(list), err
 }
 
 // addStuck joins the findings that say the same of one job.

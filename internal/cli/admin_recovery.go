@@ -97,7 +97,7 @@ func (a *app) stagedTasksCommand() *cobra.Command {
 		if err != nil {
 			return a.adviseOnRecovery(err)
 		}
-		list := describeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !inScope(*t.AssignedTask.Task.Job, scope) }))
+		list := describeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.InScope(*t.AssignedTask.Task.Job, scope) }))
 		var rows [][]string
 		for _, t := range list {
 			rows = append(rows, []string{t.Job, fmt.Sprint(t.Instance), t.Status.String(), t.Host, t.TaskID})

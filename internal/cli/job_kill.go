@@ -36,7 +36,7 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 	if err != nil {
 		return err
 	}
-	active := slices.DeleteFunc(tasks, hasEnded)
+	active := slices.DeleteFunc(tasks, task.HasEnded)
 	if len(active) == 0 {
 		a.done(key, "unchanged", "Nothing to kill: those tasks of %s have ended.", name)
 		return nil

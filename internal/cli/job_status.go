@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -63,7 +64,7 @@ func (a *app) listJobs(ctx context.Context, scope aurora.JobKey, all bool) error
 	}
 	jobs := []jobJSON{}
 	for _, summary := range summaries {
-		if job := describeJob(summary); inScope(*summary.Job.Key, scope) && (all || job.Active+job.Pending > 0 || job.Cron != "") {
+		if job := describeJob(summary); task.InScope(*summary.Job.Key, scope) && (all || job.Active+job.Pending > 0 || job.Cron != "") {
 			jobs = append(jobs, job)
 		}
 	}
@@ -129,7 +130,7 @@ func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool, observ
 	if err != nil {
 		return status, err
 	}
-	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !hasEnded(t) && t.AssignedTask.Task.IsService }) {
+	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.HasEnded(t) && t.AssignedTask.Task.IsService }) {
 		template, err := jobstate.CronJob(ctx, a.client, key)
 		if err != nil {
 			return status, err
@@ -153,7 +154,7 @@ func (a *app) jobStatus(ctx context.Context, key aurora.JobKey, all bool, observ
 		return status, err
 	}
 
-	shown := slices.DeleteFunc(slices.Clone(tasks), hasEnded)
+	shown := slices.DeleteFunc(slices.Clone(tasks), task.HasEnded)
 	if status.Active = len(shown); status.Active > 0 {
 		status.Configs = describeConfigs(shown)
 	} else if status.Cron == "" {

@@ -92,11 +92,6 @@ func (a *app) connectToScope(ctx context.Context, args []string) (scope aurora.J
 
 var identifier = regexp.MustCompile(aurora.GOOD_IDENTIFIER_PATTERN)
 
-func inScope(key, scope aurora.JobKey) bool {
-	return (scope.Role == "" || scope.Role == key.Role) && (scope.Environment == "" || scope.Environment == key.Environment) &&
-		(scope.Name == "" || scope.Name == key.Name)
-}
-
 // maxInstance is far above the scheduler's limit, and keeps a mistyped range from filling memory.
 const maxInstance = 99_999
 

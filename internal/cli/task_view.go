@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // quietTime is how long a wait goes on before it says what it is for.
@@ -85,7 +86,7 @@ func (v *taskView) follow(ctx context.Context, reached func([]*aurora.ScheduledT
 
 // waiting notes that the active tasks are not yet as wanted, and says so once if that lasts and no monitor does.
 func (v *taskView) waiting(tasks []*aurora.ScheduledTask) {
-	v.state = "it has " + countStatuses(tasks)
+	v.state = "it has " + cmp.Or(task.CountStatuses(tasks), "no active tasks")
 	if !v.noted && !v.explained && time.Since(v.began) >= quietTime {
 		v.noted = true
 		v.out.Notef("Waiting for %s %s: %s.", kiruna.FormatJobKey(v.job), v.goal, v.state)

@@ -3,10 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -71,29 +68,5 @@ func (a *app) pendingReasons(ctx context.Context, key aurora.JobKey, tasks []*au
 		return nil, nil
 	}
 	list, err := a.client.GetPendingReason(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
-	reasons := make(map[string]string, len(list))
-	for _, pending := range list {
-		if pending.Reason != "" {
-			reasons[pending.TaskId] = pending.Reason
-		}
-	}
-	return reasons, err
-}
-
-func hasEnded(t *aurora.ScheduledTask) bool { return task.IsEndStatus(t.Status) }
-
-// countStatuses returns "2 PENDING, 5 RUNNING".
-func countStatuses(tasks []*aurora.ScheduledTask) string {
-	if len(tasks) == 0 {
-		return "no active tasks"
-	}
-	counts := map[aurora.ScheduleStatus]int{}
-	for _, task := range tasks {
-		counts[task.Status]++
-	}
-	var parts []string
-	for _, status := range slices.Sorted(maps.Keys(counts)) {
-		parts = append(parts, fmt.Sprintf("%d %s", counts[status], status))
-	}
-	return strings.Join(parts, ", ")
+	return task.ReasonsByID(list), err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 func (a *app) updateCommand() *cobra.Command {
@@ -128,7 +129,7 @@ func (a *app) listUpdates(ctx context.Context, scope aurora.JobKey, active bool,
 	}
 	updates, depth := []listedUpdateJSON{}, 0
 	for i, summary := range summaries {
-		if u := describeUpdate(summary); inScope(u.Key.Job, scope) && (limit == 0 || len(updates) < limit) {
+		if u := describeUpdate(summary); task.InScope(u.Key.Job, scope) && (limit == 0 || len(updates) < limit) {
 			if updates = append(updates, listedUpdateJSON{updateJSON: u}); len(updates) <= max(limit, defaultEventsLimit) {
 				depth = i + 1
 			}

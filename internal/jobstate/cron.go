@@ -44,7 +44,7 @@ func StartCron(ctx context.Context, c *kiruna.Client, key aurora.JobKey, onWait 
 	}
 	before := task.ByID(tasks)
 	maySkip := template != nil && template.CronCollisionPolicy == aurora.CronCollisionPolicy_CANCEL_NEW
-	collides := slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !hasEnded(t) })
+	collides := slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.HasEnded(t) })
 	if err := c.StartCronJob(ctx, key); err != nil {
 		return false, err
 	}
@@ -59,7 +59,7 @@ func StartCron(ctx context.Context, c *kiruna.Client, key aurora.JobKey, onWait 
 		if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return t.AncestorId == "" && before[t.AssignedTask.TaskId] == nil }) {
 			return true, nil
 		}
-		active := slices.DeleteFunc(tasks, hasEnded)
+		active := slices.DeleteFunc(tasks, task.HasEnded)
 		switch {
 		case maySkip && collides && sent.Sub(triggered) >= skipTime:
 			return false, nil
@@ -85,5 +85,3 @@ func notSeen(ctx context.Context, key aurora.JobKey, reason string) error {
 	}
 	return fmt.Errorf("%s: %s", what, reason)
 }
-
-func hasEnded(t *aurora.ScheduledTask) bool { return task.IsEndStatus(t.Status) }

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -12,7 +11,21 @@ const (
 	ReservedPrefix = "kiruna."
 	DeployKey      = "kiruna.deploy" // holds the fingerprint of a deploy
 	ScaleKey       = "kiruna.scale"  // holds the count that a scale-up is to reach
+
+	RevertKey   = "kiruna.revert"    // holds the id of the update that a revert undoes
+	RevertToKey = "kiruna.revert.to" // holds the id of the update whose configuration was asked for, if one was
+	CanaryKey   = "kiruna.canary"    // holds a hash of the configuration whose failed canary caused a revert
 )
+
+// Mark returns the value of a key in an update's metadata, or "".
+func Mark(update *aurora.JobUpdateSummary, key string) string {
+	for _, m := range update.Metadata {
+		if m.Key == key {
+			return m.Value
+		}
+	}
+	return ""
+}
 
 // HasMark reports whether an update's metadata has the key.
 func HasMark(update *aurora.JobUpdateSummary, key string) bool {
@@ -24,8 +37,3 @@ func HasMark(update *aurora.JobUpdateSummary, key string) bool {
 func IsScaleUp(update *aurora.JobUpdateSummary) bool {
 	return HasMark(update, ScaleKey) && update.State.Status == aurora.JobUpdateStatus_ROLLING_FORWARD
 }
-
-var tokenSuffix = regexp.MustCompile(`\s*\[kiruna \w+\]$`)
-
-// WithoutToken returns an event's message without the token by which a client recognizes its own events.
-func WithoutToken(message string) string { return tokenSuffix.ReplaceAllString(message, "") }

@@ -34,11 +34,8 @@ func (s Surge) Metadata() []*aurora.Metadata {
 
 // SurgeOf reads an update's marks, and reports whether it has them all.
 func SurgeOf(update *aurora.JobUpdateSummary) (Surge, bool) {
-	marks := map[string]string{}
-	for _, m := range update.Metadata {
-		marks[m.Key] = m.Value
-	}
-	instance, instanceErr := strconv.ParseInt(marks[SurgeKey], 10, 32)
-	count, countErr := strconv.Atoi(marks[ScaleKey])
-	return Surge{int32(instance), marks[SurgeHostKey], count - 1}, instanceErr == nil && countErr == nil && marks[SurgeHostKey] != ""
+	instance, instanceErr := strconv.ParseInt(Mark(update, SurgeKey), 10, 32)
+	count, countErr := strconv.Atoi(Mark(update, ScaleKey))
+	host := Mark(update, SurgeHostKey)
+	return Surge{int32(instance), host, count - 1}, instanceErr == nil && countErr == nil && host != ""
 }

@@ -3,13 +3,19 @@
 package task
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
 // IsEndStatus reports whether a task with the status has ended.
 func IsEndStatus(s aurora.ScheduleStatus) bool { return slices.Contains(aurora.TERMINAL_STATES, s) }
+
+// HasEnded reports whether a task has ended.
+func HasEnded(t *aurora.ScheduledTask) bool { return IsEndStatus(t.Status) }
 
 // IsLive reports whether a task is active and not being killed, so that its instance goes on.
 func IsLive(t *aurora.ScheduledTask) bool {
@@ -98,4 +104,32 @@ func ByInstance(tasks []*aurora.ScheduledTask) map[int32]*aurora.ScheduledTask {
 func SameState(a, b *aurora.ScheduledTask) bool {
 	return a.AssignedTask.TaskId == b.AssignedTask.TaskId && a.AssignedTask.SlaveHost == b.AssignedTask.SlaveHost &&
 		a.Status == b.Status && len(a.TaskEvents) == len(b.TaskEvents)
+}
+
+// CountStatuses returns "2 PENDING, 5 RUNNING", or "" for no tasks.
+func CountStatuses(tasks []*aurora.ScheduledTask) string {
+	counts := map[aurora.ScheduleStatus]int{}
+	for _, t := range tasks {
+		counts[t.Status]++
+	}
+	var parts []string
+	for _, status := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%d %s", counts[status], status))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// ReasonsByID indexes pending reasons by their tasks' ids.
+func ReasonsByID(pending []*aurora.PendingReason) map[string]string {
+	reasons := make(map[string]string, len(pending))
+	for _, p := range pending {
+		reasons[p.TaskId] = p.Reason
+	}
+	return reasons
+}
+
+// InScope reports whether a job's key agrees with those parts of scope that are not empty.
+func InScope(job, scope aurora.JobKey) bool {
+	matches := func(got, want string) bool { return want == "" || got == want }
+	return matches(job.Role, scope.Role) && matches(job.Environment, scope.Environment) && matches(job.Name, scope.Name)
 }

@@ -183,12 +183,8 @@ func (w *Tasks) Shortfall(s State) string {
 	if len(s.Tasks) == 0 {
 		line += ", and the job has no active tasks"
 	}
-	counts := map[aurora.ScheduleStatus]int{}
-	for _, t := range s.Awaited {
-		counts[t.Status]++
-	}
-	for _, status := range slices.Sorted(maps.Keys(counts)) {
-		line += fmt.Sprintf(", %d %s", counts[status], status)
+	if len(s.Awaited) > 0 {
+		line += ", " + task.CountStatuses(s.Awaited)
 	}
 	awaited, missing := task.ByInstance(s.Awaited), w.missing(s)
 	problems := w.diagnosis.Problems(func(t *aurora.ScheduledTask) bool {
