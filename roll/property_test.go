@@ -192,7 +192,7 @@ func (x *trial) rollToTheEnd() {
 		case killed:
 		case err == nil:
 			return
-		case (errors.Is(err, roll.ErrNotBack) || errors.Is(err, context.DeadlineExceeded)) && x.mendOnceHealthyJob(err):
+		case errors.Is(err, roll.ErrNotBack) && x.mendOnceHealthyJob(err):
 		case runs > 40 || !errors.Is(err, roll.ErrCommandFailed) && !errors.Is(err, kiruna.ErrOutcomeUnknown):
 			x.t.Fatal(err)
 		}
@@ -221,8 +221,8 @@ func (x *trial) rollToTheEnd() {
 	}
 }
 
-// mendOnceHealthyJob ends the crashes of a job that an error names, if a failover had kept one of its tasks RUNNING
-// for long enough to be healthy. The roll is then right to suspect the move or the command, and to wait.
+// mendOnceHealthyJob ends the crashes of a pinned job that an error names, if a failover had kept one of its tasks RUNNING
+// for long enough to be healthy. The roll is then right to suspect the command.
 func (x *trial) mendOnceHealthyJob(err error) (mended bool) {
 	x.locked(func() {
 		for i, c := range x.changes {
