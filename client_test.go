@@ -97,12 +97,12 @@ func TestTypedRefusals(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
 		_, err := r.c.StartJobUpdate(r.ctx, r.request("v3"), "")
-		wantMatching(r.T, err, kiruna.ErrJobUpdating)
+		wantMatching(r, err, kiruna.ErrJobUpdating)
 		if refusal := new(kiruna.ResponseError); !errors.As(err, &refusal) || refusal.Update != r.update {
 			r.Errorf("%v lacks the key %s", err, r.update)
 		}
 		_, err = r.c.KillJob(r.ctx, r.job.Key())
-		wantMatching(r.T, err, kiruna.ErrJobUpdating)
+		wantMatching(r, err, kiruna.ErrJobUpdating)
 
 		unknown := kiruna.UpdateKey{aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, "c"}
 		_, err = r.c.GetJobUpdate(r.ctx, unknown)
@@ -111,7 +111,7 @@ func TestTypedRefusals(t *testing.T) {
 			r.c.RollbackJobUpdate(r.ctx, unknown, ""), r.c.StartCronJob(r.ctx, unknown.Job),
 			r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &unknown.Job}, 1),
 		} {
-			wantMatching(r.T, err, kiruna.ErrNotFound)
+			wantMatching(r, err, kiruna.ErrNotFound)
 		}
 	})
 }
@@ -148,7 +148,7 @@ func TestUnknownHosts(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		hosts := []string{"agent-02", "nowhere", "agent-01", "agent-02"}
 		modes, err := r.c.StartMaintenance(r.ctx, hosts...)
-		wantMatching(r.T, err, kiruna.ErrNotFound)
+		wantMatching(r, err, kiruna.ErrNotFound)
 		want := map[string]aurora.MaintenanceMode{"agent-01": aurora.MaintenanceMode_SCHEDULED, "agent-02": aurora.MaintenanceMode_SCHEDULED}
 		if !maps.Equal(modes, want) || !strings.Contains(err.Error(), `["nowhere"]`) || hosts[1] != "nowhere" {
 			r.Errorf("got %v, %v; the argument is now %v", modes, err, hosts)
@@ -164,7 +164,7 @@ func TestWriteToHostsThatFailsPartWay(t *testing.T) {
 		}
 		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})
 		modes, err := r.c.DrainHosts(r.ctx, hosts...)
-		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
+		if wantMatching(r, err, kiruna.ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
 			r.Errorf("got %v", modes)
 		}
 	})

@@ -17,26 +17,32 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// rig is a fake cluster and a client, on the fake clock, for the tests of Plan, Deploy and Restart.
+// rig is a fake cluster and a client.
 type rig struct {
-	*testing.T
+	testing.TB
 	ctx context.Context
 	srv *auroratest.Server
 	c   *kiruna.Client
 }
 
+func newRig(tb testing.TB, opts ...auroratest.Option) *rig {
+	r := &rig{TB: tb, ctx: tb.Context(), srv: auroratest.Start(tb, append(opts, auroratest.WithInMemory())...)}
+	r.c = r.newClient()
+	return r
+}
+
+// onRig runs a test on the fake clock.
 func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, srv: auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}
-		r.c = r.newClient()
-		r.ctx = r.within(time.Hour)
+		r := newRig(t, opts...)
+		r.ctx = r.within(3 * time.Hour)
 		test(r)
 	})
 }
 
 func (r *rig) newClient(opts ...kiruna.Option) *kiruna.Client {
-	c, err := kiruna.NewClient(append(opts, kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(r.srv.Client()))...)
+	c, err := kiruna.NewClient(append([]kiruna.Option{kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(r.srv.Client())}, opts...)...)
 	r.ok(err)
 	r.Cleanup(func() { c.Close() })
 	return c

@@ -351,8 +351,7 @@ func TestNoChangeIsNotFooledByAPollThatMissesAnInstance(t *testing.T) {
 	for _, keepCount := range []bool{false, true} {
 		onRig(t, func(r *rig) {
 			r.create(till(2, "v1"))
-			short := &rig{T: r.T, ctx: r.ctx, srv: auroratest.Start(r.T, auroratest.WithInMemory())}
-			short.c = short.newClient()
+			short := newRig(r)
 			short.create(till(1, "v1"))
 
 			transport := twoSchedulers{usual: r.srv, other: short.srv, until: time.Now().Add(time.Second / 2)}

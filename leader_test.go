@@ -91,7 +91,7 @@ func TestWriteToASchedulerThatHangsIsNotResent(t *testing.T) {
 		r.pausedUpdate()
 		r.ok(r.srv.Elect(1))
 		c := r.clientWhere(r.srv.URLs[:1])
-		wantMatching(r.T, c.ResumeJobUpdate(r.within(20*time.Second), r.update, ""), kiruna.ErrOutcomeUnknown)
+		wantMatching(r, c.ResumeJobUpdate(r.within(20*time.Second), r.update, ""), kiruna.ErrOutcomeUnknown)
 		if sent := r.srv.Count("resumeJobUpdate"); sent > 0 {
 			r.Errorf("the leader got %d copies", sent)
 		}

@@ -69,18 +69,18 @@ func (l *baseline) monitorUpdate(ctx context.Context, key kiruna.UpdateKey, want
 
 type taskReader func(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error)
 
-// benchStage returns a fake on a loopback port, and a client with the default HTTP transport.
-func benchStage(b *testing.B, opts ...auroratest.Option) *stage {
+// benchRig returns a fake on a loopback port, and a client with the default HTTP transport.
+func benchRig(b *testing.B, opts ...auroratest.Option) *rig {
 	b.ReportMetric(0, "ns/op")
-	s := &stage{Server: auroratest.Start(b, append(opts, auroratest.WithCallLimit(0))...), tb: b, ctx: b.Context()}
-	s.c = s.clientAt(s.URL)
-	return s
+	r := &rig{srv: auroratest.Start(b, append(opts, auroratest.WithCallLimit(0))...), TB: b, ctx: b.Context()}
+	r.c = r.clientAt(r.srv.URL)
+	return r
 }
 
-func (s *stage) clientAt(url string) *kiruna.Client {
+func (r *rig) clientAt(url string) *kiruna.Client {
 	c, err := kiruna.NewClient(kiruna.WithURL(url))
-	s.must(err)
-	s.tb.Cleanup(func() { c.Close() })
+	r.ok(err)
+	r.Cleanup(func() { c.Close() })
 	return c
 }
 
@@ -95,36 +95,36 @@ func BenchmarkFleetRequests(b *testing.B) {
 	const rounds = 3
 	for _, f := range []fleet{updateFleet, instanceFleet, hostFleet} {
 		b.Run(f.name, func(b *testing.B) {
-			s := benchStage(b, f.cluster(fleetSize))
-			waits := fleetWaits(fleetSize, false, f.prepare(s, fleetSize))
-			s.Inject(auroratest.Fault{Delay: fleetLatency})
-			s.ResetCalls()
-			defer s.launch(waits)()
+			r := benchRig(b, f.cluster(fleetSize))
+			waits := fleetWaits(fleetSize, false, f.prepare(r, fleetSize))
+			r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
+			r.srv.ResetCalls()
+			defer r.launch(waits)()
 			time.Sleep(time.Second * 3 / 4)
-			b.ReportMetric(float64(s.Count()), "first-check-requests")
-			s.ResetCalls()
+			b.ReportMetric(float64(r.srv.Count()), "first-check-requests")
+			r.srv.ResetCalls()
 			time.Sleep(rounds * time.Second)
-			b.ReportMetric(float64(s.Count())/rounds, "requests/round")
+			b.ReportMetric(float64(r.srv.Count())/rounds, "requests/round")
 		})
 	}
 }
 
 func BenchmarkFleetChangeToReturn(b *testing.B) {
 	aborted := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ABORTED}
-	s := benchStage(b)
-	s.measureChanges(b, "", s.c.GetTasksStatus, func(key kiruna.UpdateKey) error {
-		return dropResult(s.c.MonitorJobUpdateStatus(s.ctx, key, aborted))
+	r := benchRig(b)
+	r.measureChanges(b, "", r.c.GetTasksStatus, func(key kiruna.UpdateKey) error {
+		return dropResult(r.c.MonitorJobUpdateStatus(r.ctx, key, aborted))
 	})
-	s = benchStage(b)
-	base := newBaseline(b, s.URL)
-	s.measureChanges(b, "baseline-", base.tasks, func(key kiruna.UpdateKey) error { return base.monitorUpdate(s.ctx, key, aborted) })
+	r = benchRig(b)
+	base := newBaseline(b, r.srv.URL)
+	r.measureChanges(b, "baseline-", base.tasks, func(key kiruna.UpdateKey) error { return base.monitorUpdate(r.ctx, key, aborted) })
 }
 
 // measureChanges aborts a thousand monitored updates over ten seconds. It reports how late the monitors return, and how
 // long an unrelated call takes while all of them wait.
-func (s *stage) measureChanges(b *testing.B, label string, read taskReader, monitor func(kiruna.UpdateKey) error) {
-	keys := s.blockedUpdates(fleetSize)
-	s.Inject(auroratest.Fault{Delay: fleetLatency})
+func (r *rig) measureChanges(b *testing.B, label string, read taskReader, monitor func(kiruna.UpdateKey) error) {
+	keys := r.blockedUpdates(fleetSize)
+	r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
 	returned := make([]time.Time, len(keys))
 	var running sync.WaitGroup
 	for i, key := range keys {
@@ -137,7 +137,7 @@ func (s *stage) measureChanges(b *testing.B, label string, read taskReader, moni
 	}
 	time.Sleep(2 * time.Second)
 	start := time.Now()
-	s.must(dropResult(read(s.ctx, aurora.TaskQuery{Role: new("other")})))
+	r.ok(dropResult(read(r.ctx, aurora.TaskQuery{Role: new("other")})))
 	b.ReportMetric(millis(time.Since(start)), label+"other-call-ms")
 
 	changed := make([]time.Time, len(keys))
@@ -145,7 +145,7 @@ func (s *stage) measureChanges(b *testing.B, label string, read taskReader, moni
 	for i, key := range keys {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * 10 * time.Second / fleetSize)))
 		changed[i] = time.Now()
-		s.ok(s.Admin().AbortJobUpdate(s.ctx, key.Thrift(), ""))
+		r.accepted(r.srv.Admin().AbortJobUpdate(r.ctx, key.Thrift(), ""))
 	}
 	running.Wait()
 	late := make([]time.Duration, len(keys))
@@ -157,9 +157,9 @@ func (s *stage) measureChanges(b *testing.B, label string, read taskReader, moni
 }
 
 func BenchmarkFleetCalls(b *testing.B) {
-	s := benchStage(b)
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(s.run(stageJob("till", 1, "v1")))}}
-	s.Inject(auroratest.Fault{Delay: fleetLatency})
+	r := benchRig(b)
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(r.run(namedService("till", 1, "v1")))}}
+	r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
 	rate := func(read taskReader) float64 {
 		var (
 			calls   atomic.Int64
@@ -169,7 +169,7 @@ func BenchmarkFleetCalls(b *testing.B) {
 		for range 64 {
 			running.Go(func() {
 				for time.Since(start) < 2*time.Second {
-					if tasks, err := read(s.ctx, query); len(tasks) != 1 {
+					if tasks, err := read(r.ctx, query); len(tasks) != 1 {
 						b.Errorf("%d tasks, %v", len(tasks), err)
 						return
 					}
@@ -180,7 +180,7 @@ func BenchmarkFleetCalls(b *testing.B) {
 		running.Wait()
 		return float64(calls.Load()) / time.Since(start).Seconds()
 	}
-	ours, theirs := rate(s.c.GetTasksStatus), rate(newBaseline(b, s.URL).tasks)
+	ours, theirs := rate(r.c.GetTasksStatus), rate(newBaseline(b, r.srv.URL).tasks)
 	b.ReportMetric(ours, "calls/s")
 	b.ReportMetric(theirs, "baseline-calls/s")
 	b.ReportMetric(ours/theirs, "times-baseline")
@@ -188,22 +188,22 @@ func BenchmarkFleetCalls(b *testing.B) {
 
 func BenchmarkFleetRead(b *testing.B) {
 	const tasks = 10000
-	s := benchStage(b, instanceFleet.cluster(tasks))
+	r := benchRig(b, instanceFleet.cluster(tasks))
 	for _, name := range []string{"a", "b", "c", "d"} {
-		s.must(dropResult(s.c.MonitorInstances(s.ctx, s.submit(stageJob(name, tasks/4, "./serve --quiet")), tasks/4)))
+		r.ok(dropResult(r.c.MonitorInstances(r.ctx, r.submit(namedService(name, tasks/4, "./serve --quiet")), tasks/4)))
 	}
-	url := replayFirstReply(b, s.URL)
+	url := replayFirstReply(b, r.srv.URL)
 	timeOf := func(read taskReader) time.Duration {
 		runtime.GC()
 		start := time.Now()
-		if got, err := read(s.ctx, aurora.TaskQuery{}); len(got) != tasks {
+		if got, err := read(r.ctx, aurora.TaskQuery{}); len(got) != tasks {
 			b.Fatalf("%d tasks, %v", len(got), err)
 		}
 		return time.Since(start)
 	}
 	var ourTimes, theirTimes []time.Duration
 	for range samples { // with new clients, whose first sequence number is the one in the replayed reply
-		ourTimes = append(ourTimes, timeOf(s.clientAt(url).GetTasksStatus))
+		ourTimes = append(ourTimes, timeOf(r.clientAt(url).GetTasksStatus))
 		theirTimes = append(theirTimes, timeOf(newBaseline(b, url).tasks))
 	}
 	ours, theirs := median(ourTimes), median(theirTimes)
@@ -253,13 +253,13 @@ func BenchmarkFleetGrowth(b *testing.B) {
 
 // cost returns the time for a burst of n monitors to check and return, and the bytes that n hold while they wait.
 func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
-	s := benchStage(b, f.cluster(n))
-	defer s.Close()
-	wait := f.prepare(s, n)
+	r := benchRig(b, f.cluster(n))
+	defer r.srv.Close()
+	wait := f.prepare(r, n)
 	never, there := fleetWaits(n, false, wait), fleetWaits(n, true, wait)
 
 	before := bytesInUse()
-	stop := s.launch(never, kiruna.Interval(time.Hour))
+	stop := r.launch(never, kiruna.Interval(time.Hour))
 	time.Sleep(2 * time.Second)
 	held := bytesInUse() - before
 	stop()
@@ -271,7 +271,7 @@ func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
 		start := time.Now()
 		for _, wait := range there {
 			running.Go(func() {
-				if err := wait(s.ctx, s.c); err != nil {
+				if err := wait(r.ctx, r.c); err != nil {
 					b.Error(err)
 				}
 			})

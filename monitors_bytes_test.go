@@ -45,11 +45,11 @@ func clusterOfSize(size int) auroratest.Option {
 
 // bytesPerRound returns what each kind of wait reads in a round, after its first two, on a cluster with size active
 // updates, a job of size instances, and a tenth as many hosts.
-func (s *stage) bytesPerRound(size int) map[string]float64 {
+func (r *rig) bytesPerRound(size int) map[string]float64 {
 	const rounds = 3
-	updates, big := s.blockedUpdates(size), s.submit(stageJob("big", size, "v1"))
-	small := []aurora.JobKey{s.submit(stageJob("a", 3, "v1")), s.submit(stageJob("b", 3, "v1"))}
-	s.must(dropResult(s.c.MonitorInstances(s.ctx, big, size)))
+	updates, big := r.blockedUpdates(size), r.submit(namedService("big", size, "v1"))
+	small := []aurora.JobKey{r.submit(namedService("a", 3, "v1")), r.submit(namedService("b", 3, "v1"))}
+	r.ok(dropResult(r.c.MonitorInstances(r.ctx, big, size)))
 	var hosts []string
 	for _, host := range auroratest.Hosts(size / 10)[:3] {
 		hosts = append(hosts, host.Name)
@@ -58,22 +58,22 @@ func (s *stage) bytesPerRound(size int) map[string]float64 {
 		client = *kiruna.Client
 		option = kiruna.MonitorOption
 	)
-	update := func(i int) stageWait {
+	update := func(i int) waitFunc {
 		return func(ctx context.Context, c client, _ ...option) error {
 			return dropResult(c.MonitorJobUpdate(ctx, updates[i]))
 		}
 	}
-	instances := func(n int, opts ...option) stageWait {
+	instances := func(n int, opts ...option) waitFunc {
 		return func(ctx context.Context, c client, _ ...option) error {
 			return dropResult(c.MonitorInstances(ctx, big, n, opts...))
 		}
 	}
-	watch := func(scope kiruna.Scope) stageWait {
+	watch := func(scope kiruna.Scope) waitFunc {
 		return func(ctx context.Context, c client, _ ...option) error {
 			return drainWatcher(c.Watch(ctx, scope), func(kiruna.Snapshot) bool { return false })
 		}
 	}
-	kinds := map[string][]stageWait{
+	kinds := map[string][]waitFunc{
 		"1-update":    {update(0)},
 		"3-updates":   {update(0), update(1), update(2)},
 		wholeJob:      {instances(size + 1)},
@@ -86,9 +86,9 @@ func (s *stage) bytesPerRound(size int) map[string]float64 {
 	}
 	counters := map[string]*byteCounter{}
 	for kind, waits := range kinds {
-		counters[kind] = &byteCounter{RoundTripper: s.Client().Transport}
-		own := *s
-		own.c = s.client(kiruna.WithHTTPClient(&http.Client{Transport: counters[kind]}))
+		counters[kind] = &byteCounter{RoundTripper: r.srv.Client().Transport}
+		own := *r
+		own.c = r.newClient(kiruna.WithHTTPClient(&http.Client{Transport: counters[kind]}))
 		defer own.launch(waits)()
 	}
 	time.Sleep(1750 * time.Millisecond)
@@ -106,7 +106,7 @@ func (s *stage) bytesPerRound(size int) map[string]float64 {
 func TestAWaitReadsInProportionToWhatItWatches(t *testing.T) {
 	var bytes []map[string]float64
 	for _, size := range []int{100, 1000} {
-		onStage(t, func(_ *testing.T, s *stage) { bytes = append(bytes, s.bytesPerRound(size)) }, clusterOfSize(size))
+		onRig(t, func(r *rig) { bytes = append(bytes, r.bytesPerRound(size)) }, clusterOfSize(size))
 	}
 	for kind, usual := range bytes[0] {
 		most := 1.5 * usual
@@ -123,7 +123,7 @@ func BenchmarkFleetBytes(b *testing.B) {
 	for _, size := range []int{100, 1000} {
 		b.Run(fmt.Sprint("size=", size), func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
-			for kind, bytes := range newStage(b, clusterOfSize(size), auroratest.WithInMemory()).bytesPerRound(size) {
+			for kind, bytes := range newRig(b, clusterOfSize(size)).bytesPerRound(size) {
 				b.ReportMetric(bytes, kind+"-B/round")
 			}
 		})

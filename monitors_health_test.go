@@ -27,13 +27,13 @@ func crashFirst(n int, instance int32, after time.Duration) auroratest.Option {
 func TestMinHealthyEndsAtACrashLoop(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, 0, time.Hour} {
 		for age := 4 * time.Second; age < 40*time.Second; age += 1700 * time.Millisecond {
-			onStage(t, func(t *testing.T, s *stage) {
-				job := s.submit(stageJob("till", 2, "v1"))
+			onRig(t, func(r *rig) {
+				job := r.submit(namedService("till", 2, "v1"))
 				time.Sleep(age)
-				tasks, err := s.c.MonitorInstances(s.ctx, job, 2, kiruna.MinHealthy(0), kiruna.Timeout(20*time.Second))
-				s.wantFailure(err, nil, "shop/prod/till", `crashes in a row: instance 1 FAILED: "port in use"`)
+				tasks, err := r.c.MonitorInstances(r.ctx, job, 2, kiruna.MinHealthy(0), kiruna.Timeout(20*time.Second))
+				r.fails(err, nil, "shop/prod/till", `crashes in a row: instance 1 FAILED: "port in use"`)
 				if loop, ok := errors.AsType[*kiruna.CrashLoopError](err); !ok || loop.Crashes < 3 || loop.Problem.Instance != 1 || len(tasks) != 2 {
-					t.Errorf("at %v: got %d tasks, %v", age, len(tasks), err)
+					r.Errorf("at %v: got %d tasks, %v", age, len(tasks), err)
 				}
 			}, crashFirst(1000, 1, 3*time.Second), auroratest.WithClockSkew(skew))
 		}
@@ -56,14 +56,14 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 		"restarted long after":     {crashes: 5, age: time.Hour, restart: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onStage(t, func(_ *testing.T, s *stage) {
-				job := s.submit(stageJob("till", 1, "v1"))
+			onRig(t, func(r *rig) {
+				job := r.submit(namedService("till", 1, "v1"))
 				if time.Sleep(tt.age); tt.restart {
-					s.must(s.c.RestartShards(s.ctx, job, 0))
+					r.ok(r.c.RestartShards(r.ctx, job, 0))
 					time.Sleep(15 * time.Second)
 				}
-				took := s.stopwatch()
-				s.must(dropResult(s.c.MonitorInstances(s.ctx, job, kiruna.AllInstances, kiruna.MinHealthy(tt.d))))
+				took := r.stopwatch()
+				r.ok(dropResult(r.c.MonitorInstances(r.ctx, job, kiruna.AllInstances, kiruna.MinHealthy(tt.d))))
 				took(tt.wantFor, tt.wantFor)
 			}, crashFirst(tt.crashes, 0, time.Second))
 		})
@@ -73,12 +73,12 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 func TestMinHealthyTakesNoHalfWriteForSuccess(t *testing.T) {
 	for _, n := range []int{1, kiruna.AllInstances} { // a read that misses instance 1 would meet either
 		for _, times := range []int{1, 0} {
-			onStage(t, func(t *testing.T, s *stage) {
-				job := s.run(stageJob("till", 2, "v1"))
-				s.Inject(auroratest.Fault{HalfWrite: 20 * time.Second, Times: times})
-				tasks, err := s.c.MonitorInstances(s.ctx, job, n, kiruna.MinHealthy(0), kiruna.Timeout(5*time.Minute))
-				if err == nil || !s.Calls("getTasksWithoutConfigs")[0].HalfWrite {
-					t.Errorf("n = %d, %d half writes: got %d tasks, %v", n, times, len(tasks), err)
+			onRig(t, func(r *rig) {
+				job := r.run(namedService("till", 2, "v1"))
+				r.srv.Inject(auroratest.Fault{HalfWrite: 20 * time.Second, Times: times})
+				tasks, err := r.c.MonitorInstances(r.ctx, job, n, kiruna.MinHealthy(0), kiruna.Timeout(5*time.Minute))
+				if err == nil || !r.srv.Calls("getTasksWithoutConfigs")[0].HalfWrite {
+					r.Errorf("n = %d, %d half writes: got %d tasks, %v", n, times, len(tasks), err)
 				}
 			}, crashFirst(1000, 1, 3*time.Second))
 		}
@@ -86,70 +86,70 @@ func TestMinHealthyTakesNoHalfWriteForSuccess(t *testing.T) {
 }
 
 func TestOnWaitSaysWhy(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		var got []string
 		report := kiruna.OnWait(func(problems []kiruna.Problem) { got = append(got, fmt.Sprint(problems)) })
 		check := func(err error, want string) {
-			t.Helper()
-			if s.wantFailure(err, context.DeadlineExceeded); !slices.Equal(got, []string{want}) {
-				t.Errorf("got %q, want %q once", got, want)
+			r.Helper()
+			if r.fails(err, context.DeadlineExceeded); !slices.Equal(got, []string{want}) {
+				r.Errorf("got %q, want %q once", got, want)
 			}
 			got = nil
 		}
 		brief := kiruna.Timeout(20 * time.Second)
-		job := s.run(stageJob("till", 2, "v1"))
-		check(dropResult(s.c.MonitorInstances(s.ctx, job, 3, report, brief)), `[instance 2 INIT: "it has no task"]`)
-		check(dropResult(s.c.MonitorInstances(s.ctx, job, 1, report, brief)), `[instance 1 RUNNING: "more than the 1 wanted"]`)
-		check(dropResult(s.c.MonitorInstances(s.ctx, job, 1, report, brief, kiruna.OnlyInstances(1), kiruna.MinHealthy(time.Hour))),
+		job := r.run(namedService("till", 2, "v1"))
+		check(dropResult(r.c.MonitorInstances(r.ctx, job, 3, report, brief)), `[instance 2 INIT: "it has no task"]`)
+		check(dropResult(r.c.MonitorInstances(r.ctx, job, 1, report, brief)), `[instance 1 RUNNING: "more than the 1 wanted"]`)
+		check(dropResult(r.c.MonitorInstances(r.ctx, job, 1, report, brief, kiruna.OnlyInstances(1), kiruna.MinHealthy(time.Hour))),
 			`[instance 1 RUNNING: "being watched"]`)
 
-		huge := stageJob("huge", 1, "v1")
+		huge := namedService("huge", 1, "v1")
 		huge.CPU = 1000
-		key := s.update(huge)
+		key := r.startAside(huge)
 		time.Sleep(time.Second)
-		check(dropResult(s.c.MonitorInstances(s.ctx, key.Job, 1, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
-		check(dropResult(s.c.MonitorJobUpdate(s.ctx, key, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
+		check(dropResult(r.c.MonitorInstances(r.ctx, key.Job, 1, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
+		check(dropResult(r.c.MonitorJobUpdate(r.ctx, key, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
 	})
 }
 
 func TestOnlyInstancesReadsNoOthers(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		job := s.run(stageJob("till", 5, "v1"))
+	onRig(t, func(r *rig) {
+		job := r.run(namedService("till", 5, "v1"))
 		time.Sleep(time.Minute)
 		only := kiruna.OnlyInstances(3, 1, 3)
 		check := func(tasks []*aurora.ScheduledTask) bool {
 			if len(tasks) != 2 || tasks[0].AssignedTask.InstanceId != 1 || tasks[1].AssignedTask.InstanceId != 3 {
-				t.Errorf("got %v", tasks)
+				r.Errorf("got %v", tasks)
 			}
 			return true
 		}
-		tasks, err := s.c.MonitorInstances(s.ctx, job, 2, only, kiruna.MinHealthy(0))
-		s.must(err)
+		tasks, err := r.c.MonitorInstances(r.ctx, job, 2, only, kiruna.MinHealthy(0))
+		r.ok(err)
 		check(tasks)
-		s.must(drainWatcher(s.c.WatchJob(s.ctx, job, only), check))
-		s.must(drainWatcher(s.c.Watch(s.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}, only), func(s kiruna.Snapshot) bool {
+		r.ok(drainWatcher(r.c.WatchJob(r.ctx, job, only), check))
+		r.ok(drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}, only), func(s kiruna.Snapshot) bool {
 			return check(s.Jobs[job].Tasks)
 		}))
-		for _, call := range s.Calls("getTasksWithoutConfigs") {
+		for _, call := range r.srv.Calls("getTasksWithoutConfigs") {
 			if q := call.Args.(*aurora.ReadOnlySchedulerGetTasksWithoutConfigsArgs).Query; !slices.Equal(q.InstanceIds, []int32{1, 3}) {
-				t.Errorf("sent %v", q)
+				r.Errorf("sent %v", q)
 			}
 		}
 	}, crashFirst(1000, 0, time.Second))
 }
 
 func TestMonitorsRefuseOptionsThatTheyWouldIgnore(t *testing.T) {
-	onStage(t, func(_ *testing.T, s *stage) {
-		job := stageJob("till", 1, "v1").Key()
+	onRig(t, func(r *rig) {
+		job := namedService("till", 1, "v1").Key()
 		for text, err := range map[string]error{
-			"MinHealthy is only":    dropResult(s.c.MonitorScheduleStatus(s.ctx, job, 1, aurora.ACTIVE_STATES, kiruna.MinHealthy(0))),
-			"OnlyInstances is only": dropResult(s.c.MonitorJobUpdate(s.ctx, kiruna.UpdateKey{Job: job, ID: "1"}, kiruna.OnlyInstances(0))),
-			"OnWait is only":        drainWatcher(s.c.WatchJob(s.ctx, job, kiruna.OnWait(func([]kiruna.Problem) {})), nil),
-			"at least one":          dropResult(s.c.MonitorInstances(s.ctx, job, 1, kiruna.OnlyInstances())),
-			"-1s is negative":       dropResult(s.c.MonitorInstances(s.ctx, job, 1, kiruna.MinHealthy(-time.Second))),
+			"MinHealthy is only":    dropResult(r.c.MonitorScheduleStatus(r.ctx, job, 1, aurora.ACTIVE_STATES, kiruna.MinHealthy(0))),
+			"OnlyInstances is only": dropResult(r.c.MonitorJobUpdate(r.ctx, kiruna.UpdateKey{Job: job, ID: "1"}, kiruna.OnlyInstances(0))),
+			"OnWait is only":        drainWatcher(r.c.WatchJob(r.ctx, job, kiruna.OnWait(func([]kiruna.Problem) {})), nil),
+			"at least one":          dropResult(r.c.MonitorInstances(r.ctx, job, 1, kiruna.OnlyInstances())),
+			"-1s is negative":       dropResult(r.c.MonitorInstances(r.ctx, job, 1, kiruna.MinHealthy(-time.Second))),
 		} {
-			s.wantFailure(err, nil, text)
+			r.fails(err, nil, text)
 		}
-		s.wantCalls(0)
+		r.wantCalls(0)
 	})
 }

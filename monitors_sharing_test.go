@@ -18,13 +18,13 @@ import (
 // that either is already there or never will be.
 type fleet struct {
 	name    string
-	prepare func(s *stage, n int) func(i int, there bool) stageWait
+	prepare func(r *rig, n int) func(i int, there bool) waitFunc
 }
 
 var (
-	updateFleet = fleet{"updates", func(s *stage, n int) func(int, bool) stageWait {
-		keys := s.blockedUpdates(n)
-		return func(i int, there bool) stageWait {
+	updateFleet = fleet{"updates", func(r *rig, n int) func(int, bool) waitFunc {
+		keys := r.blockedUpdates(n)
+		return func(i int, there bool) waitFunc {
 			want := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ABORTED}
 			if there {
 				want = aurora.ACTIVE_JOB_UPDATE_STATES
@@ -34,13 +34,13 @@ var (
 			}
 		}
 	}}
-	instanceFleet = fleet{"instances", func(s *stage, n int) func(int, bool) stageWait {
+	instanceFleet = fleet{"instances", func(r *rig, n int) func(int, bool) waitFunc {
 		jobs := make([]aurora.JobKey, n)
 		for i := range jobs {
-			jobs[i] = s.submit(stageJob(fmt.Sprint("job", i), 1, "v1"))
+			jobs[i] = r.submit(namedService(fmt.Sprint("job", i), 1, "v1"))
 		}
-		s.must(dropResult(s.c.MonitorInstances(s.ctx, jobs[n-1], 1)))
-		return func(i int, there bool) stageWait {
+		r.ok(dropResult(r.c.MonitorInstances(r.ctx, jobs[n-1], 1)))
+		return func(i int, there bool) waitFunc {
 			want := 2
 			if there {
 				want = 1
@@ -50,9 +50,9 @@ var (
 			}
 		}
 	}}
-	hostFleet = fleet{"hosts", func(_ *stage, n int) func(int, bool) stageWait {
+	hostFleet = fleet{"hosts", func(_ *rig, n int) func(int, bool) waitFunc {
 		hosts := auroratest.Hosts(n)
-		return func(i int, there bool) stageWait {
+		return func(i int, there bool) waitFunc {
 			want := wantDrained
 			if there {
 				want = []aurora.MaintenanceMode{aurora.MaintenanceMode_NONE}
@@ -73,18 +73,18 @@ func (f fleet) cluster(n int) auroratest.Option {
 }
 
 // blockedUpdates starts updates that wait for a pulse.
-func (s *stage) blockedUpdates(n int) []kiruna.UpdateKey {
+func (r *rig) blockedUpdates(n int) []kiruna.UpdateKey {
 	keys := make([]kiruna.UpdateKey, n)
 	for i := range keys {
-		job := stageJob(fmt.Sprint("job", i), 1, "v1")
+		job := namedService(fmt.Sprint("job", i), 1, "v1")
 		job.Update.Pulse = time.Hour
-		keys[i] = s.update(job)
+		keys[i] = r.startAside(job)
 	}
 	return keys
 }
 
-func fleetWaits(n int, there bool, wait func(int, bool) stageWait) []stageWait {
-	waits := make([]stageWait, n)
+func fleetWaits(n int, there bool, wait func(int, bool) waitFunc) []waitFunc {
+	waits := make([]waitFunc, n)
 	for i := range waits {
 		waits[i] = wait(i, there)
 	}
@@ -92,13 +92,13 @@ func fleetWaits(n int, there bool, wait func(int, bool) stageWait) []stageWait {
 }
 
 // launch starts waits that must last until stop is called.
-func (s *stage) launch(waits []stageWait, opts ...kiruna.MonitorOption) (stop func()) {
-	ctx, cancel := context.WithCancel(s.ctx)
+func (r *rig) launch(waits []waitFunc, opts ...kiruna.MonitorOption) (stop func()) {
+	ctx, cancel := context.WithCancel(r.ctx)
 	var running sync.WaitGroup
 	for _, wait := range waits {
 		running.Go(func() {
-			if err := wait(ctx, s.c, opts...); ctx.Err() == nil {
-				s.tb.Errorf("a wait ended early: %v", err)
+			if err := wait(ctx, r.c, opts...); ctx.Err() == nil {
+				r.Errorf("a wait ended early: %v", err)
 			}
 		})
 	}
@@ -111,70 +111,70 @@ func TestAThousandMonitorsShareTheirPolls(t *testing.T) {
 		first, later int // requests in a round, at most
 	}{{updateFleet, 3, 1}, {instanceFleet, 3, 2}, {hostFleet, 2, 1}} {
 		t.Run(tt.name, func(t *testing.T) {
-			onStage(t, func(t *testing.T, s *stage) {
-				waits := fleetWaits(1000, false, tt.prepare(s, 1000))
+			onRig(t, func(r *rig) {
+				waits := fleetWaits(1000, false, tt.prepare(r, 1000))
 				time.Sleep(time.Second)
-				s.ResetCalls()
-				s.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
-				defer s.launch(waits)()
+				r.srv.ResetCalls()
+				r.srv.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
+				defer r.launch(waits)()
 				time.Sleep(time.Second / 2)
-				if got := s.Count(); got > tt.first {
-					t.Errorf("the first check took %d requests, want %d at most", got, tt.first)
+				if got := r.srv.Count(); got > tt.first {
+					r.Errorf("the first check took %d requests, want %d at most", got, tt.first)
 				}
-				s.ResetCalls()
+				r.srv.ResetCalls()
 				time.Sleep(2 * time.Second)
-				s.wantCalls(2 * tt.later)
+				r.wantCalls(2 * tt.later)
 			}, tt.cluster(1000))
 		})
 	}
 }
 
 func TestWatchersShareTheirDiagnoses(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		for i := range 20 {
-			job := stageJob(fmt.Sprint("job", i), 1, "v1")
+			job := namedService(fmt.Sprint("job", i), 1, "v1")
 			job.CPU = 1000
-			key := s.update(job)
-			defer s.launch([]stageWait{func(ctx context.Context, c *kiruna.Client, _ ...kiruna.MonitorOption) error {
+			key := r.startAside(job)
+			defer r.launch([]waitFunc{func(ctx context.Context, c *kiruna.Client, _ ...kiruna.MonitorOption) error {
 				return drainWatcher(c.WatchJobUpdate(ctx, key), func(kiruna.Progress) bool { return false })
 			}})()
 			time.Sleep(333 * time.Millisecond)
 		}
 		time.Sleep(5 * time.Second)
-		s.ResetCalls()
+		r.srv.ResetCalls()
 		time.Sleep(10 * time.Second)
-		if got := s.Count(); got > 14 || s.Count("getPendingReason") == 0 || s.Count("getJobUpdateDetails") > 0 {
-			t.Errorf("10 rounds took %d requests: %v", got, s.Calls())
+		if got := r.srv.Count(); got > 14 || r.srv.Count("getPendingReason") == 0 || r.srv.Count("getJobUpdateDetails") > 0 {
+			r.Errorf("10 rounds took %d requests: %v", got, r.srv.Calls())
 		}
 	})
 }
 
 func TestManyUpdatesEndInFewRequests(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		var running sync.WaitGroup
 		for i := range 100 {
-			key := s.update(stageJob(fmt.Sprint("job", i), 1, "v1"))
+			key := r.startAside(namedService(fmt.Sprint("job", i), 1, "v1"))
 			running.Go(func() {
-				if p, err := s.c.MonitorJobUpdate(s.ctx, key); err != nil || p.Key != key || p.Updated != 1 {
-					t.Errorf("%v: got %v, %v", key, p, err)
+				if p, err := r.c.MonitorJobUpdate(r.ctx, key); err != nil || p.Key != key || p.Updated != 1 {
+					r.Errorf("%v: got %v, %v", key, p, err)
 				}
 			})
 		}
 		time.Sleep(2500 * time.Millisecond)
-		s.ResetCalls()
+		r.srv.ResetCalls()
 		running.Wait()
-		if got := s.Count("getJobUpdateDetails"); got > 10 {
-			t.Errorf("100 endings took %d requests", got)
+		if got := r.srv.Count("getJobUpdateDetails"); got > 10 {
+			r.Errorf("100 endings took %d requests", got)
 		}
 	})
 }
 
 func TestLoneMonitorSendsTheNarrowestQuery(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		key := s.update(stageJob("till", 1, "v1"))
-		s.must(dropResult(s.c.MonitorJobUpdate(s.ctx, key)))
-		s.must(dropResult(s.c.MonitorInstances(s.ctx, key.Job, 1)))
-		for _, call := range s.Calls() {
+	onRig(t, func(r *rig) {
+		key := r.startAside(namedService("till", 1, "v1"))
+		r.ok(dropResult(r.c.MonitorJobUpdate(r.ctx, key)))
+		r.ok(dropResult(r.c.MonitorInstances(r.ctx, key.Job, 1)))
+		for _, call := range r.srv.Calls() {
 			narrow := false
 			switch args := call.Args.(type) {
 			case *aurora.ReadOnlySchedulerGetJobUpdateSummariesArgs:
@@ -185,7 +185,7 @@ func TestLoneMonitorSendsTheNarrowestQuery(t *testing.T) {
 				narrow = len(args.Query.JobKeys) == 1 && len(args.Query.Statuses) == len(aurora.ACTIVE_STATES)
 			}
 			if !narrow {
-				t.Errorf("sent %s %v", call.Method, call.Args)
+				r.Errorf("sent %s %v", call.Method, call.Args)
 			}
 		}
 	})
@@ -194,30 +194,30 @@ func TestLoneMonitorSendsTheNarrowestQuery(t *testing.T) {
 // Each monitor's goal holds when its first request is answered, and is undone by a write while the reply is on its way.
 func TestMonitorsTakeNoReplyOlderThanAWrite(t *testing.T) {
 	type scene struct {
-		*stage
+		*rig
 		key  kiruna.UpdateKey
 		task auroratest.Task
 	}
 	brief := kiruna.Timeout(2 * time.Second)
-	instances := func(s scene) error { return dropResult(s.c.MonitorInstances(s.ctx, s.task.Job, 1, brief)) }
-	paused := func(s scene) error { return dropResult(s.c.MonitorAutoPausedUpdate(s.ctx, s.key, brief)) }
-	query := func(s scene) error {
+	instances := func(r scene) error { return dropResult(r.c.MonitorInstances(r.ctx, r.task.Job, 1, brief)) }
+	paused := func(r scene) error { return dropResult(r.c.MonitorAutoPausedUpdate(r.ctx, r.key, brief)) }
+	query := func(r scene) error {
 		q := aurora.JobUpdateQuery{Role: new("shop"), UpdateStatuses: []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED}}
-		return dropResult(s.c.MonitorJobUpdateQuery(s.ctx, q, brief))
+		return dropResult(r.c.MonitorJobUpdateQuery(r.ctx, q, brief))
 	}
-	host := func(s scene) error {
-		return dropResult(s.c.MonitorHostMaintenance(s.ctx, []string{s.task.Host}, []aurora.MaintenanceMode{aurora.MaintenanceMode_NONE}, brief))
+	host := func(r scene) error {
+		return dropResult(r.c.MonitorHostMaintenance(r.ctx, []string{r.task.Host}, []aurora.MaintenanceMode{aurora.MaintenanceMode_NONE}, brief))
 	}
-	snapshot := func(s scene) error {
-		return drainWatcher(s.c.Watch(s.ctx, kiruna.Scope{Hosts: []string{s.task.Host}}, brief), func(snap kiruna.Snapshot) bool {
-			return snap.Hosts[s.task.Host].Mode == aurora.MaintenanceMode_NONE
+	snapshot := func(r scene) error {
+		return drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{Hosts: []string{r.task.Host}}, brief), func(snap kiruna.Snapshot) bool {
+			return snap.Hosts[r.task.Host].Mode == aurora.MaintenanceMode_NONE
 		})
 	}
-	resume := func(s scene) error { return s.c.ResumeJobUpdate(s.ctx, s.key, "") }
-	drain := func(s scene) error { return dropResult(s.c.DrainHosts(s.ctx, s.task.Host)) }
+	resume := func(r scene) error { return r.c.ResumeJobUpdate(r.ctx, r.key, "") }
+	drain := func(r scene) error { return dropResult(r.c.DrainHosts(r.ctx, r.task.Host)) }
 	for name, tt := range map[string]struct{ wait, write func(scene) error }{
-		"instances, kill":  {instances, func(s scene) error { return dropResult(s.c.KillJob(s.ctx, s.task.Job)) }},
-		"instances, force": {instances, func(s scene) error { return s.c.ForceTaskState(s.ctx, s.task.ID, aurora.ScheduleStatus_DRAINING) }},
+		"instances, kill":  {instances, func(r scene) error { return dropResult(r.c.KillJob(r.ctx, r.task.Job)) }},
+		"instances, force": {instances, func(r scene) error { return r.c.ForceTaskState(r.ctx, r.task.ID, aurora.ScheduleStatus_DRAINING) }},
 		"instances, drain": {instances, drain},
 		"update, resume":   {paused, resume},
 		"query, resume":    {query, resume},
@@ -225,90 +225,90 @@ func TestMonitorsTakeNoReplyOlderThanAWrite(t *testing.T) {
 		"snapshot, drain":  {snapshot, drain},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onStage(t, func(t *testing.T, s *stage) {
-				s.run(stageJob("slow", 1, "SLOWKILL"))
-				sc := scene{stage: s, task: s.Tasks()[0], key: s.update(batchedJob(3, "v1", 1))}
+			onRig(t, func(r *rig) {
+				r.run(namedService("slow", 1, "SLOWKILL"))
+				sc := scene{rig: r, task: r.srv.Tasks()[0], key: r.startAside(batchedJob(3, "v1", 1))}
 				time.Sleep(time.Minute)
-				s.must(tt.wait(sc))
+				r.ok(tt.wait(sc))
 
-				s.Inject(auroratest.Fault{ReplyDelay: time.Second, Times: 1})
+				r.srv.Inject(auroratest.Fault{ReplyDelay: time.Second, Times: 1})
 				result := make(chan error)
 				go func() { result <- tt.wait(sc) }()
 				synctest.Wait()
-				s.must(tt.write(sc))
-				s.wantFailure(<-result, context.DeadlineExceeded)
+				r.ok(tt.write(sc))
+				r.fails(<-result, context.DeadlineExceeded)
 			})
 		})
 	}
 }
 
 func TestConstantPulsesStarveNoMonitor(t *testing.T) {
-	onStage(t, func(_ *testing.T, s *stage) {
-		job := stageJob("till", 1, "v1")
+	onRig(t, func(r *rig) {
+		job := namedService("till", 1, "v1")
 		job.Update.Pulse = time.Minute
-		key := s.update(job)
-		s.Inject(auroratest.Fault{Method: "getJobUpdateSummaries", Delay: 200 * time.Millisecond})
-		s.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: 200 * time.Millisecond})
-		go s.pulseEvery(30*time.Millisecond, key)
-		s.must(dropResult(s.c.MonitorJobUpdate(s.ctx, key, kiruna.Timeout(6*time.Second))))
+		key := r.startAside(job)
+		r.srv.Inject(auroratest.Fault{Method: "getJobUpdateSummaries", Delay: 200 * time.Millisecond})
+		r.srv.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: 200 * time.Millisecond})
+		go r.pulseEvery(30*time.Millisecond, key)
+		r.ok(dropResult(r.c.MonitorJobUpdate(r.ctx, key, kiruna.Timeout(6*time.Second))))
 	})
 }
 
 func TestTaskWithoutExecutorTroublesNobody(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		config, err := stageJob("docker", 1, "v1").Config()
-		s.must(err)
+	onRig(t, func(r *rig) {
+		config, err := namedService("docker", 1, "v1").Config()
+		r.ok(err)
 		config.TaskConfig.ExecutorConfig = nil
 		config.TaskConfig.Container = &aurora.Container{Docker: &aurora.DockerContainer{Image: "nginx"}}
-		s.ok(s.Admin().CreateJob(s.ctx, config))
-		plain := s.run(stageJob("plain", 1, "v1"))
+		r.accepted(r.srv.Admin().CreateJob(r.ctx, config))
+		plain := r.run(namedService("plain", 1, "v1"))
 
 		rounds := 0
-		for snap, err := range s.c.Watch(s.ctx, kiruna.Scope{Jobs: []aurora.JobKey{*config.Key, plain}}) {
-			s.must(err)
+		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{*config.Key, plain}}) {
+			r.ok(err)
 			if len(snap.Jobs[*config.Key].Tasks) != 1 || snap.Jobs[plain].Tasks[0].AssignedTask.Task.ExecutorConfig.Data != "" {
-				t.Errorf("got %+v", snap)
+				r.Errorf("got %+v", snap)
 			}
 			if rounds++; rounds == 5 {
 				break
 			}
 		}
 		broken := 0
-		for _, call := range s.Calls() {
+		for _, call := range r.srv.Calls() {
 			if call.Status != 200 {
 				broken++
 			}
 		}
 		if broken != 1 {
-			t.Errorf("%d replies broke, want only the first", broken)
+			r.Errorf("%d replies broke, want only the first", broken)
 		}
 	})
 }
 
 func TestHungDetailsHoldUpNoOtherUpdate(t *testing.T) {
-	onStage(t, func(_ *testing.T, s *stage) {
-		hung, key := s.endlessUpdate("hung"), s.update(stageJob("till", 1, "v1"))
-		s.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: time.Hour, Times: 1})
-		go s.c.MonitorJobUpdate(s.ctx, hung) //nolint:errcheck // it ends with the test
+	onRig(t, func(r *rig) {
+		hung, key := r.endlessUpdate("hung"), r.startAside(namedService("till", 1, "v1"))
+		r.srv.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: time.Hour, Times: 1})
+		go r.c.MonitorJobUpdate(r.ctx, hung) //nolint:errcheck // it ends with the test
 		synctest.Wait()
-		s.must(dropResult(s.c.MonitorJobUpdate(s.ctx, key, kiruna.Timeout(5*time.Second))))
+		r.ok(dropResult(r.c.MonitorJobUpdate(r.ctx, key, kiruna.Timeout(5*time.Second))))
 	})
 }
 
 func TestCancelledMonitorLeavesTheSharedRequestToOthers(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		job := s.submit(stageJob("till", 1, "v1"))
-		time.AfterFunc(time.Second/2, func() { s.Inject(auroratest.Fault{Delay: time.Second}) })
-		go s.c.MonitorInstances(s.ctx, job, 1, kiruna.Timeout(1500*time.Millisecond)) //nolint:errcheck // it times out in mid-request
-		took := s.stopwatch()
-		s.must(dropResult(s.c.MonitorInstances(s.ctx, job, 1)))
+	onRig(t, func(r *rig) {
+		job := r.submit(namedService("till", 1, "v1"))
+		time.AfterFunc(time.Second/2, func() { r.srv.Inject(auroratest.Fault{Delay: time.Second}) })
+		go r.c.MonitorInstances(r.ctx, job, 1, kiruna.Timeout(1500*time.Millisecond)) //nolint:errcheck // it times out in mid-request
+		took := r.stopwatch()
+		r.ok(dropResult(r.c.MonitorInstances(r.ctx, job, 1)))
 		took(2*time.Second, 2100*time.Millisecond)
 	})
 }
 
 func TestEachMonitorGetsItsOwnCopy(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		job := s.submit(stageJob("till", 1, "serve {{thermos.ports[http]}}"))
+	onRig(t, func(r *rig) {
+		job := r.submit(namedService("till", 1, "serve {{thermos.ports[http]}}"))
 		var (
 			running sync.WaitGroup
 			mu      sync.Mutex
@@ -316,7 +316,7 @@ func TestEachMonitorGetsItsOwnCopy(t *testing.T) {
 		)
 		for range 5 {
 			running.Go(func() {
-				tasks, err := s.c.MonitorInstances(s.ctx, job, 1)
+				tasks, err := r.c.MonitorInstances(r.ctx, job, 1)
 				mu.Lock()
 				defer mu.Unlock()
 				task := tasks[0].AssignedTask
@@ -328,7 +328,7 @@ func TestEachMonitorGetsItsOwnCopy(t *testing.T) {
 			})
 		}
 		if running.Wait(); intact.Load() != 5 {
-			t.Errorf("%d of 5 monitors got an intact task", intact.Load())
+			r.Errorf("%d of 5 monitors got an intact task", intact.Load())
 		}
 	})
 }

@@ -15,49 +15,16 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// stage is a fake scheduler and a client of it. Its helpers act on the scheduler directly, as another client would.
-type stage struct {
-	*auroratest.Server
-	tb  testing.TB
-	ctx context.Context
-	c   *kiruna.Client
-}
-
-// onStage runs a test in a synctest bubble.
-func onStage(t *testing.T, test func(*testing.T, *stage), opts ...auroratest.Option) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newStage(t, append(opts, auroratest.WithInMemory())...)) })
-}
-
-func newStage(tb testing.TB, opts ...auroratest.Option) *stage {
-	s := &stage{Server: auroratest.Start(tb, opts...), tb: tb, ctx: tb.Context()}
-	s.c = s.client()
-	return s
-}
-
-func (s *stage) client(opts ...kiruna.Option) *kiruna.Client {
-	c, err := kiruna.NewClient(append([]kiruna.Option{kiruna.WithURL(s.URLs...), kiruna.WithHTTPClient(s.Client())}, opts...)...)
-	s.must(err)
-	s.tb.Cleanup(func() { c.Close() })
-	return c
-}
-
-func (s *stage) must(err error) {
-	s.tb.Helper()
-	if err != nil {
-		s.tb.Fatal(err)
-	}
-}
-
-func (s *stage) ok(resp *aurora.Response, err error) *aurora.Response {
-	s.tb.Helper()
-	if s.must(err); resp.ResponseCode != aurora.ResponseCode_OK {
-		s.tb.Fatal(resp)
+// accepted checks a call of the fake's own client.
+func (r *rig) accepted(resp *aurora.Response, err error) *aurora.Response {
+	r.Helper()
+	if r.ok(err); resp.ResponseCode != aurora.ResponseCode_OK {
+		r.Fatal(resp)
 	}
 	return resp
 }
 
-func stageJob(name string, instances int, command string) kiruna.Job {
+func namedService(name string, instances int, command string) kiruna.Job {
 	return kiruna.Job{
 		Role: "shop", Environment: "prod", Name: name, Service: true, Instances: instances, CPU: 0.1, RAM: 16, Disk: 16,
 		Processes: []kiruna.Process{{Name: "serve", Command: command}},
@@ -65,69 +32,54 @@ func stageJob(name string, instances int, command string) kiruna.Job {
 	}
 }
 
-func (s *stage) submit(job kiruna.Job) aurora.JobKey {
-	s.tb.Helper()
+func (r *rig) submit(job kiruna.Job) aurora.JobKey {
+	r.Helper()
 	config, err := job.Config()
-	s.must(err)
-	s.ok(s.Admin().CreateJob(s.ctx, config))
+	r.ok(err)
+	r.accepted(r.srv.Admin().CreateJob(r.ctx, config))
 	return job.Key()
 }
 
 // run creates a job and gives it time to start.
-func (s *stage) run(job kiruna.Job) aurora.JobKey {
-	s.tb.Helper()
+func (r *rig) run(job kiruna.Job) aurora.JobKey {
+	r.Helper()
 	defer time.Sleep(time.Second)
-	return s.submit(job)
+	return r.submit(job)
 }
 
-func (s *stage) update(job kiruna.Job) kiruna.UpdateKey {
-	s.tb.Helper()
-	request, err := job.UpdateRequest()
-	s.must(err)
-	return kiruna.UpdateKeyOf(s.ok(s.Admin().StartJobUpdate(s.ctx, request, "")).Result_.StartJobUpdateResult_.Key)
+// startAside starts an update without the rig's client, which therefore knows of no write.
+func (r *rig) startAside(job kiruna.Job) kiruna.UpdateKey {
+	return kiruna.UpdateKeyOf(r.accepted(r.srv.Admin().StartJobUpdate(r.ctx, valueOf(job.UpdateRequest()), "")).Result_.StartJobUpdateResult_.Key)
 }
 
 // endlessUpdate starts an update that is still watching its one instance when the test ends.
-func (s *stage) endlessUpdate(name string) kiruna.UpdateKey {
-	s.tb.Helper()
-	job := stageJob(name, 1, "v1")
+func (r *rig) endlessUpdate(name string) kiruna.UpdateKey {
+	r.Helper()
+	job := namedService(name, 1, "v1")
 	job.Update.Watch = 24 * time.Hour
-	return s.update(job)
+	return r.startAside(job)
 }
 
-func (s *stage) wantCalls(n int, methods ...string) {
-	s.tb.Helper()
-	if got := s.Count(methods...); got != n {
-		s.tb.Errorf("%d calls of %v, want %d", got, methods, n)
-	}
-}
-
-// wantFailure checks that err matches target, if that is not nil, and mentions each text.
-func (s *stage) wantFailure(err, target error, texts ...string) {
-	s.tb.Helper()
-	if err == nil || target != nil && !errors.Is(err, target) {
-		s.tb.Fatalf("error = %v, want one matching %v", err, target)
-	}
-	for _, text := range texts {
-		if !strings.Contains(err.Error(), text) {
-			s.tb.Errorf("error %q does not mention %q", err, text)
-		}
+func (r *rig) wantCalls(n int, methods ...string) {
+	r.Helper()
+	if got := r.srv.Count(methods...); got != n {
+		r.Errorf("%d calls of %v, want %d", got, methods, n)
 	}
 }
 
 // stopwatch returns a function that checks the time since this call.
-func (s *stage) stopwatch() func(least, most time.Duration) {
+func (r *rig) stopwatch() func(least, most time.Duration) {
 	start := time.Now()
 	return func(least, most time.Duration) {
-		s.tb.Helper()
+		r.Helper()
 		if took := time.Since(start); took < least || took > most {
-			s.tb.Errorf("took %v, want %v to %v", took, least, most)
+			r.Errorf("took %v, want %v to %v", took, least, most)
 		}
 	}
 }
 
-// stageWait runs a monitor or a watcher to its end.
-type stageWait func(ctx context.Context, c *kiruna.Client, opts ...kiruna.MonitorOption) error
+// waitFunc runs a monitor or a watcher to its end.
+type waitFunc func(ctx context.Context, c *kiruna.Client, opts ...kiruna.MonitorOption) error
 
 func dropResult[T any](_ T, err error) error { return err }
 
@@ -144,14 +96,14 @@ func drainWatcher[T any](watcher func(func(T, error) bool), until func(T) bool) 
 }
 
 // everyWait sets a scene, and returns a call of each monitor and watcher that waits until finish is called.
-func (s *stage) everyWait() (waits map[string]stageWait, finish func()) {
-	job := stageJob("till", 1, "v1")
+func (r *rig) everyWait() (waits map[string]waitFunc, finish func()) {
+	job := namedService("till", 1, "v1")
 	job.Update = kiruna.Update{AutoPause: true, NoWatch: true, Pulse: time.Hour}
-	key, hosts := s.update(job), []string{"agent-12"}
+	key, hosts := r.startAside(job), []string{"agent-12"}
 	time.Sleep(time.Second)
 	finish = func() {
-		s.ok(s.Admin().PulseJobUpdate(s.ctx, key.Thrift()))
-		s.ok(s.Admin().DrainHosts(s.ctx, &aurora.Hosts{HostNames: hosts}))
+		r.accepted(r.srv.Admin().PulseJobUpdate(r.ctx, key.Thrift()))
+		r.accepted(r.srv.Admin().DrainHosts(r.ctx, &aurora.Hosts{HostNames: hosts}))
 		time.Sleep(time.Second)
 	}
 	type (
@@ -162,7 +114,7 @@ func (s *stage) everyWait() (waits map[string]stageWait, finish func()) {
 	running := func(tasks []*aurora.ScheduledTask) bool {
 		return len(tasks) == 1 && tasks[0].Status == aurora.ScheduleStatus_RUNNING
 	}
-	return map[string]stageWait{
+	return map[string]waitFunc{
 		"MonitorJobUpdate": func(ctx context.Context, c client, o ...option) error {
 			return dropResult(c.MonitorJobUpdate(ctx, key, o...))
 		},
@@ -200,27 +152,27 @@ func (s *stage) everyWait() (waits map[string]stageWait, finish func()) {
 
 var wantDrained = []aurora.MaintenanceMode{aurora.MaintenanceMode_DRAINED}
 
-// forEveryWait runs a test once for each monitor and watcher, on a stage of its own.
-func forEveryWait(t *testing.T, test func(t *testing.T, s *stage, wait stageWait, finish func()), opts ...auroratest.Option) {
+// forEveryWait runs a test once for each monitor and watcher, on a rig of its own.
+func forEveryWait(t *testing.T, test func(r *rig, wait waitFunc, finish func()), opts ...auroratest.Option) {
 	var names []string
-	onStage(t, func(_ *testing.T, s *stage) {
-		waits, _ := s.everyWait()
+	onRig(t, func(r *rig) {
+		waits, _ := r.everyWait()
 		for name := range waits {
 			names = append(names, name)
 		}
 	})
 	for _, name := range slices.Sorted(slices.Values(names)) {
 		t.Run(name, func(t *testing.T) {
-			onStage(t, func(t *testing.T, s *stage) {
-				waits, finish := s.everyWait()
-				test(t, s, waits[name], finish)
+			onRig(t, func(r *rig) {
+				waits, finish := r.everyWait()
+				test(r, waits[name], finish)
 			}, opts...)
 		})
 	}
 }
 
 // requestsPerRound is how many requests a round takes for the monitor that a subtest of forEveryWait is named for.
-func requestsPerRound(t *testing.T) int {
+func requestsPerRound(t testing.TB) int {
 	if strings.HasSuffix(t.Name(), "/Watch") {
 		return 2 // updates and tasks
 	}
@@ -228,59 +180,59 @@ func requestsPerRound(t *testing.T) int {
 }
 
 func TestMonitorsAlreadyThere(t *testing.T) {
-	forEveryWait(t, func(t *testing.T, s *stage, wait stageWait, finish func()) {
+	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
 		finish()
-		took := s.stopwatch()
-		s.must(wait(s.ctx, s.c))
+		took := r.stopwatch()
+		r.ok(wait(r.ctx, r.c))
 		took(0, 0)
 		time.Sleep(time.Minute) // an idle client polls nothing
-		s.wantCalls(requestsPerRound(t))
+		r.wantCalls(requestsPerRound(r))
 	})
 }
 
 func TestMonitorsKeepTheirInterval(t *testing.T) {
-	forEveryWait(t, func(t *testing.T, s *stage, wait stageWait, _ func()) {
-		s.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
-		ctx, cancel := context.WithCancel(s.ctx)
+	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
+		r.srv.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
+		ctx, cancel := context.WithCancel(r.ctx)
 		time.AfterFunc(999*time.Millisecond, cancel)
-		s.wantFailure(wait(ctx, s.c, kiruna.Interval(50*time.Millisecond)), context.Canceled)
-		s.wantCalls(20 * requestsPerRound(t))
+		r.fails(wait(ctx, r.c, kiruna.Interval(50*time.Millisecond)), context.Canceled)
+		r.wantCalls(20 * requestsPerRound(r))
 	})
 }
 
 func TestMonitorsRefuseNegativeOptions(t *testing.T) {
-	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, _ func()) {
-		s.wantFailure(wait(s.ctx, s.c, kiruna.Interval(-time.Second)), nil, "interval -1s")
-		s.wantFailure(wait(s.ctx, s.c, kiruna.Timeout(-time.Second)), nil, "timeout -1s")
-		s.wantCalls(0)
+	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
+		r.fails(wait(r.ctx, r.c, kiruna.Interval(-time.Second)), nil, "interval -1s")
+		r.fails(wait(r.ctx, r.c, kiruna.Timeout(-time.Second)), nil, "timeout -1s")
+		r.wantCalls(0)
 	})
 }
 
 func TestMonitorsRefuseWhatCannotBeMet(t *testing.T) {
-	onStage(t, func(_ *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		job := aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
 		key, bad := kiruna.UpdateKey{Job: job, ID: "1"}, aurora.JobKey{Role: "shop", Environment: "prod", Name: "a b"}
-		query := func(q aurora.JobUpdateQuery) error { return dropResult(s.c.MonitorJobUpdateQuery(s.ctx, q)) }
+		query := func(q aurora.JobUpdateQuery) error { return dropResult(r.c.MonitorJobUpdateQuery(r.ctx, q)) }
 		for text, err := range map[string]error{
-			"no update status":      dropResult(s.c.MonitorJobUpdateStatus(s.ctx, key, nil)),
-			"no task status":        dropResult(s.c.MonitorScheduleStatus(s.ctx, job, 1, nil)),
-			"no maintenance mode":   dropResult(s.c.MonitorHostMaintenance(s.ctx, []string{"agent-01"}, nil)),
-			"no hosts":              dropResult(s.c.MonitorHostMaintenance(s.ctx, nil, wantDrained)),
-			"no jobs or hosts":      drainWatcher(s.c.Watch(s.ctx, kiruna.Scope{}), nil),
-			"no id":                 dropResult(s.c.MonitorJobUpdate(s.ctx, kiruna.UpdateKey{Job: job})),
-			"count -1":              dropResult(s.c.MonitorInstances(s.ctx, job, -1)),
-			"a b":                   dropResult(s.c.MonitorInstances(s.ctx, bad, 1)),
-			"the name must":         drainWatcher(s.c.WatchJob(s.ctx, bad), nil),
-			"job key":               drainWatcher(s.c.Watch(s.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job, bad}}), nil),
+			"no update status":      dropResult(r.c.MonitorJobUpdateStatus(r.ctx, key, nil)),
+			"no task status":        dropResult(r.c.MonitorScheduleStatus(r.ctx, job, 1, nil)),
+			"no maintenance mode":   dropResult(r.c.MonitorHostMaintenance(r.ctx, []string{"agent-01"}, nil)),
+			"no hosts":              dropResult(r.c.MonitorHostMaintenance(r.ctx, nil, wantDrained)),
+			"no jobs or hosts":      drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{}), nil),
+			"no id":                 dropResult(r.c.MonitorJobUpdate(r.ctx, kiruna.UpdateKey{Job: job})),
+			"count -1":              dropResult(r.c.MonitorInstances(r.ctx, job, -1)),
+			"a b":                   dropResult(r.c.MonitorInstances(r.ctx, bad, 1)),
+			"the name must":         drainWatcher(r.c.WatchJob(r.ctx, bad), nil),
+			"job key":               drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job, bad}}), nil),
 			"update status -3":      query(aurora.JobUpdateQuery{UpdateStatuses: []aurora.JobUpdateStatus{-3}}),
 			"role is set but empty": query(aurora.JobUpdateQuery{Role: new("")}),
 			"user is set but empty": query(aurora.JobUpdateQuery{User: new("")}),
 			"offset -1":             query(aurora.JobUpdateQuery{Offset: -1}),
 			"different jobs":        query(aurora.JobUpdateQuery{Key: key.Thrift(), JobKey: &bad}),
 		} {
-			s.wantFailure(err, nil, text)
+			r.fails(err, nil, text)
 		}
-		s.wantCalls(0)
+		r.wantCalls(0)
 	})
 }
 
@@ -290,10 +242,10 @@ func TestMonitorsTimeOutWhilePollsFail(t *testing.T) {
 		"not answered": {Delay: time.Hour},
 	} {
 		t.Run(text, func(t *testing.T) {
-			forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, _ func()) {
-				s.Inject(fault)
-				took := s.stopwatch()
-				s.wantFailure(wait(s.ctx, s.c, kiruna.Timeout(3*time.Second)), context.DeadlineExceeded, text)
+			forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
+				r.srv.Inject(fault)
+				took := r.stopwatch()
+				r.fails(wait(r.ctx, r.c, kiruna.Timeout(3*time.Second)), context.DeadlineExceeded, text)
 				took(3*time.Second, 3*time.Second)
 			})
 		})
@@ -301,33 +253,33 @@ func TestMonitorsTimeOutWhilePollsFail(t *testing.T) {
 }
 
 func TestMonitorsOutlastAFailover(t *testing.T) {
-	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, finish func()) {
+	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
 		finish()
-		s.Stop(s.Leader())
-		s.Failover(3 * time.Minute)
-		took := s.stopwatch()
-		s.must(wait(s.ctx, s.c, kiruna.Interval(time.Hour)))
+		r.srv.Stop(r.srv.Leader())
+		r.srv.Failover(3 * time.Minute)
+		took := r.stopwatch()
+		r.ok(wait(r.ctx, r.c, kiruna.Interval(time.Hour)))
 		took(3*time.Minute, 3*time.Minute+time.Second)
 	}, auroratest.WithEndpoints(3))
 }
 
 func TestMonitorsEndWhenRefused(t *testing.T) {
-	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, _ func()) {
-		s.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 401})
-		s.wantFailure(wait(s.ctx, s.c), kiruna.ErrUnauthenticated)
-		s.wantCalls(1)
+	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
+		r.srv.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 401})
+		r.fails(wait(r.ctx, r.c), kiruna.ErrUnauthenticated)
+		r.wantCalls(1)
 	})
 }
 
 func TestMonitorsEndWithTheClient(t *testing.T) {
 	for _, delay := range []time.Duration{0, time.Hour} {
 		t.Run(fmt.Sprint("latency ", delay), func(t *testing.T) {
-			forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, _ func()) {
-				s.Inject(auroratest.Fault{Delay: delay})
-				time.AfterFunc(2500*time.Millisecond, func() { s.c.Close() })
-				took := s.stopwatch()
-				s.wantFailure(wait(s.ctx, s.c, kiruna.Timeout(time.Minute)), kiruna.ErrClosed)
-				s.wantFailure(wait(s.ctx, s.c), kiruna.ErrClosed)
+			forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
+				r.srv.Inject(auroratest.Fault{Delay: delay})
+				time.AfterFunc(2500*time.Millisecond, func() { r.c.Close() })
+				took := r.stopwatch()
+				r.fails(wait(r.ctx, r.c, kiruna.Timeout(time.Minute)), kiruna.ErrClosed)
+				r.fails(wait(r.ctx, r.c), kiruna.ErrClosed)
 				took(2500*time.Millisecond, 2500*time.Millisecond)
 			})
 		})
@@ -335,27 +287,27 @@ func TestMonitorsEndWithTheClient(t *testing.T) {
 }
 
 func TestMonitorsKeepTheCauseOfACancellation(t *testing.T) {
-	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, finish func()) {
+	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
 		finish()
-		ctx, cancel := context.WithCancelCause(s.ctx)
+		ctx, cancel := context.WithCancelCause(r.ctx)
 		cause := errors.New("shutting down")
 		cancel(cause)
-		err := wait(ctx, s.c)
-		s.wantFailure(err, context.Canceled)
-		s.wantFailure(err, cause)
-		s.wantCalls(0)
+		err := wait(ctx, r.c)
+		r.fails(err, context.Canceled)
+		r.fails(err, cause)
+		r.wantCalls(0)
 	})
 }
 
 // An earlier monitor's reply, which says "not yet", is still on its way. The new monitor must ask for itself.
 func TestMonitorsTakeNoReplyOlderThanThemselves(t *testing.T) {
-	forEveryWait(t, func(_ *testing.T, s *stage, wait stageWait, finish func()) {
-		s.Inject(auroratest.Fault{ReplyDelay: 10 * time.Second, Times: 1})
-		go wait(s.ctx, s.c) //nolint:errcheck // it only keeps a request in flight
+	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
+		r.srv.Inject(auroratest.Fault{ReplyDelay: 10 * time.Second, Times: 1})
+		go wait(r.ctx, r.c) //nolint:errcheck // it only keeps a request in flight
 		synctest.Wait()
 		finish()
-		took := s.stopwatch()
-		s.must(wait(s.ctx, s.c))
+		took := r.stopwatch()
+		r.ok(wait(r.ctx, r.c))
 		took(0, 0)
 	})
 }

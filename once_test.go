@@ -54,7 +54,7 @@ func TestLostStartDoesNotAdoptAnothersUpdate(t *testing.T) {
 		r.spoil("startJobUpdate", auroratest.DropBefore, lostAfter)
 		r.meanwhile(func() { valueOf(r.other.StartJobUpdate(r.ctx, r.request("v2"), "")) })
 		key, err := r.c.StartJobUpdate(r.ctx, r.request("v2"), "")
-		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown, kiruna.ErrJobUpdating); key != (kiruna.UpdateKey{}) {
+		if wantMatching(r, err, kiruna.ErrOutcomeUnknown, kiruna.ErrJobUpdating); key != (kiruna.UpdateKey{}) {
 			r.Errorf("took %s for its own", key)
 		}
 	})
@@ -69,7 +69,7 @@ func TestLostReplyToNothingToDo(t *testing.T) {
 		r.service()
 		r.spoil("startJobUpdate", auroratest.DropAfter, 0)
 		_, err := r.c.StartJobUpdate(r.ctx, r.request("v1"), "")
-		wantMatching(r.T, err, kiruna.ErrNoChange)
+		wantMatching(r, err, kiruna.ErrNoChange)
 	})
 }
 
@@ -99,7 +99,7 @@ func TestLostKillIsNotResentOnceTheJobHasGrown(t *testing.T) {
 		r.spoil("killTasks", auroratest.DropBefore, lostAfter)
 		r.meanwhile(func() { r.ok(r.other.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)) })
 		_, err := r.c.KillJob(r.ctx, r.job.Key())
-		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); r.tasksIn(aurora.ScheduleStatus_RUNNING) != 4 {
+		if wantMatching(r, err, kiruna.ErrOutcomeUnknown); r.tasksIn(aurora.ScheduleStatus_RUNNING) != 4 {
 			r.Error("tasks were killed")
 		}
 	})
@@ -156,7 +156,7 @@ func TestAnotherEffectIsNotTakenForOurs(t *testing.T) {
 				tc.scene(r)
 				r.spoil(tc.method, auroratest.DropBefore, lostAfter)
 				r.meanwhile(func() { r.ok(tc.theirs(r)) })
-				wantMatching(r.T, tc.ours(r), kiruna.ErrOutcomeUnknown)
+				wantMatching(r, tc.ours(r), kiruna.ErrOutcomeUnknown)
 			})
 		})
 	}
@@ -187,7 +187,7 @@ func TestOneClientTellsItsOwnWritesApart(t *testing.T) {
 		r.service()
 		r.spoil("addInstances", auroratest.DropBefore, time.Second)
 		succeeded, err := twice(func() error { return r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2) })
-		if wantMatching(r.T, err, kiruna.ErrOutcomeUnknown); succeeded != 1 {
+		if wantMatching(r, err, kiruna.ErrOutcomeUnknown); succeeded != 1 {
 			r.Errorf("%d calls succeeded, but one was applied", succeeded)
 		}
 	})
@@ -199,12 +199,12 @@ func TestApproveBatch(t *testing.T) {
 		first := r.progress(r.update)
 		r.srv.Inject(auroratest.Fault{Method: "resumeJobUpdate", Delay: time.Second})
 		succeeded, err := twice(func() error { return r.c.ApproveBatch(r.ctx, first) })
-		wantMatching(r.T, err, kiruna.ErrStale)
+		wantMatching(r, err, kiruna.ErrStale)
 		rolling := r.progress(r.update)
 		r.settle()
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, first), kiruna.ErrStale)
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, rolling))
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, kiruna.Progress{}))
+		wantMatching(r, r.c.ApproveBatch(r.ctx, first), kiruna.ErrStale)
+		wantMatching(r, r.c.ApproveBatch(r.ctx, rolling))
+		wantMatching(r, r.c.ApproveBatch(r.ctx, kiruna.Progress{}))
 		if p := r.progress(r.update); succeeded != 1 || p.Batch != 2 || !p.AutoPaused {
 			r.Errorf("after %d approvals: %v", succeeded, p)
 		}
@@ -216,7 +216,7 @@ func TestApproveBatchChecksAgainBeforeEachTry(t *testing.T) {
 		r.pausedUpdate()
 		r.spoil("resumeJobUpdate", auroratest.Transient, lostAfter)
 		r.meanwhile(func() { r.ok(r.other.ResumeJobUpdate(r.ctx, r.update, "")) })
-		wantMatching(r.T, r.c.ApproveBatch(r.ctx, r.progress(r.update)), kiruna.ErrStale)
+		wantMatching(r, r.c.ApproveBatch(r.ctx, r.progress(r.update)), kiruna.ErrStale)
 	})
 }
 
@@ -263,7 +263,7 @@ func TestLostMarkDoesNotReopenADrainedHost(t *testing.T) {
 				r.spoil("startMaintenance", kind, lostAfter)
 				r.meanwhile(func() { valueOf(r.other.DrainHosts(r.ctx, "agent-01")) })
 				_, err := r.c.StartMaintenance(r.ctx, "agent-01", "agent-02")
-				wantMatching(r.T, err, kiruna.ErrOutcomeUnknown)
+				wantMatching(r, err, kiruna.ErrOutcomeUnknown)
 				mode := valueOf(r.other.MaintenanceStatus(r.ctx, "agent-01"))["agent-01"]
 				if sent := r.srv.Count("startMaintenance"); sent != 1 || mode != aurora.MaintenanceMode_DRAINED {
 					r.Errorf("sent %d times, and the drained host is %v", sent, mode)

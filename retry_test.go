@@ -59,7 +59,7 @@ func matching(err error) []error {
 	return slices.DeleteFunc(all, func(target error) bool { return !errors.Is(err, target) })
 }
 
-func wantMatching(t *testing.T, err error, want ...error) {
+func wantMatching(t testing.TB, err error, want ...error) {
 	t.Helper()
 	if got := matching(err); err == nil || !slices.Equal(got, want) {
 		t.Errorf("error %v matches %v, want %v", err, got, want)

@@ -13,18 +13,18 @@ import (
 )
 
 func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		job := batchedJob(3, "v1", 1, 2)
 		job.Update.Watch = time.Minute
-		key := s.update(job)
+		key := r.startAside(job)
 		time.Sleep(time.Second)
 		var got []string
-		for p, err := range s.c.WatchJobUpdate(s.ctx, key) {
-			s.must(err)
+		for p, err := range r.c.WatchJobUpdate(r.ctx, key) {
+			r.ok(err)
 			got = append(got, p.String())
 			if p.AutoPaused {
-				s.must(s.c.ApproveBatch(s.ctx, p))
-				s.ResetCalls()
+				r.ok(r.c.ApproveBatch(r.ctx, p))
+				r.srv.ResetCalls()
 			}
 			clear(p.Instances) // it is the caller's own
 		}
@@ -35,54 +35,54 @@ func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
 			"ROLLED_FORWARD, batch 2/2, 3 of 3 instances updated",
 		}
 		if !slices.Equal(got, want) {
-			t.Errorf("got  %q\nwant %q", got, want)
+			r.Errorf("got  %q\nwant %q", got, want)
 		}
-		s.wantCalls(2, "getJobUpdateDetails") // in the 60 rounds of the last batch
+		r.wantCalls(2, "getJobUpdateDetails") // in the 60 rounds of the last batch
 	})
 }
 
 func TestSlowWatcherMissesNoEnding(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
+	onRig(t, func(r *rig) {
 		var seen []kiruna.Progress
-		for p, err := range s.c.WatchJobUpdate(s.ctx, s.update(stageJob("till", 2, "CRASH"))) {
-			s.must(err)
+		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 2, "CRASH"))) {
+			r.ok(err)
 			seen = append(seen, p)
 			time.Sleep(5 * time.Minute)
 		}
 		if last := seen[len(seen)-1]; len(seen) != 2 || last.Status != aurora.JobUpdateStatus_ROLLED_BACK || len(last.Problems) != 1 {
-			t.Errorf("saw %v", seen)
+			r.Errorf("saw %v", seen)
 		}
 	})
 }
 
 func TestWatchJobUpdateSaysWhyItIsStuck(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		job := stageJob("till", 1, "v1")
+	onRig(t, func(r *rig) {
+		job := namedService("till", 1, "v1")
 		job.Constraints = []kiruna.Constraint{{Name: "host", Values: []string{"agent-01"}}}
-		s.must(dropResult(s.c.DrainHosts(s.ctx, "agent-01")))
+		r.ok(dropResult(r.c.DrainHosts(r.ctx, "agent-01")))
 		stuck := 0
-		for p, err := range s.c.WatchJobUpdate(s.ctx, s.update(job), kiruna.Timeout(time.Minute)) {
-			if s.must(err); len(p.Problems) == 0 {
+		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(job), kiruna.Timeout(time.Minute)) {
+			if r.ok(err); len(p.Problems) == 0 {
 				continue
 			}
 			if stuck++; p.Ended() || p.Problems[0].Status != aurora.ScheduleStatus_PENDING || p.Problems[0].Message == "" {
-				t.Errorf("got %v", p)
+				r.Errorf("got %v", p)
 			}
-			s.must(dropResult(s.c.EndMaintenance(s.ctx, "agent-01")))
+			r.ok(dropResult(r.c.EndMaintenance(r.ctx, "agent-01")))
 		}
 		if stuck != 1 {
-			t.Errorf("stuck %d times, want once", stuck)
+			r.Errorf("stuck %d times, want once", stuck)
 		}
 	})
 }
 
 func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		job := stageJob("till", 2, "SLOWKILL")
-		time.AfterFunc(10500*time.Millisecond, func() { s.submit(job) })
-		time.AfterFunc(20500*time.Millisecond, func() { s.ok(s.Admin().KillTasks(s.ctx, new(job.Key()), []int32{0}, "")) })
+	onRig(t, func(r *rig) {
+		job := namedService("till", 2, "SLOWKILL")
+		time.AfterFunc(10500*time.Millisecond, func() { r.submit(job) })
+		time.AfterFunc(20500*time.Millisecond, func() { r.accepted(r.srv.Admin().KillTasks(r.ctx, new(job.Key()), []int32{0}, "")) })
 		var got []string
-		for tasks, err := range s.c.WatchJob(s.ctx, job.Key(), kiruna.Timeout(time.Minute)) {
+		for tasks, err := range r.c.WatchJob(r.ctx, job.Key(), kiruna.Timeout(time.Minute)) {
 			line := fmt.Sprint(err != nil)
 			for _, task := range tasks {
 				line += fmt.Sprint(" ", task.AssignedTask.InstanceId, ":", task.Status)
@@ -92,23 +92,23 @@ func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
 		}
 		want := []string{"false", "false 0:RUNNING 1:RUNNING", "false 0:KILLING 1:RUNNING", "false 1:RUNNING", "true 1:RUNNING"}
 		if !slices.Equal(got, want) {
-			t.Errorf("got  %q\nwant %q", got, want)
+			r.Errorf("got  %q\nwant %q", got, want)
 		}
 	})
 }
 
 func TestWatchSnapshots(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		key, ghost := s.endlessUpdate("till"), stageJob("ghost", 1, "").Key()
+	onRig(t, func(r *rig) {
+		key, ghost := r.endlessUpdate("till"), namedService("ghost", 1, "").Key()
 		time.Sleep(time.Second)
-		host := s.Tasks()[0].Host
-		s.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
+		host := r.srv.Tasks()[0].Host
+		r.srv.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
 		start, marked := time.Now(), false
-		for snap, err := range s.c.Watch(s.ctx, kiruna.Scope{Jobs: []aurora.JobKey{key.Job, ghost, ghost}, Hosts: []string{host, "ghost"}}) {
-			s.must(err)
+		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{key.Job, ghost, ghost}, Hosts: []string{host, "ghost"}}) {
+			r.ok(err)
 			if marked {
 				if snap.Hosts[host].Mode != aurora.MaintenanceMode_SCHEDULED || !snap.Time.Equal(start.Add(time.Second)) {
-					t.Errorf("after the write: %+v", snap)
+					r.Errorf("after the write: %+v", snap)
 				}
 				break
 			}
@@ -116,44 +116,44 @@ func TestWatchSnapshots(t *testing.T) {
 			if !snap.Time.Equal(start) || len(snap.Jobs) != 2 || len(job.Tasks) != 1 || kiruna.UpdateKeyOf(job.Update.Key) != key ||
 				!busy.Known || busy.Mode != aurora.MaintenanceMode_NONE || len(busy.Tasks) != 1 ||
 				snap.Hosts["ghost"].Known || snap.Jobs[ghost].Update != nil {
-				t.Errorf("at first: %+v", snap)
+				r.Errorf("at first: %+v", snap)
 			}
-			if calls := s.Calls(); len(calls) != 4 || calls[0].Method != "maintenanceStatus" || !calls[0].AppliedAt.Before(calls[2].AppliedAt) {
-				t.Errorf("modes must be read before tasks, in four calls: %v", calls)
+			if calls := r.srv.Calls(); len(calls) != 4 || calls[0].Method != "maintenanceStatus" || !calls[0].AppliedAt.Before(calls[2].AppliedAt) {
+				r.Errorf("modes must be read before tasks, in four calls: %v", calls)
 			}
-			s.must(dropResult(s.c.StartMaintenance(s.ctx, host)))
+			r.ok(dropResult(r.c.StartMaintenance(r.ctx, host)))
 			marked = true
 		}
 	})
 }
 
 func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		s.Failover(1200 * time.Millisecond)
+	onRig(t, func(r *rig) {
+		r.srv.Failover(1200 * time.Millisecond)
 		failed := 0
-		for snap, err := range s.c.Watch(s.ctx, kiruna.Scope{Hosts: []string{"agent-01"}}) {
+		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Hosts: []string{"agent-01"}}) {
 			if !errors.Is(err, kiruna.ErrUnavailable) {
-				s.must(err)
+				r.ok(err)
 				break
 			}
 			if failed++; snap.Hosts != nil {
-				t.Errorf("an error came with %+v", snap)
+				r.Errorf("an error came with %+v", snap)
 			}
-			s.wantFailure(err, nil, "503")
+			r.fails(err, nil, "503")
 		}
 		if failed != 3 {
-			t.Errorf("%d failed rounds, want 3", failed)
+			r.Errorf("%d failed rounds, want 3", failed)
 		}
 	})
 }
 
 func TestWatchJobUpdateNamesATaskThatDoesNotStart(t *testing.T) {
-	onStage(t, func(t *testing.T, s *stage) {
-		took := s.stopwatch()
-		for p, err := range s.c.WatchJobUpdate(s.ctx, s.update(stageJob("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
-			if s.must(err); len(p.Problems) > 0 {
+	onRig(t, func(r *rig) {
+		took := r.stopwatch()
+		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
+			if r.ok(err); len(p.Problems) > 0 {
 				if took(2*time.Second, 5*time.Second); p.Problems[0].Status != aurora.ScheduleStatus_STARTING || p.Problems[0].Message == "" {
-					t.Errorf("got %v", p)
+					r.Errorf("got %v", p)
 				}
 				break
 			}
