@@ -13,9 +13,9 @@ import (
 // reportAfter returns how long a wait lasts before it is reported. Some are part of every move.
 func reportAfter(reason Reason) time.Duration {
 	switch reason {
-	case ReasonStopping, ReasonReplacement, ReasonUnattended, ReasonSpare:
+	case ReasonStopping, ReasonReplacement, ReasonUnattended:
 		return 30 * time.Second
-	case ReasonOffer:
+	case ReasonOffer, ReasonSpare:
 		return 5 * time.Second
 	}
 	return 0

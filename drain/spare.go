@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,7 +22,8 @@ type spare struct {
 	update *aurora.JobUpdateSummary
 
 	present  bool // the instance exists, and its tasks descend from the one that the update created
-	resized  int  // in how many reads in a row the job has had another size than the mark's
+	included bool // a later deploy or scale-up has set the job's size, and has not removed it
+	resized  int  // in how many reads in a row it was included, or the job had another size than the mark's
 	reported Task // as last seen, once EventSpareAdded has been sent
 
 	// These hold for one round.
@@ -35,16 +37,10 @@ type spare struct {
 // read is no proof, since it can show the tasks of an update and not the update.
 func (s *spare) kept() bool { return s.resized > 1 }
 
-// created reports whether a task that was created at this time, by the scheduler's clock, is the update's.
-func (s *spare) created(at int64) bool {
-	state := s.update.State
-	return at >= state.CreatedTimestampMs && (at <= state.LastModifiedTimestampMs || slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, state.Status))
-}
-
 // spareState is what is remembered of a job's spares from round to round.
 type spareState struct {
 	marks   map[int32]*spare // by instance, those of spares that are gone too
-	origins map[string]int64 // by task id: when the first task in its line of replacements was created; 0 if unknown
+	ofSpare map[string]bool  // for each task that has been seen: whether it descends from one that a mark's update created
 
 	sent    time.Time // when a request to add one last may have arrived
 	refused time.Time // when one was last refused
@@ -95,9 +91,9 @@ func (k *tracker) readSpares(ctx context.Context, c *kiruna.Client, r *reading) 
 func (s *spareState) read(ctx context.Context, c *kiruna.Client, key aurora.JobKey, active []*aurora.ScheduledTask) error {
 	var fresh []*aurora.ScheduledTask
 	for _, t := range active {
-		if origin, known := s.origins[t.AncestorId]; known {
-			s.origins[t.AssignedTask.TaskId] = origin
-		} else if _, known := s.origins[t.AssignedTask.TaskId]; !known {
+		if ofSpare, known := s.ofSpare[t.AncestorId]; known {
+			s.ofSpare[t.AssignedTask.TaskId] = ofSpare
+		} else if _, known := s.ofSpare[t.AssignedTask.TaskId]; !known {
 			fresh = append(fresh, t)
 		}
 	}
@@ -108,45 +104,89 @@ func (s *spareState) read(ctx context.Context, c *kiruna.Client, key aurora.JobK
 	if err != nil {
 		return err
 	}
-	for _, update := range slices.Backward(updates) {
-		switch mark, ok := task.SurgeOf(update); {
-		case !ok:
-		case s.marks[mark.Instance] != nil && s.marks[mark.Instance].update.Key.ID == update.Key.ID:
-			s.marks[mark.Instance].update = update
-		case s.marks[mark.Instance] == nil || s.marks[mark.Instance].update.State.CreatedTimestampMs < update.State.CreatedTimestampMs:
-			s.marks[mark.Instance] = &spare{Surge: mark, update: update}
-		}
-	}
+	s.noteUpdates(updates)
 
 	var history []*aurora.ScheduledTask
-	replaced := slices.DeleteFunc(slices.Clone(fresh), func(t *aurora.ScheduledTask) bool {
-		return t.AncestorId == "" || s.marks[t.AssignedTask.InstanceId] == nil
+	unclear := slices.DeleteFunc(slices.Clone(fresh), func(t *aurora.ScheduledTask) bool {
+		mark := s.marks[t.AssignedTask.InstanceId]
+		return mark == nil || mark.created(t)
 	})
-	if len(replaced) > 0 {
-		history, err = c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, InstanceIds: task.Instances(replaced)})
+	if len(unclear) > 0 {
+		history, err = c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, InstanceIds: task.Instances(unclear)})
 		if err != nil {
 			return err
 		}
 	}
-	byID := task.ByID(history)
 	for _, t := range fresh {
-		s.origins[t.AssignedTask.TaskId] = originOf(t, byID)
+		mark := s.marks[t.AssignedTask.InstanceId]
+		s.ofSpare[t.AssignedTask.TaskId] = mark != nil && mark.leadsTo(t, history, updates)
 	}
 	return nil
 }
 
-// originOf returns when the first task in t's line of replacements was created, or 0 if history lacks it.
-func originOf(t *aurora.ScheduledTask, history map[string]*aurora.ScheduledTask) int64 {
-	for range len(history) + 1 { // a bound, in case the line is a cycle
-		if t.AncestorId == "" {
-			created, _ := task.Span(t)
-			return created
-		}
-		if t = history[t.AncestorId]; t == nil {
-			break
+// noteUpdates takes the marks from a job's updates, and notes the spares that later updates have included.
+func (s *spareState) noteUpdates(updates []*aurora.JobUpdateSummary) {
+	for _, update := range slices.SortedFunc(slices.Values(updates), byStart) {
+		mark, isSurge := task.SurgeOf(update)
+		switch old := s.marks[mark.Instance]; {
+		case !isSurge:
+			deployed := update.State.Status == aurora.JobUpdateStatus_ROLLED_FORWARD && !task.HasMark(update, task.RevertKey)
+			for _, earlier := range s.marks {
+				if byStart(earlier.update, update) < 0 && (deployed || task.HasMark(update, task.ScaleKey)) {
+					earlier.included = true
+				}
+			}
+		case old != nil && old.update.Key.ID == update.Key.ID:
+			old.update = update
+		case old == nil || byStart(old.update, update) < 0:
+			s.marks[mark.Instance] = &spare{Surge: mark, update: update}
 		}
 	}
-	return 0
+}
+
+func byStart(a, b *aurora.JobUpdateSummary) int {
+	return cmp.Compare(a.State.CreatedTimestampMs, b.State.CreatedTimestampMs)
+}
+
+// wasActive reports whether an update was active at a time, by the scheduler's clock.
+func wasActive(update *aurora.JobUpdateSummary, at int64) bool {
+	state := update.State
+	return at >= state.CreatedTimestampMs && (at <= state.LastModifiedTimestampMs || slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, state.Status))
+}
+
+// created reports whether a task of the spare's instance is the one that its update created.
+func (s *spare) created(t *aurora.ScheduledTask) bool {
+	at, _ := task.Span(t)
+	return t.AncestorId == "" && wasActive(s.update, at)
+}
+
+// leadsTo reports whether a line of replacements leads from the spare's first task to t.
+func (s *spare) leadsTo(t *aurora.ScheduledTask, history []*aurora.ScheduledTask, updates []*aurora.JobUpdateSummary) bool {
+	for range len(history) + 1 { // a bound, in case the line is a cycle
+		if s.created(t) {
+			return true
+		}
+		i := slices.IndexFunc(history, func(old *aurora.ScheduledTask) bool { return replaces(t, old, updates) })
+		if i < 0 {
+			break
+		}
+		t = history[i]
+	}
+	return false
+}
+
+// replaces reports whether t took the place of an older task. The scheduler names no ancestor when an update does that,
+// as in a revert or a rollback. But the old task is then one that the same update found and ended.
+func replaces(t, old *aurora.ScheduledTask, updates []*aurora.JobUpdateSummary) bool {
+	if t.AncestorId != "" {
+		return t.AncestorId == old.AssignedTask.TaskId
+	}
+	created, _ := task.Span(t)
+	oldCreated, oldEnded := task.Span(old)
+	return old.AssignedTask.InstanceId == t.AssignedTask.InstanceId && task.IsEndStatus(old.Status) &&
+		slices.ContainsFunc(updates, func(u *aurora.JobUpdateSummary) bool {
+			return oldCreated < u.State.CreatedTimestampMs && wasActive(u, oldEnded) && wasActive(u, created)
+		})
 }
 
 // identifySpares sets a job's spares apart from its other instances, whichever drain added them.
@@ -160,7 +200,7 @@ func (k *tracker) identifySpares(key aurora.JobKey, job *jobView, update *aurora
 		s := state.marks[id]
 		s.ours, s.needed, s.inUse = k.hosts[s.Host] != nil && !k.hosts[s.Host].retaken, false, false
 		if s.task = job.newest(id); s.task != nil {
-			s.present = s.created(state.origins[s.task.ID])
+			s.present = state.ofSpare[s.task.ID]
 		} else {
 			s.present = s.present && slices.Contains(job.missing, id)
 		}
@@ -175,13 +215,13 @@ func (k *tracker) identifySpares(key aurora.JobKey, job *jobView, update *aurora
 	_, others := job.count()
 	job.spares = slices.DeleteFunc(present, func(s *spare) bool {
 		switch {
-		case job.updating || s.Others == others || s.task != nil && s.task.Status == aurora.ScheduleStatus_KILLING:
+		case job.updating || s.Others == others && !s.included || s.task != nil && s.task.Status == aurora.ScheduleStatus_KILLING:
 			s.resized = 0
 			return false
 		case s.resized == 0:
 			job.readTwice = false
 		case s.ours:
-			detail := fmt.Sprintf("instance %d was a spare, but stays, since the job's other instances have gone from %d to %d", s.Instance, s.Others, others)
+			detail := fmt.Sprintf("instance %d was a spare, but stays, since the job has been deployed or resized with it", s.Instance)
 			k.warn(Warning{Kind: WarningSpareKept, Host: s.Host, Job: key, Detail: detail})
 		}
 		if s.resized++; s.kept() {

@@ -235,6 +235,7 @@ func (d *drainer) removeSpare(sp *spare) write {
 		},
 		record: func(error) []Blocker {
 			if err == nil {
+				delete(d.jobs[sp.task.Job].instances, sp.Instance) // it may end before a read sees it KILLING
 				return nil
 			}
 			return []Blocker{{Host: sp.Host, Job: sp.task.Job, Reason: ReasonRequest, Detail: fmt.Sprintf("removing the spare, instance %d: %v", sp.Instance, err)}}

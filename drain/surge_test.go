@@ -12,6 +12,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -122,6 +124,30 @@ func TestSurge(t *testing.T) {
 		}
 		delete(marks, "kiruna.token")
 		equal(t, "marks, which later releases must read", marks, map[string]string{"kiruna.surge": "2", "kiruna.surge.host": hostA, "kiruna.scale": "2"})
+	})
+	scenario(t, "the wait for a spare is explained, and the host is safe as soon as that has ended", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.drain(surgeAll(), hostA)
+		equal(t, "blocked", len(c.blocked(drain.ReasonSpare)), 1)
+		if late := c.eventsOf(drain.EventHostSafe)[0].Time.Sub(c.changesTo(aurora.ScheduleStatus_KILLED, "web")[1]); late > 2*time.Second {
+			t.Errorf("safe %v after the spare had ended", late)
+		}
+	})
+	scenario(t, "the spare of a job that gorealis deployed has the same owner", func(t *testing.T, c *cluster) {
+		job := service("web")
+		job.Instances = 1
+		request, err := job.UpdateRequest()
+		c.must(err)
+		request.TaskConfig.Owner = &aurora.Identity{User: transport.Absent}
+		c.setLanding("web", hostA)
+		_, err = c.client.StartJobUpdate(t.Context(), request, "")
+		c.must(err)
+		time.Sleep(5 * time.Minute)
+		c.setLanding("web", "")
+		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
+		summary, err := c.client.GetConfigSummary(t.Context(), key("web"))
+		c.must(err)
+		equal(t, "configurations", len(summary.Groups), 1)
 	})
 	for _, budget := range []int{1, 2} {
 		scenario(t, "a job keeps its size, with no more spares than its budget", func(t *testing.T, c *cluster) {
@@ -266,6 +292,38 @@ func TestSpareIsFoundAgain(t *testing.T) {
 		c.drain(drain.Options{}, hostA)
 		c.wantInstances("web", 0)
 	})
+	scenario(t, "after a revert has replaced its task", func(t *testing.T, c *cluster) {
+		job := service("web")
+		c.start(job, hostA)
+		job.RAM = 128
+		c.deploy(job, 1)
+		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
+		time.Sleep(time.Minute)
+		revert, err := history.FindRevert(t.Context(), c.client, key("web"), "")
+		c.must(err)
+		_, err = revert.Deploy(t.Context(), c.client, kiruna.DeployOptions{})
+		c.must(err)
+		c.wantInstances("web", 0, 2)
+		c.cancel(hostA)
+		c.wantInstances("web", 0)
+	})
+	scenario(t, "after a deploy has replaced its task, and was rolled back", func(t *testing.T, c *cluster) {
+		job := service("web")
+		c.start(job, hostA)
+		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
+		time.Sleep(time.Minute)
+		job.RAM, job.Instances, job.Update.BatchSize = 128, 3, 3
+		request, err := job.UpdateRequest()
+		c.must(err)
+		update, err := c.client.StartJobUpdate(t.Context(), request, "")
+		c.must(err)
+		time.Sleep(5 * time.Second)
+		c.must(c.client.RollbackJobUpdate(t.Context(), update, ""))
+		time.Sleep(10 * time.Minute)
+		c.wantInstances("web", 0, 2)
+		c.drain(surgeAll(), hostA)
+		c.wantInstances("web", 0)
+	})
 	scenario(t, "by the run itself, when someone ends the maintenance", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		time.AfterFunc(5*time.Second, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA))) })
@@ -330,7 +388,11 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 			next := web
 			next.RAM = 128
 			c.deploy(next, 3)
-		}, []int32{0, 1, 2}, 0},
+		}, []int32{0, 1, 2}, 1},
+		"a deploy that includes it, and a kill back to the old size": {func(c *cluster) {
+			c.deploy(web, 3)
+			c.ok(c.Admin().KillTasks(c.t.Context(), new(key("web")), []int32{1}, ""))
+		}, []int32{0, 2}, 1},
 		"addInstances": {add, []int32{0, 2, 3}, 1},
 		"a scale-up": {func(c *cluster) {
 			target := scale.NewTarget(c.client)

@@ -65,7 +65,7 @@ func (k *tracker) scope() kiruna.Scope {
 // watchJob adds a job to the scope, if it is new.
 func (k *tracker) watchJob(key aurora.JobKey) *job {
 	if k.jobs[key] == nil {
-		k.jobs[key] = &job{instances: map[int32]time.Time{}, spares: spareState{marks: map[int32]*spare{}, origins: map[string]int64{}}}
+		k.jobs[key] = &job{instances: map[int32]time.Time{}, spares: spareState{marks: map[int32]*spare{}, ofSpare: map[string]bool{}}}
 	}
 	return k.jobs[key]
 }

@@ -23,7 +23,7 @@ const (
 	WarningNoHostsLeft WarningKind = "no_hosts_left" // no host would be in service
 	WarningOtherDrain  WarningKind = "other_drain"   // other hosts are in maintenance
 	WarningCrashing    WarningKind = "crashing"      // an instance of Job crashes by itself, and is not waited for
-	WarningSpareKept   WarningKind = "spare_kept"    // Job was resized while it had a spare, which is therefore not removed
+	WarningSpareKept   WarningKind = "spare_kept"    // Job was deployed or resized while it had a spare, which is therefore not removed
 )
 
 const budgetPerRun = "the budget holds per run, so two drains at once can exceed it"

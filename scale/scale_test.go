@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -325,4 +326,22 @@ func TestScalePassesOnARefusal(t *testing.T) {
 		r.fails(r.scale(1), kiruna.ErrForbidden)
 		r.fails(r.scale(3), kiruna.ErrForbidden)
 	}, auroratest.WithUsers(auroratest.User{Name: "ada", Password: "secret", Admin: true}, auroratest.User{Name: "guest", Password: "secret"}))
+}
+
+// gorealis gives an update an owner with no user, and to the scheduler that differs from an empty one.
+func TestScaleUpKeepsAnOwnerWithoutAUser(t *testing.T) {
+	onRig(t, func(r *rig) {
+		request, err := till(1, "v1").UpdateRequest()
+		r.ok(err)
+		request.TaskConfig.Owner = &aurora.Identity{User: transport.Absent}
+		_, err = r.c.StartJobUpdate(r.ctx, request, "")
+		r.ok(err)
+		time.Sleep(time.Minute)
+
+		r.ok(r.scale(2))
+		r.wantActive("0:v1 1:v1")
+		summary, err := r.c.GetConfigSummary(r.ctx, tillKey)
+		r.ok(err)
+		r.equal("configurations", len(summary.Groups), 1)
+	})
 }
