@@ -23,8 +23,8 @@ const (
 // Pattern matches job keys, as in "infra/*/log-*" (see [path.Match]).
 type Pattern string
 
-// Validate reports whether the pattern is malformed, or can match no job.
-func (p Pattern) Validate() error {
+// validate reports whether the pattern is malformed, or can match no job.
+func (p Pattern) validate() error {
 	if _, err := path.Match(string(p), ""); err != nil {
 		return fmt.Errorf("pattern %q: %w", p, err)
 	}
@@ -34,8 +34,8 @@ func (p Pattern) Validate() error {
 	return nil
 }
 
-// Match reports whether the pattern matches a job. A malformed one matches none.
-func (p Pattern) Match(job aurora.JobKey) bool {
+// match reports whether the pattern matches a job. A malformed one matches none.
+func (p Pattern) match(job aurora.JobKey) bool {
 	matched, _ := path.Match(string(p), kiruna.FormatJobKey(job))
 	return matched
 }
@@ -101,7 +101,7 @@ func (o Options) defaultBudget() Budget {
 func (o Options) budget(job aurora.JobKey) Budget {
 	b := o.Overrides[job]
 	for _, p := range o.Budgets {
-		if p.Jobs.Match(job) {
+		if p.Jobs.match(job) {
 			b = b.or(p.Budget)
 		}
 	}

@@ -114,36 +114,37 @@ func (k *tracker) fitBeside(t *taskView, others []*taskView, offers []kiruna.Off
 
 // room returns how many more tasks like t the job's constraints allow on hosts in service, and whether that is known.
 func (k *tracker) room(t *taskView, job *jobView) (n int, known bool) {
-	if k.cluster.hosts == nil || !hasConstraints(t.raw) {
+	if t == nil || k.cluster.hosts == nil || !hasConstraints(t.raw) {
 		return 0, false
 	}
 	fit, err := k.fit(t, job, k.cluster.hosts)
 	return fit.Count, err == nil
 }
 
+// nextToLeave returns one of the job's tasks on the hosts, or nil.
+func (k *tracker) nextToLeave(job *jobView) *taskView {
+	if i := slices.IndexFunc(job.tasks, func(t *taskView) bool { return k.draining(t.Host) }); i >= 0 {
+		return job.tasks[i]
+	}
+	return nil
+}
+
 // lacksRoomForSpare reports whether the job's constraints are known to allow no spare beside its present tasks, or no
 // replacement beside the spare.
 func (k *tracker) lacksRoomForSpare(job *jobView) bool {
-	i := slices.IndexFunc(job.tasks, func(t *taskView) bool { return k.draining(t.Host) })
-	if i < 0 {
-		return false
-	}
-	afterMove, known := k.room(job.tasks[i], job)
+	next := k.nextToLeave(job)
+	afterMove, known := k.room(next, job)
 	if !known {
 		return false
 	}
-	now, _ := k.fitBeside(job.tasks[i], job.tasks, k.cluster.hosts) // room has shown that it does not fail
+	now, _ := k.fitBeside(next, job.tasks, k.cluster.hosts) // room has shown that it does not fail
 	unplaced := len(slices.DeleteFunc(slices.Clone(job.tasks), func(t *taskView) bool { return !task.IsUnplaced(t.raw) }))
 	return now.Count-unplaced < 1 || afterMove-unplaced < 2
 }
 
 // isPinned reports whether the job's constraints leave no place for its next task to leave the hosts.
 func (k *tracker) isPinned(job *jobView) bool {
-	i := slices.IndexFunc(job.tasks, func(t *taskView) bool { return k.draining(t.Host) })
-	if i < 0 {
-		return false
-	}
-	room, known := k.room(job.tasks[i], job)
+	room, known := k.room(k.nextToLeave(job), job)
 	for _, t := range job.tasks {
 		if task.IsUnplaced(t.raw) || k.draining(t.Host) && task.IsBeingReplaced(t.raw) {
 			room--

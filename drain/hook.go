@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -58,6 +59,10 @@ func (s *hooks) start(ctx context.Context, h *host) {
 // call reads the host once more, since it may have been returned to service while it waited for its turn.
 func (s *hooks) call(ctx context.Context, h *host) (HookOutcome, error) {
 	now, err := Status(ctx, s.client, []string{h.Host})
+	for errors.Is(err, kiruna.ErrUnavailable) && ctx.Err() == nil { // other hosts may be waiting for this one to return
+		time.Sleep(time.Second)
+		now, err = Status(ctx, s.client, []string{h.Host})
+	}
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return HookSkipped, err
 	}
@@ -71,8 +76,9 @@ func (s *hooks) call(ctx context.Context, h *host) (HookOutcome, error) {
 	return HookOK, nil
 }
 
-// wait waits for the calls and adds their outcomes to a result. It fails unless every host's call succeeded.
-func (s *hooks) wait(ctx context.Context, result Result) error {
+// wait waits for the calls and adds their outcomes to a result. It fails unless every host's call succeeded, but
+// leaves it to the error of a drain that has failed to explain the hosts that never became safe.
+func (s *hooks) wait(ctx context.Context, result Result, drainFailed bool) error {
 	if s.postDrain == nil {
 		return nil
 	}
@@ -82,7 +88,7 @@ func (s *hooks) wait(ctx context.Context, result Result) error {
 		h := &result.Hosts[i]
 		if h.PostDrain = cmp.Or(s.outcomes[h.Host], HookSkipped); s.errs[h.Host] != nil {
 			missed = append(missed, fmt.Sprintf("%s for %s (%v)", h.PostDrain, h.Host, s.errs[h.Host]))
-		} else if h.PostDrain != HookOK {
+		} else if h.PostDrain != HookOK && !drainFailed {
 			missed = append(missed, fmt.Sprintf("%s for %s", h.PostDrain, h.Host))
 		}
 	}

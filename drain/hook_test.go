@@ -3,6 +3,9 @@ package drain_test
 import (
 	"context"
 	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,12 +49,30 @@ func TestPostDrain(t *testing.T) {
 		mentions(t, err, "failed for agent-01 (no route)", "skipped for agent-02 (it is now NONE")
 		equal(t, "outcomes", outcomes(result), []drain.HookOutcome{drain.HookFailed, drain.HookSkipped})
 	})
+	scenario(t, "outlasts an outage of the scheduler just before its call", func(t *testing.T, c *cluster) {
+		var downUntil atomic.Int64
+		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if time.Now().Unix() < downUntil.Load() {
+				return nil, errors.New("connection refused")
+			}
+			return next.RoundTrip(req)
+		}
+		_, err := drain.Run(t.Context(), c.client, []string{hostA}, drain.Options{PostDrain: noHook, OnEvent: func(e drain.Event) {
+			if e.Kind == drain.EventHostSafe {
+				downUntil.Store(time.Now().Add(10 * time.Minute).Unix())
+			}
+		}})
+		c.must(err)
+	})
 	scenario(t, "does not wait for an instance that was scaled away", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostC, hostA)
 		c.start(oneOff("batch"), hostB)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
 		time.AfterFunc(time.Minute, func() { c.ok(c.Admin().KillTasks(t.Context(), new(key("web")), []int32{1}, "")) })
-		result, _ := c.run(5*time.Minute, drain.Options{PostDrain: func(context.Context, string) error { return nil }}, hostA, hostB)
+		result, err := c.run(5*time.Minute, drain.Options{PostDrain: func(context.Context, string) error { return nil }}, hostA, hostB)
 		equal(t, "outcomes", outcomes(result), []drain.HookOutcome{drain.HookOK, drain.HookSkipped})
+		if strings.Contains(err.Error(), "post-drain") {
+			t.Errorf("the error blames the hook for a host that was not drained: %v", err)
+		}
 	})
 }

@@ -62,14 +62,13 @@ type CancelOptions struct {
 	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too. Since it may
 	// still be going, spares stay.
 	KeepMarked bool
-	// KeepSpares leaves the hosts' spares to [RemoveSpares], or to a [Run] that is still going.
-	KeepSpares bool
 }
 
 // Cancel returns hosts to service, drained or not, and returns their modes. A [Run] on them, in any process, reports
 // them as [HostCancelled]. Tasks that were told to move still end, and nothing moves back.
 //
 // It then removes the hosts' spares, which can take a while: see [RemoveSpares]. If that fails, the modes come with the error.
+// To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
 func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions) (map[string]aurora.MaintenanceMode, error) {
@@ -78,7 +77,7 @@ func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOp
 		needs, call = func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }, c.StartMaintenance
 	}
 	modes, err := change(ctx, c, hosts, needs, call)
-	if err == nil && !opts.KeepSpares && !opts.KeepMarked {
+	if err == nil && !opts.KeepMarked {
 		err = RemoveSpares(ctx, c, hosts, Options{})
 	}
 	return modes, err

@@ -25,6 +25,9 @@ const (
 	claimTimeout = 30 * time.Second
 	// maxMoves is how often a run moves an instance that keeps coming back.
 	maxMoves = 6
+	// maxClaims is how many offers a round hands out. Each job is matched against every offer, and on a large cluster that
+	// would otherwise take longer than the round has to make its writes.
+	maxClaims = 100
 )
 
 // offerState is what is remembered of offers from round to round.
@@ -59,10 +62,16 @@ func (d *drainer) limitToOffers(ctx context.Context, at readTime, v view, moves 
 		}
 	}
 
+	const noOffer = "waiting for a host in service to have an offer for it"
 	pool := d.newOfferPool(v, offers)
+	inFlight := len(pool.claimed)
 	for _, t := range moves {
 		if t.moveRequested { // its offer was set aside when it was first requested
 			allowed = append(allowed, t)
+			continue
+		}
+		if len(pool.claimed)-inFlight == maxClaims {
+			blockers = append(blockers, t.blocker(ReasonOffer, noOffer))
 			continue
 		}
 		suitable := pool.suitable(t)
@@ -75,7 +84,7 @@ func (d *drainer) limitToOffers(ctx context.Context, at readTime, v view, moves 
 		case pool.claim(t):
 			allowed = append(allowed, t)
 		case len(suitable) > 0 || !waitedOut(t.Job):
-			blockers = append(blockers, t.blocker(ReasonOffer, "waiting for a host in service to have an offer for it"))
+			blockers = append(blockers, t.blocker(ReasonOffer, noOffer))
 		case back != nil:
 			blockers = append(blockers, t.blocker(ReasonReturned, back.cameBack()+", and no other host has an offer that suits it"))
 		default:

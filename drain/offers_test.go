@@ -86,6 +86,17 @@ func TestWithheldOffers(t *testing.T) {
 	}, withheld)
 }
 
+func TestARoundStartsABoundedNumberOfMoves(t *testing.T) {
+	scenario(t, "with offers for more", func(t *testing.T, c *cluster) {
+		job := service("web")
+		job.CPU = 0.01
+		c.start(job, slices.Repeat([]string{hostA, hostB, hostC}, 40)...)
+		c.drain(drain.Options{MaxParallelPercent: 100}, hostA, hostB, hostC)
+		moves := c.moves("web")
+		equal(t, "moves in the first round, and in all", []int{slices.IndexFunc(moves, moves[0].Before), len(moves)}, []int{100, 120})
+	}, auroratest.WithHosts(auroratest.Hosts(130)...))
+}
+
 func TestReturnedTasks(t *testing.T) {
 	scenario(t, "get a bounded number of further tries", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)

@@ -77,7 +77,7 @@ func (o Options) Validate() error {
 		}
 	}
 	for _, b := range o.Budgets {
-		if err := b.Jobs.Validate(); err != nil {
+		if err := b.Jobs.validate(); err != nil {
 			return fmt.Errorf("budget: %w", err)
 		}
 		if err := b.validate(); err != nil {
@@ -85,12 +85,12 @@ func (o Options) Validate() error {
 		}
 	}
 	for _, pattern := range o.System {
-		if err := Pattern(pattern).Validate(); err != nil {
+		if err := Pattern(pattern).validate(); err != nil {
 			return fmt.Errorf("system job %w", err)
 		}
 	}
 	for _, pattern := range o.Surge {
-		if err := pattern.Validate(); err != nil {
+		if err := pattern.validate(); err != nil {
 			return fmt.Errorf("surge %w", err)
 		}
 	}
@@ -98,11 +98,11 @@ func (o Options) Validate() error {
 }
 
 func (o Options) surges(job aurora.JobKey) bool {
-	return slices.ContainsFunc(o.Surge, func(p Pattern) bool { return p.Match(job) })
+	return slices.ContainsFunc(o.Surge, func(p Pattern) bool { return p.match(job) })
 }
 
 func (o Options) isSystem(job aurora.JobKey) bool {
-	return slices.ContainsFunc(o.System, func(pattern string) bool { return Pattern(pattern).Match(job) })
+	return slices.ContainsFunc(o.System, func(pattern string) bool { return Pattern(pattern).match(job) })
 }
 
 // ignores reports whether a job is left running on a host in this mode. The scheduler's own drain evicts every job.

@@ -66,7 +66,7 @@ func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts O
 	return previews, nil
 }
 
-// plan takes why the cluster's hosts are not known, if they are not.
+// plan previews the tracker's hosts. hostsErr is why the cluster's hosts could not be read, or nil.
 func (k *tracker) plan(ctx context.Context, c *kiruna.Client, hostsErr error) (*Preview, error) {
 	opts := k.opts
 	p := &Preview{Modes: map[string]aurora.MaintenanceMode{}}
@@ -177,7 +177,7 @@ func (p *Preview) warnOfJobs(k *tracker, v view) {
 	}
 	inService := func(h kiruna.Offer) bool { return k.hosts[h.Host] == nil && k.cluster.modes[h.Host] == 0 }
 	if len(toMove) > 0 && k.cluster.hosts != nil && !slices.ContainsFunc(k.cluster.hosts, inService) {
-		const detail = "no host would be left in service, so no task can move, and all that are forced off stay down"
+		const detail = "no host would be left in service, so the tasks have nowhere to go, and all that are forced off stay down"
 		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: detail})
 	}
 }

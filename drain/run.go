@@ -267,7 +267,8 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 		cause = fmt.Errorf("%w (the last read failed: %s)", cause, d.readErr.Error())
 	}
 	result := d.result(d.blockers)
-	err, hookErr := result.explain(cause), d.hooks.wait(ctx, result)
+	err := result.explain(cause)
+	hookErr := d.hooks.wait(ctx, result, err != nil)
 	if err != nil && hookErr != nil {
 		return result, fmt.Errorf("%w; %w", err, hookErr)
 	}

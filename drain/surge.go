@@ -190,16 +190,13 @@ func (d *drainer) addSpare(t *taskView, job *jobView) write {
 		},
 		record: func(error) []Blocker {
 			state := &d.jobs[t.Job].spares
-			_, refused := errors.AsType[*kiruna.ResponseError](err)
-			switch {
-			case err == nil:
+			if mayHaveArrived(err) {
 				d.spareJobs[t.Job], state.sent = true, time.Now()
+			}
+			switch _, refused := errors.AsType[*kiruna.ResponseError](err); {
+			case err == nil, errors.Is(err, kiruna.ErrNoChange), errors.Is(err, kiruna.ErrJobUpdating): // or another drain came first
 				return nil
-			case mayHaveArrived(err):
-				d.spareJobs[t.Job], state.sent = true, time.Now()
-			case errors.Is(err, kiruna.ErrNoChange), errors.Is(err, kiruna.ErrJobUpdating): // another drain came first
-				return nil
-			case refused && !errors.Is(err, kiruna.ErrUnavailable):
+			case refused && !mayHaveArrived(err) && !errors.Is(err, kiruna.ErrUnavailable):
 				state.refused, state.refusal = time.Now(), err.Error()
 				return nil
 			}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,8 +95,10 @@ func (a *app) drain(ctx context.Context, choice hostChoice, f drainFlags) error 
 	switch {
 	case f.dryRun:
 		return a.previewDrain(ctx, hosts, f.options())
+	case f.disable && f.keepIneligible:
+		return a.stopSLADrain(ctx, hosts)
 	case f.disable:
-		return a.cancelDrain(ctx, hosts, f.keepIneligible)
+		return a.cancelDrain(ctx, hosts)
 	case f.monitor:
 		return a.monitorDrain(ctx, hosts, f.options(), f.postDrain)
 	case f.detach:
@@ -158,29 +161,57 @@ func (a *app) warnOfDrain(ctx context.Context, hosts []string, f drainFlags) (no
 	if err != nil {
 		return false, err
 	}
+	var others []string
 	for _, warning := range preview.Warnings {
-		a.out.Notef("warning: %s", warning)
-		if warning.Kind == drain.WarningNoHostsLeft {
-			a.out.Notef("To take the hosts a few at a time, use 'kiruna host roll'.")
-			noHostsLeft = true
+		if warning.Kind == drain.WarningOtherDrain {
+			others = append(others, warning.Host)
+		} else {
+			a.out.Notef("warning: %s", warning)
 		}
 	}
-	return noHostsLeft, nil
+	if len(others) > 0 {
+		a.out.Notef("warning: also in maintenance: %s; without --lock, two drains at once can exceed the budget", text.List(others, ", "))
+	}
+	a.adviseOnDrain(preview)
+	return leavesNoHost(preview), nil
+}
+
+func leavesNoHost(p *drain.Preview) bool {
+	return slices.ContainsFunc(p.Warnings, func(w drain.Warning) bool { return w.Kind == drain.WarningNoHostsLeft })
+}
+
+const spareHistoryNote = "Each spare takes one of the 10 updates that the scheduler keeps of a job, " +
+	"and 'kiruna job revert' cannot undo a deploy that they push out."
+
+// adviseOnDrain follows a preview's warnings.
+func (a *app) adviseOnDrain(p *drain.Preview) {
+	if len(p.Surge) > 0 {
+		a.out.Notef(spareHistoryNote)
+	}
+	if leavesNoHost(p) {
+		a.out.Notef("To take the hosts a few at a time, use 'kiruna host roll'.")
+	}
 }
 
 func (a *app) suggestDrain(flag string, hosts []string) string {
 	return a.suggest(append([]string{"host", "drain", flag}, hosts...)...)
 }
 
-func (a *app) cancelDrain(ctx context.Context, hosts []string, keepMarked bool) error {
-	modes, err := drain.Cancel(ctx, a.client, hosts, drain.CancelOptions{KeepMarked: keepMarked, KeepSpares: true})
+func (a *app) stopSLADrain(ctx context.Context, hosts []string) error {
+	modes, err := drain.Cancel(ctx, a.client, hosts, drain.CancelOptions{KeepMarked: true})
 	if err != nil {
 		return err
 	}
-	if keepMarked {
-		a.printModes("disabled", modes)
-		a.out.Notef("This stops only the scheduler's own drain, and removes no spare. Stop a running 'kiruna host drain' with Ctrl-C.")
-		return nil
+	a.printModes("disabled", modes)
+	a.out.Notef("This stops only the scheduler's own drain, and removes no spare. Stop a running 'kiruna host drain' with Ctrl-C.")
+	return nil
+}
+
+// cancelDrain is drain.Cancel in its two steps, so that the second can say what it waits for.
+func (a *app) cancelDrain(ctx context.Context, hosts []string) error {
+	modes, err := a.client.EndMaintenance(ctx, hosts...)
+	if err != nil {
+		return err
 	}
 	onEvent := func(e drain.Event) {
 		if e.Kind != drain.EventSpareAdded { // by the drain, not by this command

@@ -127,6 +127,7 @@ func (a *app) previewDrain(ctx context.Context, hosts []string, opts drain.Optio
 	for _, warning := range p.Warnings {
 		a.out.Colorf(console.Yellow, "warning: %s", warning)
 	}
+	a.adviseOnDrain(p)
 	a.out.Printf("Dry run: %s would move first, and %d would wait.", plural(len(p.Moves), "task"), len(p.Waiting))
 	return nil
 }
