@@ -13,7 +13,7 @@ import (
 func (k *tracker) wantedAncestors(r *reading) []string {
 	var ids []string
 	for _, m := range k.migrations {
-		ids = append(ids, m.task.raw.AncestorId)
+		ids = append(ids, k.lineBefore(m.task)...)
 	}
 	for key, snapshot := range r.Jobs {
 		if job := k.jobs[key]; !job.firstRead.IsZero() {
@@ -23,6 +23,20 @@ func (k *tracker) wantedAncestors(r *reading) []string {
 		}
 	}
 	return slices.DeleteFunc(ids, func(id string) bool { return id == "" })
+}
+
+// lineBefore returns the id of the task that t replaced. If that was itself moved before it was healthy, it tells nothing,
+// so the id before it follows, and so on as far as they have been read.
+func (k *tracker) lineBefore(t *taskView) []string {
+	ids := []string{t.raw.AncestorId}
+	for range k.ancestors { // a bound, in case the line is a cycle
+		before := k.ancestors[ids[len(ids)-1]]
+		if before == nil || task.Crashed(before) || task.RanFor(before, k.minHealthy(t.Job)) {
+			break
+		}
+		ids = append(ids, before.AncestorId)
+	}
+	return ids
 }
 
 // keepAncestors remembers the given tasks from a reading or from earlier ones, so that each is read once, and forgets
@@ -49,7 +63,8 @@ func (k *tracker) crashBefore(t *taskView) *aurora.ScheduledTask {
 // of these: a crash before the task, which never became healthy; the task's own; and one of a replacement.
 func (k *tracker) ownCrash(m *migration) *aurora.ScheduledTask {
 	var crashes []*aurora.ScheduledTask
-	if before := k.crashBefore(m.task); before != nil && !task.RanFor(m.task.raw, k.minHealthy(m.task.Job)) {
+	line := k.lineBefore(m.task)
+	if before := k.ancestors[line[len(line)-1]]; before != nil && task.Crashed(before) && !task.RanFor(m.task.raw, k.minHealthy(m.task.Job)) {
 		crashes = append(crashes, before)
 	}
 	if task.Crashed(m.task.raw) {

@@ -40,6 +40,22 @@ func TestCrashingJobs(t *testing.T) {
 			mentions(t, errors.New(fmt.Sprint(c.events)), "instance 0 keeps crashing", "no config")
 		})
 	}
+	scenario(t, "do not hold the drain when a move has brought them back", func(t *testing.T, c *cluster) {
+		awaitRunning := func() string {
+			for time.Sleep(100 * time.Millisecond); c.tasksOf("web")[0].Status != running; {
+				time.Sleep(100 * time.Millisecond)
+			}
+			return c.tasksOf("web")[0].ID
+		}
+		c.setOutcome("web", crashes)
+		c.setLanding("web", hostA)
+		c.start(service("web"), hostA)
+		c.must(c.client.ForceTaskState(t.Context(), awaitRunning(), aurora.ScheduleStatus_DRAINING))
+		awaitRunning()
+		c.setLanding("web", hostC)
+		c.drain(drain.Options{Deadline: time.Now()}, hostA)
+		mentions(t, errors.New(fmt.Sprint(c.events)), "instance 0 keeps crashing")
+	})
 	scenario(t, "keep their last healthy instance, and the crash is named", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostC)
 		c.setOutcome("web", crashes)
