@@ -334,3 +334,12 @@ func TestTimeIsTheSchedulers(t *testing.T) {
 		}
 	}, auroratest.WithClockSkew(skew))
 }
+
+func TestMinHealthyIsNeverUnderTenSeconds(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.crash(r.create(service("flaps", 1)), 0, failed, 3)
+		time.Sleep(3 * time.Second)
+		r.update(service("other", 1), "v2") // its time proves that the task has run for over a second
+		r.expect(status.Options{MinHealthy: time.Second}, "crashing flaps 0")
+	})
+}
