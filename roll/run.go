@@ -143,15 +143,27 @@ func (r *roller) drainAndRun(ctx context.Context, hosts []string) error {
 		}
 		return err
 	}
-	_, err := drain.Run(drainCtx, r.client, hosts, opts)
+	result, err := drain.Run(drainCtx, r.client, hosts, opts)
 	switch stopErr := r.stopped(); {
 	case stopErr == nil:
-		return err
+		return join(err, r.forgetCancelled(result))
 	case ctx.Err() != nil:
 		return join(stopErr, ctx.Err())
 	default:
 		return join(stopErr, r.release(ctx, r.current().among(hosts, HostDraining)))
 	}
+}
+
+// forgetCancelled makes pending again the hosts whose drain someone has cancelled. Otherwise a rerun would take any later
+// maintenance of theirs for its own, and end it.
+func (r *roller) forgetCancelled(result drain.Result) error {
+	var cancelled []string
+	for _, h := range result.Hosts {
+		if h.State == drain.HostCancelled {
+			cancelled = append(cancelled, h.Host)
+		}
+	}
+	return r.record(HostPending, r.current().among(cancelled, HostDraining)...)
 }
 
 // runCommand runs the command for a drained host, and records its start and its end.

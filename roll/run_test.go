@@ -81,6 +81,17 @@ func TestRun(t *testing.T) {
 		wantError(t, err, drain.ErrCancelled)
 		equal(t, "commands", f.commands, nil)
 	})
+	scenario(t, "a host whose drain was cancelled is no longer the roll's", func(t *testing.T, f *fleet) {
+		f.start(oneOff("report"), hostA)
+		time.AfterFunc(time.Minute, func() { f.ok(f.Admin().EndMaintenance(t.Context(), hostSet(hostA))) })
+		state, _ := f.run(time.Hour, hostA)
+		equal(t, "states", states(state), []roll.HostState{roll.HostPending})
+
+		f.ok(f.Admin().DrainHosts(t.Context(), hostSet(hostA))) // for a repair, say
+		_, err := f.run(time.Hour, hostA)
+		wantError(t, err, roll.ErrMarked)
+		equal(t, "commands", f.commands, nil)
+	})
 	scenario(t, "an unknown host", func(t *testing.T, f *fleet) {
 		_, err := f.run(time.Hour, hostA, "agent-99")
 		wantError(t, err, kiruna.ErrNotFound, "agent-99")

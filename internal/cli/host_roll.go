@@ -74,7 +74,9 @@ func (a *app) roll(ctx context.Context, choice hostChoice, f rollFlags) error {
 	if err != nil {
 		return explainRoll(err)
 	}
+	slow := time.AfterFunc(5*time.Second, func() { a.out.Notef("Reading the jobs of %s, to show the plan.", plural(len(hosts), "host")) })
 	preview, err := roll.Plan(ctx, a.client, hosts, opts)
+	slow.Stop()
 	if err != nil {
 		return adviseIfStopped(ctx, explainRoll(err), "No host was changed.")
 	}

@@ -73,6 +73,9 @@ func (a *app) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 		a.out.Printf("Nothing is forced without --deadline, so the roll will wait at a job that cannot move.")
 	}
 
+	if len(f.budgets.surge) > 0 && hosts > 0 {
+		a.out.Notef(spareHistoryNote)
+	}
 	if len(finished) == len(p.State.Hosts) {
 		a.out.Notef("The roll in %s is finished, so no command is run. To roll these hosts again, name another file.", f.StateFile)
 	} else if len(finished) > 0 {
