@@ -2,6 +2,7 @@ package auroratest_test
 
 import (
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,14 +17,14 @@ func (s scene) header(path string) http.Header {
 
 func TestClockSkew(t *testing.T) {
 	for _, skew := range []time.Duration{0, time.Hour, -10 * time.Second} {
-		var hookTimes []time.Time
-		hook := auroratest.WithTaskHook(func(c auroratest.TaskChange) { hookTimes = append(hookTimes, c.Time) })
+		var running atomic.Value
+		hook := auroratest.WithTaskHook(func(c auroratest.TaskChange) { running.Store(c.Time) }) // the last change
 		play(t, func(t *testing.T, s scene) {
 			start := time.Now()
 			equal(t, "Date", s.header("/health").Get("Date"), start.Add(skew).UTC().Format(http.TimeFormat))
 			key := s.update(service(""), 1, batches(false, 1))
 			time.Sleep(time.Second)
-			equal(t, "the hook's time of RUNNING", hookTimes[3].Sub(start), 160*time.Millisecond)
+			equal(t, "the hook's time of RUNNING", running.Load().(time.Time).Sub(start), 160*time.Millisecond)
 
 			events := s.ok(s.Admin().GetTasksStatus(ctx, &aurora.TaskQuery{})).ScheduleStatusResult_.Tasks[0].TaskEvents
 			equal(t, "time of RUNNING", events[3].Timestamp, start.Add(skew).UnixMilli()+160)
