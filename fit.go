@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/pages"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -213,14 +214,11 @@ func newFitter(task *aurora.TaskConfig, opts FitOptions) (*fitter, error) {
 			return nil, errors.New("each constraint needs either values or a limit")
 		}
 	}
-	var need Resources
-	for _, r := range task.Resources {
-		if r == nil {
-			return nil, errors.New("the task has a nil resource")
-		}
-		need = need.plus(Resources{CPU: r.GetNumCpus(), RAM: r.GetRamMb(), Disk: r.GetDiskMb(),
-			GPU: int(r.GetNumGpus()), Ports: countTrue(r.NamedPort != nil), IPAddr: int(r.GetIpAddr())})
+	if slices.Contains(task.Resources, nil) {
+		return nil, errors.New("the task has a nil resource")
 	}
+	sum := taskconfig.Sum(task.Resources)
+	need := Resources{CPU: sum.CPU, RAM: sum.RAM, Disk: sum.Disk, GPU: int(sum.GPU), Ports: len(sum.Ports), IPAddr: int(sum.IPAddr)}
 	if need == (Resources{}) || !need.valid() {
 		return nil, errors.Errorf("the task must ask for some resource, and for no negative or absurd amount: %+v", need)
 	}
@@ -290,7 +288,7 @@ func (f *fitter) veto(offer Offer) string {
 		return "in maintenance (" + mode.String() + ")"
 	}
 	_, dedicated := offer.Attributes["dedicated"]
-	if dedicated && !slices.ContainsFunc(f.task.Constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" }) {
+	if dedicated && !taskconfig.IsDedicated(f.task) {
 		return "dedicated host"
 	}
 	for _, c := range f.task.Constraints {

@@ -2,7 +2,6 @@ package apply
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
@@ -35,10 +34,8 @@ func checkQuotas(steps []Step) (errs []error) {
 			byName[name] = &QuotaError{name.cluster, name.name, check.Used, check.Limit}
 			roles = append(roles, byName[name])
 		}
-		needed := &byName[name].Needed
-		needed.CPU = math.Round((needed.CPU+max(check.Needed.CPU-check.Used.CPU, 0))*1e6) / 1e6 // so that ten tenths make one
-		needed.RAM += max(check.Needed.RAM-check.Used.RAM, 0)
-		needed.Disk += max(check.Needed.Disk-check.Used.Disk, 0)
+		r := byName[name]
+		r.Needed = kiruna.QuotaAmount(rollout.Amount(r.Needed).PlusGrowth(rollout.Amount(check.Used), rollout.Amount(check.Needed)))
 	}
 	for _, r := range roles {
 		if !rollout.Amount(r.Limit).Covers(rollout.Amount(r.Needed)) {

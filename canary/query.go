@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // placeholder has double braces because PromQL itself uses ${name}, in label_replace.
@@ -86,10 +87,8 @@ func quotePattern(s string) string {
 // sampleTasks returns a made-up task that has the ports that a configuration asks for.
 func sampleTasks(config *aurora.TaskConfig) []*aurora.ScheduledTask {
 	ports := map[string]int32{}
-	for _, resource := range config.Resources {
-		if resource.NamedPort != nil {
-			ports[*resource.NamedPort] = 0
-		}
+	for _, name := range taskconfig.Sum(config.Resources).Ports {
+		ports[name] = 0
 	}
 	return []*aurora.ScheduledTask{{AssignedTask: &aurora.AssignedTask{SlaveHost: "host", AssignedPorts: ports}}}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
@@ -40,12 +41,13 @@ func convert(config *aurora.TaskConfig, defaultTier string) Result {
 
 // jobOf copies a configuration, with its executor's data whole. What the scheduler keeps in sets is sorted.
 func jobOf(c *aurora.TaskConfig) kiruna.Job {
+	sum := taskconfig.Sum(c.Resources)
 	job := kiruna.Job{
 		Role: c.Job.Role, Environment: c.Job.Environment, Name: c.Job.Name,
+		CPU: sum.CPU, RAM: sum.RAM, Disk: sum.Disk, GPU: int(sum.GPU), IPAddr: int(sum.IPAddr), Ports: sum.Ports,
 		Service: c.IsService, MaxTaskFailures: int(c.MaxTaskFailures), Tier: c.GetTier(), Priority: int(c.Priority),
 		Constraints: constraintsOf(c.Constraints), SLA: slaOf(c.SlaPolicy), Contact: c.GetContactEmail(), Links: maps.Clone(c.TaskLinks),
 	}
-	setResources(&job, c.Resources)
 	setContainer(&job, cmp.Or(c.Container, new(aurora.Container)))
 	if p := c.PartitionPolicy; p != nil {
 		job.Partition = &kiruna.PartitionPolicy{Reschedule: p.Reschedule, Delay: seconds(p.GetDelaySecs())}
@@ -68,20 +70,6 @@ func jobOf(c *aurora.TaskConfig) kiruna.Job {
 // sortByText orders structs by their first field, and so on.
 func sortByText[T any](items []T) {
 	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
-}
-
-func setResources(job *kiruna.Job, resources []*aurora.Resource) {
-	for _, r := range resources {
-		job.CPU += r.GetNumCpus()
-		job.RAM += r.GetRamMb()
-		job.Disk += r.GetDiskMb()
-		job.GPU += int(r.GetNumGpus())
-		job.IPAddr += int(r.GetIpAddr())
-		if r.NamedPort != nil {
-			job.Ports = append(job.Ports, *r.NamedPort)
-		}
-	}
-	slices.Sort(job.Ports)
 }
 
 func constraintsOf(set []*aurora.Constraint) (constraints []kiruna.Constraint) {

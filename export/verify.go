@@ -30,8 +30,8 @@ func (s stored) changes(job kiruna.Job) ([]taskconfig.Change, error) {
 	}
 	if len(config.TaskLinks) == 0 {
 		config.TaskLinks = map[string]string{}
-		for _, resource := range config.Resources {
-			if port := resource.GetNamedPort(); port == "http" || port == "health" {
+		for _, port := range taskconfig.Sum(config.Resources).Ports {
+			if port == "http" || port == "health" {
 				config.TaskLinks[port] = "http://%host%:%port:" + port + "%"
 			}
 		}

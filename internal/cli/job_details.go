@@ -13,6 +13,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -28,15 +29,8 @@ type configJSON struct {
 }
 
 func describeConfig(config *aurora.TaskConfig) configJSON {
-	c := configJSON{Image: imageOf(config.Container)}
-	for _, r := range config.Resources {
-		c.CPU, c.RAM, c.Disk, c.GPU = c.CPU+r.GetNumCpus(), c.RAM+r.GetRamMb(), c.Disk+r.GetDiskMb(), c.GPU+r.GetNumGpus()
-		if r.NamedPort != nil {
-			c.Ports = append(c.Ports, *r.NamedPort)
-		}
-	}
-	slices.Sort(c.Ports)
-	return c
+	sum := taskconfig.Sum(config.Resources)
+	return configJSON{Image: imageOf(config.Container), CPU: sum.CPU, RAM: sum.RAM, Disk: sum.Disk, GPU: sum.GPU, Ports: sum.Ports}
 }
 
 func imageOf(container *aurora.Container) string {

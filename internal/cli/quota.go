@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/size"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // megabytes is the value of a flag that takes a size as a job file does.
@@ -33,16 +34,12 @@ type resourcesJSON struct {
 	Disk int64   `json:"disk"`
 }
 
-func sumResources(aggregate *aurora.ResourceAggregate) (sum resourcesJSON) {
+func describeResources(aggregate *aurora.ResourceAggregate) resourcesJSON {
 	if aggregate == nil {
-		return sum
+		return resourcesJSON{}
 	}
-	for _, resource := range aggregate.Resources {
-		sum.CPU += resource.GetNumCpus()
-		sum.RAM += resource.GetRamMb()
-		sum.Disk += resource.GetDiskMb()
-	}
-	return sum
+	sum := taskconfig.Sum(aggregate.Resources)
+	return resourcesJSON{sum.CPU, sum.RAM, sum.Disk}
 }
 
 func (r resourcesJSON) row(name string) []string {
@@ -88,9 +85,9 @@ func (a *app) getQuota(ctx context.Context, role string) error {
 		return err
 	}
 	q := quotaJSON{
-		role, sumResources(result.Quota),
-		sumResources(result.ProdSharedConsumption), sumResources(result.ProdDedicatedConsumption),
-		sumResources(result.NonProdSharedConsumption), sumResources(result.NonProdDedicatedConsumption),
+		role, describeResources(result.Quota),
+		describeResources(result.ProdSharedConsumption), describeResources(result.ProdDedicatedConsumption),
+		describeResources(result.NonProdSharedConsumption), describeResources(result.NonProdDedicatedConsumption),
 	}
 	a.out.Emit(q)
 	a.out.Table([]string{role, "CPU", "RAM MB", "DISK MB"}, [][]string{

@@ -2,9 +2,9 @@ package rollout
 
 import (
 	"math"
-	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // Amount is an amount of the resources that quota limits. It converts to kiruna.QuotaAmount.
@@ -14,11 +14,9 @@ type Amount struct {
 	Disk int64
 }
 
-func amountOf(resources []*aurora.Resource) (a Amount) {
-	for _, r := range resources {
-		a = a.plus(Amount{r.GetNumCpus(), r.GetRamMb(), r.GetDiskMb()}, 1)
-	}
-	return a
+func amountOf(resources []*aurora.Resource) Amount {
+	sum := taskconfig.Sum(resources)
+	return Amount{}.plus(Amount{sum.CPU, sum.RAM, sum.Disk}, 1) // which rounds
 }
 
 // plus adds n times b. It rounds to a millionth of a core, so that ten tenths make one.
@@ -31,12 +29,17 @@ func (a Amount) atLeast(b Amount) Amount {
 	return Amount{max(a.CPU, b.CPU), max(a.RAM, b.RAM), max(a.Disk, b.Disk)}
 }
 
+// PlusGrowth adds what each resource grows by from before to after. One that shrinks adds nothing.
+func (a Amount) PlusGrowth(before, after Amount) Amount {
+	return a.plus(after.atLeast(before).plus(before, -1), 1)
+}
+
 // Covers reports whether a has at least as much of each resource as b.
 func (a Amount) Covers(b Amount) bool { return a.atLeast(b) == a }
 
 // UsesQuota reports whether tasks with the configuration count against their role's quota.
 func UsesQuota(config *aurora.TaskConfig) bool {
-	return config.GetProduction() && !slices.ContainsFunc(config.Constraints, func(c *aurora.Constraint) bool { return c.Name == "dedicated" })
+	return config.GetProduction() && !taskconfig.IsDedicated(config)
 }
 
 // Quota returns a role's limit, what it uses, and what it would use during the update to desired. As in the scheduler,

@@ -1,4 +1,5 @@
-// Package taskconfig compares task configurations: as the scheduler does, and by their meaning.
+// Package taskconfig compares task configurations: as the scheduler does, and by their meaning. It also says what one
+// asks for.
 package taskconfig
 
 import (
