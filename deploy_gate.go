@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // Decision is a gate's answer at an auto-pause.
@@ -192,13 +193,7 @@ func isUnsent(err error) bool {
 	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrOutcomeUnknown)
 }
 
-// retryUnsent makes a call again for as long as it is known not to have been applied, so as to outlast a failover.
+// retryUnsent makes a call again for as long as it is known not to have been applied, as during a failover.
 func (c *Client) retryUnsent(ctx context.Context, call func() error) error {
-	for {
-		err := call()
-		if !isUnsent(err) || ctx.Err() != nil {
-			return err
-		}
-		sleep(ctx, c.pollInterval) // if ctx ends, the next try fails at once, and says why
-	}
+	return poll.Retry(ctx, c.pollInterval, isUnsent, call)
 }

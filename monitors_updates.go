@@ -239,7 +239,7 @@ func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updat
 		if err != nil || !view.progress.AutoPaused || !view.hasInstanceIn(InstanceUpdating) || pause > time.Second {
 			return view, err
 		}
-		if sleep(ctx, pause); ctx.Err() != nil {
+		if poll.Sleep(ctx, pause); ctx.Err() != nil {
 			return view, nil
 		}
 	}

@@ -99,7 +99,7 @@ func (w write) resolve(ctx context.Context, r *retries, last error) error {
 		case answered, found == effect.NotSeen && time.Since(since) >= effectTimeout:
 			return gaveUp(ctx, w.method, true, last)
 		case found == effect.MayResend && waited && time.Since(since) < w.resendDelay:
-			sleep(ctx, min(w.resendDelay-time.Since(since), time.Second))
+			poll.Sleep(ctx, min(w.resendDelay-time.Since(since), time.Second))
 			continue
 		case found == effect.MayResend && waited:
 			if last = w.send(ctx); last == nil {

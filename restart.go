@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -183,7 +184,7 @@ func (r *restart) step(ctx context.Context) error {
 	}
 	switch err = r.send(ctx, old); {
 	case isUnsent(err) && ctx.Err() == nil:
-		sleep(ctx, r.client.pollInterval)
+		poll.Sleep(ctx, r.client.pollInterval)
 		return nil // the batch is chosen again after the failover
 	case err != nil && !errors.Is(err, ErrOutcomeUnknown):
 		return err

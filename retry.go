@@ -14,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -109,16 +110,8 @@ func (r *retries) wait(ctx context.Context, cause error) bool {
 		return false
 	}
 	r.c.log.WarnContext(ctx, "retrying", "method", r.method, "pause", pause, "error", cause.Error())
-	sleep(ctx, pause)
+	poll.Sleep(ctx, pause)
 	return r.c.budget.Spend(ctx)
-}
-
-// sleep waits for d, or until ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 func (c *Client) backOff(ctx context.Context) backoff.BackOff {

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // Result is how far a deploy came.
@@ -211,7 +211,7 @@ func (r *run) gate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, err
 // judge bakes the instances that are new at p, and returns as bake.watch does.
 func (r *run) judge(ctx context.Context, p kiruna.Progress) error {
 	b := &bake{run: r}
-	err := r.outlast(ctx, func() (err error) {
+	err := r.retryRead(ctx, func() (err error) {
 		if p.Key.ID == "" {
 			b.subject, err = unchangedJob(ctx, r.client, r.request, r.opts.Bake)
 		} else {
@@ -238,18 +238,12 @@ func (r *run) judge(ctx context.Context, p kiruna.Progress) error {
 	return err
 }
 
-// outlast makes reads again for as long as the scheduler is unavailable, as a deploy does once its update has started.
-func (r *run) outlast(ctx context.Context, read func() error) error {
-	for {
-		err := read()
-		if !errors.Is(err, kiruna.ErrUnavailable) || errors.Is(err, kiruna.ErrClosed) || ctx.Err() != nil {
-			return err
-		}
-		select {
-		case <-time.After(r.client.PollInterval()):
-		case <-ctx.Done(): // the next try fails at once, and says why
-		}
+// retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does once its update has started.
+func (r *run) retryRead(ctx context.Context, read func() error) error {
+	unavailable := func(err error) bool {
+		return errors.Is(err, kiruna.ErrUnavailable) && !errors.Is(err, kiruna.ErrClosed)
 	}
+	return poll.Retry(ctx, r.client.PollInterval(), unavailable, read)
 }
 
 func (r *run) emit(e Event) {

@@ -20,7 +20,7 @@ const revertMessage = "Canary failed: "
 // revert undoes an update that has ended. It never returns nil, since the deploy has failed however the revert goes.
 func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error) (p kiruna.Progress, err error) {
 	var revert *history.Revert
-	err = r.outlast(ctx, func() (err error) {
+	err = r.retryRead(ctx, func() (err error) {
 		revert, err = r.findRevert(ctx, update)
 		return err
 	})

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -85,10 +86,8 @@ func (r *reader) poll(ctx context.Context) error {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, r.client.scheduler.PollInterval()) {
 			return errStopped
-		case <-time.After(r.client.scheduler.PollInterval()):
 		}
 	}
 }

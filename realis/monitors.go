@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -201,9 +202,7 @@ func (c *Client) monitor(interval, timeout time.Duration, check func(*wait) erro
 		}
 		reason = err
 		next := time.Now().Add(w.interval).Truncate(w.interval) // by the clock, so that monitors share the request
-		select {
-		case <-time.After(time.Until(next)):
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, time.Until(next)) {
 			return &timeoutErr{reason}
 		}
 	}

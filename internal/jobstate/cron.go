@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -69,9 +70,7 @@ func StartCron(ctx context.Context, c *kiruna.Client, key aurora.JobKey, onWait 
 			return false, notSeen(ctx, key, fmt.Sprintf("it has had no tasks for %v", beginTime))
 		}
 		onWait(active)
-		select {
-		case <-time.After(c.PollInterval()):
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, c.PollInterval()) {
 			return false, notSeen(ctx, key, "")
 		}
 	}

@@ -166,7 +166,7 @@ func (q *queue[K, V]) run() {
 			sleep(q.hub.ctx, wait, q.changed)
 			continue
 		case moreLikely && q.delay > 0:
-			sleep(q.hub.ctx, q.delay, nil)
+			Sleep(q.hub.ctx, q.delay)
 		}
 		sleep(q.hub.ctx, fetchOverlap, q.startFetch())
 	}

@@ -107,7 +107,7 @@ func Rounds[V any](ctx context.Context, h *Hub, interval time.Duration, src Sour
 			next := Round{due: due}
 			if len(extra) > 0 && !extra[0].After(due) {
 				// It waits here: in a feed's queue it would make every other monitor poll early too.
-				sleep(ctx, time.Until(extra[0]), nil)
+				Sleep(ctx, time.Until(extra[0]))
 				next, extra = Round{NearDeadline: true}, extra[1:]
 			}
 			value, sent, err := readFresh(ctx, h, next, src)
@@ -142,11 +142,27 @@ func readFresh[V any](ctx context.Context, h *Hub, next Round, src Source[V]) (V
 	}
 }
 
-// sleep waits for d, or until ctx ends or interrupt is ready.
-func sleep(ctx context.Context, d time.Duration, interrupt <-chan struct{}) {
+// Retry makes a call again after each interval, for as long as retryable holds for its error and ctx has not ended.
+func Retry(ctx context.Context, interval time.Duration, retryable func(error) bool, call func() error) error {
+	for {
+		err := call()
+		if !retryable(err) || ctx.Err() != nil {
+			return err
+		}
+		Sleep(ctx, interval) // if ctx ends, the next try fails at once, and says why
+	}
+}
+
+// Sleep waits for d, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool { return sleep(ctx, d, nil) }
+
+// sleep is [Sleep], but also ends when interrupt is ready.
+func sleep(ctx context.Context, d time.Duration, interrupt <-chan struct{}) bool {
 	select {
 	case <-time.After(d):
 	case <-interrupt:
 	case <-ctx.Done():
+		return false
 	}
+	return true
 }
