@@ -32,6 +32,7 @@ linters:
           deny: *project
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
+            - github.com/kiruna-sdk/kiruna/internal/size
             - github.com/kiruna-sdk/kiruna/internal/text
             - github.com/kiruna-sdk/kiruna/internal/thermos
         engines: # "task" allows taskconfig too.

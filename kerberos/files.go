@@ -3,7 +3,6 @@ package kerberos
 import (
 	"bytes"
 	"cmp"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"github.com/jcmturner/gokrb5/v8/keytab"
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -153,9 +153,6 @@ func readFile(path string) ([]byte, error) {
 	}
 	defer f.Close()
 
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if len(data) > maxFileSize {
-		return nil, errors.Errorf("%s is larger than the limit of %d MiB", path, maxFileSize>>20)
-	}
+	data, err := size.Read(f, path, maxFileSize, "MiB")
 	return slices.Clip(data), err // gokrb5 slices without checking lengths, and would read into spare capacity
 }

@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
+	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -21,12 +21,9 @@ func Read[Cluster any](path string) ([]Cluster, error) {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(text.NewReader(f), maxSize+1))
+	data, err := size.Read(text.NewReader(f), path, maxSize, "MiB")
 	if err != nil {
 		return nil, err
-	}
-	if len(data) > maxSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSize>>20)
 	}
 	clusters, offset, err := parse[Cluster](data)
 	if err != nil {

@@ -1,8 +1,10 @@
-// Package size reads sizes such as 512MB or 2GiB, for job files and flags alike.
+// Package size reads sizes such as 512MB or 2GiB, for job files and flags alike, and files of a limited size.
 package size
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"math/big"
 	"regexp"
 	"strings"
@@ -39,3 +41,13 @@ func Parse(text, unit string) (int64, error) {
 }
 
 func bytesIn(unit string) int64 { return 1 << (10 * strings.Index("BKMGT", strings.ToUpper(unit[:1]))) }
+
+// Read reads all of r, unless it has more than limit bytes. The error then has the name, and the limit in the unit,
+// such as "KiB".
+func Read(r io.Reader, name string, limit int64, unit string) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d %s", name, limit/bytesIn(unit), unit)
+	}
+	return data, err
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -43,18 +44,16 @@ func Open(path string) (r io.ReadCloser, name string, err error) {
 }
 
 // readText returns a file of at most limit KiB as UTF-8, with no byte order mark and "\n" at the ends of lines.
-func readText(path string, limit int) (content, name string, err error) {
+func readText(path string, limit int64) (content, name string, err error) {
 	r, name, err := Open(path)
 	if err != nil {
 		return "", name, err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(text.NewReader(r), int64(limit<<10+1)))
+	data, err := size.Read(text.NewReader(r), name, limit<<10, "KiB")
 	switch content = string(data); {
 	case err != nil:
 		return "", name, err
-	case len(content) > limit<<10:
-		return "", name, fmt.Errorf("%s is larger than the limit of %d KiB", name, limit)
 	case !utf8.ValidString(content) || strings.Contains(content, "\x00"):
 		return "", name, fmt.Errorf("%s is not UTF-8 text", name)
 	}
