@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Job describes a service, a one-off job or a cron job. It needs a role, an environment, a name, CPU, RAM, disk, and
@@ -314,7 +315,7 @@ func (j Job) Config() (*aurora.JobConfiguration, error) {
 	return &aurora.JobConfiguration{
 		Key:                 new(j.Key()),
 		Owner:               j.identity(),
-		CronSchedule:        nilIfZero(j.Cron),
+		CronSchedule:        wire.NilIfZero(j.Cron),
 		CronCollisionPolicy: j.CronCollision,
 		TaskConfig:          task,
 		InstanceCount:       j.instanceCount(),

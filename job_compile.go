@@ -36,12 +36,12 @@ func (j Job) compile() (*aurora.TaskConfig, error) {
 		IsService:        j.Service,
 		Priority:         int32(j.Priority),
 		MaxTaskFailures:  int32(j.MaxTaskFailures),
-		Production:       nilIfZero(j.Production),
-		Tier:             nilIfZero(j.Tier),
+		Production:       wire.NilIfZero(j.Production),
+		Tier:             wire.NilIfZero(j.Tier),
 		Resources:        j.resourceSet(),
 		Constraints:      constraintSet(j.Constraints),
 		MesosFetcherUris: fetcherURISet(j.URIs),
-		ContactEmail:     nilIfZero(j.Contact),
+		ContactEmail:     wire.NilIfZero(j.Contact),
 		ExecutorConfig:   executor,
 		Metadata:         metadataSet(j.Metadata),
 		PartitionPolicy:  j.Partition.thrift(),
@@ -153,7 +153,7 @@ func (p *SLAPolicy) thrift() *aurora.SlaPolicy {
 		}}
 	default:
 		return &aurora.SlaPolicy{CoordinatorSlaPolicy: &aurora.CoordinatorSlaPolicy{
-			CoordinatorUrl: p.Coordinator, StatusKey: nilIfZero(p.StatusKey),
+			CoordinatorUrl: p.Coordinator, StatusKey: wire.NilIfZero(p.StatusKey),
 		}}
 	}
 }
@@ -188,7 +188,7 @@ func fetcherURISet(uris []FetchURI) []*aurora.MesosFetcherURI {
 	var set []*aurora.MesosFetcherURI
 	for _, u := range sortedSetFunc(uris, compare) {
 		set = append(set, &aurora.MesosFetcherURI{
-			Value: u.URI, Extract: new(u.Extract), Cache: new(u.Cache), OutputFile: nilIfZero(u.OutputFile),
+			Value: u.URI, Extract: new(u.Extract), Cache: new(u.Cache), OutputFile: wire.NilIfZero(u.OutputFile),
 		})
 	}
 	return set
@@ -323,8 +323,8 @@ func (u Update) settings(instances int) *aurora.JobUpdateSettings {
 		MaxPerInstanceFailures:   int32(u.MaxPerInstanceFailures),
 		MaxFailedInstances:       int32(u.MaxFailedInstances),
 		RollbackOnFailure:        !u.NoRollback,
-		BlockIfNoPulsesAfterMs:   nilIfZero(millisRoundedUp(u.Pulse)),
-		SlaAware:                 nilIfZero(u.SLAAware),
+		BlockIfNoPulsesAfterMs:   wire.NilIfZero(millisRoundedUp(u.Pulse)),
+		SlaAware:                 wire.NilIfZero(u.SLAAware),
 		UpdateOnlyTheseInstances: disjointRanges(u.Only, max(instances, batch.MaxIDs)-1),
 		// The strategy overrides these two, but the scheduler stores them, so they should agree with it.
 		UpdateGroupSize:        firstSize,
@@ -383,13 +383,6 @@ func sortedSetFunc[T any](items []T, compare func(a, b T) int) []T {
 }
 
 func wholeSeconds(d time.Duration) int64 { return int64(d / time.Second) }
-
-func nilIfZero[T comparable](v T) *T {
-	if v == *new(T) {
-		return nil
-	}
-	return &v
-}
 
 func valueOr[T any](p *T, fallback T) T {
 	if p == nil {

@@ -1,15 +1,12 @@
 package kiruna
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
-
-var keyPart = regexp.MustCompile(`^[\w.-]{1,255}$`)
 
 // ParseJobKey parses "role/environment/name".
 func ParseJobKey(s string) (aurora.JobKey, error) {
@@ -81,7 +78,7 @@ func splitKey(s string, names ...string) ([]string, error) {
 		return nil, errors.Errorf("want %s", strings.Join(names, "/"))
 	}
 	for i, part := range parts {
-		if !keyPart.MatchString(part) {
+		if !jobIdentifier.MatchString(part) {
 			return nil, errors.Errorf("the %s must be 1 to 255 letters, digits, '_', '-' or '.'", names[i])
 		}
 	}

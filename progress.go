@@ -158,9 +158,7 @@ func UpdateProgress(details *aurora.JobUpdateDetails) Progress {
 		return p
 	}
 	if summary := details.Update.Summary; summary != nil {
-		if summary.Key != nil && summary.Key.Job != nil {
-			p.Key = UpdateKey{Job: *summary.Key.Job, ID: summary.Key.ID}
-		}
+		p.Key = UpdateKeyOf(summary.Key)
 		if summary.State != nil {
 			p.Status = summary.State.Status
 		}

@@ -56,7 +56,7 @@ func read(ctx context.Context, client *kiruna.Client, scope aurora.JobKey) (resu
 	}
 	for _, config := range configs {
 		key := *config.Key
-		if cmp.Or(scope.Environment, key.Environment) != key.Environment || cmp.Or(scope.Name, key.Name) != key.Name {
+		if !task.InScope(key, scope) {
 			continue
 		}
 		if config.GetCronSchedule() != "" {
@@ -71,9 +71,7 @@ func read(ctx context.Context, client *kiruna.Client, scope aurora.JobKey) (resu
 			results = append(results, runningJob(groups, tiers.DefaultTierName))
 		}
 	}
-	slices.SortFunc(results, func(a, b Result) int {
-		return cmp.Or(cmp.Compare(a.Job.Environment, b.Job.Environment), cmp.Compare(a.Job.Name, b.Job.Name))
-	})
+	slices.SortFunc(results, func(a, b Result) int { return task.CompareJobs(a.Job.Key(), b.Job.Key()) })
 	return results, nil
 }
 

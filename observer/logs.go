@@ -192,7 +192,7 @@ func previous(all []*aurora.ScheduledTask, latest map[int32]*aurora.ScheduledTas
 func byInstanceAndAge(a, b *aurora.ScheduledTask) int {
 	switch {
 	case a.AssignedTask.InstanceId != b.AssignedTask.InstanceId:
-		return int(a.AssignedTask.InstanceId - b.AssignedTask.InstanceId)
+		return task.CompareInstances(a, b)
 	case task.Supersedes(a, b):
 		return 1
 	case task.Supersedes(b, a):

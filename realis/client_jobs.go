@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // CreateJob creates a job, and does not wait for its tasks. A job that exists is an error.
@@ -80,10 +81,7 @@ func (c *Client) RemoveInstances(key aurora.JobKey, count int) error {
 	if count == 0 {
 		return nil
 	}
-	staying := slices.DeleteFunc(slices.Clone(aurora.ACTIVE_STATES), func(s aurora.ScheduleStatus) bool {
-		return s == aurora.ScheduleStatus_KILLING
-	})
-	ids, err := c.GetInstanceIds(key, staying)
+	ids, err := c.GetInstanceIds(key, task.ActiveExcept(aurora.ScheduleStatus_KILLING))
 	if err != nil {
 		return err
 	}
@@ -135,8 +133,8 @@ func (c *Client) GetInstanceIds(key aurora.JobKey, states []aurora.ScheduleStatu
 		return nil, err
 	}
 	ids := make([]int32, len(tasks))
-	for i, task := range tasks {
-		ids[i] = task.AssignedTask.InstanceId
+	for i, t := range tasks {
+		ids[i] = t.AssignedTask.InstanceId
 	}
 	slices.Sort(ids)
 	return ids, nil

@@ -66,21 +66,16 @@ func Compare(ctx context.Context, client *kiruna.Client) (Comparison, error) {
 	return c, nil
 }
 
-type instance struct {
-	job aurora.JobKey
-	id  int32
-}
-
 // byInstance leaves out tasks that are being killed: their instances end either way.
-func byInstance(tasks []*aurora.ScheduledTask) map[instance]*aurora.AssignedTask {
-	found := map[instance]*aurora.AssignedTask{}
+func byInstance(tasks []*aurora.ScheduledTask) map[task.InstanceKey]*aurora.AssignedTask {
+	found := map[task.InstanceKey]*aurora.AssignedTask{}
 	for _, t := range task.Live(tasks) {
-		found[instance{*t.AssignedTask.Task.Job, t.AssignedTask.InstanceId}] = t.AssignedTask
+		found[task.InstanceOf(t)] = t.AssignedTask
 	}
 	return found
 }
 
-func compareTasks(live, staged map[instance]*aurora.AssignedTask) (c Comparison) {
+func compareTasks(live, staged map[task.InstanceKey]*aurora.AssignedTask) (c Comparison) {
 	either := maps.Clone(live)
 	maps.Copy(either, staged)
 	for _, i := range slices.SortedFunc(maps.Keys(either), compareInstances) {
@@ -90,24 +85,23 @@ func compareTasks(live, staged map[instance]*aurora.AssignedTask) (c Comparison)
 			c.Unchanged++
 			continue
 		}
-		if len(c.Jobs) == 0 || c.Jobs[len(c.Jobs)-1].Job != i.job {
-			c.Jobs = append(c.Jobs, JobChange{Job: i.job})
+		if len(c.Jobs) == 0 || c.Jobs[len(c.Jobs)-1].Job != i.Job {
+			c.Jobs = append(c.Jobs, JobChange{Job: i.Job})
 		}
 		switch change := &c.Jobs[len(c.Jobs)-1]; {
 		case then == nil:
-			change.Removed = append(change.Removed, i.id)
+			change.Removed = append(change.Removed, i.ID)
 		case now == nil:
-			change.Restored = append(change.Restored, i.id)
+			change.Restored = append(change.Restored, i.ID)
 		case taskconfig.Equal(now.Task, then.Task):
-			change.Restarted = append(change.Restarted, i.id)
+			change.Restarted = append(change.Restarted, i.ID)
 		default:
-			change.Reverted = append(change.Reverted, i.id)
+			change.Reverted = append(change.Reverted, i.ID)
 		}
 	}
 	return c
 }
 
-func compareInstances(a, b instance) int {
-	return cmp.Or(cmp.Compare(a.job.Role, b.job.Role), cmp.Compare(a.job.Environment, b.job.Environment),
-		cmp.Compare(a.job.Name, b.job.Name), cmp.Compare(a.id, b.id))
+func compareInstances(a, b task.InstanceKey) int {
+	return cmp.Or(task.CompareJobs(a.Job, b.Job), cmp.Compare(a.ID, b.ID))
 }

@@ -16,26 +16,26 @@ import (
 const longestRestart = 15 * time.Minute
 
 // findCrashLoops returns the crashes, latest first, of each instance that is in a crash loop.
-func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) (map[instance][]*aurora.ScheduledTask, error) {
+func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) (map[task.InstanceKey][]*aurora.ScheduledTask, error) {
 	suspects, err := r.findSuspects(ctx, jobs, notRunning)
 	if err != nil || len(suspects) == 0 {
 		return nil, err
 	}
 	keys, ids := map[aurora.JobKey]*aurora.JobKey{}, map[int32]bool{}
 	for _, s := range suspects {
-		keys[s.job], ids[s.id] = &s.job, true
+		keys[s.Job], ids[s.ID] = &s.Job, true
 	}
 	tasks, err := r.readTasks(ctx, aurora.TaskQuery{JobKeys: slices.Collect(maps.Values(keys)), InstanceIds: slices.Collect(maps.Keys(ids))})
 	if err != nil {
 		return nil, err
 	}
-	loops := map[instance][]*aurora.ScheduledTask{}
+	loops := map[task.InstanceKey][]*aurora.ScheduledTask{}
 	for _, tasks := range byJob(tasks) {
 		health := r.healthOf(tasks)
 		health.AddEnded(tasks)
 		for _, t := range task.Live(tasks) {
 			if crashes := health.PossibleCrashLoop(t, r.minHealthy); crashes != nil {
-				loops[instanceOf(t)] = crashes
+				loops[task.InstanceOf(t)] = crashes
 			}
 		}
 	}
@@ -47,7 +47,7 @@ func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, 
 // One that is RUNNING just now looks like any other to a query, and no query names a time. But a loop shows twice: as a
 // young task that replaces another, and as recent crashes. So for each job with enough ended tasks, it reads whichever
 // are fewer, the active or the failed. KILLED tasks are never read for this, since every deploy leaves them.
-func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) ([]instance, error) {
+func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) ([]task.InstanceKey, error) {
 	var (
 		active   = aurora.TaskQuery{Statuses: aurora.ACTIVE_STATES}
 		failed   = aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST}}
@@ -80,22 +80,22 @@ func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, no
 }
 
 // youngReplacements returns the instances whose active task replaces another, and is not yet healthy.
-func (r *reader) youngReplacements(tasks []*aurora.ScheduledTask) (found []instance) {
+func (r *reader) youngReplacements(tasks []*aurora.ScheduledTask) (found []task.InstanceKey) {
 	for _, t := range r.healthOf(tasks).Unhealthy(task.Live(tasks), r.minHealthy) {
 		if t.AncestorId != "" {
-			found = append(found, instanceOf(t))
+			found = append(found, task.InstanceOf(t))
 		}
 	}
 	return found
 }
 
 // latelyCrashed returns the instances that have crashed often enough, and so lately that their next task may be young.
-func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []instance) {
+func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []task.InstanceKey) {
 	since := r.now().Add(-r.minHealthy).Add(-longestRestart)
 	for job, tasks := range byJob(tasks) {
 		for id, crashes := range task.CrashesSince(tasks, time.Time{}) {
 			if len(crashes) >= task.CrashLoopLength && task.Changed(crashes[0]).After(since) {
-				found = append(found, instance{job, id})
+				found = append(found, task.InstanceKey{Job: job, ID: id})
 			}
 		}
 	}
@@ -110,10 +110,10 @@ func (r *reader) healthOf(tasks []*aurora.ScheduledTask) *task.Health {
 }
 
 // addCrashLoops adds a finding for each job.
-func (r *reader) addCrashLoops(loops map[instance][]*aurora.ScheduledTask) {
+func (r *reader) addCrashLoops(loops map[task.InstanceKey][]*aurora.ScheduledTask) {
 	for job, crashes := range byJob(slices.Concat(slices.Collect(maps.Values(loops))...)) {
 		slices.SortFunc(crashes, func(a, b *aurora.ScheduledTask) int {
-			return cmp.Or(task.Changed(b).Compare(task.Changed(a)), cmp.Compare(a.AssignedTask.InstanceId, b.AssignedTask.InstanceId))
+			return cmp.Or(task.Changed(b).Compare(task.Changed(a)), task.CompareInstances(a, b))
 		})
 		last, first := crashes[0], crashes[len(crashes)-1]
 		r.add(Finding{

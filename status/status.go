@@ -137,11 +137,3 @@ func (r *reader) now() time.Time { return task.Now(r.client.SchedulerTime(), r.n
 func (r *reader) overdue(since time.Time, normal time.Duration) bool {
 	return r.client.SchedulerTime().IsZero() || r.now().Sub(since) >= normal
 }
-
-// unlessEmpty leaves an empty term out of a query, where it would match nothing.
-func unlessEmpty(term string) *string {
-	if term == "" {
-		return nil
-	}
-	return &term
-}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // How long a task may stay in a status before it needs attention.
@@ -20,24 +21,14 @@ const (
 	normalStart = 5 * time.Minute
 )
 
-// instance names one instance of a job.
-type instance struct {
-	job aurora.JobKey
-	id  int32
-}
-
-func instanceOf(t *aurora.ScheduledTask) instance {
-	return instance{*t.AssignedTask.Task.Job, t.AssignedTask.InstanceId}
-}
-
 func (r *reader) checkTasks(ctx context.Context) error {
 	jobs, err := r.readJobs(ctx)
 	if err != nil {
 		return err
 	}
 	notRunning, err := r.readTasks(ctx, aurora.TaskQuery{
-		Role: unlessEmpty(r.scope.Role), Environment: unlessEmpty(r.scope.Environment), JobName: unlessEmpty(r.scope.Name),
-		Statuses: slices.DeleteFunc(slices.Clone(aurora.ACTIVE_STATES), func(s aurora.ScheduleStatus) bool { return s == aurora.ScheduleStatus_RUNNING }),
+		Role: wire.NilIfZero(r.scope.Role), Environment: wire.NilIfZero(r.scope.Environment), JobName: wire.NilIfZero(r.scope.Name),
+		Statuses: task.ActiveExcept(aurora.ScheduleStatus_RUNNING),
 	})
 	if err != nil {
 		return err
@@ -89,15 +80,15 @@ func (r *reader) readTasks(ctx context.Context, query aurora.TaskQuery) ([]*auro
 }
 
 // findStuck returns a finding for each of the tasks that has been too long in its status.
-func (r *reader) findStuck(ctx context.Context, tasks []*aurora.ScheduledTask) (map[instance]Finding, error) {
+func (r *reader) findStuck(ctx context.Context, tasks []*aurora.ScheduledTask) (map[task.InstanceKey]Finding, error) {
 	reasons, err := r.pendingReasons(ctx, tasks)
 	if err != nil {
 		return nil, err
 	}
-	stuck := map[instance]Finding{}
+	stuck := map[task.InstanceKey]Finding{}
 	for _, t := range tasks {
-		id := instanceOf(t)
-		f := Finding{Job: id.job, Instances: []int32{id.id}, Status: t.Status.String(), Since: task.Changed(t), Message: reasons[t.AssignedTask.TaskId]}
+		id := task.InstanceOf(t)
+		f := Finding{Job: id.Job, Instances: []int32{id.ID}, Status: t.Status.String(), Since: task.Changed(t), Message: reasons[t.AssignedTask.TaskId]}
 		normal := normalWait
 		switch {
 		case task.IsUnplaced(t) && f.Message != "":
@@ -132,12 +123,12 @@ func (r *reader) pendingReasons(ctx context.Context, tasks []*aurora.ScheduledTa
 	}) {
 		return nil, nil
 	}
-	list, err := r.client.GetPendingReason(ctx, aurora.TaskQuery{Role: unlessEmpty(r.scope.Role)})
+	list, err := r.client.GetPendingReason(ctx, aurora.TaskQuery{Role: wire.NilIfZero(r.scope.Role)})
 	return task.ReasonsByID(list), err
 }
 
 // addStuck joins the findings that say the same of one job.
-func (r *reader) addStuck(stuck map[instance]Finding) {
+func (r *reader) addStuck(stuck map[task.InstanceKey]Finding) {
 	type trouble struct {
 		job             aurora.JobKey
 		status, message string

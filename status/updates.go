@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 const (
@@ -52,7 +53,7 @@ func (r *reader) checkUpdates(ctx context.Context) error {
 }
 
 func (r *reader) updateQuery(statuses []aurora.JobUpdateStatus) aurora.JobUpdateQuery {
-	return aurora.JobUpdateQuery{Role: unlessEmpty(r.scope.Role), UpdateStatuses: statuses}
+	return aurora.JobUpdateQuery{Role: wire.NilIfZero(r.scope.Role), UpdateStatuses: statuses}
 }
 
 func (r *reader) checkHeld(details *aurora.JobUpdateDetails) {

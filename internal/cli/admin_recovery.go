@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 	"github.com/kiruna-sdk/kiruna/recovery"
 )
 
@@ -86,10 +87,7 @@ func (a *app) stagedTasksCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var query aurora.TaskQuery
-		if scope.Role != "" {
-			query.Role = &scope.Role
-		}
+		query := aurora.TaskQuery{Role: wire.NilIfZero(scope.Role)}
 		if !all {
 			query.Statuses = aurora.ACTIVE_STATES
 		}

@@ -155,9 +155,7 @@ func (b *Baseline) reread(ctx context.Context) (now tasksByID, created []*aurora
 			created = append(created, t)
 		}
 	}
-	slices.SortFunc(created, func(x, y *aurora.ScheduledTask) int {
-		return int(x.AssignedTask.InstanceId) - int(y.AssignedTask.InstanceId)
-	})
+	slices.SortFunc(created, task.CompareInstances)
 	return task.ByID(tasks), created, err
 }
 

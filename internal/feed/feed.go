@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -30,9 +31,7 @@ type Set struct {
 // an error that is a refusal by the scheduler, and otherwise OK.
 func New(ctx context.Context, client thrift.TClient, codeOf func(error) aurora.ResponseCode) *Set {
 	hub, s := poll.NewHub(ctx), scheduler{client, codeOf}
-	notRunning := slices.DeleteFunc(slices.Concat(aurora.ACTIVE_STATES, aurora.TERMINAL_STATES), func(s aurora.ScheduleStatus) bool {
-		return s == aurora.ScheduleStatus_RUNNING
-	})
+	notRunning := slices.Concat(task.ActiveExcept(aurora.ScheduleStatus_RUNNING), aurora.TERMINAL_STATES)
 	return &Set{
 		Hub:         hub,
 		Summaries:   poll.NewFeed(hub, (&summaryPoll{scheduler: s}).fetch),

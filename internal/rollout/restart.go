@@ -50,9 +50,9 @@ func (r *Restart) Read(ctx context.Context, remaining []int32) (*aurora.JobUpdat
 		return nil, err
 	}
 	// The second read also finds an instance that the first missed, between a task's end and its replacement.
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&r.key}, Statuses: slices.Clone(aurora.ACTIVE_STATES)}
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&r.key}, Statuses: aurora.ACTIVE_STATES}
 	if max(len(r.tasks), len(job.Tasks)) > smallJob {
-		query.Statuses = slices.DeleteFunc(query.Statuses, func(s aurora.ScheduleStatus) bool { return s == aurora.ScheduleStatus_RUNNING })
+		query.Statuses = task.ActiveExcept(aurora.ScheduleStatus_RUNNING)
 	}
 	more, err := r.client.GetTasksWithoutConfigs(ctx, query)
 	if err != nil {

@@ -14,6 +14,11 @@ import (
 // IsEndStatus reports whether a task with the status has ended.
 func IsEndStatus(s aurora.ScheduleStatus) bool { return slices.Contains(aurora.TERMINAL_STATES, s) }
 
+// ActiveExcept returns the active statuses but one.
+func ActiveExcept(status aurora.ScheduleStatus) []aurora.ScheduleStatus {
+	return slices.DeleteFunc(slices.Clone(aurora.ACTIVE_STATES), func(s aurora.ScheduleStatus) bool { return s == status })
+}
+
 // HasEnded reports whether a task has ended.
 func HasEnded(t *aurora.ScheduledTask) bool { return IsEndStatus(t.Status) }
 
@@ -126,10 +131,4 @@ func ReasonsByID(pending []*aurora.PendingReason) map[string]string {
 		reasons[p.TaskId] = p.Reason
 	}
 	return reasons
-}
-
-// InScope reports whether a job's key agrees with those parts of scope that are not empty.
-func InScope(job, scope aurora.JobKey) bool {
-	matches := func(got, want string) bool { return want == "" || got == want }
-	return matches(job.Role, scope.Role) && matches(job.Environment, scope.Environment) && matches(job.Name, scope.Name)
 }

@@ -58,9 +58,7 @@ func (w *Tasks) Read(ctx context.Context, round *poll.Round) (s State, err error
 		return s, err
 	}
 	if !w.NoOthers {
-		s.Tasks = slices.SortedFunc(maps.Values(task.ByInstance(s.Tasks)), func(a, b *aurora.ScheduledTask) int {
-			return cmp.Compare(a.AssignedTask.InstanceId, b.AssignedTask.InstanceId)
-		})
+		s.Tasks = slices.SortedFunc(maps.Values(task.ByInstance(s.Tasks)), task.CompareInstances)
 	}
 	if w.MinHealthy != nil {
 		w.health.Observe(s.Tasks, round.Sent(), w.SchedulerTime())

@@ -75,3 +75,12 @@ func SortedSet[T string | int32 | aurora.ScheduleStatus | aurora.JobUpdateStatus
 	slices.Sort(items)
 	return slices.Compact(items)
 }
+
+// NilIfZero returns a pointer to v or, for the zero value, nil, which keeps a field off the wire. In a query, an empty
+// term would match nothing.
+func NilIfZero[T comparable](v T) *T {
+	if v == *new(T) {
+		return nil
+	}
+	return &v
+}
