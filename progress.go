@@ -2,11 +2,11 @@ package kiruna
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
@@ -97,7 +97,7 @@ func problemsOf(found []wait.Problem) (problems []Problem) {
 // Ended reports whether the update is over, in success or otherwise, or a deploy needed none.
 func (p Progress) Ended() bool {
 	noChange := p.Key == UpdateKey{} && p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
-	return noChange || p.Seq > 0 && !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, p.Status)
+	return noChange || p.Seq > 0 && !task.IsActiveUpdate(p.Status)
 }
 
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -27,9 +28,7 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 	}
 	mark := &aurora.Metadata{Key: updateTokenKey, Value: string(effect.NewToken())}
 	marked := *request
-	marked.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
-		return m != nil && m.Key == updateTokenKey // copied from an earlier update
-	}), mark)
+	marked.Metadata = append(task.WithoutMarks(request.Metadata, updateTokenKey), mark)
 
 	var key UpdateKey
 	err := c.once(ctx, write{

@@ -86,13 +86,13 @@ func (s *Step) planRemoval(ctx context.Context) (err error) {
 
 // readUpdates returns a job's active scale-up and its latest deploy, if any. Any other active update is an error.
 func (s Step) readUpdates(ctx context.Context) (scaleUp *aurora.JobUpdateSummary, deploy kiruna.UpdateKey, err error) {
-	updates, err := s.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &s.Key.Job})
-	active := jobstate.ChooseUpdates(updates).Active
+	updates, err := jobstate.ReadUpdates(ctx, s.client, s.Key.Job)
+	active := updates.Active
 	if active != nil && !task.IsScaleUp(active) {
 		return nil, deploy, blockedBy(kiruna.UpdateKeyOf(active.Key))
 	}
-	if latest := jobstate.LatestDeploy(updates); latest != nil {
-		deploy = kiruna.UpdateKeyOf(latest.Key)
+	if updates.Deploy != nil {
+		deploy = kiruna.UpdateKeyOf(updates.Deploy.Key)
 	}
 	return active, deploy, err
 }

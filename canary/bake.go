@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/wait"
@@ -139,11 +140,11 @@ func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) er
 	if err != nil {
 		return err
 	}
-	latest, err := latestDeploy(ctx, b.client, b.event.Job)
+	updates, err := jobstate.ReadUpdates(ctx, b.client, b.event.Job)
 	if err != nil {
 		return err
 	}
-	if latest != nil && latest.Key.ID != b.latest {
+	if latest := updates.Deploy; latest != nil && latest.Key.ID != b.latest {
 		return fmt.Errorf("update %s by %q has begun meanwhile", latest.Key.ID, latest.User)
 	}
 	for _, t := range b.health.AddEnded(b.inScope(ended)) {

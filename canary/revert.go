@@ -3,8 +3,6 @@ package canary
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -98,7 +96,6 @@ func (r *run) ownRevert(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobU
 }
 
 func (r *run) configHash() string {
-	config, _ := json.Marshal(r.request.TaskConfig) // the deploy's fingerprint has encoded it already
-	sum := sha256.Sum256(config)
-	return fmt.Sprintf("%x", sum[:16])
+	hash, _ := task.Fingerprint(r.request.TaskConfig) // the deploy's own fingerprint has encoded it already
+	return hash
 }

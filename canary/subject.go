@@ -81,7 +81,8 @@ func newInstances(ctx context.Context, c *kiruna.Client, updates []kiruna.Update
 // the crashes that it would have seen count too.
 func unchangedJob(ctx context.Context, c *kiruna.Client, request *aurora.JobUpdateRequest, bake time.Duration) (subject, error) {
 	s := subject{event: Event{Job: *request.TaskConfig.Job}, scope: request.Settings.UpdateOnlyTheseInstances, updated: map[int32]int64{}}
-	latest, err := latestDeploy(ctx, c, s.event.Job)
+	updates, err := jobstate.ReadUpdates(ctx, c, s.event.Job)
+	latest := updates.Deploy
 	if latest == nil {
 		return s, err
 	}
@@ -95,10 +96,4 @@ func unchangedJob(ctx context.Context, c *kiruna.Client, request *aurora.JobUpda
 	s.add(details)
 	s.instances, s.until = nil, task.UpdateTime(latest).Add(bake+crashMargin).UnixMilli()
 	return s, nil
-}
-
-// latestDeploy returns a job's latest update other than a scale-up, or nil.
-func latestDeploy(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (*aurora.JobUpdateSummary, error) {
-	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
-	return jobstate.LatestDeploy(updates), err
 }

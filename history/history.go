@@ -139,7 +139,7 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 	if id := task.Mark(summary, task.RevertKey); id != "" {
 		u.Undoes = kiruna.UpdateKey{Job: u.Key.Job, ID: id}
 	}
-	if !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, u.Status) {
+	if !task.IsActiveUpdate(u.Status) {
 		u.Ended = task.UpdateTime(summary).UTC()
 	}
 	for i, e := range details.UpdateEvents {

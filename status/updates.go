@@ -93,7 +93,7 @@ func (r *reader) checkEndedUpdates(ctx context.Context) error {
 		if latest == nil {
 			continue
 		}
-		failed := latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD && !slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, latest.State.Status)
+		failed := latest.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD && !task.IsActiveUpdate(latest.State.Status)
 		// Scaling aborts its own updates as a matter of course.
 		if failed && !task.HasMark(latest, task.ScaleKey) && r.isRecent(latest) {
 			r.add(updateFinding(UpdateFailed, latest))

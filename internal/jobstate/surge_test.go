@@ -20,7 +20,7 @@ func TestADrainsSpareIsNeverTheLatestUpdate(t *testing.T) {
 	}{
 		"ended, alone":   {[]*aurora.JobUpdateSummary{ended}, Updates{}},
 		"active, alone":  {[]*aurora.JobUpdateSummary{active}, Updates{Active: active}},
-		"after a deploy": {[]*aurora.JobUpdateSummary{active, ended, deploy}, Updates{Active: active, Latest: deploy}},
+		"after a deploy": {[]*aurora.JobUpdateSummary{active, ended, deploy}, Updates{Active: active, Latest: deploy, Deploy: deploy}},
 	} {
 		if got := ChooseUpdates(test.all); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)

@@ -10,13 +10,15 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// Updates holds the updates that a job's key can stand for. Either is nil if there is none.
+// Updates holds the updates that a job's key can stand for. Each is nil if there is none.
 type Updates struct {
 	Active *aurora.JobUpdateSummary
 	// Latest is the latest deploy, or the latest scale-up if there is no deploy. A scale-up that is still active comes
 	// before a deploy that succeeded, but never hides one that failed. Another tool's update counts as a deploy.
 	// One by which a drain added a spare instance is never the latest.
 	Latest *aurora.JobUpdateSummary
+	// Deploy is the latest that is not a scale-up, however it stands.
+	Deploy *aurora.JobUpdateSummary
 }
 
 // ReadUpdates reads a job's updates.
@@ -30,6 +32,9 @@ func ChooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
 	if i := slices.IndexFunc(all, isActive); i >= 0 {
 		u.Active = all[i]
 	}
+	if i := slices.IndexFunc(all, isDeploy); i >= 0 {
+		u.Deploy = all[i]
+	}
 	if all = slices.DeleteFunc(slices.Clone(all), task.IsSurge); len(all) == 0 {
 		return u
 	}
@@ -42,7 +47,7 @@ func ChooseUpdates(all []*aurora.JobUpdateSummary) (u Updates) {
 }
 
 func isActive(update *aurora.JobUpdateSummary) bool {
-	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, update.State.Status)
+	return task.IsActiveUpdate(update.State.Status)
 }
 
 func isDeploy(update *aurora.JobUpdateSummary) bool { return !task.HasMark(update, task.ScaleKey) }

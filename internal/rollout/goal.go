@@ -1,9 +1,6 @@
 package rollout
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,15 +32,12 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	if covered.Metadata = nil; keepCount {
 		covered.InstanceCount = 0
 	}
-	text, err := json.Marshal(covered)
+	hash, err := task.Fingerprint(covered)
 	if err != nil {
 		return Goal{}, fmt.Errorf("fingerprint the update: %w", err)
 	}
-	sum := sha256.Sum256(text)
-	fingerprint := &aurora.Metadata{Key: task.DeployKey, Value: hex.EncodeToString(sum[:16])}
-	request.Metadata = append(slices.DeleteFunc(slices.Clone(request.Metadata), func(m *aurora.Metadata) bool {
-		return m.Key == task.DeployKey || m.Key == task.ScaleKey // copied from an earlier update
-	}), fingerprint)
+	fingerprint := &aurora.Metadata{Key: task.DeployKey, Value: hash}
+	request.Metadata = append(task.WithoutMarks(request.Metadata, task.DeployKey, task.ScaleKey), fingerprint)
 	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint, byBytes: true}, nil
 }
 

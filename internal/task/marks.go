@@ -1,6 +1,9 @@
 package task
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -30,6 +33,23 @@ func Mark(update *aurora.JobUpdateSummary, key string) string {
 // HasMark reports whether an update's metadata has the key.
 func HasMark(update *aurora.JobUpdateSummary, key string) bool {
 	return update != nil && slices.ContainsFunc(update.Metadata, func(m *aurora.Metadata) bool { return m.Key == key })
+}
+
+// WithoutMarks returns a copy of metadata without the keys, which a request may have copied from an earlier update.
+func WithoutMarks(metadata []*aurora.Metadata, keys ...string) []*aurora.Metadata {
+	return slices.DeleteFunc(slices.Clone(metadata), func(m *aurora.Metadata) bool { return m != nil && slices.Contains(keys, m.Key) })
+}
+
+// Fingerprint returns a hash of a value's JSON, for a mark. Like the keys, it cannot change.
+func Fingerprint(value any) (string, error) {
+	text, err := json.Marshal(value)
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16]), err
+}
+
+// IsActiveUpdate reports whether an update with the status has not ended.
+func IsActiveUpdate(s aurora.JobUpdateStatus) bool {
+	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s)
 }
 
 // IsScaleUp reports whether package scale started an active update, and nobody has paused it or rolled it back. Such an
