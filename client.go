@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
@@ -172,7 +173,7 @@ func (c *Client) SchedulerTime() time.Time {
 	if date.IsZero() {
 		return date
 	}
-	return date.Add(-time.Minute)
+	return date.Add(-task.DateMargin)
 }
 
 // Thrift returns a client for the generated bindings, as in aurora.NewAuroraAdminClient(c.Thrift()). It finds the

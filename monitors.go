@@ -13,7 +13,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 	"github.com/kiruna-sdk/kiruna/internal/wait"
@@ -90,7 +89,7 @@ type CrashLoopError struct {
 
 // newCrashLoopError takes the crashes latest first.
 func newCrashLoopError(crashes []*aurora.ScheduledTask) error {
-	return errors.WithStack(&CrashLoopError{Problem: problemOf(crashes[0], task.LastMessage(crashes[0])), Crashes: len(crashes)})
+	return errors.WithStack(&CrashLoopError{Problem: Problem(wait.ProblemOfEnded(crashes[0])), Crashes: len(crashes)})
 }
 
 func (e *CrashLoopError) Error() string {

@@ -83,10 +83,6 @@ type Problem struct {
 // String describes the problem in one line, with the message quoted.
 func (p Problem) String() string { return wait.Problem(p).String() }
 
-func problemOf(t *aurora.ScheduledTask, message string) Problem {
-	return Problem(wait.ProblemOf(t, message))
-}
-
 func problemsOf(found []wait.Problem) (problems []Problem) {
 	for _, p := range found {
 		problems = append(problems, Problem(p))

@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wait"
 	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
@@ -274,7 +275,7 @@ func (r *restart) checkNotEnded(ctx context.Context, before *aurora.ScheduledTas
 		case !task.IsEndStatus(t.Status):
 			return nil
 		case rollout.IsNewTask(t, before):
-			problem = problemOf(t, task.LastMessage(t))
+			problem = Problem(wait.ProblemOfEnded(t))
 		}
 	}
 	r.progress.Problems = []Problem{problem}

@@ -149,7 +149,7 @@ func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) er
 	}
 	for _, t := range b.health.AddEnded(b.inScope(ended)) {
 		if task.Crashed(t) && (b.read || b.countsEarlier(t)) {
-			return &Failure{"a new task crashed: " + wait.ProblemOf(t, task.LastMessage(t)).String()}
+			return &Failure{"a new task crashed: " + wait.ProblemOfEnded(t).String()}
 		}
 	}
 	b.seen, b.read = tasks, true

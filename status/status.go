@@ -124,11 +124,7 @@ func (r *reader) add(f Finding) { r.report.Findings = append(r.report.Findings, 
 func (r *reader) inScope(job aurora.JobKey) bool { return task.InScope(job, r.scope) }
 
 // saw notes a time that the scheduler's clock has reached.
-func (r *reader) saw(at time.Time) {
-	if at.After(r.newest) {
-		r.newest = at
-	}
-}
+func (r *reader) saw(at time.Time) { r.newest = task.Latest(r.newest, at) }
 
 func (r *reader) now() time.Time { return task.Now(r.client.SchedulerTime(), r.newest) }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
 // Run judges the latest run of a one-off or cron job. The zero value has seen nothing.
@@ -42,7 +43,7 @@ func (r *Run) Judge(record []*aurora.ScheduledTask) Verdict {
 		if !task.IsEndStatus(t.Status) {
 			v.Active = true
 		} else if t.Status != aurora.ScheduleStatus_FINISHED {
-			failures[id] = kiruna.Problem{Instance: id, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: task.LastMessage(t)}
+			failures[id] = kiruna.Problem(wait.ProblemOfEnded(t))
 		}
 	}
 	for id, t := range r.seen {

@@ -7,22 +7,27 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// dateMargin is what Client.SchedulerTime takes off the Date header.
-const dateMargin = time.Minute
+// DateMargin is what Client.SchedulerTime takes off the Date header, in case a proxy wrote it.
+const DateMargin = time.Minute
 
 // Now estimates the time on the scheduler's clock, from Client.SchedulerTime and other times that it has reached. It
 // is for telling ages to people. It proves nothing, since a proxy may have written the Date header: see [Health].
 func Now(schedulerTime time.Time, reached ...time.Time) time.Time {
 	now := schedulerTime
 	if !now.IsZero() {
-		now = now.Add(dateMargin)
+		now = now.Add(DateMargin)
 	}
-	for _, at := range reached {
-		if at.After(now) {
-			now = at
+	return Latest(now, reached...).UTC()
+}
+
+// Latest returns the latest of the times.
+func Latest(first time.Time, others ...time.Time) time.Time {
+	for _, at := range others {
+		if at.After(first) {
+			first = at
 		}
 	}
-	return now.UTC()
+	return first
 }
 
 // Changed returns when a task came to its status, by the scheduler's clock.

@@ -34,12 +34,7 @@ type runningPeriod struct {
 // reached are times that the scheduler's clock is known to have reached, besides those of the tasks' own events:
 // Client.SchedulerTime, [Newest] of other tasks, and [UpdateTime].
 func (h *Health) Observe(tasks []*aurora.ScheduledTask, sent time.Time, reached ...time.Time) {
-	received, newest := time.Now(), Newest(tasks)
-	for _, at := range reached {
-		if at.After(newest) {
-			newest = at
-		}
-	}
+	received, newest := time.Now(), Latest(Newest(tasks), reached...)
 	running := make(map[string]runningPeriod, len(tasks))
 	for _, t := range tasks {
 		if t.Status != aurora.ScheduleStatus_RUNNING {

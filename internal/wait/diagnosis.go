@@ -85,7 +85,7 @@ func (d *Diagnosis) Problems(matters func(*aurora.ScheduledTask) bool) []Problem
 	}
 	var problems []Problem
 	for _, t := range crashes {
-		problems = append(problems, ProblemOf(t, task.LastMessage(t)))
+		problems = append(problems, ProblemOfEnded(t))
 	}
 	return sortProblems(append(problems, waits...))
 }
@@ -140,3 +140,6 @@ func (d *Diagnosis) reason(t *aurora.ScheduledTask) string {
 func ProblemOf(t *aurora.ScheduledTask, message string) Problem {
 	return Problem{Instance: t.AssignedTask.InstanceId, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: message}
 }
+
+// ProblemOfEnded returns the problem of a task that has ended, with its last message.
+func ProblemOfEnded(t *aurora.ScheduledTask) Problem { return ProblemOf(t, task.LastMessage(t)) }
