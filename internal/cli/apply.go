@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -164,12 +163,7 @@ func (r *applyRun) chosenCluster(jobs []kiruna.Job) (string, error) {
 	if cluster, given := r.settings.Chosen(); cluster != "" || !given {
 		return cluster, nil
 	}
-	named := map[string]bool{}
-	for _, job := range jobs {
-		named[job.Cluster] = true
-	}
-	delete(named, "")
-	switch names := slices.Sorted(maps.Keys(named)); len(names) {
+	switch names, _ := clustersOf(jobs); len(names) {
 	case 0:
 		return "", nil
 	case 1:

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
 )
 
 // kind is a way to fail. Its name and exit code are kept for good.
@@ -194,13 +195,10 @@ func (a *app) suggest(args ...string) string {
 }
 
 func flagArguments(f *pflag.Flag) []string {
-	if list, ok := f.Value.(pflag.SliceValue); ok {
-		return []string{"--" + f.Name, strings.Join(list.GetSlice(), ",")}
-	}
 	if f.NoOptDefVal != "" {
-		return []string{"--" + f.Name + "=" + f.Value.String()}
+		return []string{"--" + f.Name + "=" + connect.ValueOf(f)}
 	}
-	return []string{"--" + f.Name, f.Value.String()}
+	return []string{"--" + f.Name, connect.ValueOf(f)}
 }
 
 var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -57,21 +58,9 @@ func (a *app) kill(ctx context.Context, key aurora.JobKey, f killFlags) error {
 		a.done(key, "started", "Killing %s.", what)
 		return nil
 	}
-	if err := a.newTaskView(key, "to be killed").follow(ctx, allGone(active, f.instances)); err != nil {
+	if err := a.newTaskView(key, "to be killed").follow(ctx, jobstate.KillEnded(active, f.instances)); err != nil {
 		return advise(err, "The kill goes on in the scheduler. To see how far it is:", a.suggest("job", "status", name))
 	}
 	a.done(key, "killed", "Killed %s.", what)
 	return nil
-}
-
-// allGone is the goal of a kill of some instances, or of all for nil. The kill also takes tasks that appeared after the
-// chosen ones were read, but not those that someone creates after it.
-func allGone(active []*aurora.ScheduledTask, instances []int32) func([]*aurora.ScheduledTask) bool {
-	before := task.ByID(active)
-	return func(tasks []*aurora.ScheduledTask) bool {
-		return !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool {
-			chosen := instances == nil || slices.Contains(instances, t.AssignedTask.InstanceId)
-			return before[t.AssignedTask.TaskId] != nil || chosen && t.Status == aurora.ScheduleStatus_KILLING
-		})
-	}
 }

@@ -49,7 +49,7 @@ func (a *app) validate(ctx context.Context, paths []string, opts jobload.Options
 		if err != nil {
 			return err
 		}
-		valid = append(valid, validJSON{path, jobKeys(jobs), problemsJSON(warnings)})
+		valid = append(valid, validJSON{path, convert(jobs, keyOf), problemsJSON(warnings)})
 		for _, job := range jobs {
 			a.out.Printf("%s: %s is a valid %s job", path, strings.TrimPrefix(job.Cluster+"/"+keyOf(job), "/"), typeOf(job.Service, job.Cron))
 		}

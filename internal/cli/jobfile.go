@@ -113,13 +113,7 @@ func (a *app) fileCommand(name, short string, types []string, run func(context.C
 
 // useClusterOf chooses the cluster that the jobs name, unless a connection is given. No scheduler is that of two clusters.
 func (a *app) useClusterOf(jobs []kiruna.Job, connectionGiven bool) error {
-	clusters := map[string]bool{}
-	for _, job := range jobs {
-		clusters[job.Cluster] = true
-	}
-	someNameNone := clusters[""]
-	delete(clusters, "")
-	switch named := slices.Sorted(maps.Keys(clusters)); {
+	switch named, someNameNone := clustersOf(jobs); {
 	case len(named) > 1:
 		return advise(usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
 			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME.")
@@ -132,6 +126,17 @@ func (a *app) useClusterOf(jobs []kiruna.Job, connectionGiven bool) error {
 	default:
 		return a.settings.UseCluster(named[0])
 	}
+}
+
+// clustersOf returns the clusters that jobs name, sorted, and whether any job names none.
+func clustersOf(jobs []kiruna.Job) (named []string, someNameNone bool) {
+	clusters := map[string]bool{}
+	for _, job := range jobs {
+		clusters[job.Cluster] = true
+	}
+	someNameNone = clusters[""]
+	delete(clusters, "")
+	return slices.Sorted(maps.Keys(clusters)), someNameNone
 }
 
 // readJobs reads a job file, or standard input for "-", and prints its warnings. It returns at least one job.
@@ -182,7 +187,7 @@ func inTurn(jobs []kiruna.Job, act func(kiruna.Job) error) error {
 	for i, job := range jobs {
 		err := act(job)
 		if rest := jobs[i+1:]; err != nil && len(rest) > 0 {
-			return advise(err, "Not begun: "+text.List(jobKeys(rest), ", "))
+			return advise(err, "Not begun: "+text.List(convert(rest, keyOf), ", "))
 		} else if err != nil {
 			return err
 		}
@@ -192,14 +197,6 @@ func inTurn(jobs []kiruna.Job, act func(kiruna.Job) error) error {
 
 func keyOf(job kiruna.Job) string { return kiruna.FormatJobKey(job.Key()) }
 
-func jobKeys(jobs []kiruna.Job) []string {
-	keys := make([]string, len(jobs))
-	for i, job := range jobs {
-		keys[i] = keyOf(job)
-	}
-	return keys
-}
-
 type problemJSON struct {
 	File    string `json:"file"`
 	Line    int    `json:"line,omitempty"`
@@ -208,11 +205,7 @@ type problemJSON struct {
 }
 
 func problemsJSON(problems []jobfile.Problem) []problemJSON {
-	list := make([]problemJSON, len(problems))
-	for i, p := range problems {
-		list[i] = problemJSON(p)
-	}
-	return list
+	return convert(problems, func(p jobfile.Problem) problemJSON { return problemJSON(p) })
 }
 
 // problemsOf returns what an error says is wrong with job files, if anything.

@@ -38,10 +38,7 @@ func describeTask(task *aurora.ScheduledTask) taskJSON {
 
 // describeTasks sorts tasks by job, instance and age.
 func describeTasks(tasks []*aurora.ScheduledTask) []taskJSON {
-	list := make([]taskJSON, len(tasks))
-	for i, task := range tasks {
-		list[i] = describeTask(task)
-	}
+	list := convert(tasks, describeTask)
 	active := func(t taskJSON) int { return min(slices.Index(aurora.ACTIVE_STATES, t.Status), 0) } // -1 once it has ended
 	slices.SortFunc(list, func(s, t taskJSON) int {
 		return cmp.Or(cmp.Compare(s.Job, t.Job), cmp.Compare(s.Instance, t.Instance), active(s)-active(t), s.Since.Compare(t.Since))

@@ -62,7 +62,7 @@ func overlap(a, b string) bool {
 func (s *Settings) lookup(name string) string {
 	switch f := s.Flags.Lookup(name); {
 	case f.Changed:
-		return valueOf(f)
+		return ValueOf(f)
 	case slices.ContainsFunc(overriddenBy[name], s.Flags.Changed):
 		return ""
 	default:

@@ -34,7 +34,7 @@ func (s *Settings) ForCluster(name string) (_ *Settings, err error) {
 	c.filePassword = s.filePassword
 	s.Flags.VisitAll(func(f *pflag.Flag) { // Visit would miss those that a command's own set parsed
 		if f.Changed {
-			err = errors.Join(err, c.Flags.Set(f.Name, valueOf(f)))
+			err = errors.Join(err, c.Flags.Set(f.Name, ValueOf(f)))
 		}
 	})
 	return c, errors.Join(err, c.Flags.Set("cluster", name))

@@ -94,8 +94,8 @@ func variableOf(f *pflag.Flag) string {
 	return "AURORA_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 }
 
-// valueOf returns a flag's value as it could be given again.
-func valueOf(f *pflag.Flag) string {
+// ValueOf returns a flag's value as it could be given again.
+func ValueOf(f *pflag.Flag) string {
 	if list, ok := f.Value.(pflag.SliceValue); ok {
 		return strings.Join(list.GetSlice(), ",")
 	}
@@ -107,7 +107,7 @@ func valueOf(f *pflag.Flag) string {
 func (s *Settings) Environ() (env []string) {
 	s.Flags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed {
-			env = append(env, variableOf(f)+"="+valueOf(f))
+			env = append(env, variableOf(f)+"="+ValueOf(f))
 		} else if slices.ContainsFunc(overriddenBy[f.Name], s.Flags.Changed) {
 			env = append(env, variableOf(f)+"=")
 		}
