@@ -86,11 +86,11 @@ type run struct {
 func (r *run) all(ctx context.Context, pending []*Result) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	places := make(chan struct{}, cmp.Or(r.opts.Parallel, DefaultParallel))
+	slots := make(chan struct{}, cmp.Or(r.opts.Parallel, DefaultParallel))
 	for len(pending) > 0 {
 		group := nextGroup(pending)
 		pending = pending[len(group):]
-		places <- struct{}{}
+		slots <- struct{}{}
 		if !r.start(ctx, group) {
 			return
 		}
@@ -100,7 +100,7 @@ func (r *run) all(ctx context.Context, pending []*Result) {
 				together.Go(func() { r.finish(result, r.do(ctx, result.Step)) })
 			}
 			together.Wait()
-			<-places
+			<-slots
 		})
 	}
 }

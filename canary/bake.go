@@ -16,7 +16,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
-// maxCheckInterval is the longest between two askings of the checks.
+// maxCheckInterval is the longest time between two runs of the checks.
 const maxCheckInterval = 10 * time.Second
 
 // bake judges some instances once.
@@ -49,7 +49,7 @@ func (b *bake) watch(ctx context.Context) error {
 		switch last = err; {
 		case ctx.Err() != nil && !isFailure(err):
 			return b.stopped(ctx)
-		case errors.Is(err, kiruna.ErrUnavailable): // a failover is outlasted, but nothing was watched during it
+		case errors.Is(err, kiruna.ErrUnavailable): // the bake waits through a failover, but saw nothing during it
 			b.good = time.Time{}
 			b.report(Waiting, kiruna.ErrUnavailable)
 		case over:
@@ -69,20 +69,20 @@ func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent ti
 		}
 	}
 
-	doubt := b.notRunning(tasks)
-	if doubt == nil {
+	problem := b.notRunning(tasks)
+	if problem == nil {
 		if len(b.opts.Checks) > 0 && time.Since(b.asked) < min(b.opts.Bake/10, maxCheckInterval) {
 			return false, nil
 		}
-		doubt = b.ask(ctx, tasks)
+		problem = b.ask(ctx, tasks)
 	}
 	switch {
-	case isFailure(doubt), ctx.Err() != nil:
-		return true, doubt
-	case doubt != nil:
+	case isFailure(problem), ctx.Err() != nil:
+		return true, problem
+	case problem != nil:
 		b.good = time.Time{}
 		if over = time.Since(b.began) >= b.opts.Bake; !over {
-			b.report(Waiting, doubt)
+			b.report(Waiting, problem)
 		}
 	default:
 		if b.good.IsZero() {
@@ -95,7 +95,7 @@ func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent ti
 	if !over {
 		return false, nil
 	}
-	return true, cmp.Or(b.readRecord(ctx, tasks), doubt)
+	return true, cmp.Or(b.readRecord(ctx, tasks), problem)
 }
 
 // ask is checker.ask. If the bake's first answer is slow it says so, since nothing has yet said that the bake has begun.

@@ -46,16 +46,16 @@ func newChecker(opts Options) (checker, error) {
 }
 
 // ask returns nil if every check passes for the tasks, and a [*Failure] if one fails. Any other error is no verdict.
-func (c checker) ask(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) (doubt error) {
+func (c checker) ask(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) (noVerdict error) {
 	for _, check := range c.checks {
 		switch err := c.askOne(ctx, check, job, tasks); {
 		case isFailure(err):
 			return &Failure{describe(check, err)}
-		case err != nil && doubt == nil:
-			doubt = errors.New(describe(check, err))
+		case err != nil && noVerdict == nil:
+			noVerdict = errors.New(describe(check, err))
 		}
 	}
-	return doubt
+	return noVerdict
 }
 
 func (c checker) askOne(ctx context.Context, check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) error {
@@ -109,7 +109,7 @@ func describe(check string, err error) string {
 	return fmt.Sprintf("check %#q: %s", check, text.Escape(err.Error()))
 }
 
-func judgeSamples(value model.Value) (doubt error) {
+func judgeSamples(value model.Value) (noVerdict error) {
 	var samples model.Vector
 	switch value := value.(type) {
 	case model.Vector:
@@ -126,14 +126,14 @@ func judgeSamples(value model.Value) (doubt error) {
 		series := s.Metric.String()
 		switch {
 		case s.Histogram != nil: // whose Value is 0
-			doubt = cmp.Or(doubt, fmt.Errorf("%s is a histogram, not 1 or 0", series))
+			noVerdict = cmp.Or(noVerdict, fmt.Errorf("%s is a histogram, not 1 or 0", series))
 		case s.Value == 0:
 			return &Failure{series + " is 0"}
-		case s.Value != 1 && doubt == nil:
-			doubt = fmt.Errorf("%s is %v, not 1 or 0", series, s.Value)
+		case s.Value != 1 && noVerdict == nil:
+			noVerdict = fmt.Errorf("%s is %v, not 1 or 0", series, s.Value)
 		}
 	}
-	return doubt
+	return noVerdict
 }
 
 func isFailure(err error) bool { return errors.As(err, new(*Failure)) }

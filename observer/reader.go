@@ -165,7 +165,7 @@ func (r *reader) readAvailable(ctx context.Context, t *aurora.ScheduledTask) err
 	}
 	for err == nil {
 		if err = r.readRun(ctx); errors.Is(err, errMissing) && !r.began {
-			err = r.checkFileless(ctx, t, latest)
+			err = r.checkRunWithoutFile(ctx, t, latest)
 		}
 		if err != nil || r.run >= latest.Number {
 			break
@@ -175,8 +175,8 @@ func (r *reader) readAvailable(ctx context.Context, t *aurora.ScheduledTask) err
 	return err
 }
 
-// checkFileless returns nil if the run has no file because it has yet to open one, or was lost before it did.
-func (r *reader) checkFileless(ctx context.Context, t *aurora.ScheduledTask, latest processRun) error {
+// checkRunWithoutFile returns nil if the run has no file because it has yet to open one, or was lost before it did.
+func (r *reader) checkRunWithoutFile(ctx context.Context, t *aurora.ScheduledTask, latest processRun) error {
 	if _, err := r.latestRun(ctx, t); err != nil { // an observer that has just restarted has no files either
 		return err
 	}

@@ -17,12 +17,12 @@ const longestRestart = 15 * time.Minute
 
 // findCrashLoops returns the crashes, latest first, of each instance that is in a crash loop.
 func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) (map[task.InstanceKey][]*aurora.ScheduledTask, error) {
-	suspects, err := r.findSuspects(ctx, jobs, notRunning)
-	if err != nil || len(suspects) == 0 {
+	candidates, err := r.findCandidates(ctx, jobs, notRunning)
+	if err != nil || len(candidates) == 0 {
 		return nil, err
 	}
 	keys, ids := map[aurora.JobKey]*aurora.JobKey{}, map[int32]bool{}
-	for _, s := range suspects {
+	for _, s := range candidates {
 		keys[s.Job], ids[s.ID] = &s.Job, true
 	}
 	tasks, err := r.readTasks(ctx, aurora.TaskQuery{JobKeys: slices.Collect(maps.Values(keys)), InstanceIds: slices.Collect(maps.Keys(ids))})
@@ -42,17 +42,17 @@ func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, 
 	return loops, nil
 }
 
-// findSuspects returns the instances that may be in a crash loop.
+// findCandidates returns the instances that may be in a crash loop.
 //
-// One that is RUNNING just now looks like any other to a query, and no query names a time. But a loop shows twice: as a
-// young task that replaces another, and as recent crashes. So for each job with enough ended tasks, it reads whichever
+// One that is RUNNING just now looks like any other to a query, and no query names a time. But a loop has two signs: a
+// young task that replaces another, and recent crashes. So for each job with enough ended tasks, it reads whichever
 // are fewer, the active or the failed. KILLED tasks are never read for this, since every deploy leaves them.
-func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) ([]task.InstanceKey, error) {
+func (r *reader) findCandidates(ctx context.Context, jobs []*aurora.JobSummary, notRunning []*aurora.ScheduledTask) ([]task.InstanceKey, error) {
 	var (
-		active   = aurora.TaskQuery{Statuses: aurora.ACTIVE_STATES}
-		failed   = aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST}}
-		exited   = aurora.TaskQuery{Statuses: append([]aurora.ScheduleStatus{aurora.ScheduleStatus_FINISHED}, failed.Statuses...)}
-		suspects = r.youngReplacements(notRunning)
+		active     = aurora.TaskQuery{Statuses: aurora.ACTIVE_STATES}
+		failed     = aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST}}
+		exited     = aurora.TaskQuery{Statuses: append([]aurora.ScheduleStatus{aurora.ScheduleStatus_FINISHED}, failed.Statuses...)}
+		candidates = r.youngReplacements(notRunning)
 	)
 	for _, job := range jobs {
 		query, ended := &failed, job.Stats.FailedTaskCount
@@ -74,9 +74,9 @@ func (r *reader) findSuspects(ctx context.Context, jobs []*aurora.JobSummary, no
 		if err != nil {
 			return nil, err
 		}
-		suspects = slices.Concat(suspects, r.youngReplacements(tasks), r.latelyCrashed(tasks))
+		candidates = slices.Concat(candidates, r.youngReplacements(tasks), r.latelyCrashed(tasks))
 	}
-	return suspects, nil
+	return candidates, nil
 }
 
 // youngReplacements returns the instances whose active task replaces another, and is not yet healthy.

@@ -129,7 +129,7 @@ func (r *reader) saw(at time.Time) { r.newest = task.Latest(r.newest, at) }
 func (r *reader) now() time.Time { return task.Now(r.client.SchedulerTime(), r.newest) }
 
 // overdue reports whether something has lasted longer than is normal. Without a Date header nothing can be shown to be
-// young, and doubt is not health.
+// young, so everything counts as overdue.
 func (r *reader) overdue(since time.Time, normal time.Duration) bool {
 	return r.client.SchedulerTime().IsZero() || r.now().Sub(since) >= normal
 }

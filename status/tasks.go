@@ -15,8 +15,8 @@ const (
 	// normalRefusal is for a task that no offer fits. Mesos withholds a host's offer for 5 s after each launch.
 	normalRefusal = 15 * time.Second
 	normalWait    = time.Minute
-	// normalHandover is for ASSIGNED and the stopping statuses, in which a task is LOST after 5 minutes.
-	normalHandover = 2 * time.Minute
+	// normalTransient is for ASSIGNED and the stopping statuses, in which a task is LOST after 5 minutes.
+	normalTransient = 2 * time.Minute
 	// normalStart allows for fetching an image, and for the first health check.
 	normalStart = 5 * time.Minute
 )
@@ -98,11 +98,11 @@ func (r *reader) findStuck(ctx context.Context, tasks []*aurora.ScheduledTask) (
 		case task.IsUnplaced(t):
 			f.Kind, f.Message = Waiting, "the scheduler gives no reason, as when it has no offers"
 		case t.Status == aurora.ScheduleStatus_ASSIGNED:
-			f.Kind, normal = StuckStarting, normalHandover
+			f.Kind, normal = StuckStarting, normalTransient
 		case t.Status == aurora.ScheduleStatus_STARTING:
 			f.Kind, f.Message, normal = StuckStarting, "not started, or not past the health check", normalStart
 		case task.IsStopStatus(t.Status):
-			f.Kind, normal = StuckStopping, normalHandover
+			f.Kind, normal = StuckStopping, normalTransient
 		default:
 			f.Kind = Partitioned
 		}
@@ -129,13 +129,13 @@ func (r *reader) pendingReasons(ctx context.Context, tasks []*aurora.ScheduledTa
 
 // addStuck joins the findings that say the same of one job.
 func (r *reader) addStuck(stuck map[task.InstanceKey]Finding) {
-	type trouble struct {
+	type cause struct {
 		job             aurora.JobKey
 		status, message string
 	}
-	joined := map[trouble]Finding{}
+	joined := map[cause]Finding{}
 	for _, f := range stuck {
-		key := trouble{f.Job, f.Status, f.Message}
+		key := cause{f.Job, f.Status, f.Message}
 		if other, ok := joined[key]; ok {
 			f.Instances, f.Hosts = append(other.Instances, f.Instances...), append(other.Hosts, f.Hosts...)
 			f.Since = earlier(f.Since, other.Since)

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// lately is how long a failed update is reported for.
-	lately = 24 * time.Hour
+	// recentUpdate is how long a failed update is reported for.
+	recentUpdate = 24 * time.Hour
 	// normalHold is how long a deploy may take to pass its gate, or to send a pulse.
 	normalHold = time.Minute
 	// firstLimit is how many of the latest updates are asked for at first.
@@ -119,7 +119,7 @@ func (r *reader) latestUpdates(ctx context.Context) ([]*aurora.JobUpdateSummary,
 }
 
 func (r *reader) isRecent(update *aurora.JobUpdateSummary) bool {
-	return r.now().Sub(task.UpdateTime(update)) < lately
+	return r.now().Sub(task.UpdateTime(update)) < recentUpdate
 }
 
 func updateFinding(kind Kind, update *aurora.JobUpdateSummary) Finding {

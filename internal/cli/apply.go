@@ -189,7 +189,7 @@ func (a *app) checkAddress(cluster string) error {
 
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
 func (r *applyRun) deployOptions(key apply.Key) canary.Options {
-	gates := gatekeeper{r.app, &r.gate, r.connections[key.Cluster].Environ(), key.String() + ": "}
+	gates := gateDecider{r.app, &r.gate, r.connections[key.Cluster].Environ(), key.String() + ": "}
 	opts := gates.options(r.deploy)
 	if r.view == nil {
 		return opts
@@ -239,7 +239,7 @@ func (r *applyRun) explainResults(ctx context.Context, results []apply.Result) e
 			undo = append(undo, r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
 		}
 	}
-	summary := describeUndone(results)
+	summary := describeNotApplied(results)
 	if cause := context.Cause(ctx); cause != nil {
 		summary = cause.Error() + ": " + summary // as text, or the cause would decide the kind
 	}
@@ -254,24 +254,24 @@ func (r *applyRun) explainResults(ctx context.Context, results []apply.Result) e
 	return err
 }
 
-// describeUndone names the jobs that went wrong, since a log's last line is often all that is read.
-func describeUndone(results []apply.Result) string {
+// describeNotApplied names the jobs that went wrong, since a log's last line is often all that is read.
+func describeNotApplied(results []apply.Result) string {
 	jobs := map[apply.Outcome][]string{}
 	for _, result := range results {
 		jobs[result.Outcome] = append(jobs[result.Outcome], result.Step.Key.String())
 	}
 	var parts []string
-	undone := len(jobs[apply.NotStarted])
+	notApplied := len(jobs[apply.NotStarted])
 	for _, outcome := range []apply.Outcome{apply.Unknown, apply.Failed, apply.Stopped, apply.Held} {
 		if names := jobs[outcome]; len(names) > 0 {
-			undone += len(names)
+			notApplied += len(names)
 			parts = append(parts, text.List(names, ", ")+" "+string(outcome))
 		}
 	}
 	if n := len(jobs[apply.NotStarted]); n > 0 {
 		parts = append(parts, fmt.Sprintf("%d not started", n))
 	}
-	return fmt.Sprintf("%d of %s not applied: %s", undone, plural(len(results), "job"), strings.Join(parts, "; "))
+	return fmt.Sprintf("%d of %s not applied: %s", notApplied, plural(len(results), "job"), strings.Join(parts, "; "))
 }
 
 // suggestFor is suggest for the connection of a job's cluster.

@@ -48,9 +48,9 @@ func (a *app) completionCommand() *cobra.Command {
 	return cmd
 }
 
-// offer completes a word from a list, or not at all if that fails or is slow. Shells evaluate what they are offered,
+// completeFrom completes a word from a list, or not at all if that fails or is slow. Shells evaluate what they are offered,
 // so a name with anything odd in it is left out.
-func offer(cmd *cobra.Command, typed string, list func(context.Context) ([]string, error)) ([]string, cobra.ShellCompDirective) {
+func completeFrom(cmd *cobra.Command, typed string, list func(context.Context) ([]string, error)) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	names, _ := input.Await(ctx, func() ([]string, error) { return list(ctx) })
@@ -75,7 +75,7 @@ func (a *app) askScheduler(ctx context.Context, list func(context.Context, *kiru
 }
 
 func (a *app) completeClusters(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return offer(cmd, typed, func(context.Context) ([]string, error) {
+	return completeFrom(cmd, typed, func(context.Context) ([]string, error) {
 		clusters, err := a.settings.Clusters()
 		return slices.Collect(maps.Keys(clusters)), err
 	})
@@ -94,7 +94,7 @@ func (a *app) completeJobs(cmd *cobra.Command, args []string, typed string) ([]s
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
+	return completeFrom(cmd, typed, func(ctx context.Context) ([]string, error) {
 		prefix, role := a.useTypedCluster(typed), ""
 		if before, _, ok := strings.Cut(strings.TrimPrefix(typed, prefix), "/"); ok {
 			role = before
@@ -113,7 +113,7 @@ func (a *app) completeRoles(cmd *cobra.Command, args []string, typed string) ([]
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
+	return completeFrom(cmd, typed, func(ctx context.Context) ([]string, error) {
 		prefix := a.useTypedCluster(typed)
 		return a.askScheduler(ctx, func(ctx context.Context, c *kiruna.Client) (roles []string, err error) {
 			summaries, err := c.GetRoleSummary(ctx)
@@ -126,7 +126,7 @@ func (a *app) completeRoles(cmd *cobra.Command, args []string, typed string) ([]
 }
 
 func (a *app) completeHosts(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return offer(cmd, typed, func(ctx context.Context) ([]string, error) {
+	return completeFrom(cmd, typed, func(ctx context.Context) ([]string, error) {
 		hosts, err := a.askScheduler(ctx, knownHosts)
 		return slices.DeleteFunc(hosts, func(host string) bool { return slices.Contains(args, host) }), err
 	})

@@ -84,7 +84,7 @@ func (a *app) jobTarget(ctx context.Context, job kiruna.Job) deployTarget {
 // deploy shows a target's plan, and carries it out unless this is a dry run.
 func (a *app) deploy(ctx context.Context, target deployTarget, f *deployFlags) (*kiruna.Plan, error) {
 	job := kiruna.FormatJobKey(target.job)
-	gates := gatekeeper{app: a, flags: &f.gates, environ: a.settings.Environ()}
+	gates := gateDecider{app: a, flags: &f.gates, environ: a.settings.Environ()}
 	opts := gates.options(f.DeployOptions)
 	plan, err := target.plan(opts)
 	if err != nil {

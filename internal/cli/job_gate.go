@@ -70,8 +70,8 @@ func (g *gateFlags) checkPauses(jobs []kiruna.Job) error {
 	return nil
 }
 
-// gatekeeper decides at the pauses of one job's deploy.
-type gatekeeper struct {
+// gateDecider decides at the pauses of one job's deploy.
+type gateDecider struct {
 	*app
 	flags   *gateFlags
 	environ []string // tells a --gate how to reach the job's cluster
@@ -79,7 +79,7 @@ type gatekeeper struct {
 }
 
 // options returns the options to plan with.
-func (k gatekeeper) options(base kiruna.DeployOptions) canary.Options {
+func (k gateDecider) options(base kiruna.DeployOptions) canary.Options {
 	opts := k.flags.options()
 	opts.DeployOptions = base
 	if k.flags.gate != "" {
@@ -89,7 +89,7 @@ func (k gatekeeper) options(base kiruna.DeployOptions) canary.Options {
 }
 
 // asks reports whether a pause is for the terminal to decide, since nothing else does.
-func (k gatekeeper) asks(opts canary.Options) bool {
+func (k gateDecider) asks(opts canary.Options) bool {
 	return opts.Gate == nil && !opts.Judges() && !opts.Detach && !k.yes
 }
 
@@ -108,7 +108,7 @@ func (a *app) showCanary(e canary.Event) {
 	a.out.Logf(canaryColors[e.State], "%s", e)
 }
 
-func (k gatekeeper) run(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+func (k gateDecider) run(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
 	var instances []string
 	for _, instance := range p.Instances {
 		if instance.Batch == p.Batch {
@@ -127,21 +127,21 @@ func (k gatekeeper) run(ctx context.Context, p kiruna.Progress) (kiruna.Decision
 	switch err := k.out.Yield(func(stderr *os.File) error { return hook.Run(ctx, k.flags.gate, env, stderr) }); {
 	case err == nil:
 		return kiruna.Continue, nil
-	case saidNo(err):
+	case exitedWithFailure(err):
 		return kiruna.Hold, &canary.Failure{Reason: "--gate: " + err.Error()}
 	default:
 		return kiruna.Hold, fmt.Errorf("--gate: %w", err)
 	}
 }
 
-// saidNo reports whether a hook ran to its end and failed. From 126 up, the shell says that it could not be run or was
+// exitedWithFailure reports whether a hook ran to its end and failed. From 126 up, the shell says that it could not be run or was
 // killed, which is no verdict.
-func saidNo(err error) bool {
+func exitedWithFailure(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.ExitCode() > 0 && exit.ExitCode() < 126
 }
 
-func (k gatekeeper) ask(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+func (k gateDecider) ask(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
 	if !k.out.Interactive() {
 		return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
 	}

@@ -80,17 +80,17 @@ func (m Match) ReadDiff(ctx context.Context, c Reader, request *aurora.JobUpdate
 		d.Request.TaskConfig = m.Config(request.TaskConfig, configs[0], false)
 		return d, nil
 	}
-	var spared bool
+	var keptAny bool
 	for _, stored := range same {
 		for _, id := range instances[stored] {
 			if d.actions[id] == Update {
-				d.actions[id], spared = Keep, true
+				d.actions[id], keptAny = Keep, true
 			}
 		}
 	}
-	if spared || !taskconfig.Equal(same[0], desired) {
+	if keptAny || !taskconfig.Equal(same[0], desired) {
 		// A request has one configuration, and instances may hold several forms of one meaning, or a form that cannot
-		// be sent back exactly. Only a scope spares them all.
+		// be sent back exactly. Only a scope leaves them all alone.
 		settings := *request.Settings
 		settings.UpdateOnlyTheseInstances = task.Ranges(d.Instances(Add, Update, Remove))
 		d.Request.TaskConfig, d.Request.Settings = m.Config(request.TaskConfig, same[0], true), &settings

@@ -43,15 +43,15 @@ func (s *Settings) hasAddressOf(c kiruna.Cluster) bool {
 	return overlap(s.lookup("url"), c.SchedulerURI) || overlap(s.lookup("zk"), c.ZooKeeper) && path == c.SchedulerPath
 }
 
-// decoration is what two spellings of one address may differ in.
-var decoration = regexp.MustCompile(`^https?://|(:2181|/api)?/*$`)
+// optionalParts matches what two spellings of one address may differ in.
+var optionalParts = regexp.MustCompile(`^https?://|(:2181|/api)?/*$`)
 
 // overlap reports whether two lists of addresses have one in common.
 func overlap(a, b string) bool {
 	bare := func(list string) []string {
 		addresses := splitCommas([]string{strings.ToLower(list)})
 		for i, address := range addresses {
-			addresses[i] = decoration.ReplaceAllString(address, "")
+			addresses[i] = optionalParts.ReplaceAllString(address, "")
 		}
 		return addresses
 	}

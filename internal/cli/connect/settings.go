@@ -118,9 +118,6 @@ func (s *Settings) Environ() (env []string) {
 	return env
 }
 
-// PollInterval returns the time between polls while waiting.
-func (s *Settings) PollInterval() time.Duration { return s.pollInterval }
-
 // Options reads the environment and the files that the settings name, and returns a client's options. Call release
 // when that client is closed.
 func (s *Settings) Options() (opts []kiruna.Option, release func(), err error) {
