@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -62,8 +64,16 @@ type budgetValue struct {
 func (v *budgetValue) Type() string   { return "budget" }
 func (v *budgetValue) String() string { return cmp.Or(v.text, "1") }
 
+// Set reads a number as any int flag does, for which 0x10 is 16 and 010 is 8.
 func (v *budgetValue) Set(s string) (err error) {
 	v.text = s
+	if !strings.HasSuffix(s, "%") {
+		n, err := strconv.ParseInt(s, 0, 0)
+		if err != nil {
+			return fmt.Errorf("%q is neither a number nor a percentage", s)
+		}
+		s = strconv.FormatInt(n, 10)
+	}
 	v.Budget, err = drain.ParseBudget(s)
 	return err
 }
