@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -58,11 +59,12 @@ func (s *hooks) start(ctx context.Context, h *host) {
 
 // call reads the host once more, since it may have been returned to service while it waited for its turn.
 func (s *hooks) call(ctx context.Context, h *host) (HookOutcome, error) {
-	now, err := Status(ctx, s.client, []string{h.Host})
-	for errors.Is(err, kiruna.ErrUnavailable) && ctx.Err() == nil { // other hosts may be waiting for this one to return
-		time.Sleep(time.Second)
+	var now []HostStatus
+	unavailable := func(err error) bool { return errors.Is(err, kiruna.ErrUnavailable) }
+	err := poll.Retry(ctx, time.Second, unavailable, func() (err error) { // other hosts may be waiting for this one to return
 		now, err = Status(ctx, s.client, []string{h.Host})
-	}
+		return err
+	})
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return HookSkipped, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Preview is what [Run] would do if it began now. Each task on the hosts is in one of Moves, Waiting and Ignored.
@@ -164,7 +165,7 @@ func (p *Preview) warnOfJobs(k *tracker, v view) {
 			}
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(toMove), compareJobs) {
+	for _, key := range slices.SortedFunc(maps.Keys(toMove), task.CompareJobs) {
 		if job := v.jobs[key]; job.surges && !job.cannotSurge() && !v.overdue {
 			p.Surge = append(p.Surge, key)
 		}

@@ -151,7 +151,7 @@ func byStart(a, b *aurora.JobUpdateSummary) int {
 // wasActive reports whether an update was active at a time, by the scheduler's clock.
 func wasActive(update *aurora.JobUpdateSummary, at int64) bool {
 	state := update.State
-	return at >= state.CreatedTimestampMs && (at <= state.LastModifiedTimestampMs || slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, state.Status))
+	return at >= state.CreatedTimestampMs && (at <= state.LastModifiedTimestampMs || task.IsActiveUpdate(state.Status))
 }
 
 // created reports whether a task of the spare's instance is the one that its update created.
@@ -258,7 +258,7 @@ func (k *tracker) noteSpares(v view) {
 			}
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(v.jobs), compareJobs) {
+	for _, key := range slices.SortedFunc(maps.Keys(v.jobs), task.CompareJobs) {
 		job := v.jobs[key]
 		if job.readTwice && job.surgeUpdate == nil && time.Since(k.jobs[key].spares.sent) >= lateWrite {
 			delete(k.spareJobs, key)

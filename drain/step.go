@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // view is the cluster as one round sees it.
@@ -40,13 +41,13 @@ func step(v view, opts Options) actions {
 		view: v, opts: opts, ready: map[aurora.JobKey][]*taskView{}, stopped: map[aurora.JobKey]int{},
 		changing: map[aurora.JobKey]bool{}, taken: map[*spare]bool{},
 	}
-	for _, job := range slices.SortedFunc(maps.Keys(v.jobs), compareJobs) {
+	for _, job := range slices.SortedFunc(maps.Keys(v.jobs), task.CompareJobs) {
 		s.removeSpares(job)
 	}
 	for _, h := range v.hosts {
 		s.host(h)
 	}
-	for _, job := range slices.SortedFunc(maps.Keys(s.ready), compareJobs) {
+	for _, job := range slices.SortedFunc(maps.Keys(s.ready), task.CompareJobs) {
 		s.moveWithinBudget(job)
 	}
 	return s.actions

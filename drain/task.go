@@ -83,9 +83,5 @@ func (t *taskView) unhealthyReason(minHealthy time.Duration) string {
 func byAge(a, b *taskView) int { return cmp.Or(cmp.Compare(a.created, b.created), byName(a, b)) }
 
 func byName(a, b *taskView) int {
-	return cmp.Or(compareJobs(a.Job, b.Job), cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.ID, b.ID))
-}
-
-func compareJobs(a, b aurora.JobKey) int {
-	return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Environment, b.Environment), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(task.CompareJobs(a.Job, b.Job), cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.ID, b.ID))
 }

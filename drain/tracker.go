@@ -59,7 +59,7 @@ func (k *tracker) emit(e Event) { k.events = append(k.events, e) }
 
 // scope returns what the next snapshots must cover.
 func (k *tracker) scope() kiruna.Scope {
-	return kiruna.Scope{Hosts: k.names, Jobs: slices.SortedFunc(maps.Keys(k.jobs), compareJobs)}
+	return kiruna.Scope{Hosts: k.names, Jobs: slices.SortedFunc(maps.Keys(k.jobs), task.CompareJobs)}
 }
 
 // watchJob adds a job to the scope, if it is new.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // The official client prints every default. Those of Thermos are a Job's too, so they are read as "not set".
@@ -252,11 +253,7 @@ func replaceThermos(job *kiruna.Job, d *decoder, executor kiruna.Executor) {
 		if err != nil {
 			return // the caller validates the job, and reports this
 		}
-		for _, resource := range config.TaskConfig.Resources {
-			if resource.NamedPort != nil {
-				job.Ports = append(job.Ports, *resource.NamedPort)
-			}
-		}
+		job.Ports = append(job.Ports, taskconfig.Sum(config.TaskConfig.Resources).Ports...)
 		d.warn("task.processes", "are not run, since executor_config names another executor than Thermos")
 	}
 	job.Executor = &executor

@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -241,9 +242,7 @@ func (r *roller) removeSpares(ctx context.Context, hosts []string) error {
 // endMaintenance first lets any drainHosts arrive that was sent up to the given time. On a host in service, that would
 // evict every task at once. A reboot takes longer anyway, and a short MinHealthy asks for no such caution.
 func (r *roller) endMaintenance(ctx context.Context, lastRequest time.Time, hosts []string) error {
-	select {
-	case <-time.After(time.Until(lastRequest.Add(min(lateRequest, r.opts.minHealthy())))):
-	case <-ctx.Done():
+	if !poll.Sleep(ctx, time.Until(lastRequest.Add(min(lateRequest, r.opts.minHealthy())))) {
 		return ctx.Err()
 	}
 	if _, err := r.client.EndMaintenance(ctx, hosts...); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 const (
@@ -66,9 +67,7 @@ func (l *Lock) Lock(ctx context.Context) (lost <-chan struct{}, unlock func(), e
 		case errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrNoChildrenForEphemerals):
 			return nil, nil, fmt.Errorf("ZooKeeper cannot have a lock at %q: %w", l.node, err)
 		}
-		select {
-		case <-time.After(reconnectDelay):
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, reconnectDelay) {
 			return nil, nil, waitError{fmt.Sprintf("%s at %s: %v", l.node, strings.Join(l.servers, ","), err), ctx.Err()}
 		}
 	}

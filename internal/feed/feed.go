@@ -80,9 +80,5 @@ func (s scheduler) readReasons(ctx context.Context, taskIDs []string) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	reasons := map[string]string{}
-	for _, p := range resp.Result_.GetPendingReasonResult_.Reasons {
-		reasons[p.TaskId] = p.Reason
-	}
-	return reasons, nil
+	return task.ReasonsByID(resp.Result_.GetPendingReasonResult_.Reasons), nil
 }

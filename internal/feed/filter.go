@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // statusSet has a bit for each status.
@@ -49,12 +50,8 @@ func ActiveUpdates(job aurora.JobKey, id string) UpdateFilter {
 }
 
 func (f UpdateFilter) query() *aurora.JobUpdateQuery {
-	q := &aurora.JobUpdateQuery{UpdateStatuses: f.statuses.list(), Offset: f.offset, Limit: f.limit}
-	if f.role != "" {
-		q.Role = &f.role
-	}
-	if f.user != "" {
-		q.User = &f.user
+	q := &aurora.JobUpdateQuery{
+		Role: wire.NilIfZero(f.role), User: wire.NilIfZero(f.user), UpdateStatuses: f.statuses.list(), Offset: f.offset, Limit: f.limit,
 	}
 	if f.id != "" {
 		q.Key = &aurora.JobUpdateKey{Job: &f.job, ID: f.id}
