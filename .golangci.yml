@@ -20,7 +20,7 @@ linters:
       rules:
         basics:
           list-mode: lax
-          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,task,text,thermos}/**", "!$test"]
+          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,spelling,task,text,thermos}/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
               desc: imports run downward; see docs/architecture.md
@@ -28,7 +28,7 @@ linters:
             - github.com/kiruna-sdk/kiruna/gen-go
         plumbing:
           list-mode: lax
-          files: ["**/internal/{clusterfile,poll,taskconfig,transport,wire}/**", "!$test"]
+          files: ["**/internal/{clusterfile,jobname,poll,taskconfig,transport,wire}/**", "!$test"]
           deny: *project
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
