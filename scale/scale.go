@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -196,12 +197,10 @@ func (s *scaling) report(w Wait) {
 func (s *scaling) awaitRecovery(ctx context.Context, ids []int32) error {
 	wait := Wait{Recovering: ids, Limit: task.MinAgeAfterCrash}
 	s.report(wait)
-	select {
-	case <-time.After(wait.Limit):
-		return nil
-	case <-ctx.Done():
+	if !poll.Sleep(ctx, wait.Limit) {
 		return errors.Wrap(ctx.Err(), wait.String())
 	}
+	return nil
 }
 
 // awaitKills waits until the ids to add are free, but leaves time to add others before any deadline.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-zookeeper/zk"
 	"github.com/pkg/errors"
+
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // watchDelay is how long after a session's first read its watch is set. The library (v1.0.4) has a data race on its
@@ -33,9 +35,7 @@ func watchElection(ctx context.Context, servers []string, dir string, secure boo
 			return err
 		}
 		report(electionOf(nodes, secure))
-		select {
-		case <-time.After(watchDelay):
-		case <-ctx.Done():
+		if !poll.Sleep(ctx, watchDelay) {
 			return context.Cause(ctx)
 		}
 		for {

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
@@ -27,9 +28,7 @@ func (f *Finder) untilReplaced(ctx context.Context, endpoint *url.URL) (_ contex
 		defer close(done)
 		f.log.WarnContext(ctx, "still waiting", "waited", silenceLimit, "error", fmt.Sprintf("%s: no answer for %v", endpoint.Host, silenceLimit))
 		for !f.isReplaced(ctx, endpoint) {
-			select {
-			case <-time.After(silenceLimit):
-			case <-ctx.Done():
+			if !poll.Sleep(ctx, silenceLimit) {
 				return
 			}
 		}

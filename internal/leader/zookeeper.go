@@ -11,6 +11,7 @@ import (
 
 	"github.com/pkg/errors"
 
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
@@ -132,9 +133,7 @@ func (z *ZooKeeper) run() {
 		}
 		z.log.Debug("lost ZooKeeper", "error", err)
 		z.update(func() { z.readErr = err })
-		select {
-		case <-time.After(reconnectDelay):
-		case <-z.ctx.Done():
+		if !poll.Sleep(z.ctx, reconnectDelay) {
 			return
 		}
 	}
