@@ -7,32 +7,32 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // SetQuota sets a role's quota for production tasks. It must hold exactly CPU, RAM and disk.
 func (c *Client) SetQuota(ctx context.Context, role string, quota *aurora.ResourceAggregate) error {
-	return wire.ErrorOf(c.rpc().SetQuota(ctx, role, quota))
+	return rpc.ErrorOf(c.rpc().SetQuota(ctx, role, quota))
 }
 
 // Snapshot has the scheduler compact its log, and returns when it has.
 func (c *Client) Snapshot(ctx context.Context) error {
-	return wire.ErrorOf(c.rpc().Snapshot(ctx))
+	return rpc.ErrorOf(c.rpc().Snapshot(ctx))
 }
 
 // TriggerExplicitTaskReconciliation has the scheduler ask Mesos about each task that it believes to be active.
 func (c *Client) TriggerExplicitTaskReconciliation(ctx context.Context, settings aurora.ExplicitReconciliationSettings) error {
-	return wire.ErrorOf(c.rpc().TriggerExplicitTaskReconciliation(ctx, &settings))
+	return rpc.ErrorOf(c.rpc().TriggerExplicitTaskReconciliation(ctx, &settings))
 }
 
 // TriggerImplicitTaskReconciliation has the scheduler ask Mesos for all the tasks that it knows of.
 func (c *Client) TriggerImplicitTaskReconciliation(ctx context.Context) error {
-	return wire.ErrorOf(c.rpc().TriggerImplicitTaskReconciliation(ctx))
+	return rpc.ErrorOf(c.rpc().TriggerImplicitTaskReconciliation(ctx))
 }
 
 // PerformBackup has the scheduler write a backup.
 func (c *Client) PerformBackup(ctx context.Context) error {
-	return wire.ErrorOf(c.rpc().PerformBackup(ctx))
+	return rpc.ErrorOf(c.rpc().PerformBackup(ctx))
 }
 
 // ListBackups returns the names of the leader's backups, sorted.
@@ -41,7 +41,7 @@ func (c *Client) ListBackups(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wire.SortedSet(resp.Result_.ListBackupsResult_.Backups), nil
+	return rpc.SortedSet(resp.Result_.ListBackupsResult_.Backups), nil
 }
 
 // StageRecovery loads a backup beside the live state, to be inspected, edited and committed.
@@ -57,7 +57,7 @@ func (c *Client) StageRecovery(ctx context.Context, backup string) error {
 			wasEmpty = err == nil && !staged
 			return err
 		},
-		send: func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().StageRecovery(ctx, backup)) },
+		send: func(ctx context.Context) error { return rpc.ErrorOf(c.rpcNoRetry().StageRecovery(ctx, backup)) },
 		check: func(ctx context.Context) (effect.Result, error) {
 			staged, err := c.recoveryStaged(ctx)
 			return effect.AppliedIf(wasEmpty && staged), err
@@ -75,19 +75,19 @@ func (c *Client) recoveryStaged(ctx context.Context) (bool, error) {
 
 // QueryRecovery returns the matching tasks of the staged backup.
 func (c *Client) QueryRecovery(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-	return wire.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
+	return rpc.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
 		resp, err := c.rpc().QueryRecovery(ctx, part)
 		if err != nil {
 			return nil, err
 		}
-		return wire.Checked(resp.Result_.QueryRecoveryResult_.Tasks, wire.CheckTask)
+		return rpc.Checked(resp.Result_.QueryRecoveryResult_.Tasks, rpc.CheckTask)
 	})
 }
 
 // DeleteRecoveryTasks deletes the matching tasks from the staged backup. The scheduler reads an empty query, a blank
 // role or an empty set as "everything", so each of them is an error.
 func (c *Client) DeleteRecoveryTasks(ctx context.Context, query aurora.TaskQuery) error {
-	q, err := wire.DedupQuery(query)
+	q, err := rpc.DedupQuery(query)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (c *Client) DeleteRecoveryTasks(ctx context.Context, query aurora.TaskQuery
 		q.Equals(&aurora.TaskQuery{Offset: q.Offset, Limit: q.Limit}) {
 		return errors.New("deleteRecoveryTasks: the query, or a term of it, is empty and would match every task")
 	}
-	return wire.ErrorOf(c.rpc().DeleteRecoveryTasks(ctx, &q))
+	return rpc.ErrorOf(c.rpc().DeleteRecoveryTasks(ctx, &q))
 }
 
 func isEmptySet[T any](set []T) bool { return set != nil && len(set) == 0 }
@@ -104,10 +104,10 @@ func isEmptySet[T any](set []T) bool { return set != nil && len(set) == 0 }
 // CommitRecovery replaces all of the scheduler's state with the staged backup, and stops the scheduler. It is never
 // resent: a lost reply is [ErrOutcomeUnknown].
 func (c *Client) CommitRecovery(ctx context.Context) error {
-	return wire.ErrorOf(c.rpc().CommitRecovery(ctx))
+	return rpc.ErrorOf(c.rpc().CommitRecovery(ctx))
 }
 
 // UnloadRecovery discards the staged backup, if there is one.
 func (c *Client) UnloadRecovery(ctx context.Context) error {
-	return wire.ErrorOf(c.rpc().UnloadRecovery(ctx))
+	return rpc.ErrorOf(c.rpc().UnloadRecovery(ctx))
 }

@@ -12,12 +12,11 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Client talks to one Aurora cluster. It is safe for any number of goroutines, and is best shared: its callers then
@@ -26,7 +25,7 @@ type Client struct {
 	ctx    context.Context // ends with Close
 	cancel context.CancelCauseFunc
 
-	transport *transport.Transport
+	transport *rpc.Transport
 	ownsHTTP  bool
 	addresses []*url.URL
 	zooKeeper *leader.ZooKeeper // may be nil
@@ -39,9 +38,9 @@ type Client struct {
 	onAttempt      func(context.Context, Attempt) // may be nil
 	tracer         Tracer
 
-	budget   *transport.Budget
+	budget   *rpc.Budget
 	jobLocks keylock.Map[aurora.JobKey]
-	polls    *feed.Set
+	polls    *monitor.Feeds
 }
 
 // NewClient returns a client for the cluster that [WithURL], [WithZooKeeper] or [WithCluster] names. It does no
@@ -58,13 +57,13 @@ func NewClient(opts ...Option) (*Client, error) {
 		log:            cfg.log,
 		onAttempt:      cfg.onAttempt,
 		tracer:         cfg.tracer,
-		budget:         transport.NewBudget(),
+		budget:         rpc.NewBudget(),
 	}
 	if err := c.locate(cfg); err != nil {
 		return nil, err
 	}
-	c.transport = &transport.Transport{Auth: cfg.auth, Protocol: cfg.protocol, MaxReply: cfg.maxReply}
-	if c.transport.HTTP, c.ownsHTTP, err = transport.NewHTTPClient(cfg.httpClient, cfg.tls); err != nil {
+	c.transport = &rpc.Transport{Auth: cfg.auth, Protocol: cfg.protocol, MaxReply: cfg.maxReply}
+	if c.transport.HTTP, c.ownsHTTP, err = rpc.NewHTTPClient(cfg.httpClient, cfg.tls); err != nil {
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -145,7 +144,7 @@ func (c *Client) Leader(ctx context.Context) (string, error) {
 const probeMethod = "getTierConfigs"
 
 func (c *Client) sendProbe(ctx context.Context, endpoint *url.URL) error {
-	return c.exchange(ctx, endpoint, probeMethod, new(wire.NoArguments), new(wire.AnyResult))
+	return c.exchange(ctx, endpoint, probeMethod, new(rpc.NoArguments), new(rpc.AnyResult))
 }
 
 // Schedulers returns the host names of the cluster's schedulers, sorted. With ZooKeeper they are those in the
@@ -159,7 +158,7 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 	} else if _, err = c.Leader(ctx); err == nil {
 		hosts = c.leader.Hosts()
 	}
-	return wire.SortedSet(hosts), err
+	return rpc.SortedSet(hosts), err
 }
 
 // PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].
@@ -182,7 +181,7 @@ func (c *Client) SchedulerTime() time.Time {
 // A refusal comes back as a response with its code, not as an error. Arguments are not checked: an empty set can mean
 // "everything". A write that is unsafe to repeat fails with [ErrOutcomeUnknown] as soon as its reply is lost.
 func (c *Client) Thrift() thrift.TClient {
-	return caller(func(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
+	return caller(func(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
 		err := c.call(ctx, method, args, result)
 		if _, refused := errors.AsType[*ResponseError](err); refused {
 			return nil
@@ -200,7 +199,7 @@ func (c *Client) rpcNoRetry() *aurora.AuroraAdminClient {
 }
 
 // call is callOnce with retries.
-func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
+func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
 	return c.retry(ctx, method, func(ctx context.Context) error { return c.callOnce(ctx, method, args, result) })
 }
 
@@ -216,10 +215,10 @@ func (c *Client) getPage(ctx context.Context, path string) (body []byte, err err
 }
 
 // caller makes a function into a thrift.TClient.
-type caller func(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error
+type caller func(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error
 
 func (f caller) Call(ctx context.Context, method string, args, result thrift.TStruct) (thrift.ResponseMeta, error) {
-	r, ok := result.(wire.Reply)
+	r, ok := result.(rpc.Reply)
 	if !ok {
 		return thrift.ResponseMeta{}, fmt.Errorf("%s: %T is not the result of an Aurora RPC", method, result)
 	}

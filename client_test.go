@@ -17,7 +17,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 func TestEveryRPCHasAMethod(t *testing.T) {
@@ -159,7 +159,7 @@ func TestUnknownHosts(t *testing.T) {
 func TestWriteToHostsThatFailsPartWay(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		hosts := []string{"agent-01"}
-		for i := range wire.MaxHostsPerCall {
+		for i := range rpc.MaxHostsPerCall {
 			hosts = append(hosts, fmt.Sprint("other-", i))
 		}
 		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/pkg/errors"
-
-	"github.com/kiruna-sdk/kiruna/internal/clusterfile"
 )
 
 // Cluster is one entry of clusters.json, the file in which Aurora's tools look up a scheduler by name.
@@ -53,7 +51,7 @@ func LoadClusters(paths ...string) (map[string]Cluster, error) {
 	clusters := map[string]Cluster{}
 	found := false
 	for _, path := range paths {
-		entries, err := clusterfile.Read[Cluster](path)
+		entries, err := readClusters(path)
 		if searching && errors.Is(err, fs.ErrNotExist) {
 			continue
 		}

@@ -20,7 +20,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // snapshotHandler answers a snapshot call from ann, and counts requests.
@@ -172,7 +172,7 @@ func TestLongSetsAreSplit(t *testing.T) {
 		return binaryReply(encodeReply(method, taskResponse(scriptedTask(aurora.ScheduleStatus_RUNNING)))), nil
 	}))
 	var query aurora.TaskQuery
-	for i := range 2*wire.MaxQueryTerms + 1 {
+	for i := range 2*rpc.MaxQueryTerms + 1 {
 		name := strings.Repeat("n", i)
 		query.JobKeys = append(query.JobKeys, &aurora.JobKey{Name: name}, &aurora.JobKey{Name: name})
 	}

@@ -5,22 +5,22 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // ScheduleCronJob creates or replaces a cron job. A run in progress keeps its configuration.
 func (c *Client) ScheduleCronJob(ctx context.Context, config *aurora.JobConfiguration) error {
-	return wire.ErrorOf(c.rpc().ScheduleCronJob(ctx, config))
+	return rpc.ErrorOf(c.rpc().ScheduleCronJob(ctx, config))
 }
 
 // ReplaceCronTemplate replaces a cron job, and returns [ErrNotFound] if there is none.
 func (c *Client) ReplaceCronTemplate(ctx context.Context, config *aurora.JobConfiguration) error {
-	return wire.ErrorOf(c.rpc().ReplaceCronTemplate(ctx, config))
+	return rpc.ErrorOf(c.rpc().ReplaceCronTemplate(ctx, config))
 }
 
 // DescheduleCronJob removes a job's schedule, if it has one. A run in progress goes on.
 func (c *Client) DescheduleCronJob(ctx context.Context, job aurora.JobKey) error {
-	return wire.ErrorOf(c.rpc().DescheduleCronJob(ctx, &job))
+	return rpc.ErrorOf(c.rpc().DescheduleCronJob(ctx, &job))
 }
 
 // StartCronJob runs a cron job now, subject to its collision policy. The tasks appear after it returns.
@@ -32,7 +32,7 @@ func (c *Client) StartCronJob(ctx context.Context, job aurora.JobKey) error {
 	return c.onceWithJobLock(ctx, job, write{
 		method: "startCronJob",
 		record: tasks.Record,
-		send:   func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().StartCronJob(ctx, &job)) },
+		send:   func(ctx context.Context) error { return rpc.ErrorOf(c.rpcNoRetry().StartCronJob(ctx, &job)) },
 		check:  tasks.CronStarted,
 	})
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Test for these with [errors.Is]. An error can match more than one: after a write, test for ErrOutcomeUnknown first.
@@ -52,7 +52,7 @@ type ResponseError struct {
 }
 
 func newResponseError(method string, resp *aurora.Response) *ResponseError {
-	e := &ResponseError{Method: method, Code: resp.ResponseCode, Messages: wire.MessagesOf(resp)}
+	e := &ResponseError{Method: method, Code: resp.ResponseCode, Messages: rpc.MessagesOf(resp)}
 	if resp.Result_ != nil && resp.Result_.StartJobUpdateResult_ != nil {
 		e.Update = UpdateKeyOf(resp.Result_.StartJobUpdateResult_.Key)
 	}

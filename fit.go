@@ -10,9 +10,8 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/pages"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Offer is what is free on one host, as Mesos has offered it to the scheduler.
@@ -38,7 +37,7 @@ type Resources struct {
 // Offers returns the offers that the scheduler holds, sorted by host. A host has none while it is full, and for a few
 // seconds after a task starts on it or its offer expires.
 func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
-	page, err := readPage(ctx, c, "/offers", pages.Offers)
+	page, err := readPage(ctx, c, "/offers", rpc.ParseOffers)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +59,7 @@ type Host struct {
 // Hosts returns every host that has ever made the scheduler an offer, sorted by name. That includes hosts that are
 // full or in maintenance, and those that have since left the cluster.
 func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
-	agents, err := readPage(ctx, c, "/agents", pages.Agents)
+	agents, err := readPage(ctx, c, "/agents", rpc.ParseAgents)
 	var hosts []Host
 	for _, agent := range agents {
 		hosts = append(hosts, Host(agent))
@@ -71,7 +70,7 @@ func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
 // HostsInMaintenance returns the mode of each host that is SCHEDULED, DRAINING or DRAINED. The scheduler leaves out a
 // host that is DRAINING and has no tasks, as one may be for a minute after [Client.SLADrainHosts].
 func (c *Client) HostsInMaintenance(ctx context.Context) (map[string]aurora.MaintenanceMode, error) {
-	return readPage(ctx, c, "/maintenance", pages.Maintenance)
+	return readPage(ctx, c, "/maintenance", rpc.ParseMaintenance)
 }
 
 func readPage[T any](ctx context.Context, c *Client, path string, parse func([]byte) (T, error)) (page T, err error) {
@@ -249,7 +248,7 @@ func (f *fitter) countRunning(byHost map[string]map[string][]string) (uncounted 
 
 func (f *fitter) place(attributes map[string][]string, copies int) {
 	for name, values := range attributes {
-		for _, value := range wire.SortedSet(values) {
+		for _, value := range rpc.SortedSet(values) {
 			f.placed[hostAttribute{name, value}] += copies
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // MaintenanceStatus returns the mode of each host.
@@ -37,7 +37,7 @@ func (c *Client) StartMaintenance(ctx context.Context, hosts ...string) (map[str
 			},
 			check: func(ctx context.Context) (_ effect.Result, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				now, err := wire.HostStatusesOf(resp, err)
+				now, err := rpc.HostStatusesOf(resp, err)
 				return effect.Scheduled(now), err
 			},
 			resendDelay: 10 * time.Second,
@@ -80,7 +80,7 @@ func (c *Client) SLADrainHosts(ctx context.Context, defaultPolicy *aurora.SlaPol
 		err = c.once(ctx, write{
 			method: method,
 			record: func(ctx context.Context) (err error) {
-				before, err = wire.HostStatusesOf(c.rpc().MaintenanceStatus(ctx, hosts))
+				before, err = rpc.HostStatusesOf(c.rpc().MaintenanceStatus(ctx, hosts))
 				return err
 			},
 			send: func(ctx context.Context) (err error) {
@@ -89,7 +89,7 @@ func (c *Client) SLADrainHosts(ctx context.Context, defaultPolicy *aurora.SlaPol
 			},
 			check: func(ctx context.Context) (_ effect.Result, err error) {
 				resp, err = c.rpc().MaintenanceStatus(ctx, hosts)
-				now, err := wire.HostStatusesOf(resp, err)
+				now, err := rpc.HostStatusesOf(resp, err)
 				return effect.Draining(before, now), err
 			},
 		})
@@ -102,11 +102,11 @@ func forHosts(ctx context.Context, method string, hosts []string, call func(cont
 	if len(hosts) == 0 {
 		return nil, errors.New(method + ": no hosts given")
 	}
-	hosts = wire.SortedSet(hosts)
+	hosts = rpc.SortedSet(hosts)
 	modes := make(map[string]aurora.MaintenanceMode, len(hosts))
-	for part := range slices.Chunk(hosts, wire.MaxHostsPerCall) {
-		statuses, err := wire.HostStatusesOf(call(ctx, &aurora.Hosts{HostNames: part}))
-		if err != nil && len(modes) > 0 && wire.ClassOf(method) != wire.Read {
+	for part := range slices.Chunk(hosts, rpc.MaxHostsPerCall) {
+		statuses, err := rpc.HostStatusesOf(call(ctx, &aurora.Hosts{HostNames: part}))
+		if err != nil && len(modes) > 0 && rpc.ClassOf(method) != rpc.Read {
 			return modes, gaveUp(ctx, method, true, errors.WithMessagef(err, "applied to %d of %d hosts", len(modes), len(hosts)))
 		}
 		if err != nil {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // Job describes a service, a one-off job or a cron job. It needs a role, an environment, a name, CPU, RAM, disk, and
@@ -315,7 +315,7 @@ func (j Job) Config() (*aurora.JobConfiguration, error) {
 	return &aurora.JobConfiguration{
 		Key:                 new(j.Key()),
 		Owner:               j.identity(),
-		CronSchedule:        wire.NilIfZero(j.Cron),
+		CronSchedule:        rpc.NilIfZero(j.Cron),
 		CronCollisionPolicy: j.CronCollision,
 		TaskConfig:          task,
 		InstanceCount:       j.instanceCount(),

@@ -9,9 +9,9 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // What this file produces must never change: that would restart every task at its next deploy.
@@ -36,12 +36,12 @@ func (j Job) compile() (*aurora.TaskConfig, error) {
 		IsService:        j.Service,
 		Priority:         int32(j.Priority),
 		MaxTaskFailures:  int32(j.MaxTaskFailures),
-		Production:       wire.NilIfZero(j.Production),
-		Tier:             wire.NilIfZero(j.Tier),
+		Production:       rpc.NilIfZero(j.Production),
+		Tier:             rpc.NilIfZero(j.Tier),
 		Resources:        j.resourceSet(),
 		Constraints:      constraintSet(j.Constraints),
 		MesosFetcherUris: fetcherURISet(j.URIs),
-		ContactEmail:     wire.NilIfZero(j.Contact),
+		ContactEmail:     rpc.NilIfZero(j.Contact),
 		ExecutorConfig:   executor,
 		Metadata:         metadataSet(j.Metadata),
 		PartitionPolicy:  j.Partition.thrift(),
@@ -83,7 +83,7 @@ func (j Job) resourceSet() []*aurora.Resource {
 
 // allocatedPorts returns the sorted names of the ports that the scheduler must allocate.
 func (j Job) allocatedPorts() []string {
-	return wire.SortedSet(append(j.payload().Ports(), j.Ports...))
+	return rpc.SortedSet(append(j.payload().Ports(), j.Ports...))
 }
 
 func (j Job) executorConfig() (*aurora.ExecutorConfig, error) {
@@ -153,7 +153,7 @@ func (p *SLAPolicy) thrift() *aurora.SlaPolicy {
 		}}
 	default:
 		return &aurora.SlaPolicy{CoordinatorSlaPolicy: &aurora.CoordinatorSlaPolicy{
-			CoordinatorUrl: p.Coordinator, StatusKey: wire.NilIfZero(p.StatusKey),
+			CoordinatorUrl: p.Coordinator, StatusKey: rpc.NilIfZero(p.StatusKey),
 		}}
 	}
 }
@@ -161,7 +161,7 @@ func (p *SLAPolicy) thrift() *aurora.SlaPolicy {
 func constraintSet(constraints []Constraint) []*aurora.Constraint {
 	constraints = slices.Clone(constraints)
 	for i, c := range constraints {
-		constraints[i].Values = wire.SortedSet(c.Values)
+		constraints[i].Values = rpc.SortedSet(c.Values)
 	}
 	compare := func(c, d Constraint) int {
 		return cmp.Or(cmp.Compare(c.Name, d.Name), cmp.Compare(c.Limit, d.Limit),
@@ -188,7 +188,7 @@ func fetcherURISet(uris []FetchURI) []*aurora.MesosFetcherURI {
 	var set []*aurora.MesosFetcherURI
 	for _, u := range sortedSetFunc(uris, compare) {
 		set = append(set, &aurora.MesosFetcherURI{
-			Value: u.URI, Extract: new(u.Extract), Cache: new(u.Cache), OutputFile: wire.NilIfZero(u.OutputFile),
+			Value: u.URI, Extract: new(u.Extract), Cache: new(u.Cache), OutputFile: rpc.NilIfZero(u.OutputFile),
 		})
 	}
 	return set
@@ -323,9 +323,9 @@ func (u Update) settings(instances int) *aurora.JobUpdateSettings {
 		MaxPerInstanceFailures:   int32(u.MaxPerInstanceFailures),
 		MaxFailedInstances:       int32(u.MaxFailedInstances),
 		RollbackOnFailure:        !u.NoRollback,
-		BlockIfNoPulsesAfterMs:   wire.NilIfZero(millisRoundedUp(u.Pulse)),
-		SlaAware:                 wire.NilIfZero(u.SLAAware),
-		UpdateOnlyTheseInstances: disjointRanges(u.Only, max(instances, batch.MaxIDs)-1),
+		BlockIfNoPulsesAfterMs:   rpc.NilIfZero(millisRoundedUp(u.Pulse)),
+		SlaAware:                 rpc.NilIfZero(u.SLAAware),
+		UpdateOnlyTheseInstances: disjointRanges(u.Only, max(instances, task.MaxIDs)-1),
 		// The strategy overrides these two, but the scheduler stores them, so they should agree with it.
 		UpdateGroupSize:        firstSize,
 		WaitForBatchCompletion: strategy.QueueStrategy == nil,
@@ -345,7 +345,7 @@ func (u Update) strategy() (*aurora.JobUpdateStrategy, int32) {
 		for _, n := range u.Batches {
 			variable.GroupSizes = append(variable.GroupSizes, int32(n))
 		}
-		variable.GroupSizes = batch.Limit(variable.GroupSizes)
+		variable.GroupSizes = task.LimitBatches(variable.GroupSizes)
 		return &aurora.JobUpdateStrategy{VarBatchStrategy: variable}, variable.GroupSizes[0]
 	case u.BatchSize > 0 || u.AutoPause:
 		fixed := &aurora.BatchJobUpdateStrategy{GroupSize: size, AutopauseAfterBatch: u.AutoPause}

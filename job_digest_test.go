@@ -8,7 +8,7 @@ import (
 
 	"github.com/apache/thrift/lib/go/thrift"
 
-	"github.com/kiruna-sdk/kiruna/internal/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
 )
 
 // The digest was taken with release 1b6c976. If this test fails, mend the code: other bytes restart every task.

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/cronspec"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // ValidationError lists everything that is wrong with a [Job].
@@ -149,7 +149,7 @@ func (c *jobChecker) constraint(field string, k Constraint, role string) {
 	if k.Name != "dedicated" {
 		return
 	}
-	if c.require(len(wire.SortedSet(k.Values)) == 1, field, "a dedicated constraint needs exactly one value") {
+	if c.require(len(rpc.SortedSet(k.Values)) == 1, field, "a dedicated constraint needs exactly one value") {
 		owner, allowed := dedicatedTo(k.Values[0], role)
 		c.require(allowed, field+".values[0]", "only role %.64q may use these dedicated hosts", owner)
 	}
@@ -248,7 +248,7 @@ func (c *jobChecker) cron(j Job) {
 		return
 	}
 	c.require(!j.Service, "cron", "a service cannot run on a schedule")
-	if err := cronspec.Check(j.Cron); err != nil {
+	if err := taskconfig.CheckSchedule(j.Cron); err != nil {
 		c.failf("cron", "%v", err)
 	}
 }

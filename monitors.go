@@ -11,16 +11,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
-	"github.com/kiruna-sdk/kiruna/internal/feed"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // AllInstances is a count for [Client.MonitorInstances] that stands for as many as the job has, even if that is none.
-const AllInstances = wait.AnyCount
+const AllInstances = monitor.AnyCount
 
 // MonitorInstances waits until a job has exactly n active tasks, and all are RUNNING. An unknown job has none, so
 // n = 0 waits for a kill to finish. It returns the active tasks that it last saw, in order of instance.
@@ -29,7 +27,7 @@ const AllInstances = wait.AnyCount
 //
 // The tasks that monitors and watchers return lack ExecutorConfig.Data, so their configs must not be submitted again.
 func (c *Client) MonitorInstances(ctx context.Context, job aurora.JobKey, n int, opts ...MonitorOption) ([]*aurora.ScheduledTask, error) {
-	w := wait.Tasks{Job: job, N: n, Want: []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING}, NoOthers: true}
+	w := monitor.Tasks{Job: job, N: n, Want: []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING}, NoOthers: true}
 	return c.awaitTasks(ctx, w, opts, takesMinHealthy)
 }
 
@@ -40,10 +38,10 @@ func (c *Client) MonitorScheduleStatus(ctx context.Context, job aurora.JobKey, n
 	if err := checkWanted("task status", want); err != nil {
 		return nil, err
 	}
-	return c.awaitTasks(ctx, wait.Tasks{Job: job, N: n, Want: want}, opts, 0)
+	return c.awaitTasks(ctx, monitor.Tasks{Job: job, N: n, Want: want}, opts, 0)
 }
 
-func (c *Client) awaitTasks(ctx context.Context, w wait.Tasks, opts []MonitorOption, takes optionSet) ([]*aurora.ScheduledTask, error) {
+func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []MonitorOption, takes optionSet) ([]*aurora.ScheduledTask, error) {
 	if w.N < 0 && (w.N != AllInstances || !w.NoOthers) {
 		return nil, errors.Errorf("instance count %d is negative", w.N)
 	}
@@ -55,9 +53,9 @@ func (c *Client) awaitTasks(ctx context.Context, w wait.Tasks, opts []MonitorOpt
 
 	w.Feeds, w.SchedulerTime = c.polls, c.SchedulerTime
 	w.Instances, w.MinHealthy, w.Diagnose = m.instances, m.minHealthy, m.onWait != nil
-	var last wait.State
-	src := poll.Source[wait.State]{Read: w.Read, ChangedBy: feed.ChangesTasksOf(w.Job), ExplainsTimeout: true}
-	err = follow(m, src, func(s wait.State) bool {
+	var last monitor.TasksState
+	src := poll.Source[monitor.TasksState]{Read: w.Read, ChangedBy: monitor.ChangesTasksOf(w.Job), ExplainsTimeout: true}
+	err = follow(m, src, func(s monitor.TasksState) bool {
 		last = s
 		done := s.Reached || s.CrashLoop != nil
 		if !done && w.Diagnose {
@@ -76,7 +74,7 @@ func (c *Client) awaitTasks(ctx context.Context, w wait.Tasks, opts []MonitorOpt
 
 // explainTasks says why each of a job's tasks is still waited for. It reads only their instances.
 func (c *Client) explainTasks(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) []Problem {
-	return problemsOf(wait.Explain(ctx, c.polls, job, tasks))
+	return problemsOf(monitor.Explain(ctx, c.polls, job, tasks))
 }
 
 // CrashLoopError reports that an instance keeps crashing.
@@ -89,7 +87,7 @@ type CrashLoopError struct {
 
 // newCrashLoopError takes the crashes latest first.
 func newCrashLoopError(crashes []*aurora.ScheduledTask) error {
-	return errors.WithStack(&CrashLoopError{Problem: Problem(wait.ProblemOfEnded(crashes[0])), Crashes: len(crashes)})
+	return errors.WithStack(&CrashLoopError{Problem: Problem(monitor.ProblemOfEnded(crashes[0])), Crashes: len(crashes)})
 }
 
 func (e *CrashLoopError) Error() string {
@@ -110,24 +108,24 @@ func (c *Client) MonitorHostMaintenance(ctx context.Context, hosts []string, wan
 	}
 	defer m.stop()
 
-	hosts = wire.SortedSet(hosts)
+	hosts = rpc.SortedSet(hosts)
 	src := poll.Source[[]aurora.MaintenanceMode]{
 		Read: func(ctx context.Context, r *poll.Round) ([]aurora.MaintenanceMode, error) {
 			return c.polls.Modes.Read(ctx, r, hosts...)
 		},
-		ChangedBy: feed.ChangesModesOf(hosts),
+		ChangedBy: monitor.ChangesModesOf(hosts),
 	}
 	unwanted := func(mode aurora.MaintenanceMode) bool { return !slices.Contains(want, mode) }
 	var last []aurora.MaintenanceMode
 	err = follow(m, src, func(modes []aurora.MaintenanceMode) bool {
 		last = modes
-		return slices.Contains(modes, feed.UnknownHost) || !slices.ContainsFunc(modes, unwanted)
+		return slices.Contains(modes, monitor.UnknownHost) || !slices.ContainsFunc(modes, unwanted)
 	}, nil)
 
 	modes := make(map[string]aurora.MaintenanceMode, len(last))
 	var unknown, notYet []string
 	for i, mode := range last {
-		if mode == feed.UnknownHost {
+		if mode == monitor.UnknownHost {
 			unknown = append(unknown, fmt.Sprintf("%q", hosts[i]))
 			continue
 		}
@@ -223,8 +221,8 @@ func (o monitorOptions) check(takes optionSet) error {
 }
 
 // newFeeds returns the reads that the client's monitors share.
-func (c *Client) newFeeds() *feed.Set {
-	return feed.New(c.ctx, caller(c.pollOnce), func(err error) aurora.ResponseCode {
+func (c *Client) newFeeds() *monitor.Feeds {
+	return monitor.NewFeeds(c.ctx, caller(c.pollOnce), func(err error) aurora.ResponseCode {
 		if refusal := new(ResponseError); errors.As(err, &refusal) {
 			return refusal.Code
 		}
@@ -232,8 +230,8 @@ func (c *Client) newFeeds() *feed.Set {
 	})
 }
 
-// monitor is one wait: what the monitors and watchers have in common.
-type monitor struct {
+// monitorRun is one wait: what the monitors and watchers have in common.
+type monitorRun struct {
 	monitorOptions
 	client *Client
 	ctx    context.Context
@@ -246,8 +244,8 @@ type monitor struct {
 }
 
 // newMonitor starts a wait, unless an argument or an option is bad. The caller must call stop.
-func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet, badArgument error) (*monitor, error) {
-	m := &monitor{client: c, monitorOptions: monitorOptions{taskOptions: new(taskOptions)}}
+func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet, badArgument error) (*monitorRun, error) {
+	m := &monitorRun{client: c, monitorOptions: monitorOptions{taskOptions: new(taskOptions)}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&m.monitorOptions)
@@ -267,7 +265,7 @@ func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes opt
 }
 
 // report calls onWait if the problems have changed.
-func (m *monitor) report(problems []Problem) {
+func (m *monitorRun) report(problems []Problem) {
 	if m.onWait != nil && m.ctx.Err() == nil && !slices.Equal(problems, m.reported) {
 		m.reported = problems
 		m.onWait(slices.Clone(problems))
@@ -279,7 +277,7 @@ var errStopped = errors.New("stopped")
 
 // follow passes each round's value to done until that returns true. It retries failures that may pass, and reports
 // them to failed, if that is not nil; failed can end the wait as done can.
-func follow[V any](m *monitor, src poll.Source[V], done func(V) bool, failed func(error) bool) error {
+func follow[V any](m *monitorRun, src poll.Source[V], done func(V) bool, failed func(error) bool) error {
 	for value, err := range poll.Rounds(m.ctx, m.client.polls.Hub, m.interval, src) {
 		switch {
 		case err == nil:
@@ -309,8 +307,8 @@ const refusalGrace = 30 * time.Second
 
 // retries reports whether to go on after a failed round. A 404, or a failure to get credentials, usually means that the
 // client is set up wrongly. But if it has just had answers, a proxy or a token service is more likely to be restarting.
-func (m *monitor) retries(err error) bool {
-	failure := transport.FailureOf(err)
+func (m *monitorRun) retries(err error) bool {
+	failure := rpc.FailureOf(err)
 	if failure.Temporary {
 		m.refusedSince = time.Time{}
 		return true
@@ -330,7 +328,7 @@ func (m *monitor) retries(err error) bool {
 
 // explain turns an error of follow into the caller's. goal is what the monitor waited for, and seen describes what it
 // last saw.
-func (m *monitor) explain(err error, goal string, seen func() string) error {
+func (m *monitorRun) explain(err error, goal string, seen func() string) error {
 	if !errors.Is(err, errStopped) {
 		return errors.Wrapf(err, "waiting for %s", goal)
 	}
@@ -345,7 +343,7 @@ func (m *monitor) explain(err error, goal string, seen func() string) error {
 }
 
 // cause returns why the monitor's context ended.
-func (m *monitor) cause() error {
+func (m *monitorRun) cause() error {
 	err, cause := m.ctx.Err(), context.Cause(m.ctx)
 	switch {
 	case err == nil || errors.Is(cause, ErrClosed):
@@ -362,7 +360,7 @@ func checkWanted[T fmt.Stringer](what string, want []T) error {
 		return errors.Errorf("no %s to wait for", what)
 	}
 	for _, value := range want {
-		if !wire.Known(value) {
+		if !rpc.Known(value) {
 			return errors.Errorf("unknown %s %#v", what, value)
 		}
 	}

@@ -10,14 +10,12 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
-	"github.com/kiruna-sdk/kiruna/internal/feed"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // MonitorJobUpdate waits for an update to end. The error is nil only for ROLLED_FORWARD, which can include tolerated
@@ -64,7 +62,7 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 	if err := checkUpdateQuery(query); err != nil {
 		return nil, errors.Wrap(err, "update query")
 	}
-	filter := feed.FilterOf(query)
+	filter := monitor.FilterOf(query)
 	var matches []*aurora.JobUpdateSummary
 	if query.Key != nil {
 		_, err := c.awaitUpdate(ctx, UpdateKeyOf(query.Key), "to match "+filter.String(), opts, func(v *updateView) (bool, error) {
@@ -146,12 +144,12 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, what string, op
 
 // updateWait reads one update round after round, and fetches its details only when its summary has changed.
 type updateWait struct {
-	*monitor
+	*monitorRun
 	key  UpdateKey
 	goal updateGoal // nil for a watcher
 
 	view      *updateView
-	diagnosis *wait.Diagnosis
+	diagnosis *monitor.Diagnosis
 	diagnosed time.Time           // the period of the last diagnosis
 	failed    int                 // how many instances had failed by then
 	began     map[int32]time.Time // when the update was first seen working on each instance
@@ -160,14 +158,14 @@ type updateWait struct {
 // run gives each round's progress to done, until that returns true or the update ends, and returns the last.
 func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, takes optionSet, done func(Progress) bool) (p Progress, err error) {
 	p.Key, w.began = w.key, map[int32]time.Time{}
-	if w.monitor, err = c.newMonitor(ctx, opts, takes, checkWatchedUpdate(w.key)); err != nil {
+	if w.monitorRun, err = c.newMonitor(ctx, opts, takes, checkWatchedUpdate(w.key)); err != nil {
 		return p, err
 	}
 	defer w.stop()
 
 	notFound := false
-	src := poll.Source[*updateView]{Read: w.read, ChangedBy: feed.ChangesUpdatesOf(w.key.Job), ExplainsTimeout: true}
-	err = follow(w.monitor, src, func(v *updateView) bool {
+	src := poll.Source[*updateView]{Read: w.read, ChangedBy: monitor.ChangesUpdatesOf(w.key.Job), ExplainsTimeout: true}
+	err = follow(w.monitorRun, src, func(v *updateView) bool {
 		if notFound = v == nil; notFound || v.progress.Seq == 0 { // an update is stored just before its first event
 			return notFound
 		}
@@ -188,7 +186,7 @@ func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []Mon
 func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, error) {
 	changed := w.view == nil
 	if !changed {
-		active, err := w.client.polls.Summaries.Get(ctx, round, feed.ActiveUpdates(w.key.Job, w.key.ID))
+		active, err := w.client.polls.Summaries.Get(ctx, round, monitor.ActiveUpdates(w.key.Job, w.key.ID))
 		if err != nil {
 			return nil, err
 		}
@@ -210,7 +208,7 @@ func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, 
 	// Periods are aligned to the clock, so that all watchers diagnose in the same round and share the requests.
 	if period := round.Sent().Truncate(diagnosisPeriod * w.interval); len(ids) > 0 && w.needsDiagnosis(round, period) {
 		w.diagnosed, w.failed = period, w.view.progress.Failed
-		w.diagnosis = cmp.Or(wait.Diagnose(ctx, w.client.polls, round, w.key.Job, ids), w.diagnosis)
+		w.diagnosis = cmp.Or(monitor.Diagnose(ctx, w.client.polls, round, w.key.Job, ids), w.diagnosis)
 	}
 	return w.view, nil
 }
@@ -231,7 +229,7 @@ func (w *updateWait) needsDiagnosis(round *poll.Round, period time.Time) bool {
 // instance, which may be a failure. It soon gives up, since scheduler 0.22.0 stores that outcome only on resume.
 func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
 	for pause := 20 * time.Millisecond; ; pause *= 4 {
-		details, err := w.client.polls.Details.Get(ctx, round, feed.UpdateKey(w.key))
+		details, err := w.client.polls.Details.Get(ctx, round, monitor.UpdateKey(w.key))
 		if details == nil {
 			return nil, err
 		}
@@ -254,13 +252,13 @@ type updateView struct {
 
 func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails) (*updateView, error) {
 	if got := UpdateKeyOf(details.Update.Summary.Key); got != key {
-		return nil, wire.Malformed("asked for update %q, and got %q", key, got)
+		return nil, rpc.Malformed("asked for update %q, and got %q", key, got)
 	}
 	in := details.Update.Instructions
 	if _, err := instanceOrder(in); err != nil {
-		return nil, wire.Malformed("update %q: %v", key, err)
+		return nil, rpc.Malformed("update %q: %v", key, err)
 	}
-	_, autoPause := batch.Strategy(in.Settings)
+	_, autoPause := task.BatchStrategy(in.Settings)
 	return &updateView{details.Update.Summary, UpdateProgress(details), autoPause}, nil
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // effectTimeout is how long to go on checking for a write's effect while the scheduler answers and shows none.
@@ -105,7 +105,7 @@ func (w write) resolve(ctx context.Context, r *retries, last error) error {
 			if last = w.send(ctx); last == nil {
 				return nil
 			}
-			if answered = !transport.Retryable(last); answered {
+			if answered = !rpc.Retryable(last); answered {
 				continue
 			}
 		}

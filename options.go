@@ -15,7 +15,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/internal/leader"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // Option configures a [Client].
@@ -29,7 +29,7 @@ type config struct {
 	auth       []func(*http.Request) error
 	tls        *tls.Config
 	httpClient *http.Client
-	protocol   transport.Protocol
+	protocol   rpc.Protocol
 	maxReply   int64
 
 	newBackOff     func() backoff.BackOff
@@ -47,7 +47,7 @@ type zooKeeperConfig struct {
 }
 
 func newConfig(opts []Option) (*config, error) {
-	cfg := &config{protocol: transport.Binary, maxReply: 256 << 20, pollInterval: time.Second}
+	cfg := &config{protocol: rpc.Binary, maxReply: 256 << 20, pollInterval: time.Second}
 	for _, opt := range opts {
 		if err := opt(cfg); err != nil {
 			return nil, err
@@ -154,7 +154,7 @@ func WithHTTPClient(client *http.Client) Option {
 // WithJSONProtocol speaks Thrift's JSON protocol. The default, binary, is much faster.
 func WithJSONProtocol() Option {
 	return func(cfg *config) error {
-		cfg.protocol = transport.JSON
+		cfg.protocol = rpc.JSON
 		return nil
 	}
 }

@@ -12,12 +12,11 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // Plan is what a deploy would do if it started now. Print it for people, or encode it as JSON; no list in it is null.
@@ -167,9 +166,9 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*
 		Quota:   QuotaCheck{Sufficient: true},
 	}
 	touched := slices.Concat(p.Added, p.Updated, p.Removed)
-	sizes, autoPause := batch.Strategy(diff.Request.Settings)
-	p.Batches, p.AutoPause = append([][]int32{}, batch.Cut(touched, sizes)...), autoPause
-	p.Queue = int(batch.QueueSize(diff.Request.Settings))
+	sizes, autoPause := task.BatchStrategy(diff.Request.Settings)
+	p.Batches, p.AutoPause = append([][]int32{}, task.CutBatches(touched, sizes)...), autoPause
+	p.Queue = int(task.QueueSize(diff.Request.Settings))
 	if job.Update != nil {
 		p.Active, p.Adopts, p.Blocked = UpdateKeyOf(job.Update.Key), step == rollout.Adopt, step == rollout.Refuse
 	}
@@ -196,7 +195,7 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, gated bool) (*
 
 // batchesLeft groups instances by the batches of an update in progress, which were cut when it started.
 func batchesLeft(p Progress, ids []int32) [][]int32 {
-	ids = wire.SortedSet(ids)
+	ids = rpc.SortedSet(ids)
 	batches := make([][]int32, p.Batches)
 	for _, instance := range p.Instances {
 		if _, left := slices.BinarySearch(ids, instance.ID); left && instance.Batch > 0 {
@@ -215,7 +214,7 @@ func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, match rollout.
 	for _, old := range configs {
 		change := ConfigChange{Instances: instances[old], Fields: fieldChanges(match.Changes(old, desired))}
 		if i := slices.IndexFunc(p.Changes, func(c ConfigChange) bool { return reflect.DeepEqual(c.Fields, change.Fields) }); i >= 0 {
-			p.Changes[i].Instances = wire.SortedSet(append(p.Changes[i].Instances, change.Instances...))
+			p.Changes[i].Instances = rpc.SortedSet(append(p.Changes[i].Instances, change.Instances...))
 		} else {
 			p.Changes = append(p.Changes, change)
 		}

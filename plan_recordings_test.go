@@ -13,7 +13,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // tapedCall is a call to a real scheduler, with the bytes of its request and reply.
@@ -130,7 +130,7 @@ func (r *rig) planTapedDiff(call tapedCall) (compared int) {
 		for _, group := range groups {
 			ranges = append(ranges, group.Instances...)
 		}
-		ids, err := batch.IDs(ranges)
+		ids, err := task.RangeIDs(ranges)
 		r.ok(err)
 		want = append(want, slices.Sorted(slices.Values(ids)))
 	}

@@ -5,10 +5,9 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
 // Progress is how far an update has come.
@@ -81,9 +80,9 @@ type Problem struct {
 }
 
 // String describes the problem in one line, with the message quoted.
-func (p Problem) String() string { return wait.Problem(p).String() }
+func (p Problem) String() string { return monitor.Problem(p).String() }
 
-func problemsOf(found []wait.Problem) (problems []Problem) {
+func problemsOf(found []monitor.Problem) (problems []Problem) {
 	for _, p := range found {
 		problems = append(problems, Problem(p))
 	}
@@ -186,8 +185,8 @@ func plannedInstances(in *aurora.JobUpdateInstructions) ([]InstanceProgress, int
 	for i, id := range order {
 		instances[i] = InstanceProgress{ID: id, State: InstanceWaiting}
 	}
-	sizes, _ := batch.Strategy(in.Settings)
-	batches, rest := batch.Cut(order, sizes), instances
+	sizes, _ := task.BatchStrategy(in.Settings)
+	batches, rest := task.CutBatches(order, sizes), instances
 	for n, ids := range batches {
 		for i := range ids {
 			rest[i].Batch = n + 1
@@ -199,15 +198,15 @@ func plannedInstances(in *aurora.JobUpdateInstructions) ([]InstanceProgress, int
 
 // instanceOrder lists an update's instances in the order in which the scheduler takes them.
 func instanceOrder(in *aurora.JobUpdateInstructions) ([]int32, error) {
-	initial, err := batch.IDs(rangesOfGroups(in.InitialState...))
+	initial, err := task.RangeIDs(rangesOfGroups(in.InitialState...))
 	if err != nil {
 		return nil, err
 	}
-	desired, err := batch.IDs(rangesOfGroups(in.DesiredState))
+	desired, err := task.RangeIDs(rangesOfGroups(in.DesiredState))
 	if err != nil {
 		return nil, err
 	}
-	return batch.Order(initial, desired), nil
+	return task.UpdateOrder(initial, desired), nil
 }
 
 func rangesOfGroups(groups ...*aurora.InstanceTaskConfig) []*aurora.Range {

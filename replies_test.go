@@ -17,7 +17,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 func scriptedTask(status aurora.ScheduleStatus) *aurora.ScheduledTask {
@@ -192,7 +192,7 @@ func FuzzReplies(f *testing.F) {
 
 		if tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{}); err == nil {
 			for _, task := range tasks {
-				if task.AssignedTask.Task.Job == nil || !wire.Known(task.Status) {
+				if task.AssignedTask.Task.Job == nil || !rpc.Known(task.Status) {
 					t.Errorf("accepted the task %v", task)
 				}
 			}
@@ -204,7 +204,7 @@ func FuzzReplies(f *testing.F) {
 		if got, err := c.StartJobUpdate(ctx, request, ""); err == nil && got.ID == "" {
 			t.Error("started an update with no id")
 		}
-		if modes, err := c.DrainHosts(ctx, "h"); err == nil && !wire.Known(modes["h"]) {
+		if modes, err := c.DrainHosts(ctx, "h"); err == nil && !rpc.Known(modes["h"]) {
 			t.Errorf("accepted the modes %v", modes)
 		}
 		if got, err := c.GetConfigSummary(ctx, key.Job); err == nil && got == nil {

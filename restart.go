@@ -11,12 +11,12 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // RestartOptions says what [Client.Restart] restarts, and how fast. The zero value restarts every instance, one at a time.
@@ -84,7 +84,7 @@ func (c *Client) Restart(ctx context.Context, job aurora.JobKey, opts RestartOpt
 	defer stop()
 	r := &restart{client: c, job: job, size: cmp.Or(opts.BatchSize, 1), onProgress: opts.OnProgress}
 	if opts.Instances != nil { // then Remaining is never nil, which would mean all
-		r.progress.Remaining = append([]int32{}, wire.SortedSet(opts.Instances)...)
+		r.progress.Remaining = append([]int32{}, rpc.SortedSet(opts.Instances)...)
 	}
 	err := r.run(ctx, opts)
 	if err != nil && r.progress.Batches > 0 && len(r.progress.Remaining) > 0 {
@@ -200,7 +200,7 @@ func (r *restart) step(ctx context.Context) error {
 	if err := r.awaitBatch(ctx, old); err != nil {
 		return err
 	}
-	p.Restarted, p.Current = wire.SortedSet(append(p.Restarted, ids...)), nil
+	p.Restarted, p.Current = rpc.SortedSet(append(p.Restarted, ids...)), nil
 	r.report(nil)
 	return nil
 }
@@ -275,7 +275,7 @@ func (r *restart) checkNotEnded(ctx context.Context, before *aurora.ScheduledTas
 		case !task.IsEndStatus(t.Status):
 			return nil
 		case rollout.IsNewTask(t, before):
-			problem = Problem(wait.ProblemOfEnded(t))
+			problem = Problem(monitor.ProblemOfEnded(t))
 		}
 	}
 	r.progress.Problems = []Problem{problem}

@@ -12,11 +12,10 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/feed"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 const defaultAttemptTimeout = 30 * time.Second
@@ -43,7 +42,7 @@ const (
 )
 
 func outcomeOf(err error) Outcome {
-	switch failure := transport.FailureOf(err); {
+	switch failure := rpc.FailureOf(err); {
 	case err == nil:
 		return OutcomeOK
 	case failure.MayHaveArrived:
@@ -84,7 +83,7 @@ func (r *retries) run(ctx context.Context, try func(context.Context) error) erro
 		if err == nil {
 			return nil
 		}
-		failure := transport.FailureOf(err)
+		failure := rpc.FailureOf(err)
 		inDoubt = inDoubt || failure.MayHaveArrived
 		if !failure.Temporary && !inDoubt {
 			return err
@@ -92,7 +91,7 @@ func (r *retries) run(ctx context.Context, try func(context.Context) error) erro
 		if last == nil || ctx.Err() == nil { // an earlier failure says more than "cancelled"
 			last = err
 		}
-		if !failure.Temporary || (inDoubt && wire.ClassOf(r.method) == wire.Once) || !r.wait(ctx, err) {
+		if !failure.Temporary || (inDoubt && rpc.ClassOf(r.method) == rpc.Once) || !r.wait(ctx, err) {
 			break
 		}
 	}
@@ -128,9 +127,9 @@ func (c *Client) backOff(ctx context.Context) backoff.BackOff {
 }
 
 // callOnce sends one call to the leader, without retries.
-func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
-	if wire.ClassOf(method) != wire.Read {
-		defer c.polls.Wrote(ctx, feed.SubjectOf(args))
+func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
+	if rpc.ClassOf(method) != rpc.Read {
+		defer c.polls.Wrote(ctx, monitor.SubjectOf(args))
 	}
 	return c.toLeader(ctx, method, func(ctx context.Context, endpoint *url.URL) error {
 		return c.exchange(ctx, endpoint, method, args, result)
@@ -138,7 +137,7 @@ func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruc
 }
 
 // toLeader sends to each scheduler that may lead, until one answers or may have run the call. Its error is a
-// *ResponseError, or wraps a *transport.Error.
+// *ResponseError, or wraps a *rpc.Error.
 func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) error {
 	var refusal *ResponseError
 	err := c.leader.Do(ctx, func(ctx context.Context, endpoint *url.URL) error {
@@ -155,9 +154,9 @@ func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) 
 	if err == nil {
 		return nil
 	}
-	failure := transport.FailureOf(err)
+	failure := rpc.FailureOf(err)
 	failure.Err = fmt.Errorf("%s: %w", method, err)
-	failure.MayHaveArrived = failure.MayHaveArrived && wire.ClassOf(method) != wire.Read // a read has no effect to be unsure of
+	failure.MayHaveArrived = failure.MayHaveArrived && rpc.ClassOf(method) != rpc.Read // a read has no effect to be unsure of
 	return &failure
 }
 
@@ -175,8 +174,8 @@ func (c *Client) attempt(ctx context.Context, method string, endpoint *url.URL, 
 	start := time.Now()
 	err := send(limited, endpoint)
 	c.closeIdleIfClosed()
-	if status := transport.FailureOf(err).Status; loginError(status) != nil {
-		err = &transport.Error{Err: fmt.Errorf("HTTP %d: %w", status, loginError(status)), Status: status}
+	if status := rpc.FailureOf(err).Status; loginError(status) != nil {
+		err = &rpc.Error{Err: fmt.Errorf("HTTP %d: %w", status, loginError(status)), Status: status}
 	}
 
 	a.Duration, a.Outcome, a.Err = time.Since(start), outcomeOf(err), err
@@ -201,7 +200,7 @@ func (c *Client) timeoutFor(method string) time.Duration {
 }
 
 // exchange makes one RPC at one endpoint, and turns a response other than OK into an error.
-func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result wire.Reply) error {
+func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result rpc.Reply) error {
 	earlier := result.GetSuccess() // a call's attempts share its result
 	if err := c.transport.Call(ctx, endpoint, method, args, result); err != nil {
 		return err
@@ -210,8 +209,8 @@ func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string,
 	if resp == earlier {
 		resp = nil
 	}
-	if err := wire.CheckResponse(method, resp); err != nil {
-		return &transport.Error{Err: fmt.Errorf("malformed reply: %w", err), MayHaveArrived: true}
+	if err := rpc.CheckResponse(method, resp); err != nil {
+		return &rpc.Error{Err: fmt.Errorf("malformed reply: %w", err), MayHaveArrived: true}
 	}
 	if resp.ResponseCode == aurora.ResponseCode_OK {
 		return nil
@@ -220,7 +219,7 @@ func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string,
 	transient := resp.ResponseCode == aurora.ResponseCode_ERROR_TRANSIENT
 	unsaved := resp.ResponseCode == aurora.ResponseCode_ERROR && refusal.mentions("Failed to persist storage changes")
 	if transient || unsaved {
-		return &transport.Error{Err: sentinel(refusal.reason()), Temporary: true, MayHaveArrived: unsaved}
+		return &rpc.Error{Err: sentinel(refusal.reason()), Temporary: true, MayHaveArrived: unsaved}
 	}
 	return refusal
 }

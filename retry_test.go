@@ -20,7 +20,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 type scriptedAnswer = func(method string) (*http.Response, error)
@@ -106,7 +106,7 @@ func TestRetryClasses(t *testing.T) {
 			check("a read", err, 3, kiruna.ErrUnavailable)
 			check("a repeatable write", c.UnloadRecovery(t.Context()), 3, verdict)
 			check("another write", c.CommitRecovery(t.Context()), onceSent, verdict)
-			_, err = c.Thrift().Call(t.Context(), "fromALaterScheduler", new(wire.NoArguments), new(wire.AnyResult))
+			_, err = c.Thrift().Call(t.Context(), "fromALaterScheduler", new(rpc.NoArguments), new(rpc.AnyResult))
 			check("an unknown RPC", err, onceSent, verdict)
 		})
 	}

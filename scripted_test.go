@@ -12,7 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // This file has the means to script replies that the fake scheduler would never give.
@@ -64,7 +64,7 @@ func encodeReply(method string, resp *aurora.Response) []byte {
 func writeReply(out thrift.TProtocol, method string, resp *aurora.Response) {
 	ctx := context.Background()
 	_ = out.WriteMessageBegin(ctx, method, thrift.REPLY, 1)
-	if err := (&wire.AnyResult{Success: resp}).Write(ctx, out); err != nil {
+	if err := (&rpc.AnyResult{Success: resp}).Write(ctx, out); err != nil {
 		panic(err)
 	}
 	_ = out.WriteMessageEnd(ctx)

@@ -6,7 +6,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // GetRoleSummary returns how many jobs and cron jobs each role has.
@@ -25,7 +25,7 @@ func (c *Client) GetJobSummary(ctx context.Context, role string) ([]*aurora.JobS
 	if err != nil {
 		return nil, err
 	}
-	return wire.Checked(result.JobSummaryResult_.Summaries, wire.CheckJobSummary)
+	return rpc.Checked(result.JobSummaryResult_.Summaries, rpc.CheckJobSummary)
 }
 
 // GetJobs returns the active jobs and cron jobs of a role, or of all roles if it is empty. The scheduler scans every
@@ -35,16 +35,16 @@ func (c *Client) GetJobs(ctx context.Context, role string) ([]*aurora.JobConfigu
 	if err != nil {
 		return nil, err
 	}
-	return wire.Checked(result.GetJobsResult_.Configs, wire.CheckJobConfiguration)
+	return rpc.Checked(result.GetJobsResult_.Configs, rpc.CheckJobConfiguration)
 }
 
 // callForRole leaves an empty role off the wire, which the generated client cannot. Sent as "", it would mean every
 // role's tasks but no cron jobs.
 func (c *Client) callForRole(ctx context.Context, method, role string, args thrift.TStruct) (*aurora.Result_, error) {
 	if role == "" {
-		args = new(wire.NoArguments)
+		args = new(rpc.NoArguments)
 	}
-	var result wire.AnyResult
+	var result rpc.AnyResult
 	if err := c.call(ctx, method, args, &result); err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func (c *Client) GetConfigSummary(ctx context.Context, job aurora.JobKey) (*auro
 		return nil, err
 	}
 	summary := resp.Result_.ConfigSummaryResult_.Summary
-	if _, err := wire.Checked(summary.Groups, wire.CheckConfigGroup); err != nil {
+	if _, err := rpc.Checked(summary.Groups, rpc.CheckConfigGroup); err != nil {
 		return nil, err
 	}
 	return summary, nil

@@ -11,30 +11,29 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // GetTasksStatus returns the tasks that match a query, in no order, ended ones too unless the query names statuses.
 // To the scheduler an empty set is no filter, while an empty environment or job name matches nothing.
 func (c *Client) GetTasksStatus(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-	return wire.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-		return wire.CheckedTasks(wire.TasksOf(c.rpc().GetTasksStatus(ctx, part)))
+	return rpc.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
+		return rpc.CheckedTasks(rpc.TasksOf(c.rpc().GetTasksStatus(ctx, part)))
 	})
 }
 
 // GetTasksWithoutConfigs is [Client.GetTasksStatus] without each task's executor data. Never resubmit these
 // configurations: they pass validation and cannot run.
 func (c *Client) GetTasksWithoutConfigs(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-	return wire.InParts(query, func(part *aurora.TaskQuery) (tasks []*aurora.ScheduledTask, err error) {
+	return rpc.InParts(query, func(part *aurora.TaskQuery) (tasks []*aurora.ScheduledTask, err error) {
 		err = c.retry(ctx, "getTasksWithoutConfigs", func(ctx context.Context) (err error) {
-			tasks, err = wire.TasksOf(c.rpcNoRetry().GetTasksWithoutConfigs(ctx, part))
-			if transport.BrokenReply(err) { // the scheduler fails this way whenever a task has no executor
-				tasks, err = wire.TasksOf(c.rpcNoRetry().GetTasksStatus(ctx, part))
+			tasks, err = rpc.TasksOf(c.rpcNoRetry().GetTasksWithoutConfigs(ctx, part))
+			if rpc.BrokenReply(err) { // the scheduler fails this way whenever a task has no executor
+				tasks, err = rpc.TasksOf(c.rpcNoRetry().GetTasksStatus(ctx, part))
 			}
 			return err
 		})
-		tasks, err = wire.CheckedTasks(tasks, err)
+		tasks, err = rpc.CheckedTasks(tasks, err)
 		for _, task := range tasks {
 			if executor := task.AssignedTask.Task.ExecutorConfig; executor != nil {
 				executor.Data = ""
@@ -46,7 +45,7 @@ func (c *Client) GetTasksWithoutConfigs(ctx context.Context, query aurora.TaskQu
 
 // GetPendingReason says why each matching PENDING task has not been placed. The query may not name statuses or hosts.
 func (c *Client) GetPendingReason(ctx context.Context, query aurora.TaskQuery) ([]*aurora.PendingReason, error) {
-	return wire.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.PendingReason, error) {
+	return rpc.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.PendingReason, error) {
 		resp, err := c.rpc().GetPendingReason(ctx, part)
 		if err != nil {
 			return nil, err
@@ -57,10 +56,10 @@ func (c *Client) GetPendingReason(ctx context.Context, query aurora.TaskQuery) (
 
 // ForceTaskState moves a task to a state. The scheduler accepts, and ignores, an unknown task or an illegal move.
 func (c *Client) ForceTaskState(ctx context.Context, taskID string, status aurora.ScheduleStatus) error {
-	if !wire.Known(status) {
+	if !rpc.Known(status) {
 		return errors.Errorf("forceTaskState: unknown status %d", status)
 	}
-	return wire.ErrorOf(c.rpc().ForceTaskState(ctx, taskID, status))
+	return rpc.ErrorOf(c.rpc().ForceTaskState(ctx, taskID, status))
 }
 
 // CreateJob creates a job that is not a cron job. Its tasks start out PENDING.
@@ -75,7 +74,7 @@ func (c *Client) CreateJob(ctx context.Context, config *aurora.JobConfiguration)
 	return c.onceWithJobLock(ctx, *config.Key, write{
 		method: "createJob",
 		record: tasks.Record,
-		send:   func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().CreateJob(ctx, config)) },
+		send:   func(ctx context.Context) error { return rpc.ErrorOf(c.rpcNoRetry().CreateJob(ctx, config)) },
 		check:  func(ctx context.Context) (effect.Result, error) { return tasks.Created(ctx, config) },
 	})
 }
@@ -96,7 +95,7 @@ func (c *Client) AddInstances(ctx context.Context, model aurora.InstanceKey, cou
 		method: "addInstances",
 		record: tasks.Record,
 		send: func(ctx context.Context) error {
-			return wire.ErrorOf(c.rpcNoRetry().AddInstances(ctx, &model, int32(count)))
+			return rpc.ErrorOf(c.rpcNoRetry().AddInstances(ctx, &model, int32(count)))
 		},
 		check: func(ctx context.Context) (effect.Result, error) { return tasks.Added(ctx, model.InstanceId, count) },
 	})
@@ -111,12 +110,12 @@ func (c *Client) RestartShards(ctx context.Context, job aurora.JobKey, ids ...in
 	if len(ids) == 0 {
 		return errors.New("restartShards: no instances given")
 	}
-	ids = wire.SortedSet(ids)
+	ids = rpc.SortedSet(ids)
 	tasks := effect.NewBaseline(c, job, ids...)
 	return c.onceWithJobLock(ctx, job, write{
 		method: "restartShards",
 		record: tasks.Record,
-		send:   func(ctx context.Context) error { return wire.ErrorOf(c.rpcNoRetry().RestartShards(ctx, &job, ids)) },
+		send:   func(ctx context.Context) error { return rpc.ErrorOf(c.rpcNoRetry().RestartShards(ctx, &job, ids)) },
 		check:  tasks.Restarted,
 	})
 }
@@ -144,18 +143,18 @@ func (c *Client) KillInstancesWithMessage(ctx context.Context, job aurora.JobKey
 	if len(ids) == 0 {
 		return false, errors.New("killTasks: no instances given; KillJob kills them all")
 	}
-	return c.kill(ctx, job, message, wire.SortedSet(ids))
+	return c.kill(ctx, job, message, rpc.SortedSet(ids))
 }
 
 func (c *Client) kill(ctx context.Context, job aurora.JobKey, message string, ids []int32) (killed bool, err error) {
 	tasks := effect.NewBaseline(c, job, ids...)
-	message = cmp.Or(wire.FitMessage(message, ""), effect.NewToken().Sign(""))
+	message = cmp.Or(rpc.FitMessage(message, ""), effect.NewToken().Sign(""))
 	err = c.once(ctx, write{
 		method: "killTasks",
 		record: tasks.Record,
 		send: func(ctx context.Context) error {
 			resp, err := c.rpcNoRetry().KillTasks(ctx, &job, ids, message)
-			if err == nil && slices.Contains(wire.MessagesOf(resp), string(errNothingToKill)) {
+			if err == nil && slices.Contains(rpc.MessagesOf(resp), string(errNothingToKill)) {
 				return errNothingToKill
 			}
 			return err

@@ -5,8 +5,7 @@ import (
 
 	"github.com/apache/thrift/lib/go/thrift"
 
-	"github.com/kiruna-sdk/kiruna/internal/transport"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // Tracer is told when a client's work starts and ends. Module otelkiruna provides one for OpenTelemetry.
@@ -48,13 +47,13 @@ func startTrace[R any](ctx context.Context, method string, start func(context.Co
 }
 
 // pollOnce is callOnce for the reads that monitors share.
-func (c *Client) pollOnce(ctx context.Context, method string, args thrift.TStruct, result wire.Reply) error {
+func (c *Client) pollOnce(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
 	if c.tracer.Poll == nil {
 		return c.callOnce(ctx, method, args, result)
 	}
 	ctx, end := c.tracer.Poll(ctx, method)
 	err := c.callOnce(ctx, method, args, result)
-	if err != nil && (ctx.Err() != nil || transport.FailureOf(err).Temporary) {
+	if err != nil && (ctx.Err() != nil || rpc.FailureOf(err).Temporary) {
 		end(gaveUp(ctx, method, false, err)) // so that it matches the same errors as a call's
 	} else {
 		end(err)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // updateTokenKey is the key, in an update's metadata, of the token by which StartJobUpdate recognises the update.
@@ -34,7 +34,7 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 	err := c.once(ctx, write{
 		method: "startJobUpdate",
 		send: func(ctx context.Context) error {
-			resp, err := c.rpcNoRetry().StartJobUpdate(ctx, &marked, wire.FitMessage(message, ""))
+			resp, err := c.rpcNoRetry().StartJobUpdate(ctx, &marked, rpc.FitMessage(message, ""))
 			if err != nil {
 				return err
 			}
@@ -61,12 +61,12 @@ func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRe
 
 // PauseJobUpdate pauses an update at once: an instance that has been killed but not replaced stays down.
 func (c *Client) PauseJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return wire.ErrorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), wire.FitMessage(message, "")))
+	return rpc.ErrorOf(c.rpc().PauseJobUpdate(ctx, key.Thrift(), rpc.FitMessage(message, "")))
 }
 
 // AbortJobUpdate ends an update where it stands.
 func (c *Client) AbortJobUpdate(ctx context.Context, key UpdateKey, message string) error {
-	return wire.ErrorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), wire.FitMessage(message, "")))
+	return rpc.ErrorOf(c.rpc().AbortJobUpdate(ctx, key.Thrift(), rpc.FitMessage(message, "")))
 }
 
 // ResumeJobUpdate resumes a paused update, whichever pause it is at; [Client.ApproveBatch] resumes a given one.
@@ -110,12 +110,12 @@ func (c *Client) ApproveBatch(ctx context.Context, p Progress) error {
 type updateRPC func(*aurora.AuroraAdminClient, context.Context, *aurora.JobUpdateKey, string) (*aurora.Response, error)
 
 // signedWrite returns a write that is recognised by the token in its update event.
-func (c *Client) signedWrite(method string, rpc updateRPC, key UpdateKey, message string) write {
+func (c *Client) signedWrite(method string, send updateRPC, key UpdateKey, message string) write {
 	token := effect.NewToken()
 	return write{
 		method: method,
 		send: func(ctx context.Context) error {
-			return wire.ErrorOf(rpc(c.rpcNoRetry(), ctx, key.Thrift(), token.Sign(message)))
+			return rpc.ErrorOf(send(c.rpcNoRetry(), ctx, key.Thrift(), token.Sign(message)))
 		},
 		check: func(ctx context.Context) (effect.Result, error) {
 			details, err := c.GetJobUpdate(ctx, key)
@@ -140,22 +140,22 @@ func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobU
 // GetJobUpdateSummaries returns the updates that match a query, the last modified first. Leave a term nil to skip it:
 // an empty one matches nothing.
 func (c *Client) GetJobUpdateSummaries(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
-	query.UpdateStatuses = wire.SortedSet(query.UpdateStatuses)
-	summaries, err := wire.SummariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
+	query.UpdateStatuses = rpc.SortedSet(query.UpdateStatuses)
+	summaries, err := rpc.SummariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
 	if err != nil {
 		return nil, err
 	}
-	return wire.Checked(summaries, wire.CheckSummary)
+	return rpc.Checked(summaries, rpc.CheckSummary)
 }
 
 // GetJobUpdateDetails is [Client.GetJobUpdateSummaries] with each update's instructions and events.
 func (c *Client) GetJobUpdateDetails(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
-	query.UpdateStatuses = wire.SortedSet(query.UpdateStatuses)
-	details, err := wire.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
+	query.UpdateStatuses = rpc.SortedSet(query.UpdateStatuses)
+	details, err := rpc.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
 	if err != nil {
 		return nil, err
 	}
-	return wire.Checked(details, wire.CheckDetails)
+	return rpc.Checked(details, rpc.CheckDetails)
 }
 
 // GetJobUpdate returns the details of one update, or [ErrNotFound].
@@ -180,7 +180,7 @@ func (c *Client) GetJobUpdateDiff(ctx context.Context, request *aurora.JobUpdate
 		return nil, err
 	}
 	diff := resp.Result_.GetJobUpdateDiffResult_
-	if _, err := wire.Checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), wire.CheckConfigGroup); err != nil {
+	if _, err := rpc.Checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), rpc.CheckConfigGroup); err != nil {
 		return nil, err
 	}
 	return diff, nil

@@ -11,7 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
-	"github.com/kiruna-sdk/kiruna/internal/feed"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -51,9 +51,9 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 		first := true
 		src := poll.Source[[]*aurora.ScheduledTask]{
 			Read: func(ctx context.Context, r *poll.Round) ([]*aurora.ScheduledTask, error) {
-				return c.polls.ActiveTasks.Get(ctx, r, feed.JobTasks(job, m.instances...))
+				return c.polls.ActiveTasks.Get(ctx, r, monitor.JobTasks(job, m.instances...))
 			},
-			ChangedBy: feed.ChangesTasksOf(job),
+			ChangedBy: monitor.ChangesTasksOf(job),
 		}
 		err = follow(m, src, func(tasks []*aurora.ScheduledTask) bool {
 			changed := first || !slices.EqualFunc(tasks, last, task.SameState)
@@ -139,7 +139,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 
 // explainWatch is explain for a watch whose last snapshot has the given age. Only its caller knows what it was waiting
 // for, so the error says only whether the scheduler has stopped answering.
-func (m *monitor) explainWatch(err error, age time.Duration) error {
+func (m *monitorRun) explainWatch(err error, age time.Duration) error {
 	if errors.Is(err, errStopped) && m.answered && m.pollErr == nil && age < m.interval+time.Second {
 		return errors.WithStack(m.cause())
 	}
@@ -167,17 +167,17 @@ func (s Scope) changedBy(w poll.Write) bool {
 	return len(s.Hosts) > 0 || slices.Contains(s.Jobs, w.Job) // any job may have a task on the hosts
 }
 
-func (s Scope) read(ctx context.Context, round *poll.Round, p *feed.Set, instances []int32) (Snapshot, error) {
+func (s Scope) read(ctx context.Context, round *poll.Round, p *monitor.Feeds, instances []int32) (Snapshot, error) {
 	modes, err := p.Modes.Read(ctx, round, s.Hosts...)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	filters, jobs, hosts := make([]feed.UpdateFilter, len(s.Jobs)), make([]feed.TaskKey, len(s.Jobs)), make([]feed.TaskKey, len(s.Hosts))
+	filters, jobs, hosts := make([]monitor.UpdateFilter, len(s.Jobs)), make([]monitor.TaskKey, len(s.Jobs)), make([]monitor.TaskKey, len(s.Hosts))
 	for i, job := range s.Jobs {
-		filters[i], jobs[i] = feed.ActiveUpdates(job, ""), feed.JobTasks(job, instances...)
+		filters[i], jobs[i] = monitor.ActiveUpdates(job, ""), monitor.JobTasks(job, instances...)
 	}
 	for i, host := range s.Hosts {
-		hosts[i] = feed.HostTasks(host)
+		hosts[i] = monitor.HostTasks(host)
 	}
 	updates, err := p.Summaries.Read(ctx, round, filters...)
 	if err != nil {
@@ -198,7 +198,7 @@ func (s Scope) read(ctx context.Context, round *poll.Round, p *feed.Set, instanc
 		Hosts: make(map[string]HostSnapshot, len(s.Hosts)),
 	}
 	for i, host := range s.Hosts {
-		snapshot.Hosts[host] = HostSnapshot{Known: modes[i] != feed.UnknownHost, Mode: modes[i], Tasks: hostTasks[i]}
+		snapshot.Hosts[host] = HostSnapshot{Known: modes[i] != monitor.UnknownHost, Mode: modes[i], Tasks: hostTasks[i]}
 	}
 	for i, key := range s.Jobs {
 		job := JobSnapshot{Tasks: jobTasks[i]}

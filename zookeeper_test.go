@@ -16,8 +16,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
-	"github.com/kiruna-sdk/kiruna/internal/testenv"
-	"github.com/kiruna-sdk/kiruna/internal/zktest"
+	"github.com/kiruna-sdk/kiruna/internal/test/testenv"
+	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
 const electionPath = "/aurora/scheduler"

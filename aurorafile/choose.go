@@ -11,13 +11,13 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
-	"github.com/kiruna-sdk/kiruna/internal/jobname"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // candidate is one of a file's jobs.
 type candidate struct {
 	*pystachio.Object
-	name jobname.Name
+	name task.JobName
 	// json is the official JSON, once the job has been chosen.
 	json []byte
 }
@@ -50,7 +50,7 @@ func (e *evaluation) candidate(job *pystachio.Object) (candidate, error) {
 	if strings.Contains(cluster, "{{") {
 		cluster = "" // so that the job is refused for that, and not skipped as another cluster's
 	}
-	c := candidate{Object: job, name: jobname.Name{cluster, part("role"), part("environment"), part("name")}}
+	c := candidate{Object: job, name: task.JobName{cluster, part("role"), part("environment"), part("name")}}
 	return c, python.At(job.Where(""), e.machine.Stopped())
 }
 
@@ -72,8 +72,8 @@ func (e *evaluation) choose(all []candidate) ([]candidate, error) {
 			e.warn(c.fault("cluster", fmt.Errorf("is not %.64q, so the job is skipped", cluster)))
 		}
 	}
-	chosen, err := jobname.Choose(all, func(c candidate) jobname.Name { return c.name }, e.options.Jobs, cluster)
-	seen := map[jobname.Name]bool{}
+	chosen, err := task.ChooseJobs(all, func(c candidate) task.JobName { return c.name }, e.options.Jobs, cluster)
+	seen := map[task.JobName]bool{}
 	for _, c := range chosen {
 		if seen[c.name] && !slices.Contains(c.name[:], unknown) {
 			return nil, python.At(c.Where(""), fmt.Errorf("job %s is in the list twice", c.name))

@@ -9,9 +9,9 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // official is the parts of the official JSON that this package looks at itself.
@@ -49,7 +49,7 @@ func (o official) ports() []string {
 	for _, p := range o.Task.Processes {
 		names = append(names, thermos.PortsUsedBy(p.Cmdline)...)
 	}
-	return wire.SortedSet(o.Announce.Allocated(names))
+	return rpc.SortedSet(o.Announce.Allocated(names))
 }
 
 // aliased returns the values of the portmap.

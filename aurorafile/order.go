@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
-	"github.com/kiruna-sdk/kiruna/internal/jobname"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // checkOrder refuses jobs that depend on the order of a dict, where the official client's would come from Python 2's hash
@@ -36,8 +36,8 @@ func errOrder() error {
 }
 
 // withoutOrder returns the JSON of the chosen jobs, without what an order can change to no effect.
-func (e *evaluation) withoutOrder() map[jobname.Name]string {
-	jobs := map[jobname.Name]string{}
+func (e *evaluation) withoutOrder() map[task.JobName]string {
+	jobs := map[task.JobName]string{}
 	for _, c := range e.chosen {
 		var job map[string]any
 		decoder := json.NewDecoder(bytes.NewReader(c.json))

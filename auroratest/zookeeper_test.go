@@ -11,7 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
-	"github.com/kiruna-sdk/kiruna/internal/zktest"
+	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
 type snapshot struct {

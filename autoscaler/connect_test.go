@@ -17,7 +17,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/autoscaler/internal/pluginpb"
-	"github.com/kiruna-sdk/kiruna/internal/zktest"
+	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
 // scaleThrough scales the till to 3 through a plugin that has the given keys.

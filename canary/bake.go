@@ -11,9 +11,9 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
 // maxCheckInterval is the longest time between two runs of the checks.
@@ -120,10 +120,10 @@ func (b *bake) notRunning(tasks []*aurora.ScheduledTask) error {
 	if len(tasks) == 0 {
 		return errors.New("there is no new instance to judge")
 	}
-	var problems []wait.Problem
+	var problems []monitor.Problem
 	for _, t := range tasks {
 		if t.Status != aurora.ScheduleStatus_RUNNING {
-			problems = append(problems, wait.ProblemOf(t, ""))
+			problems = append(problems, monitor.ProblemOf(t, ""))
 		}
 	}
 	if len(problems) > 0 {
@@ -149,7 +149,7 @@ func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) er
 	}
 	for _, t := range b.health.AddEnded(b.inScope(ended)) {
 		if task.Crashed(t) && (b.read || b.countsEarlier(t)) {
-			return &Failure{"a new task crashed: " + wait.ProblemOfEnded(t).String()}
+			return &Failure{"a new task crashed: " + monitor.ProblemOfEnded(t).String()}
 		}
 	}
 	b.seen, b.read = tasks, true

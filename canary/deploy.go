@@ -10,8 +10,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Result is how far a deploy came.
@@ -134,7 +134,7 @@ func (r *run) review(ctx context.Context, plan *kiruna.Plan) (*kiruna.Plan, erro
 	}
 	plan.Warnings = append(plan.Warnings, warnings...)
 	const late = "the canary will be judged only after every instance is updated: "
-	if _, pauses := batch.Strategy(r.request.Settings); !pauses {
+	if _, pauses := task.BatchStrategy(r.request.Settings); !pauses {
 		plan.Warnings = append(plan.Warnings, late+"the update does not pause between batches")
 	} else if len(plan.Batches) < 2 && !plan.Adopts {
 		plan.Warnings = append(plan.Warnings, late+"the update has one batch")

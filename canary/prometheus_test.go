@@ -18,7 +18,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/testenv"
+	"github.com/kiruna-sdk/kiruna/internal/test/testenv"
 )
 
 // startPrometheus starts a real Prometheus that scrapes a handler, and returns its URL.

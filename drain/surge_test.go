@@ -13,7 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -138,7 +138,7 @@ func TestSurge(t *testing.T) {
 		job.Instances = 1
 		request, err := job.UpdateRequest()
 		c.must(err)
-		request.TaskConfig.Owner = &aurora.Identity{User: transport.Absent}
+		request.TaskConfig.Owner = &aurora.Identity{User: rpc.Absent}
 		c.setLanding("web", hostA)
 		_, err = c.client.StartJobUpdate(t.Context(), request, "")
 		c.must(err)

@@ -19,7 +19,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/export"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 	"github.com/kiruna-sdk/kiruna/jobload"
 )

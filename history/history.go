@@ -14,7 +14,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
@@ -161,8 +160,8 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 	if desired != nil {
 		u.config, next = desired.Task, desired.Instances
 	}
-	oldIDs, errOld := batch.IDs(old)
-	nextIDs, errNext := batch.IDs(next)
+	oldIDs, errOld := task.RangeIDs(old)
+	nextIDs, errNext := task.RangeIDs(next)
 	u.Added, u.Updated, u.Removed = outside(nextIDs, old), inside(nextIDs, old), outside(oldIDs, next)
 	return u, cmp.Or(errOld, errNext)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/spelling"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // jobNode is one job, with what its document says of all its jobs.
@@ -78,7 +78,7 @@ func (f *file) jobNodes(document *yaml.Node) ([]*yaml.Node, *header) {
 	}
 	for i := 0; i < len(document.Content); i += 2 {
 		key := document.Content[i].Value
-		if _, misspelt := spelling.Nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
+		if _, misspelt := text.Nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
 			var list struct {
 				Jobs      []*yaml.Node `yaml:"jobs"`
 				Defaults  *yaml.Node   `yaml:"defaults"`

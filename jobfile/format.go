@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/internal/spelling"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // format is one way to write a job.
@@ -52,7 +52,7 @@ func detectFormat(candidates []format, entries []entry) format {
 		for _, e := range entries {
 			if indexOfKey(candidate.keys, e.key) >= 0 {
 				score += 2
-			} else if _, misspelt := spelling.Nearest(candidate.keys, e.key); misspelt {
+			} else if _, misspelt := text.Nearest(candidate.keys, e.key); misspelt {
 				score++
 			}
 		}
@@ -103,7 +103,7 @@ func indexOfKey(keys []string, key string) int {
 
 // unknownKey reports a key that is not among those that belong at its place.
 func (d *decoder) unknownKey(e entry, keys []string, parent string) {
-	suggestion, misspelt := spelling.Nearest(keys, e.key)
+	suggestion, misspelt := text.Nearest(keys, e.key)
 	foreign := slices.IndexFunc(d.formats, func(other format) bool {
 		// A key of ours in an australis job makes it unclear whose defaults were meant. Other keys there do not.
 		return parent == "" && indexOfKey(other.keys, e.key) >= 0 && (!d.format.australis || other.native)

@@ -12,37 +12,37 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/size"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // scalar reads a value from its text, by the type of its field, and never by the type that YAML would guess:
 // the tag 1.10 stays "1.10". The unit is "MB" or "B" for a size, and "s" for a time that is given in seconds.
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 	if n.Kind != yaml.ScalarNode {
-		d.fail(path, "must be a single value; put text that starts with { or [, or holds \": \", in quotes")
+		d.fail(path, "must be a single value; put written that starts with { or [, or holds \": \", in quotes")
 		return
 	}
 	filled, ok := d.fill(n.Value, d.line(path), path)
 	if !ok {
 		return
 	}
-	text := strings.TrimSpace(filled)
+	written := strings.TrimSpace(filled)
 	var err error
 	switch target := v.Addr().Interface().(type) {
 	case *string:
 		*target = filled
 	case *bool:
-		*target, err = parseBool(text)
+		*target, err = parseBool(written)
 	case *int:
-		*target, err = parseInt(text)
+		*target, err = parseInt(written)
 	case *int64:
-		*target, err = size.Parse(text, unit)
+		*target, err = text.ParseSize(written, unit)
 	case *float64:
-		*target, err = parseFloat(text)
+		*target, err = parseFloat(written)
 	case *time.Duration:
-		*target, err = d.duration(text, path, unit)
+		*target, err = d.duration(written, path, unit)
 	case *aurora.CronCollisionPolicy:
-		*target, err = parseCollisionPolicy(text)
+		*target, err = parseCollisionPolicy(written)
 	default:
 		err = errors.New("cannot be set from a file")
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/internal/jobname"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Select returns the jobs that have the given names, in the order of jobs. With no names it returns them all.
@@ -26,9 +26,9 @@ func choose(jobs []kiruna.Job, names []string, cluster string) ([]kiruna.Job, er
 			}
 		}
 	}
-	return jobname.Choose(jobs, nameOf, names, cluster)
+	return task.ChooseJobs(jobs, nameOf, names, cluster)
 }
 
-func nameOf(job kiruna.Job) jobname.Name {
-	return jobname.Name{job.Cluster, job.Role, job.Environment, job.Name}
+func nameOf(job kiruna.Job) task.JobName {
+	return task.JobName{job.Cluster, job.Role, job.Environment, job.Name}
 }

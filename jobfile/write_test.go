@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/internal/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 

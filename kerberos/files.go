@@ -17,7 +17,6 @@ import (
 	"github.com/jcmturner/gokrb5/v8/keytab"
 	"github.com/pkg/errors"
 
-	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -153,6 +152,6 @@ func readFile(path string) ([]byte, error) {
 	}
 	defer f.Close()
 
-	data, err := size.Read(f, path, maxFileSize, "MiB")
+	data, err := text.ReadAtMost(f, path, maxFileSize, "MiB")
 	return slices.Clip(data), err // gokrb5 slices without checking lengths, and would read into spare capacity
 }

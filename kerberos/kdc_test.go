@@ -14,7 +14,7 @@ import (
 	"github.com/jcmturner/gokrb5/v8/spnego"
 	"github.com/jcmturner/gokrb5/v8/types"
 
-	"github.com/kiruna-sdk/kiruna/internal/testenv"
+	"github.com/kiruna-sdk/kiruna/internal/test/testenv"
 )
 
 const (

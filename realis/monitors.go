@@ -11,7 +11,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -69,7 +68,7 @@ func (c *Client) MonitorAutoPausedUpdate(key aurora.JobUpdateKey, interval, time
 		if p = kiruna.UpdateProgress(details); p.Ended() {
 			return errors.Errorf("update %s has already ended as %s", p.Key, p.Status)
 		}
-		if _, pauses := batch.Strategy(valueOf(details.Update.Instructions).Settings); !pauses {
+		if _, pauses := task.BatchStrategy(valueOf(details.Update.Instructions).Settings); !pauses {
 			return errors.Errorf("update %s does not auto-pause", p.Key)
 		}
 		p, err = w.client.MonitorJobUpdateStatus(w.ctx, p.Key, want, w.option())

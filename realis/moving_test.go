@@ -8,7 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // gorealisData is the data of tillJob as gorealis writes it: only a task, its processes in any order, and sizes that
@@ -31,7 +31,7 @@ func (r rig) asGorealis(task *AuroraTask, data string, byUpdate bool) {
 	check(r, err)
 	defer k.Close()
 	if byUpdate {
-		config.Owner = &aurora.Identity{User: transport.Absent}
+		config.Owner = &aurora.Identity{User: rpc.Absent}
 		settings := &aurora.JobUpdateSettings{UpdateGroupSize: 2}
 		_, err = k.StartJobUpdate(r.Context(), &aurora.JobUpdateRequest{TaskConfig: config, InstanceCount: 2, Settings: settings}, "")
 	} else {

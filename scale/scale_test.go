@@ -11,7 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -333,7 +333,7 @@ func TestScaleUpKeepsAnOwnerWithoutAUser(t *testing.T) {
 	onRig(t, func(r *rig) {
 		request, err := till(1, "v1").UpdateRequest()
 		r.ok(err)
-		request.TaskConfig.Owner = &aurora.Identity{User: transport.Absent}
+		request.TaskConfig.Owner = &aurora.Identity{User: rpc.Absent}
 		_, err = r.c.StartJobUpdate(r.ctx, request, "")
 		r.ok(err)
 		time.Sleep(time.Minute)

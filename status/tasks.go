@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 // How long a task may stay in a status before it needs attention.
@@ -27,7 +27,7 @@ func (r *reader) checkTasks(ctx context.Context) error {
 		return err
 	}
 	notRunning, err := r.readTasks(ctx, aurora.TaskQuery{
-		Role: wire.NilIfZero(r.scope.Role), Environment: wire.NilIfZero(r.scope.Environment), JobName: wire.NilIfZero(r.scope.Name),
+		Role: rpc.NilIfZero(r.scope.Role), Environment: rpc.NilIfZero(r.scope.Environment), JobName: rpc.NilIfZero(r.scope.Name),
 		Statuses: task.ActiveExcept(aurora.ScheduleStatus_RUNNING),
 	})
 	if err != nil {
@@ -123,7 +123,7 @@ func (r *reader) pendingReasons(ctx context.Context, tasks []*aurora.ScheduledTa
 	}) {
 		return nil, nil
 	}
-	list, err := r.client.GetPendingReason(ctx, aurora.TaskQuery{Role: wire.NilIfZero(r.scope.Role)})
+	list, err := r.client.GetPendingReason(ctx, aurora.TaskQuery{Role: rpc.NilIfZero(r.scope.Role)})
 	return task.ReasonsByID(list), err
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 )
 
 const (
@@ -53,7 +53,7 @@ func (r *reader) checkUpdates(ctx context.Context) error {
 }
 
 func (r *reader) updateQuery(statuses []aurora.JobUpdateStatus) aurora.JobUpdateQuery {
-	return aurora.JobUpdateQuery{Role: wire.NilIfZero(r.scope.Role), UpdateStatuses: statuses}
+	return aurora.JobUpdateQuery{Role: rpc.NilIfZero(r.scope.Role), UpdateStatuses: statuses}
 }
 
 func (r *reader) checkHeld(details *aurora.JobUpdateDetails) {

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kiruna-sdk/kiruna/internal/leader"
-	"github.com/kiruna-sdk/kiruna/internal/zktest"
+	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 	"github.com/kiruna-sdk/kiruna/zklock"
 )
 

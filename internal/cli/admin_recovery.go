@@ -12,8 +12,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
 	"github.com/kiruna-sdk/kiruna/recovery"
 )
 
@@ -87,7 +87,7 @@ func (a *app) stagedTasksCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		query := aurora.TaskQuery{Role: wire.NilIfZero(scope.Role)}
+		query := aurora.TaskQuery{Role: rpc.NilIfZero(scope.Role)}
 		if !all {
 			query.Statuses = aurora.ACTIVE_STATES
 		}

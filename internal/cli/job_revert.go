@@ -11,7 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 type revertEvent struct {
@@ -53,7 +53,7 @@ func (a *app) revert(ctx context.Context, key aurora.JobKey, to string, f *deplo
 	case err != nil:
 		return err
 	}
-	_, pauses := batch.Strategy(revert.Request.Settings)
+	_, pauses := task.BatchStrategy(revert.Request.Settings)
 	if f.gates.gate != "" && !pauses {
 		return usagef("--gate would never run, since update %s, whose settings the revert takes, did not pause between batches", revert.Undoes.ID)
 	}

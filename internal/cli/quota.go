@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // megabytes is the value of a flag that takes a size as a job file does.
@@ -18,8 +18,8 @@ type megabytes int64
 func (m *megabytes) String() string { return fmt.Sprint(int64(*m)) }
 func (m *megabytes) Type() string   { return "size" }
 
-func (m *megabytes) Set(text string) error {
-	n, err := size.Parse(text, "MB")
+func (m *megabytes) Set(written string) error {
+	n, err := text.ParseSize(written, "MB")
 	if n < 0 {
 		return errors.New("must be 0 or more")
 	}

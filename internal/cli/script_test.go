@@ -18,7 +18,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli"
-	"github.com/kiruna-sdk/kiruna/internal/zktest"
+	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
 func TestMain(m *testing.M) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/wire"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // Result is what a check for a write's effect found.
@@ -36,7 +36,7 @@ func NewToken() Token { return Token(rand.Text()) }
 
 // Sign appends the token to the message of an event, which it shortens if both would not fit.
 func (t Token) Sign(message string) string {
-	return strings.TrimPrefix(wire.FitMessage(message, " [kiruna "+string(t)+"]"), " ")
+	return strings.TrimPrefix(rpc.FitMessage(message, " [kiruna "+string(t)+"]"), " ")
 }
 
 // InEvents checks for an update event that was signed with the token.

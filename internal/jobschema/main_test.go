@@ -13,7 +13,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kiruna-sdk/kiruna/internal/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 

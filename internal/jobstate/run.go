@@ -7,8 +7,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/wait"
 )
 
 // Run judges the latest run of a one-off or cron job. The zero value has seen nothing.
@@ -43,7 +43,7 @@ func (r *Run) Judge(record []*aurora.ScheduledTask) Verdict {
 		if !task.IsEndStatus(t.Status) {
 			v.Active = true
 		} else if t.Status != aurora.ScheduleStatus_FINISHED {
-			failures[id] = kiruna.Problem(wait.ProblemOfEnded(t))
+			failures[id] = kiruna.Problem(monitor.ProblemOfEnded(t))
 		}
 	}
 	for id, t := range r.seen {

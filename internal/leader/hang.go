@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 const (
@@ -72,7 +72,7 @@ func (f *Finder) probeBriefly(ctx context.Context, endpoint *url.URL) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if err := f.probe(ctx, endpoint); err != nil {
-		return &transport.Error{Err: err, Location: transport.FailureOf(err).Location}
+		return &rpc.Error{Err: err, Location: rpc.FailureOf(err).Location}
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // maxRedirects bounds a chain of redirects that never repeats an address.
@@ -51,11 +51,11 @@ func NewFinder(zooKeeper *ZooKeeper, addresses []*url.URL, allowed []string, pro
 	return f, nil
 }
 
-// Send makes one attempt at an endpoint. It returns nil if the leader answered, and otherwise a *transport.Error.
+// Send makes one attempt at an endpoint. It returns nil if the leader answered, and otherwise a *rpc.Error.
 type Send func(ctx context.Context, endpoint *url.URL) error
 
 // Do calls send for each scheduler that may lead, and follows their redirects, until one answers or may have run the
-// call. It tries no endpoint twice and never backs off. Any error wraps a *transport.Error.
+// call. It tries no endpoint twice and never backs off. Any error wraps a *rpc.Error.
 //
 // An attempt at a scheduler that hangs is cancelled once another is known to lead.
 func (f *Finder) Do(ctx context.Context, send Send) error {
@@ -71,7 +71,7 @@ func (f *Finder) tryEach(ctx context.Context, send Send, tried ...string) error 
 	var failures failures
 	candidates, err := f.candidates(ctx)
 	if err != nil {
-		failures = append(failures, &transport.Error{Err: err, Temporary: true})
+		failures = append(failures, &rpc.Error{Err: err, Temporary: true})
 	}
 	for _, endpoint := range candidates {
 		for hops := 0; endpoint != nil && !slices.Contains(tried, endpoint.String()); hops++ {
@@ -122,9 +122,9 @@ func (f *Finder) candidates(ctx context.Context) (list []*url.URL, err error) {
 	return slices.Concat(list, f.addresses[first:], f.addresses[:first]), err
 }
 
-func (f *Finder) attempt(ctx context.Context, endpoint *url.URL, send Send) *transport.Error {
+func (f *Finder) attempt(ctx context.Context, endpoint *url.URL, send Send) *rpc.Error {
 	if !f.allows(endpoint) {
-		return &transport.Error{Err: fmt.Errorf("leader %s is not among the allowed hosts", endpoint.Host)}
+		return &rpc.Error{Err: fmt.Errorf("leader %s is not among the allowed hosts", endpoint.Host)}
 	}
 	start := time.Now()
 	err := send(ctx, endpoint)
@@ -132,8 +132,8 @@ func (f *Finder) attempt(ctx context.Context, endpoint *url.URL, send Send) *tra
 		f.remember(endpoint)
 		return nil
 	}
-	failure := transport.Error{MayHaveArrived: true}
-	if cause, ok := errors.AsType[*transport.Error](err); ok {
+	failure := rpc.Error{MayHaveArrived: true}
+	if cause, ok := errors.AsType[*rpc.Error](err); ok {
 		failure = *cause
 	}
 	switch {
@@ -200,12 +200,12 @@ func redirect(from, location *url.URL) *url.URL {
 	return to
 }
 
-func refusesLogin(failure *transport.Error) bool {
+func refusesLogin(failure *rpc.Error) bool {
 	return failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden
 }
 
 // failures is why each candidate failed. None of them ran the call.
-type failures []*transport.Error
+type failures []*rpc.Error
 
 func (fs failures) Error() string {
 	texts := make([]string, len(fs))
@@ -217,5 +217,5 @@ func (fs failures) Error() string {
 
 // Unwrap prefers a temporary failure: one misconfigured scheduler is no reason to give up on the others.
 func (fs failures) Unwrap() error {
-	return fs[max(0, slices.IndexFunc(fs, func(f *transport.Error) bool { return f.Temporary }))]
+	return fs[max(0, slices.IndexFunc(fs, func(f *rpc.Error) bool { return f.Temporary }))]
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/pkg/errors"
 
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 // network says how each host answers: "leads", "down", "lost", "401", "404", or the URL that it redirects to.
@@ -20,7 +20,7 @@ func (n network) do(f *Finder) (tried string, err error) {
 	err = f.Do(context.Background(), func(_ context.Context, endpoint *url.URL) error {
 		tried += " " + strings.TrimSuffix(strings.TrimPrefix(endpoint.String(), "http://"), ":8081/api")
 		answer := n[endpoint.Hostname()]
-		failure := &transport.Error{Err: errors.New(answer), Temporary: true}
+		failure := &rpc.Error{Err: errors.New(answer), Temporary: true}
 		switch answer {
 		case "leads":
 			return nil
@@ -84,7 +84,7 @@ func TestDo(t *testing.T) {
 			first, err := tc.network.do(f)
 			second, _ := tc.network.do(f)
 			result := "ok"
-			if failure := new(transport.Error); errors.As(err, &failure) {
+			if failure := new(rpc.Error); errors.As(err, &failure) {
 				result = map[bool]string{true: "temporary", false: "final"}[failure.Temporary]
 			}
 			if first != tc.first || second != tc.second || result != tc.result {
@@ -112,7 +112,7 @@ func TestDoEndsAnEndlessChain(t *testing.T) {
 	err := newFinder(t, "a").Do(t.Context(), func(_ context.Context, endpoint *url.URL) error {
 		attempts++
 		next := &url.URL{Scheme: "http", Host: "a" + endpoint.Host, Path: apiPath}
-		return &transport.Error{Err: errors.New("redirect"), Temporary: true, Location: next}
+		return &rpc.Error{Err: errors.New("redirect"), Temporary: true, Location: next}
 	})
 	if err == nil || attempts != maxRedirects+1 {
 		t.Errorf("made %d attempts, with error %v", attempts, err)

@@ -12,7 +12,7 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
 const (
@@ -72,7 +72,7 @@ func (z *ZooKeeper) Contenders(ctx context.Context) ([]string, error) {
 	z.mu.Lock()
 	defer z.mu.Unlock()
 	if err := z.unreadable(); err != nil {
-		return nil, &transport.Error{Err: err, Temporary: true}
+		return nil, &rpc.Error{Err: err, Temporary: true}
 	}
 	return slices.Clone(z.election.contenders), nil
 }

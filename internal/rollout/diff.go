@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -52,7 +51,7 @@ func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (
 	}
 	for action, groups := range map[Action][]*aurora.ConfigGroup{Add: reply.Add, Update: reply.Update, Remove: reply.Remove, Keep: reply.Unchanged} {
 		for _, group := range groups {
-			ids, err := batch.IDs(group.Instances)
+			ids, err := task.RangeIDs(group.Instances)
 			if err != nil {
 				return nil, err
 			}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -23,8 +22,8 @@ type Goal struct {
 // NewGoal returns the goal of deploying a request byte for byte. With keepCount, the request's count is only for an
 // absent job.
 func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
-	if request.InstanceCount > batch.MaxIDs {
-		return Goal{}, fmt.Errorf("%d instances are more than the limit of %d", request.InstanceCount, batch.MaxIDs)
+	if request.InstanceCount > task.MaxIDs {
+		return Goal{}, fmt.Errorf("%d instances are more than the limit of %d", request.InstanceCount, task.MaxIDs)
 	}
 	// The fingerprint must be the same for every run of one deploy, in every release. So it leaves out the metadata,
 	// where a pipeline may number its runs, and a count that is to be kept.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/batch"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -117,7 +116,7 @@ func TestRequestFitsTheJob(t *testing.T) {
 	} {
 		got := "error"
 		if request, err := tt.goal.Request(tt.job); err == nil {
-			ids, _ := batch.IDs(request.Settings.UpdateOnlyTheseInstances)
+			ids, _ := task.RangeIDs(request.Settings.UpdateOnlyTheseInstances)
 			got = fmt.Sprint(request.InstanceCount, " ", task.FormatInstances(ids))
 		}
 		if got != tt.want {

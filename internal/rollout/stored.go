@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
-	"github.com/kiruna-sdk/kiruna/internal/transport"
 )
 
 // Match says which stored configurations stand for a wanted one: those that mean the same.
@@ -55,7 +55,7 @@ func AsStored(config *aurora.TaskConfig) *aurora.TaskConfig {
 		return config
 	}
 	restored := *config
-	restored.Owner = &aurora.Identity{User: transport.Absent}
+	restored.Owner = &aurora.Identity{User: rpc.Absent}
 	return &restored
 }
 

@@ -1,4 +1,4 @@
-// Package text makes text safe and short enough to show, and reads text files as people save them.
+// Package text makes text safe and short enough to show, and reads what people write: files, sizes and misspelt names.
 package text
 
 import (

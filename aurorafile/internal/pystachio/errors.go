@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
-	"github.com/kiruna-sdk/kiruna/internal/spelling"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // FieldError is a problem with a part of an object.
@@ -63,7 +63,7 @@ type noFieldError struct {
 
 func (e noFieldError) Error() string {
 	message := fmt.Sprintf("%s has no field %.64q", e.class.name, e.name)
-	if meant, misspelt := spelling.Nearest(e.class.names, e.name); misspelt {
+	if meant, misspelt := text.Nearest(e.class.names, e.name); misspelt {
 		message += fmt.Sprintf("; did you mean %.64q?", meant)
 	}
 	return message

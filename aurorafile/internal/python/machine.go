@@ -20,7 +20,7 @@ import (
 	"go.starlark.net/starlark"
 	"go.starlark.net/syntax"
 
-	"github.com/kiruna-sdk/kiruna/internal/spelling"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // Library is the file name for our own Python code. An error in it is reported at the user's line that called it.
@@ -220,7 +220,7 @@ func (m *Machine) undefined(name string, globals starlark.StringDict) error {
 	advice := "if your site's client defines it, define it in a prelude file"
 	if m.modules.members.Has(name) {
 		advice = "import it"
-	} else if meant, misspelt := spelling.Nearest(globals.Keys(), name); misspelt {
+	} else if meant, misspelt := text.Nearest(globals.Keys(), name); misspelt {
 		advice += fmt.Sprintf("; or did you mean %.64q?", meant)
 	}
 	return fmt.Errorf("name %.64q is not defined; %s", name, advice)

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/kiruna-sdk/kiruna/internal/size"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -50,7 +49,7 @@ func readText(path string, limit int64) (content, name string, err error) {
 		return "", name, err
 	}
 	defer r.Close()
-	data, err := size.Read(text.NewReader(r), name, limit<<10, "KiB")
+	data, err := text.ReadAtMost(text.NewReader(r), name, limit<<10, "KiB")
 	switch content = string(data); {
 	case err != nil:
 		return "", name, err

@@ -1,0 +1,200 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+// AnyCount stands for as many instances as the job has.
+const AnyCount = math.MinInt32
+
+// Tasks is a wait for N instances of a job to have the wanted statuses.
+type Tasks struct {
+	Feeds         *Feeds
+	SchedulerTime func() time.Time // see task.Health.Observe
+
+	Job        aurora.JobKey
+	Instances  []int32 // those that count, or nil for all
+	N          int
+	Want       []aurora.ScheduleStatus
+	NoOthers   bool           // the job must have no other active task
+	MinHealthy *time.Duration // if not nil, tasks must also be healthy
+	Diagnose   bool           // every round, and not only near the deadline
+
+	diagnosis *Diagnosis // the latest
+	health    task.Health
+	checked   map[string]*aurora.ScheduledTask // the active tasks whose instances' history is in health; nil at first
+}
+
+// TasksState is what one round finds.
+type TasksState struct {
+	Tasks           []*aurora.ScheduledTask
+	Wanted, Awaited []*aurora.ScheduledTask // each task is in one of them
+	Reached         bool
+	CrashLoop       []*aurora.ScheduledTask // the crashes of an instance that is in one, latest first
+}
+
+// Read makes one round.
+func (w *Tasks) Read(ctx context.Context, round *poll.Round) (s TasksState, err error) {
+	source := w.Feeds.ActiveTasks
+	if slices.ContainsFunc(w.Want, task.IsEndStatus) {
+		source = w.Feeds.AllTasks
+	}
+	if s.Tasks, err = source.Get(ctx, round, JobTasks(w.Job, w.Instances...)); err != nil {
+		return s, err
+	}
+	if !w.NoOthers {
+		s.Tasks = slices.SortedFunc(maps.Values(task.ByInstance(s.Tasks)), task.CompareInstances)
+	}
+	if w.MinHealthy != nil {
+		w.health.Observe(s.Tasks, round.Sent(), w.SchedulerTime())
+		if err := w.readHistory(ctx, round, s.Tasks); err != nil {
+			return s, err
+		}
+	}
+	w.judge(&s)
+	if s.Reached && w.MinHealthy != nil {
+		s.Reached, err = w.confirm(ctx, round, s.Tasks)
+	} else if !s.Reached && (w.Diagnose || round.NearDeadline) {
+		ids := append(instancesToDiagnose(s.Awaited), w.missing(s)...)
+		w.diagnosis = cmp.Or(Diagnose(ctx, w.Feeds, round, w.Job, ids), w.diagnosis)
+	}
+	return s, err
+}
+
+// judge fills in all of s from its tasks.
+func (w *Tasks) judge(s *TasksState) {
+	for _, t := range s.Tasks {
+		if slices.Contains(w.Want, t.Status) && (w.MinHealthy == nil || w.health.Healthy(t, *w.MinHealthy)) {
+			s.Wanted = append(s.Wanted, t)
+			continue
+		}
+		s.Awaited = append(s.Awaited, t)
+		if w.MinHealthy != nil && w.N != 0 && s.CrashLoop == nil {
+			s.CrashLoop = w.health.CrashLoop(t, *w.MinHealthy)
+		}
+	}
+	s.Reached = len(s.Wanted) == w.count(*s) && (!w.NoOthers || len(s.Awaited) == 0)
+}
+
+// count returns how many instances are wanted.
+func (w *Tasks) count(s TasksState) int {
+	if w.N == AnyCount {
+		return len(s.Tasks)
+	}
+	return w.N
+}
+
+// readHistory reads the ended tasks of all instances at first, and later of those that have a new task.
+func (w *Tasks) readHistory(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) error {
+	ids := w.Instances
+	if w.checked != nil {
+		ids = task.Instances(slices.DeleteFunc(slices.Clone(active), func(t *aurora.ScheduledTask) bool {
+			return w.checked[t.AssignedTask.TaskId] != nil
+		}))
+		if len(ids) == 0 {
+			return nil
+		}
+	}
+	ended, err := w.Feeds.NotRunning.Get(ctx, round, JobTasks(w.Job, ids...))
+	if err == nil {
+		w.health.AddEnded(ended)
+		w.checked = task.ByID(active)
+	}
+	return err
+}
+
+// confirm reports whether the active tasks were read whole. The scheduler's reads take no lock, so one can fall between
+// the end of a task and the creation of its replacement, and miss the instance. A second read then either has the
+// replacement, or has missed it in the same way, which leaves one more ended task on record.
+func (w *Tasks) confirm(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) (bool, error) {
+	key := JobTasks(w.Job, w.Instances...)
+	again, err := w.Feeds.ActiveTasks.Get(ctx, round, key)
+	if err != nil || !slices.EqualFunc(active, again, task.SameState) {
+		return false, err
+	}
+	ended, err := w.Feeds.NotRunning.Get(ctx, round, key)
+	replaced := func(t *aurora.ScheduledTask) bool { return !task.Was(t, aurora.ScheduleStatus_KILLING) }
+	return err == nil && !slices.ContainsFunc(w.health.AddEnded(ended), replaced), err
+}
+
+// maxMissing bounds how many instances without a task are named.
+const maxMissing = 100
+
+// missing returns the lowest instances that have no task, as many as the job lacks.
+func (w *Tasks) missing(s TasksState) (ids []int32) {
+	present, lacking := task.ByInstance(s.Tasks), min(w.count(s)-len(s.Tasks), maxMissing)
+	if w.Instances != nil {
+		ids = slices.DeleteFunc(rpc.SortedSet(w.Instances), func(id int32) bool { return present[id] != nil })
+		return ids[:max(min(len(ids), lacking), 0)]
+	}
+	for id := int32(0); len(ids) < lacking; id++ {
+		if present[id] == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// Problems names the tasks that are waited for, those that are too many, and the instances that have none.
+func (w *Tasks) Problems(s TasksState) []Problem {
+	problems := w.diagnosis.explain(s.Awaited)
+	for _, t := range s.Wanted[min(w.count(s), len(s.Wanted)):] {
+		problems = append(problems, ProblemOf(t, fmt.Sprintf("more than the %d wanted", w.N)))
+	}
+	for _, id := range w.missing(s) {
+		ended := w.diagnosis.Problems(func(t *aurora.ScheduledTask) bool { return t.AssignedTask.InstanceId == id })
+		problems = append(problems, append(ended, Problem{Instance: id, Status: aurora.ScheduleStatus_INIT, Message: "it has no task"})[0])
+	}
+	return sortProblems(problems)
+}
+
+// Goal describes the wanted state of the job, which has the given name.
+func (w *Tasks) Goal(job string) string {
+	count, state := strconv.Itoa(w.N), text.List(w.Want, " or ")
+	if w.N == AnyCount {
+		count = "all"
+	}
+	if w.MinHealthy != nil {
+		state = "healthy"
+	}
+	return fmt.Sprintf("%s instances of %s to be %s", count, job, state)
+}
+
+// Shortfall says how the tasks miss the goal, and why if the diagnosis tells.
+func (w *Tasks) Shortfall(s TasksState) string {
+	line := fmt.Sprintf("%d of %d are", len(s.Wanted), w.count(s))
+	if len(s.Tasks) == 0 {
+		line += ", and the job has no active tasks"
+	}
+	if len(s.Awaited) > 0 {
+		line += ", " + task.CountStatuses(s.Awaited)
+	}
+	awaited, missing := task.ByInstance(s.Awaited), w.missing(s)
+	problems := w.diagnosis.Problems(func(t *aurora.ScheduledTask) bool {
+		now := awaited[t.AssignedTask.InstanceId]
+		if t.Status != aurora.ScheduleStatus_PENDING && !task.IsEndStatus(t.Status) {
+			return false // the counts have said it
+		}
+		if now == nil {
+			return slices.Contains(missing, t.AssignedTask.InstanceId)
+		}
+		return t.AssignedTask.TaskId == now.AssignedTask.TaskId || t.AssignedTask.TaskId == now.AncestorId || t.AncestorId != ""
+	})
+	if len(problems) > 0 {
+		line += "; " + text.List(problems, "; ")
+	}
+	return line
+}
