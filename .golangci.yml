@@ -16,14 +16,14 @@ linters:
     - revive
     - unconvert
   settings:
-    depguard: # The layers of docs/architecture.md. A package must not import one above it.
+    depguard: # The layers of docs/development/architecture.md. A package must not import one above it.
       rules:
         basics:
           list-mode: lax
           files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,spelling,task,text,thermos}/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
-              desc: imports run downward; see docs/architecture.md
+              desc: imports run downward; see docs/development/architecture.md
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
         plumbing:

@@ -19,7 +19,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// The BenchmarkFleet benchmarks give the figures in docs/performance.md. Each is a scenario in real time, over
+// The BenchmarkFleet benchmarks give the figures in docs/development/performance.md. Each is a scenario in real time, over
 // loopback HTTP, that reports its own metrics: run them with -benchtime=1x.
 
 const (

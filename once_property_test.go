@@ -18,7 +18,7 @@ import (
 
 var schedules = flag.Int("schedules", 600, "how many random schedules TestWritesAtMostOnce runs")
 
-// promise is what docs/reliability.md says of a write whose reply was lost. The test states it for each write, and does
+// promise is what docs/reference/reliability.md says of a write whose reply was lost. The test states it for each write, and does
 // not take it from the code under test.
 type promise int
 

@@ -3,7 +3,7 @@
 // Such a file is a Python 2 program. This package runs the part of the language that job files use, and refuses the rest
 // by name: it never gives a construct another meaning than Python 2's. A file can read the environment, and files under
 // the working directory or its own. It can do nothing else, and the work that it may do is limited. The language and the
-// limits are in docs/aurora-files.md.
+// limits are in docs/reference/aurora-files.md.
 //
 // Package jobfile reads the formats that run no code.
 package aurorafile

@@ -1,4 +1,4 @@
-# The fake scheduler's three endpoints and a real ZooKeeper, for clients on this machine. See docs/testing.md.
+# The fake scheduler's three endpoints and a real ZooKeeper, for clients on this machine. See docs/development/testing.md.
 services:
   zookeeper:
     build:

@@ -85,7 +85,7 @@ func TestFrozenFile(t *testing.T) {
 // A new field of Job needs matching tags, a line in the frozen file and a row in the manual.
 func TestEveryKeyIsFrozenAndDocumented(t *testing.T) {
 	frozen := samples(t)["testdata/every-field.yaml"] + samples(t)["testdata/shared.yaml"]
-	manual, err := os.ReadFile("../docs/job-files.md")
+	manual, err := os.ReadFile("../docs/reference/job-files.md")
 	if err != nil {
 		t.Fatal(err)
 	}

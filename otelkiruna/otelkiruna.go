@@ -3,7 +3,7 @@
 //	client, err := kiruna.NewClient(kiruna.WithURL(url), otelkiruna.WithTelemetry())
 //
 // It records no job's name or configuration, no credentials, and no error's text, which can quote a job.
-// docs/telemetry.md lists the spans and metrics.
+// docs/reference/telemetry.md lists the spans and metrics.
 package otelkiruna
 
 import (

@@ -7,7 +7,7 @@
 // The errors of a [Client] match those of package kiruna, such as kiruna.ErrOutcomeUnknown, under errors.Is and
 // errors.As. New programs should use package kiruna itself.
 //
-// The differences from gorealis, and the kiruna call for each of these, are in docs/gorealis.md.
+// The differences from gorealis, and the kiruna call for each of these, are in docs/guides/gorealis.md.
 package realis
 
 // VERSION is sent in the User-Agent header. It has the value that it has in gorealis v2.29.0.

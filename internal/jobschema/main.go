@@ -51,7 +51,7 @@ func generate() ([]byte, error) {
 	data, err := json.MarshalIndent(&schema{
 		Schema:      "https://json-schema.org/draft/2020-12/schema",
 		Title:       "Kiruna job file",
-		Description: "One job, a list of jobs, or jobs with shared defaults. The keys are explained in docs/job-files.md.",
+		Description: "One job, a list of jobs, or jobs with shared defaults. The keys are explained in docs/reference/job-files.md.",
 		If:          &schema{Type: "object", Required: []string{"jobs"}},
 		Then: object(map[string]*schema{
 			"jobs": ref("jobs"), "defaults": ref("job"), "variables": {Type: "boolean"},
