@@ -3,57 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"math"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 )
-
-// many is as many arguments as there are.
-const many = math.MaxInt
-
-// group returns a command that only holds others. Left to itself, cobra would answer a misspelt one with help and
-// exit code 0.
-func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, RunE: unknownCommand, SuggestionsMinimumDistance: 2}
-	cmd.FParseErrWhitelist.UnknownFlags = true // they are the misspelt command's, and the lesser mistake
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
-func unknownCommand(parent *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return fmt.Errorf("name a command: %s", commandNames(parent))
-	}
-	if near := parent.SuggestionsFor(args[0]); len(near) > 0 {
-		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
-	}
-	return fmt.Errorf("unknown command %q; want one of %s", args[0], commandNames(parent))
-}
-
-func commandNames(parent *cobra.Command) string {
-	var names []string
-	for _, cmd := range parent.Commands() {
-		if cmd.IsAvailableCommand() {
-			names = append(names, cmd.Name())
-		}
-	}
-	return strings.Join(names, ", ")
-}
-
-func argumentCount(least, most int) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return errors.New("too few arguments")
-		case len(args) > most:
-			return errors.New("too many arguments")
-		}
-		return nil
-	}
-}
 
 // flagError never repeats what follows an unknown flag, which may be a password.
 func flagError(cmd *cobra.Command, err error) error {
@@ -76,9 +31,9 @@ func flagError(cmd *cobra.Command, err error) error {
 	return err
 }
 
-func (a *app) setUpHelp(root *cobra.Command) {
+func setUpHelp(a *app.App, root *cobra.Command) {
 	root.SetFlagErrorFunc(flagError)
-	root.SetUsageFunc(a.printUsage)
+	root.SetUsageFunc(func(cmd *cobra.Command) error { return printUsage(a, cmd) })
 	root.SetHelpCommand(&cobra.Command{
 		Use:   "help [COMMAND]",
 		Short: "Explain a command",
@@ -88,7 +43,7 @@ func (a *app) setUpHelp(root *cobra.Command) {
 				return err
 			}
 			if len(rest) > 0 {
-				return unknownCommand(cmd, rest)
+				return app.UnknownCommand(cmd, rest)
 			}
 			return cmd.Help()
 		},
@@ -96,7 +51,7 @@ func (a *app) setUpHelp(root *cobra.Command) {
 }
 
 // printUsage lists the connection flags once, for the root, rather than under every command.
-func (a *app) printUsage(cmd *cobra.Command) error {
+func printUsage(a *app.App, cmd *cobra.Command) error {
 	w := cmd.OutOrStdout()
 	if cmd.HasAvailableSubCommands() {
 		fmt.Fprintf(w, "Usage:\n  %s COMMAND\n\nCommands:\n", cmd.CommandPath())
@@ -112,23 +67,23 @@ func (a *app) printUsage(cmd *cobra.Command) error {
 		fmt.Fprintf(w, "\nExamples:\n%s\n", cmd.Example)
 	}
 
-	fmt.Fprintf(w, "\nFlags:\n%s\n", a.ownFlags(cmd).FlagUsagesWrapped(80))
+	fmt.Fprintf(w, "\nFlags:\n%s\n", ownFlags(a, cmd).FlagUsagesWrapped(80))
 	if cmd.HasParent() {
 		fmt.Fprintln(w, "Run 'kiruna --help' for the flags that find the scheduler and log in.")
 		return nil
 	}
 	fmt.Fprintf(w, "Connection flags (each has a variable too: AURORA_URL, AURORA_ZK_PATH, ...):\n%s\n%s\n",
-		a.settings.Flags.FlagUsagesWrapped(80), exitCodesHelp)
+		a.Settings.Flags.FlagUsagesWrapped(80), app.ExitCodesHelp)
 	return nil
 }
 
 // ownFlags returns a command's flags, less those of the connection.
-func (a *app) ownFlags(cmd *cobra.Command) *pflag.FlagSet {
+func ownFlags(a *app.App, cmd *cobra.Command) *pflag.FlagSet {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	own.SortFlags = false
 	for _, flags := range []*pflag.FlagSet{cmd.LocalFlags(), cmd.InheritedFlags()} {
 		flags.VisitAll(func(f *pflag.Flag) {
-			if f.Name != "help" && a.settings.Flags.Lookup(f.Name) == nil {
+			if f.Name != "help" && a.Settings.Flags.Lookup(f.Name) == nil {
 				own.AddFlag(f)
 			}
 		})
@@ -137,12 +92,12 @@ func (a *app) ownFlags(cmd *cobra.Command) *pflag.FlagSet {
 }
 
 // briefUsage returns the lines that follow a refused command line: enough to mend most, without the whole help.
-func (a *app) briefUsage(cmd *cobra.Command) []string {
+func briefUsage(a *app.App, cmd *cobra.Command) []string {
 	more := fmt.Sprintf("Run '%s --help' for more.", cmd.CommandPath())
 	if cmd.HasSubCommands() {
 		return []string{more}
 	}
 	flags := "Flags:"
-	a.ownFlags(cmd).VisitAll(func(f *pflag.Flag) { flags += " --" + f.Name })
+	ownFlags(a, cmd).VisitAll(func(f *pflag.Flag) { flags += " --" + f.Name })
 	return []string{fmt.Sprintf("Usage: %s %s", cmd.Parent().CommandPath(), cmd.Use), flags, more}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 )
@@ -33,8 +34,8 @@ func TestReleasedCommandsFlagsAndDefaultsStay(t *testing.T) {
 			walk(sub)
 		}
 	}
-	a := &app{settings: connect.NewSettings(), out: console.New(os.Stdin, os.Stdout, os.Stderr, func(error) {})}
-	walk(a.rootCommand())
+	a := &app.App{Settings: connect.NewSettings(), Out: console.New(os.Stdin, os.Stdout, os.Stderr, func(error) {})}
+	walk(rootCommand(a))
 	for line := range strings.Lines(string(released)) {
 		if line = strings.TrimSpace(line); !present[line] {
 			t.Errorf("gone or changed: %s", line)

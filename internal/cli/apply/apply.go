@@ -1,0 +1,271 @@
+// Package apply is the apply command.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/apply"
+	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
+	"github.com/kiruna-sdk/kiruna/internal/cli/files"
+	"github.com/kiruna-sdk/kiruna/internal/cli/input"
+	"github.com/kiruna-sdk/kiruna/internal/cli/release"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+	"github.com/kiruna-sdk/kiruna/jobfile"
+)
+
+// run is one run of apply.
+type run struct {
+	*app.App
+	files            files.Flags
+	gate             release.GateFlags
+	deploy           kiruna.DeployOptions
+	opts             apply.Options
+	prune            []string
+	dryRun, exitCode bool
+
+	connections map[string]*connect.Settings // by cluster
+	view        *printer                     // nil until the plan is made
+}
+
+// Command returns the apply command.
+func Command(a *app.App) *cobra.Command {
+	r := &run{App: a, connections: map[string]*connect.Settings{}}
+	cmd := a.Command("apply PATH...", "Make the clusters match job files and folders", 1, app.Many, r.run)
+	cmd.Long = `Check and plan every service and cron job in the files and folders, print the
+plan, and make the changes side by side. If any job cannot be read or would be
+refused, nothing is changed. Run again, it carries on.`
+	cmd.Example = `  kiruna apply jobs/ --var-file prod.yaml --dry-run --exit-code
+  kiruna apply jobs/ --var-file prod.yaml --bake 5m --prune shop/prod --yes`
+	flags := cmd.Flags()
+	flags.BoolVar(&r.dryRun, "dry-run", false, "show the plan, and change nothing")
+	flags.BoolVar(&r.exitCode, "exit-code", false, "with --dry-run, exit with 7 if there are changes")
+	flags.IntVar(&r.opts.Parallel, "parallel", apply.DefaultParallel, "change this `many` jobs at a time")
+	flags.BoolVar(&r.opts.KeepGoing, "keep-going", false, "start the remaining jobs after one has failed")
+	flags.StringSliceVar(&r.prune, "prune", nil, "remove the services and cron jobs in `ROLE/ENV` that no file has")
+	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, "keep the number of instances that each service has now")
+	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
+	r.files.AddWithJobTo(cmd)
+	app.SetRules(cmd, append(r.gate.Declare(cmd), app.Positive("parallel"),
+		app.Explained(app.Excludes("prune", "job"), "pruning needs all the jobs applied"))...)
+	return cmd
+}
+
+func (r *run) run(ctx context.Context, paths []string) error {
+	if err := r.checkFlags(); err != nil {
+		return err
+	}
+	plan, err := r.plan(ctx, paths)
+	if err != nil {
+		return app.Advise(err, "Nothing was changed.")
+	}
+	removals := showApplyPlan(r.App, plan)
+	switch {
+	case plan.Err() != nil:
+		return r.explainRefusals(plan)
+	case r.exitCode && plan.Pending():
+		return app.ErrChangesPending
+	case r.dryRun:
+		r.Out.Emit(applyDoneEvent{"done", "dry_run"})
+		r.Out.Printf("Dry run: nothing was changed.")
+		return nil
+	case len(removals) > 0:
+		if err := r.Confirm(ctx, fmt.Sprintf("Apply this, and remove %s?", text.List(removals, ", "))); err != nil {
+			return err
+		}
+	}
+	r.view = newPrinter(r.App, plan)
+	results, err := plan.Run(ctx)
+	r.Out.EndProgress()
+	showResults(r.App, results)
+	if err != nil {
+		return r.explainResults(ctx, results)
+	}
+	r.Out.Emit(applyDoneEvent{"done", "applied"})
+	return nil
+}
+
+func (r *run) checkFlags() error {
+	for _, given := range r.prune {
+		scope, err := apply.ParseScope(given)
+		if err != nil {
+			return app.Usagef("--prune: %w", err)
+		}
+		r.opts.Prune = append(r.opts.Prune, scope)
+	}
+	switch {
+	case r.exitCode && !r.dryRun:
+		return app.Usagef("--exit-code needs --dry-run")
+	case len(r.prune) > 0 && !r.dryRun:
+		return r.MustBeAbleToConfirm("--prune")
+	}
+	return nil
+}
+
+func (r *run) plan(ctx context.Context, paths []string) (*apply.Plan, error) {
+	jobs, err := r.load(ctx, paths)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.gate.CheckPauses(jobs); err != nil {
+		return nil, err
+	}
+	if r.opts.Cluster, err = r.chosenCluster(jobs); err != nil {
+		return nil, err
+	}
+	r.opts.Deploy = r.deployOptions
+	r.opts.OnStart = func(s apply.Step) { r.view.started(s) }
+	r.opts.OnResult = func(result apply.Result) { r.view.ended(result) }
+	r.opts.Connect = func(cluster string) (*kiruna.Client, error) {
+		settings, err := r.Settings.ForCluster(cluster)
+		if err != nil {
+			return nil, app.UsageError(err)
+		}
+		r.connections[cluster] = settings
+		return r.NewClient(ctx, settings)
+	}
+	plan, err := apply.NewPlan(ctx, jobs, r.opts)
+	if errors.Is(err, apply.ErrInvalid) {
+		err = app.UsageError(err)
+	}
+	return plan, err
+}
+
+func (r *run) load(ctx context.Context, paths []string) ([]kiruna.Job, error) {
+	read, err := r.files.Options(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	opts := apply.LoadOptions{Variables: read.Variables, Prelude: read.Prelude, Ignore: r.files.VarFiles, SkipFragments: len(r.prune) == 0}
+	jobs, err := input.Await(ctx, func() ([]kiruna.Job, error) {
+		jobs, warnings, err := apply.Load(ctx, paths, opts)
+		for _, warning := range warnings {
+			r.Out.Notef("warning: %s", warning)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return jobfile.Select(jobs, r.files.Jobs...)
+	})
+	if err != nil {
+		return nil, app.InputError(ctx, err)
+	}
+	return jobs, nil
+}
+
+// chosenCluster returns the cluster that the connection stands for, if one is given. An address stands for the one that
+// the jobs name, if any.
+func (r *run) chosenCluster(jobs []kiruna.Job) (string, error) {
+	if cluster, given := r.Settings.Chosen(); cluster != "" || !given {
+		return cluster, nil
+	}
+	switch names, _ := files.ClustersOf(jobs); len(names) {
+	case 0:
+		return "", nil
+	case 1:
+		return names[0], files.CheckAddress(r.App, names[0])
+	default:
+		return "", app.Advise(app.Usagef("the jobs are for several clusters, %s, but the scheduler is given by its address", text.List(names, ", ")), files.UseClustersFile)
+	}
+}
+
+// deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
+func (r *run) deployOptions(key apply.Key) canary.Options {
+	gates := release.GateDecider{App: r.App, Flags: &r.gate, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": "}
+	opts := gates.Options(r.deploy)
+	if r.view == nil {
+		return opts
+	}
+	if gates.Asks(opts) {
+		opts.Gate = r.view.asking(gates.Ask)
+	}
+	return r.view.follow(key, opts)
+}
+
+// explainRefusals returns the error for a plan that cannot be run.
+func (r *run) explainRefusals(plan *apply.Plan) error {
+	err := app.Advise(errors.New(strings.ReplaceAll(plan.Err().Error(), "\n", "; ")), "Nothing was changed.")
+	for _, s := range plan.Steps {
+		if s.Service != nil && s.Service.Blocked {
+			err = app.Advise(err, "Wait for the update that holds "+s.Key.String()+", or end it. To see it, or to undo it:",
+				r.suggestFor(s.Key, "update", "status", s.Service.Active.String()),
+				r.suggestFor(s.Key, "update", "rollback", s.Service.Active.String()))
+		}
+	}
+	return err
+}
+
+// worstFirst orders the ways to fail. A write in doubt comes first, since the caller must look before trying again,
+// and the last two need only another run.
+var worstFirst = []app.Kind{app.KindUnknown, app.KindFailed, app.KindError, app.KindNotFound, app.KindInterrupted, app.KindTimeout, app.KindHeld}
+
+// explainResults returns the error for a run that did not finish, which is of the worst kind among the results.
+func (r *run) explainResults(ctx context.Context, results []apply.Result) error {
+	var (
+		kinds []app.Kind
+		undo  []string
+	)
+	for _, result := range results {
+		switch {
+		case result.Err != nil:
+			kinds = append(kinds, app.KindOf(app.BlameContext(ctx, result.Err)))
+		case result.Outcome == apply.NotStarted && ctx.Err() != nil:
+			kinds = append(kinds, app.KindOf(context.Cause(ctx)))
+		}
+		switch key, update := result.Step.Key, result.Deploy.Progress; {
+		case result.Err == nil || result.Deploy.Revert.Key.ID != "":
+		case update.Key.ID == "" && !errors.As(result.Err, new(*canary.Failure)): // a failure may be that of a killed run's update
+		case update.Key.ID != "" && !update.Ended():
+			undo = append(undo, r.suggestFor(key, "update", "rollback", update.Key.String()))
+		case update.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
+			undo = append(undo, r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
+		}
+	}
+	summary := describeNotApplied(results)
+	if cause := context.Cause(ctx); cause != nil {
+		summary = cause.Error() + ": " + summary // as text, or the cause would decide the kind
+	}
+	worst := slices.MinFunc(kinds, func(a, b app.Kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
+	var err error = app.WithKind(worst, errors.New(summary))
+	if len(undo) > 0 {
+		err = app.Advise(app.Advise(err, "To undo the updates that are still active, or have ended without passing:"), undo...)
+	}
+	if worst != app.KindFailed { // which would only fail again
+		err = app.Advise(err, "To carry on, run the same command again: it picks up its own updates.")
+	}
+	return err
+}
+
+// describeNotApplied names the jobs that went wrong, since a log's last line is often all that is read.
+func describeNotApplied(results []apply.Result) string {
+	jobs := map[apply.Outcome][]string{}
+	for _, result := range results {
+		jobs[result.Outcome] = append(jobs[result.Outcome], result.Step.Key.String())
+	}
+	var parts []string
+	notApplied := len(jobs[apply.NotStarted])
+	for _, outcome := range []apply.Outcome{apply.Unknown, apply.Failed, apply.Stopped, apply.Held} {
+		if names := jobs[outcome]; len(names) > 0 {
+			notApplied += len(names)
+			parts = append(parts, text.List(names, ", ")+" "+string(outcome))
+		}
+	}
+	if n := len(jobs[apply.NotStarted]); n > 0 {
+		parts = append(parts, fmt.Sprintf("%d not started", n))
+	}
+	return fmt.Sprintf("%d of %s not applied: %s", notApplied, app.Plural(len(results), "job"), strings.Join(parts, "; "))
+}
+
+// suggestFor is suggest for the connection of a job's cluster.
+func (r *run) suggestFor(key apply.Key, args ...string) string {
+	return (&app.App{Settings: r.connections[key.Cluster]}).Suggest(args...)
+}

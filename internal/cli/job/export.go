@@ -1,0 +1,77 @@
+package job
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/export"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/cli/files"
+	"github.com/kiruna-sdk/kiruna/jobfile"
+	"github.com/kiruna-sdk/kiruna/jobload"
+)
+
+func (a commands) renderCommand() *cobra.Command {
+	return a.offlineCommand("render FILE", "Print what a job file comes to, as Kiruna's YAML", 1,
+		func(ctx context.Context, paths []string, opts jobload.Options) error {
+			jobs, _, err := files.Read(ctx, a.App, paths[0], opts)
+			if err != nil {
+				return err
+			}
+			a.Out.Emit(jobs)
+			return a.printYAML(jobs)
+		})
+}
+
+func (a commands) printYAML(jobs []kiruna.Job) error {
+	if a.Out.JSON {
+		return nil
+	}
+	return jobfile.Write(a.Out, jobs...)
+}
+
+type exportJSON struct {
+	Job    string     `json:"job"`
+	Config kiruna.Job `json:"config"`
+	Exact  bool       `json:"exact"`
+	Notes  []string   `json:"notes"`
+}
+
+func (a commands) exportCommand() *cobra.Command {
+	cmd := a.Command("export ROLE[/ENV[/NAME]]", "Print running and cron jobs as Kiruna's YAML", 1, 1, a.export)
+	cmd.ValidArgsFunction = a.CompleteJobs
+	return cmd
+}
+
+func (a commands) export(ctx context.Context, args []string) error {
+	scope, err := a.ConnectToScope(ctx, args)
+	if err != nil {
+		return err
+	}
+	if scope.Role == "" {
+		return app.Usagef("%s is a cluster: name a role too", args[0])
+	}
+	results, err := export.Jobs(ctx, a.Client, scope)
+	if err != nil {
+		return err
+	}
+	var (
+		jobs []kiruna.Job
+		list []exportJSON
+	)
+	for _, r := range results {
+		r.Job.Cluster, _ = a.Settings.Chosen()
+		jobs, list = append(jobs, r.Job), append(list, exportJSON{app.KeyOf(r.Job), r.Job, r.Exact, app.OrEmpty(r.Notes)})
+		for _, note := range r.Notes {
+			a.Out.Notef("warning: %s: %s", app.KeyOf(r.Job), note)
+		}
+	}
+	if slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Service }) {
+		a.Out.Notef("A job does not keep its update settings. Add them under 'update', or the defaults apply.")
+	}
+	a.Out.Emit(list)
+	return a.printYAML(jobs)
+}

@@ -1,0 +1,84 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/cli/release"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+func (a commands) restartCommand() *cobra.Command {
+	var opts kiruna.RestartOptions
+	cmd := a.KeyCommand("restart", "Restart a job's instances, one healthy batch after another", func(ctx context.Context, key aurora.JobKey) error {
+		return a.restart(ctx, key, opts)
+	})
+	flags := cmd.Flags()
+	flags.Var((*app.InstanceList)(&opts.Instances), "instances", "only these instances, such as 0,2-4")
+	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together, less any others that are down")
+	flags.DurationVar(&opts.Watch, "watch", 45*time.Second, "how long a new task must run to be healthy")
+	app.SetRules(cmd, app.Positive("batch-size"))
+	return cmd
+}
+
+func (a commands) restart(ctx context.Context, key aurora.JobKey, opts kiruna.RestartOptions) error {
+	name := kiruna.FormatJobKey(key)
+	opts.Watch = app.Literally(opts.Watch)
+	opts.OnProgress = (&restartView{App: a.App, job: name}).show
+	p, err := a.Client.Restart(ctx, key, opts)
+	if err == nil {
+		a.Done(key, "restarted", "Restarted %s of %s.", app.Plural(len(p.Restarted), "instance"), name)
+		return nil
+	}
+	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
+		err = app.Advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.Suggest("job", "status", name))
+	}
+	if _, loop := errors.AsType[*kiruna.CrashLoopError](err); loop || len(p.Current) == 0 && len(p.Problems) > 0 {
+		err = app.Advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
+	}
+	if p.Batch > 0 && len(p.Remaining) > 0 {
+		err = app.Advise(err, "The rest have not been touched. To restart them:", a.Suggest("job", "restart", name,
+			"--instances", task.FormatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
+	}
+	return err
+}
+
+type restartEvent struct {
+	Type string `json:"type"`
+	Job  string `json:"job"`
+	kiruna.RestartProgress
+}
+
+// restartView prints what is new in each report of a restart's progress.
+type restartView struct {
+	*app.App
+	job  string
+	last kiruna.RestartProgress
+}
+
+func (v *restartView) show(p kiruna.RestartProgress) {
+	v.Out.Emit(restartEvent{"restart", v.job, p})
+	if p.Batch != v.last.Batch {
+		v.Out.Logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
+	}
+	if len(p.Current) == 0 && len(p.Problems) > 0 && len(v.last.Problems) == 0 {
+		v.Out.Logf(console.Bold, "Waiting for instances that are not healthy, which count against --batch-size")
+	}
+	release.ShowNewProblems(v.App, p.Problems, v.last.Problems, console.Plain)
+	if len(p.Restarted) > len(v.last.Restarted) {
+		v.Out.Logf(console.Plain, "  %s restarted", task.NameInstances(v.last.Current))
+	}
+	v.last = p
+	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))
+	v.Out.Progress(fmt.Sprintf("%d of %d restarted, batch %d of %d", len(p.Restarted), total, p.Batch, p.Batches), len(p.Restarted), total)
+}

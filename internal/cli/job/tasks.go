@@ -1,0 +1,33 @@
+package job
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// knownTasks returns the tasks of a job, or of some of its instances, ended ones included. It is an error if there is
+// none, so that a mistyped name is never taken for work already done.
+func (a commands) knownTasks(ctx context.Context, key aurora.JobKey, ids []int32) ([]*aurora.ScheduledTask, error) {
+	tasks, err := a.Client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, InstanceIds: ids})
+	switch {
+	case err != nil || len(tasks) > 0:
+		return tasks, err
+	case len(ids) > 0:
+		return nil, app.NotFoundf("%s has no %s", kiruna.FormatJobKey(key), task.NameInstances(ids))
+	}
+	return nil, app.NotFoundf("%s has no tasks", kiruna.FormatJobKey(key))
+}
+
+// pendingReasons returns why each of a job's PENDING tasks waits, by task id. A task not yet considered has no reason.
+func (a commands) pendingReasons(ctx context.Context, key aurora.JobKey, tasks []*aurora.ScheduledTask) (map[string]string, error) {
+	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }) {
+		return nil, nil
+	}
+	list, err := a.Client.GetPendingReason(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
+	return task.ReasonsByID(list), err
+}
