@@ -188,11 +188,6 @@ func (d *deployment) rollBack(ctx context.Context, p Progress) error {
 	return nil
 }
 
-// isUnsent reports whether a call failed for a reason that may pass, and is known not to have been applied.
-func isUnsent(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrOutcomeUnknown)
-}
-
 // retryUnsent makes a call again for as long as it is known not to have been applied, as during a failover.
 func (c *Client) retryUnsent(ctx context.Context, call func() error) error {
 	return poll.Retry(ctx, c.pollInterval, isUnsent, call)

@@ -29,9 +29,15 @@ var (
 	ErrNoChange error = sentinel("the update would change nothing")
 	// ErrNotFound means that there is no such update, job or host.
 	ErrNotFound error = sentinel("not found")
-	// ErrStale means that [Client.ApproveBatch] found the update no longer at the pause that was approved.
+	// ErrQuota means that the role's quota has no room for the job.
+	ErrQuota error = sentinel("not enough quota")
+	// ErrUpdateEnded means that an update could not be paused, resumed, aborted or rolled back, since it has ended.
+	ErrUpdateEnded error = sentinel("the update has ended")
+	// ErrStale means that nothing was written, because what was approved is out of date: the job has changed since its
+	// plan, or [Client.ApproveBatch] found the update no longer at its pause.
 	ErrStale error = sentinel("the update has moved on")
-	// ErrHeld means that the gate of [Client.Deploy] said to hold. The update stays paused.
+	// ErrHeld means that a deploy waits for a person. Either its gate said to hold, and the update stays paused, or its
+	// version was taken back: see [DeployOptions.Again].
 	ErrHeld error = sentinel("held at the gate")
 	// ErrClosed means that the client was closed.
 	ErrClosed error = sentinel("client closed")
@@ -42,8 +48,18 @@ type sentinel string
 
 func (s sentinel) Error() string { return string(s) }
 
-// ResponseError is a call that the scheduler refused. It matches [ErrForbidden], [ErrJobUpdating] or [ErrNotFound]
-// where one of them applies.
+// restatedError matches a sentinel, but has words of its own.
+type restatedError struct {
+	sentinel error
+	text     string
+}
+
+func (e restatedError) Error() string { return e.text }
+
+func (e restatedError) Unwrap() error { return e.sentinel }
+
+// ResponseError is a call that the scheduler refused. It matches [ErrForbidden], [ErrJobUpdating], [ErrNotFound],
+// [ErrQuota] or [ErrUpdateEnded] where one of them applies.
 type ResponseError struct {
 	Method   string // the RPC, such as "createJob"
 	Code     aurora.ResponseCode
@@ -74,8 +90,13 @@ func (e *ResponseError) Is(target error) bool {
 	case ErrJobUpdating:
 		return e.Code == aurora.ResponseCode_JOB_UPDATING_ERROR || e.says("An active update already exists")
 	case ErrNotFound:
-		return e.says("Update does not exist", "Invalid update: ", "No cron job found", "Failed to start cron job - No cron job found",
-			"No active task found")
+		return e.says("Update does not exist", "Invalid update: ", "No cron job found",
+			"Failed to start cron job - No cron job found", "No active task found")
+	case ErrQuota:
+		return e.says("Insufficient resource quota")
+	case ErrUpdateEnded:
+		const from = "Cannot transition update from "
+		return e.says(from+"ROLLED_", from+"ABORTED", from+"FAILED", from+"ERROR")
 	}
 	return false
 }
