@@ -27,3 +27,19 @@ func TestStoppedAgent(t *testing.T) {
 		}
 	}, auroratest.WithHosts(auroratest.Hosts(1)...))
 }
+
+func TestRebootedAgentKeepsItsMode(t *testing.T) {
+	play(t, func(t *testing.T, s scene) {
+		s.run(service(""), 1)
+		s.ok(s.Admin().StartMaintenance(ctx, hosts("agent-01")))
+		s.did(s.RebootAgent("agent-01", time.Minute, 2*time.Minute))
+		time.Sleep(59 * time.Second)
+		equal(t, "before it goes down", s.states(), []string{"0 RUNNING"})
+		time.Sleep(2 * time.Minute)
+		equal(t, "while it is down", s.states(), []string{"0 LOST", "0 PENDING"})
+		time.Sleep(2 * time.Second)
+		equal(t, "once it is back", s.states(), []string{"0 LOST", "0 RUNNING"})
+		_, _, page := s.get(0, "/maintenance")
+		says(t, page, `"SCHEDULED":["agent-01"]`)
+	}, auroratest.WithHosts(auroratest.Hosts(1)...))
+}

@@ -84,7 +84,8 @@ func (s *Server) run(x *exchange) *reply {
 		if x.user.Name == "" {
 			return s.options.challenge().with("Content-Type", string(x.protocol))
 		}
-		if refusal := x.request.Authorize(x.user.Name, x.user.Admin, x.user.Roles); refusal != nil {
+		refusal := x.request.Authorize(x.user.Name, x.user.Admin || x.user.Operator, x.user.mayChange)
+		if refusal != nil {
 			return x.encode(refusal)
 		}
 	}

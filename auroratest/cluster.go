@@ -24,6 +24,9 @@ type Host struct {
 	GPUs, Ports int
 	// IPAddrs is the amount of the scheduler's ipAddr resource.
 	IPAddrs int
+	// UnavailableFrom is when maintenance that is planned in Mesos begins. The host's offers say so, and from six
+	// minutes before it they are refused. Its tasks stay.
+	UnavailableFrom time.Time
 }
 
 // Hosts returns n hosts like those of the default cluster, which is Hosts(12). They are named from

@@ -3,19 +3,30 @@ package auroratest
 import (
 	"encoding/base64"
 	"net/http"
+	"slices"
 	"strings"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
 // anonymous is the user on record when logins are off.
 const anonymous = "UNSECURE"
 
-// A User can log in. One who is no Admin and has no Roles may only read.
+// A User can log in. One who is given no rights may only read.
 type User struct {
 	Name, Password string
 	// Admin allows every call.
 	Admin bool
 	// Roles are those whose jobs and updates the user may change.
 	Roles []string
+	// Jobs are single job keys that the user may change.
+	Jobs []aurora.JobKey
+	// Operator allows the calls of the AuroraAdmin service, such as maintenance, and no change to a job.
+	Operator bool
+}
+
+func (u User) mayChange(key aurora.JobKey) bool {
+	return u.Admin || slices.Contains(u.Roles, key.Role) || slices.Contains(u.Jobs, key)
 }
 
 func (o *options) loginsOn() bool { return len(o.users) > 0 || o.negotiate != nil }

@@ -132,3 +132,13 @@ func TestSimulatedOutput(t *testing.T) {
 			"200 00:00:00 run started as instance 0 on "+task.Host+"\n00:00:05 up for 5s\n00:00:07 out of memory\n")
 	}, auroratest.WithSimulatedOutput())
 }
+
+func TestObserverFillsInAProcessName(t *testing.T) {
+	play(t, func(t *testing.T, s scene) {
+		s.run(service(`{"task": {"processes": [{"name": "worker-{{mesos.instance}}"}]}}`), 1)
+		time.Sleep(5 * time.Second)
+		s.did(s.WriteStdout(s.Tasks()[0].ID, "worker-0", "hi"))
+		says(t, s.observe("/logdata/ID/worker-0/0/stdout?offset=0", ""), `"data":"hi"`)
+		equal(t, "by its template", s.observe("/logdata/ID/worker-{{mesos.instance}}/0/stdout", ""), "500")
+	})
+}

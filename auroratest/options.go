@@ -35,6 +35,8 @@ type options struct {
 func newOptions(opts []Option) (options, error) {
 	o := options{hosts: Hosts(12), users: map[string]User{}, callLimit: 100_000, endpoints: 1}
 	o.model.ObserverDelay = 5 * time.Second
+	o.model.OfferHold = 5 * time.Minute
+	o.model.Version = versions["0.27"]
 	o.model.Coordinator = &http.Client{
 		Transport:     &http.Transport{DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -45,11 +47,11 @@ func newOptions(opts []Option) (options, error) {
 	if o.model.Coordinator == nil {
 		return o, errors.New("the coordinator client is nil")
 	}
-	if o.model.OfferFilter < 0 {
-		return o, errors.New("the offer filter is negative")
+	if min(o.model.OfferFilter, o.model.OfferHold, o.model.ObserverDelay) < 0 {
+		return o, errors.New("the offer filter, offer hold or observer delay is negative")
 	}
-	if o.model.ObserverDelay < 0 {
-		return o, errors.New("the observer delay is negative")
+	if o.model.Version == 0 {
+		return o, errors.New("the version must be 0.21, 0.22 or 0.27")
 	}
 	var hostsErr, timingsErr error
 	o.model.Hosts, hostsErr = modelHosts(o.hosts)
@@ -99,7 +101,38 @@ func WithTimings(t Timings) Option { return func(o *options) { o.timings = t } }
 // WithOfferFilter withholds a host's offer for d after each launch on it, as Mesos does for 5 s by
 // default. Meanwhile the host takes no task and is missing from /offers, so a task may go to a
 // SCHEDULED host. Up to five like tasks are then placed at once, and can exceed a limit constraint.
+//
+// Offers then also last as real ones do. An unused one is handed back after [WithOfferHold], and withheld likewise.
+// One that a pending task was refused because its host was drained is banned for that task's configuration, even after
+// the maintenance, until the offer is used or handed back, or its agent or the leader changes.
 func WithOfferFilter(d time.Duration) Option { return func(o *options) { o.model.OfferFilter = d } }
+
+// WithOfferHold sets how long an unused offer is kept under [WithOfferFilter]: d, and up to a fifth more. The default
+// is 5 minutes. A year acts as -hold_offers_forever.
+func WithOfferHold(d time.Duration) Option {
+	return func(o *options) { o.model.OfferHold = min(d, 100*365*24*time.Hour) } // so that a fifth more cannot overflow
+}
+
+// WithRandomPlacement gives each task any host that fits, as a real scheduler does, instead of the one with the fewest
+// tasks. A SCHEDULED host is still the last resort.
+func WithRandomPlacement() Option { return func(o *options) { o.model.RandomPlacement = true } }
+
+var versions = map[string]int{"0.21": 21, "0.22": 22, "0.27": 27}
+
+// WithVersion makes updates work as in an older scheduler. "0.21" drops an update's strategy, and never pauses by
+// itself. "0.22" also pauses after the last batch, and at each pause still shows the batch's last instance as updating.
+func WithVersion(v string) Option { return func(o *options) { o.model.Version = versions[v] } }
+
+// WithDockerOnly refuses every container but Docker's, and Docker tasks that have parameters or no executor.
+func WithDockerOnly() Option { return func(o *options) { o.model.DockerOnly = true } }
+
+// WithDefaultDockerParameter adds to the parameters that the scheduler fills in for each Docker task. It then refuses a
+// configuration that has any parameters, even these, as a real one does without -allow_docker_parameters.
+func WithDefaultDockerParameter(name, value string) Option {
+	return func(o *options) {
+		o.model.DockerParameters = append(o.model.DockerParameters, &aurora.DockerParameter{Name: name, Value: value})
+	}
+}
 
 // WithClockSkew sets the scheduler's clock ahead by d, or behind if d is negative. Its timestamps, cron
 // runs and Date header follow it. The times in a [Call] or [TaskChange] stay those of the test.

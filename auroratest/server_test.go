@@ -53,6 +53,7 @@ func TestListenRefusesBadOptions(t *testing.T) {
 		"no listen addresses":       {auroratest.WithInMemory(), auroratest.WithListenAddrs("127.0.0.1:0")},
 		`"a" is given twice`:        {auroratest.WithHosts(auroratest.Host{Name: "a"}, auroratest.Host{Name: "a"})},
 		"has no name":               {auroratest.WithHosts(auroratest.Host{})},
+		"version must be":           {auroratest.WithVersion("0.9")},
 		"negative resources":        {auroratest.WithHosts(auroratest.Host{Name: "a", Ports: -1})},
 		"a timing is negative":      {auroratest.WithTimings(auroratest.Timings{Kill: -1})},
 		"not start with a slash":    {auroratest.WithZooKeeper("aurora", taken.Addr().String())},
@@ -122,7 +123,7 @@ func TestPages(t *testing.T) {
 		s.grantQuota()
 		for path, want := range map[string]string{
 			"/maintenance": `{"DRAINED":["agent-03"],"DRAINING":{"agent-01":["` + s.Tasks()[0].ID + `"]},"SCHEDULED":["agent-02"]}`,
-			"/offers":      `"hostname":"agent-01","id":{"value":"agent-01-offer"},"resources":[{"name":"cpus","scalar":{"value":255.5}`,
+			"/offers":      `"hostname":"agent-01","id":{"value":"offer-15"},"resources":[{"name":"cpus","scalar":{"value":255.5}`,
 			"/quotas":      `{"www":{"cpu_cores":100.0,"disk_mb":10000,"ram_mb":10000}}`,
 			"/cron":        `{"scheduled":{"www/prod/report":"0 3 * * *"}}`,
 			"/agents":      "<td><a href=\"http://agent-02:1338\">agent-02</a>\n<td>agent-02-id\n<td>SCHEDULED\n<td>host=[agent-02], rack=[rack-1]\n</tr>",

@@ -168,3 +168,32 @@ func TestCoordinatorIsAskedOverHTTP(t *testing.T) {
 	s.ok(s.Admin().SlaDrainHosts(ctx, hosts("agent-01"), policy, 10))
 	equal(t, "questions before the drain", <-questions, 2)
 }
+
+func TestOlderVersions(t *testing.T) {
+	for version, want := range map[string][]string{ // how many instances are done at each stop
+		"0.21": {"ROLLED_FORWARD 4"},
+		"0.22": {"ROLL_FORWARD_PAUSED 0", "ROLL_FORWARD_PAUSED 3", "ROLLED_FORWARD 4"},
+		"0.27": {"ROLL_FORWARD_PAUSED 1", "ROLLED_FORWARD 4"},
+	} {
+		play(t, func(t *testing.T, s scene) {
+			s.run(service("v1"), 4)
+			settings := batches(true, 1, 3)
+			settings.UpdateGroupSize, settings.WaitForBatchCompletion = 2, true
+			key := s.update(service("v2"), 4, settings)
+			var stops []string
+			for range want {
+				time.Sleep(time.Minute)
+				done := 0
+				for _, e := range s.details(key).InstanceEvents {
+					if e.Action == aurora.JobUpdateAction_INSTANCE_UPDATED {
+						done++
+					}
+				}
+				stops = append(stops, fmt.Sprint(s.status(key), " ", done))
+				must(s.Admin().ResumeJobUpdate(ctx, key, ""))
+			}
+			equal(t, version, stops, want)
+			equal(t, "a strategy is stored", s.details(key).Update.Instructions.Settings.IsSetUpdateStrategy(), version != "0.21")
+		}, auroratest.WithVersion(version))
+	}
+}

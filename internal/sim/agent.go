@@ -96,20 +96,24 @@ func (s *Scheduler) Report(id string, status aurora.ScheduleStatus, message stri
 	return nil
 }
 
-// SetAgent stops or starts a host's agent. The tasks of a stopped one are LOST, once there is a leader to hear of it.
-func (s *Scheduler) SetAgent(name string, up bool) error {
+// SetAgent stops or starts a host's agent after a delay, and once there is a leader to hear of it.
+func (s *Scheduler) SetAgent(name string, up bool, delay time.Duration) error {
 	s.lock()
 	defer s.unlock()
 	h := s.hostByName[name]
 	if h == nil {
 		return errors.New("no such host")
 	}
-	if h.agentDown = !up; up {
-		s.planPlacement()
-		return nil
-	}
-	for _, t := range ranked(maps.Keys(h.active)) {
-		s.after(0, func() { s.move(t, lost, "Agent "+name+" removed") })
-	}
+	s.after(delay, func() {
+		h.agentDown = !up
+		if up {
+			s.makeOffer(h)
+			return
+		}
+		h.offer = nil
+		for _, t := range ranked(maps.Keys(h.active)) {
+			s.move(t, lost, "Agent "+name+" removed")
+		}
+	})
 	return nil
 }

@@ -83,10 +83,13 @@ func (s *Scheduler) checkTask(t *aurora.TaskConfig, instances int32) (*config, *
 	case !validKey(t.Job):
 		return nil, invalid("Job key %s is invalid.", jobKeyText(t.Job))
 	}
-	refusal := cmp.Or(s.checkExecutor(t), checkDedicated(t), s.checkDocker(t), checkResources(t),
+	refusal := cmp.Or(s.checkExecutor(t), checkDedicated(t), s.checkContainer(t), checkResources(t),
 		s.checkFeatures(t), s.checkSLAPolicy(t, instances))
 	if refusal != nil {
 		return nil, refusal
+	}
+	if t.Container.Docker != nil && s.settings.DockerParameters != nil {
+		t.Container.Docker.Parameters = s.settings.DockerParameters
 	}
 	if len(t.TaskLinks) == 0 {
 		for _, r := range t.Resources {
@@ -167,21 +170,24 @@ func checkDedicated(t *aurora.TaskConfig) *aurora.Response {
 	return nil
 }
 
-func (s *Scheduler) checkDocker(t *aurora.TaskConfig) *aurora.Response {
+func (s *Scheduler) checkContainer(t *aurora.TaskConfig) *aurora.Response {
+	const wrongType = "This scheduler is not configured to allow the container type %s"
+	strict := s.settings.Stock || s.settings.DockerOnly
 	switch d := t.Container.Docker; {
+	case d == nil && s.settings.DockerOnly:
+		return invalid(wrongType, "MESOS")
 	case d == nil:
 		return nil
 	case d.Image == null:
 		return invalid("A container must specify an image.")
-	case !s.settings.Stock:
-		return nil
-	case len(d.Parameters) > 0:
+	case len(d.Parameters) > 0 && (strict || s.settings.DockerParameters != nil):
 		return invalid("This scheduler is configured to disallow Docker parameters.")
-	case t.ExecutorConfig == nil:
+	case t.ExecutorConfig == nil && strict:
 		return invalid("This scheduler is configured to require an executor for Docker-based tasks.")
-	default:
-		return invalid("This scheduler is not configured to allow the container type DOCKER")
+	case s.settings.Stock && !s.settings.DockerOnly:
+		return invalid(wrongType, "DOCKER")
 	}
+	return nil
 }
 
 func resourceName(r *aurora.Resource) string {

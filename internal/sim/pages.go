@@ -54,59 +54,6 @@ func (s *Scheduler) maintenancePage() object {
 	return object{"DRAINED": drained, "SCHEDULED": scheduled, "DRAINING": busy}
 }
 
-// offersPage lists what each host has free. A host with no CPU or no RAM left makes no offer,
-// nor does one whose offer is withheld or whose agent is down.
-func (s *Scheduler) offersPage() []object {
-	offers := []object{}
-	for _, h := range s.hosts {
-		if !h.offering() || h.free[cpu] < slack || h.free[ram] < slack {
-			continue
-		}
-		var attributes []object
-		for _, name := range slices.Sorted(maps.Keys(h.attributes)) {
-			attributes = append(attributes, object{"name": name, "type": "TEXT", "text": object{"value": strings.Join(h.attributes[name], ",")}})
-		}
-		offers = append(offers, object{
-			"id": object{"value": h.name + "-offer"}, "framework_id": object{"value": "aurora"},
-			"agent_id": object{"value": h.agentID()}, "hostname": h.name, "attributes": attributes, "resources": h.offered(),
-		})
-	}
-	return offers
-}
-
-func (h *host) offered() []object {
-	scalar := func(name string, kind int) object {
-		return object{"name": name, "type": "SCALAR", "scalar": object{"value": h.free[kind]}}
-	}
-	offered := []object{
-		scalar("cpus", cpu), scalar("mem", ram), scalar("disk", disk), scalar("gpus", gpus),
-		{"name": "ports", "type": "RANGES", "ranges": object{"range": h.freePorts()}},
-	}
-	if h.free[ips] > slack {
-		offered = append(offered, scalar("ips", ips))
-	}
-	if h.free[revocableCPU] > slack {
-		lent := scalar("cpus", revocableCPU)
-		lent["revocable"] = object{}
-		offered = append(offered, lent)
-	}
-	return offered
-}
-
-func (h *host) freePorts() []object {
-	ranges := []object{}
-	for i, used := range h.ports {
-		if used {
-			continue
-		}
-		if i == 0 || h.ports[i-1] {
-			ranges = append(ranges, object{"begin": firstPort + i})
-		}
-		ranges[len(ranges)-1]["end"] = firstPort + i
-	}
-	return ranges
-}
-
 func (s *Scheduler) quotasPage() object {
 	page := object{}
 	for role, q := range s.quotas {

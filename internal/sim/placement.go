@@ -64,8 +64,10 @@ type host struct {
 	active     map[*task]bool
 	mode       aurora.MaintenanceMode
 	drain      drainRequest
-	withheld   bool // Mesos offers nothing of it, after a launch
-	agentDown  bool
+
+	offer           *offer // nil while Mesos withholds it
+	agentDown       bool
+	unavailableFrom time.Time // zero unless Mesos has maintenance planned
 
 	observerDown    bool
 	observerStarted time.Time // zero if it has always run
@@ -83,6 +85,8 @@ func (s *Scheduler) addHost(spec Host) {
 		tasks:  map[*task]bool{},
 		active: map[*task]bool{},
 		mode:   aurora.MaintenanceMode_NONE,
+
+		unavailableFrom: spec.UnavailableFrom,
 	}
 	for name, values := range spec.Attributes {
 		h.attributes[name] = strings.Split(values, ",")
@@ -92,8 +96,6 @@ func (s *Scheduler) addHost(spec Host) {
 }
 
 func (h *host) agentID() string { return h.name + "-id" }
-
-func (h *host) offering() bool { return !h.withheld && !h.agentDown }
 
 // A veto is why a host will not take a task. Of all hosts' vetoes, the least severe is the task's
 // pending reason.
@@ -140,6 +142,7 @@ func (s *Scheduler) placePending() {
 				continue
 			}
 			stuck[t.config] = reason
+			s.banClosedHosts(t.config)
 		}
 		t.reason = cmp.Or(reason, t.reason) // with no offer there is no new reason
 		s.pending = append(s.pending, t)
@@ -149,18 +152,24 @@ func (s *Scheduler) placePending() {
 // choose returns the host for a task, or else why there is none.
 func (s *Scheduler) choose(t *task, peers map[attribute]int) (*host, string) {
 	if s.settings.Prefer != nil {
-		if h := s.hostByName[s.settings.Prefer(t.view())]; h != nil && h.offering() && h.veto(t.config, peers) == (veto{}) {
+		h := s.hostByName[s.settings.Prefer(t.view())]
+		if h != nil && h.offersTo(t.config) && s.veto(h, t.config, peers) == (veto{}) {
 			return h, ""
 		}
 	}
 	var best *host
+	var bestRank int
 	var nearest veto
 	for _, h := range s.hosts {
-		if !h.offering() || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), cmp.Compare(len(h.active), len(best.active))) >= 0 {
+		rank := len(h.active)
+		if s.settings.RandomPlacement {
+			rank = s.rand.Int()
+		}
+		if !h.offersTo(t.config) || best != nil && cmp.Or(cmp.Compare(h.mode, best.mode), rank-bestRank) >= 0 {
 			continue
 		}
-		if v := h.veto(t.config, peers); v == (veto{}) {
-			best = h
+		if v := s.veto(h, t.config, peers); v == (veto{}) {
+			best, bestRank = h, rank
 		} else if nearest == (veto{}) || v.severity < nearest.severity {
 			nearest = v
 		}
@@ -187,7 +196,7 @@ func (t *task) peersByAttribute() map[attribute]int {
 	return peers
 }
 
-func (h *host) veto(c *config, peers map[attribute]int) veto {
+func (s *Scheduler) veto(h *host, c *config, peers map[attribute]int) veto {
 	if h.attributes[dedicated] != nil && !c.dedicated {
 		return veto{vetoDedicated, "Host is dedicated"}
 	}
@@ -195,9 +204,9 @@ func (h *host) veto(c *config, peers map[attribute]int) veto {
 		v := orZero(con.Constraint).Value
 		return v != nil && v.Negated == overlap(v.Values, h.attributes[con.Name])
 	})
-	if h.mode == aurora.MaintenanceMode_DRAINING || h.mode == aurora.MaintenanceMode_DRAINED {
-		v := veto{vetoMaintenance, "Host " + strings.ToLower(h.mode.String()) + " for maintenance"}
-		if unmet < 0 && h.mode == aurora.MaintenanceMode_DRAINING {
+	if mode := s.closedAs(h); mode != aurora.MaintenanceMode_NONE {
+		v := veto{vetoMaintenance, "Host " + strings.ToLower(mode.String()) + " for maintenance"}
+		if unmet < 0 && mode == aurora.MaintenanceMode_DRAINING {
 			v.severity = vetoDraining
 		}
 		return v
@@ -250,13 +259,7 @@ func (s *Scheduler) launch(t *task, h *host) {
 	h.occupy(t)
 	t.outcome = s.outcomeOf(t)
 	s.enter(t, assigned, null)
-	if s.settings.OfferFilter > 0 {
-		h.withheld = true
-		s.after(s.settings.OfferFilter, func() {
-			h.withheld = false
-			s.planPlacement()
-		})
-	}
+	s.returnOffer(h)
 }
 
 func (h *host) occupy(t *task) {
@@ -279,7 +282,8 @@ func (s *Scheduler) releaseHost(t *task) {
 	for _, port := range t.AssignedTask.AssignedPorts {
 		h.ports[port-firstPort] = false
 	}
-	if t.job.hosts[h]--; t.job.hosts[h] == 0 {
+	t.job.hosts[h]--
+	if t.job.hosts[h] == 0 {
 		delete(t.job.hosts, h)
 	}
 	if h.mode == aurora.MaintenanceMode_DRAINING && len(h.active) == 0 {

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/apache/thrift/lib/go/thrift"
 
@@ -114,12 +113,12 @@ func (r *Request) NeedsStorage() bool {
 func (r *Request) NeedsLogin() bool { return methods[r.Method].access != anyone }
 
 // Authorize returns the refusal for a user who may not make the call, or nil.
-func (r *Request) Authorize(user string, isAdmin bool, roles []string) *aurora.Response {
+func (r *Request) Authorize(user string, isAdmin bool, mayChange func(aurora.JobKey) bool) *aurora.Response {
 	var refusal *aurora.Response
 	switch who, key := methods[r.Method].access, r.jobKey(); {
 	case who == jobOwner && !validKey(key):
 		refusal = invalid("Missing or invalid job key from request.")
-	case who == jobOwner && !isAdmin && !slices.Contains(roles, key.Role):
+	case who == jobOwner && !mayChange(*key):
 		refusal = respond(aurora.ResponseCode_AUTH_FAILED, fmt.Sprintf(
 			"Subject %s is not permitted to JobScopedRpcPermission{rpc=%s, permittedJob=%s}.", user, r.Method, jobKeyText(key)))
 	case who == admin && !isAdmin:

@@ -77,7 +77,7 @@ func (s *Scheduler) newSandbox(t *task) *sandbox {
 		payload struct{ Task json.RawMessage }
 		spec    struct{ Processes []*process }
 	)
-	if start < 0 || executor.Name != aurora.AURORA_EXECUTOR_NAME || json.Unmarshal([]byte(executor.Data), &payload) != nil ||
+	if start < 0 || executor.Name != aurora.AURORA_EXECUTOR_NAME || json.Unmarshal([]byte(t.fillIn(executor.Data)), &payload) != nil ||
 		json.Unmarshal(payload.Task, &spec) != nil || len(spec.Processes) == 0 || slices.Contains(spec.Processes, nil) {
 		return nil
 	}
@@ -90,6 +90,18 @@ func (s *Scheduler) newSandbox(t *task) *sandbox {
 		}
 	}
 	return box
+}
+
+// fillIn replaces the templates that Thermos binds as it starts a task.
+func (t *task) fillIn(text string) string {
+	pairs := []string{
+		"{{mesos.instance}}", fmt.Sprint(t.instance()), "{{mesos.hostname}}", t.AssignedTask.SlaveHost,
+		"{{thermos.task_id}}", t.id(), "{{thermos.user}}", t.job.key.Role,
+	}
+	for name, port := range t.AssignedTask.AssignedPorts {
+		pairs = append(pairs, "{{thermos.ports["+name+"]}}", fmt.Sprint(port))
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
 }
 
 // advance does what the processes have done since the sandbox was last looked at.

@@ -103,7 +103,12 @@ func (s *Scheduler) Suspend() {
 func (s *Scheduler) Resume(leader string) {
 	s.lock()
 	defer s.unlock()
-	s.suspended, s.leader = false, &leader
+	s.suspended = false
+	s.leader = &leader
+	for _, h := range s.hosts {
+		h.offer = nil
+		s.makeOffer(h)
+	}
 	s.recoverUpdates()
 }
 

@@ -14,12 +14,17 @@ type Settings struct {
 	Timings   Timings
 	Executors []string
 	// Stock applies the limits of a scheduler run without flags.
-	Stock bool
+	Stock            bool
+	DockerOnly       bool
+	DockerParameters []*aurora.DockerParameter
+	Version          int // the 27 of 0.27
 	// Seed decides what a real scheduler leaves to chance.
 	Seed        uint64
 	Coordinator *http.Client
-	OfferFilter time.Duration
 	ClockSkew   time.Duration
+
+	OfferFilter, OfferHold time.Duration
+	RandomPlacement        bool
 
 	ObserverDelay   time.Duration
 	SimulatedOutput bool
@@ -44,6 +49,7 @@ type Host struct {
 	RAM, Disk         int
 	GPUs, Ports       int
 	IPAddrs           int
+	UnavailableFrom   time.Time
 }
 
 // Timings says how long things take.

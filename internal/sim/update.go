@@ -138,7 +138,7 @@ func (s *Scheduler) recoverUpdates() {
 		}
 		u.pass, u.seen, u.pulseMs = nil, nil, 0
 		if u.status != d.awaiting {
-			u.pulseMs = u.events[len(u.events)-1].TimestampMs
+			u.pulseMs = min(u.events[len(u.events)-1].TimestampMs, s.nowMs()-1) // no failover is instant
 		}
 		if u.status == rollingForward {
 			u.seen = filterOf(slices.Collect(maps.Keys(u.history)))
@@ -224,6 +224,7 @@ func (s *Scheduler) pulseJobUpdate(a *aurora.AuroraSchedulerManagerPulseJobUpdat
 		status, u.pulseMs = aurora.JobUpdatePulseStatus_OK, s.nowMs()
 		s.after(s.settings.Timings.Schedule, func() {
 			if d := u.direction(); d != nil && u.status == d.awaiting {
+				u.pulseMs = s.nowMs() // the real one can act within a millisecond, and so within any timeout
 				s.setStatus(u, d.rolling, null, null)
 			}
 		})

@@ -28,19 +28,36 @@ func (st strategy) total() (sum int32) {
 	return sum
 }
 
-func strategyOf(s *aurora.JobUpdateStrategy) strategy {
-	switch {
+// strategyOf returns the strategy of an update's settings, or else what their older fields stand for.
+func strategyOf(set *aurora.JobUpdateSettings) strategy {
+	switch s := set.UpdateStrategy; {
+	case s == nil:
+		return strategy{sizes: []int32{set.UpdateGroupSize}, queue: !set.WaitForBatchCompletion}
 	case s.QueueStrategy != nil:
 		return strategy{sizes: []int32{s.QueueStrategy.GroupSize}, queue: true}
 	case s.BatchStrategy != nil:
 		return strategy{sizes: []int32{s.BatchStrategy.GroupSize}, autoPause: s.BatchStrategy.AutopauseAfterBatch}
 	default:
-		return strategy{sizes: s.VarBatchStrategy.GroupSizes, variable: true, autoPause: s.VarBatchStrategy.AutopauseAfterBatch}
+		v := s.VarBatchStrategy
+		return strategy{sizes: v.GroupSizes, variable: true, autoPause: v.AutopauseAfterBatch}
 	}
 }
 
-// checkRequest checks an update's settings, and gives them a strategy if they have none.
-func checkRequest(req *aurora.JobUpdateRequest) *aurora.Response {
+// fillStrategy gives an update's settings the strategy that is stored with them. Before 0.22 there is no such field.
+func (s *Scheduler) fillStrategy(set *aurora.JobUpdateSettings) {
+	if s.settings.Version < 22 {
+		set.UpdateStrategy = nil
+		return
+	}
+	given := &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: set.UpdateGroupSize}}
+	if set.WaitForBatchCompletion {
+		given = &aurora.JobUpdateStrategy{BatchStrategy: &aurora.BatchJobUpdateStrategy{GroupSize: set.UpdateGroupSize}}
+	}
+	set.UpdateStrategy = cmp.Or(set.UpdateStrategy, given)
+}
+
+// checkRequest checks an update's settings, and fills them in.
+func (s *Scheduler) checkRequest(req *aurora.JobUpdateRequest) *aurora.Response {
 	switch {
 	case req == nil || req.TaskConfig == nil:
 		return bareFailure()
@@ -50,14 +67,10 @@ func checkRequest(req *aurora.JobUpdateRequest) *aurora.Response {
 		return bareFailure()
 	}
 	set := req.Settings
-	switch {
-	case set.UpdateStrategy != nil:
-	case set.WaitForBatchCompletion:
-		set.UpdateStrategy = &aurora.JobUpdateStrategy{BatchStrategy: &aurora.BatchJobUpdateStrategy{GroupSize: set.UpdateGroupSize}}
-	default:
-		set.UpdateStrategy = &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: set.UpdateGroupSize}}
-	}
-	switch st := strategyOf(set.UpdateStrategy); {
+	s.fillStrategy(set)
+	switch st := strategyOf(set); {
+	case set.UpdateStrategy == nil && set.UpdateGroupSize <= 0:
+		return invalid("updateGroupSize must be positive.")
 	case st.variable && len(st.sizes) > 0 && slices.Min(st.sizes) <= 0:
 		return invalid("All update group sizes must be positive.")
 	case st.total() <= 0:
@@ -87,7 +100,7 @@ func checkMessage(message string) *aurora.Response {
 
 func (s *Scheduler) startJobUpdate(a *aurora.AuroraSchedulerManagerStartJobUpdateArgs) *aurora.Response {
 	req := a.Request
-	if refusal := checkRequest(req); refusal != nil {
+	if refusal := s.checkRequest(req); refusal != nil {
 		return refusal
 	}
 	c, refusal := s.checkTask(req.TaskConfig, req.InstanceCount)
@@ -144,7 +157,7 @@ func (s *Scheduler) newUpdate(req *aurora.JobUpdateRequest, c *config, d diff) *
 		plan:     &aurora.JobUpdateInstructions{Settings: req.Settings},
 		diff:     diff{before: d.before, after: d.after},
 		order:    d.order(),
-		strategy: strategyOf(req.Settings.UpdateStrategy),
+		strategy: strategyOf(req.Settings),
 		history:  map[int32][]*aurora.JobInstanceUpdateEvent{},
 	}
 	for _, g := range d.before.groups() {

@@ -93,8 +93,11 @@ func (s *Scheduler) evaluate(p *pass, change *instanceChange) {
 	if !p.tooManyFailed() {
 		steps = append(steps, s.startInstances(p)...)
 	}
-	if p.shouldPause(steps) {
+	if s.shouldPause(p, steps) {
 		s.setStatus(p.update, p.paused, null, "Update auto paused")
+		if s.settings.Version == 22 {
+			return // the outcome of the batch's last instance is stored only on resume
+		}
 		steps = slices.DeleteFunc(steps, func(st step) bool { return !st.isFinal() })
 	}
 	for _, st := range steps {
@@ -122,7 +125,7 @@ func (s *Scheduler) startInstances(p *pass) []step {
 		group := p.idle[:min(p.freeSlots(), len(p.idle))]
 		p.idle = p.idle[len(group):]
 		for _, id := range group {
-			if p.direction == forward && p.recorded(id, forward.failed, null) {
+			if s.settings.Version > 22 && p.direction == forward && p.recorded(id, forward.failed, null) {
 				p.failures++
 				continue
 			}
@@ -196,7 +199,8 @@ func (s *Scheduler) compare(p *pass, id int32, t *task) action {
 	case t.Status == running:
 		return watch
 	case ended(t.Status):
-		if p.working[id]++; p.working[id] > settings.MaxPerInstanceFailures {
+		p.working[id]++
+		if p.working[id] > settings.MaxPerInstanceFailures {
 			return instanceFailed
 		}
 	}
@@ -204,11 +208,16 @@ func (s *Scheduler) compare(p *pass, id int32, t *task) action {
 }
 
 // shouldPause reports whether the steps reach an instance that the update has not looked at before.
-func (p *pass) shouldPause(steps []step) bool {
-	if !p.strategy.autoPause || p.direction != forward || p.over() {
+// 0.22 also pauses once after the last batch.
+func (s *Scheduler) shouldPause(p *pass, steps []step) bool {
+	if !p.strategy.autoPause || p.direction != forward || p.tooManyFailed() {
 		return false
 	}
 	first, known := p.seen == nil, len(p.seen)
+	if p.over() {
+		p.seen = nil
+		return s.settings.Version == 22 && !first
+	}
 	if first {
 		p.seen = map[int32]bool{}
 	}
@@ -225,12 +234,11 @@ func (s *Scheduler) recordStep(p *pass, st step) {
 	if st.first {
 		s.recordOnce(p.update, st.id, p.begun, null)
 	}
-	switch st.action {
-	case succeeded:
+	if st.action == succeeded {
 		s.recordOnce(p.update, st.id, p.succeeded, null)
-	case instanceFailed:
+	}
+	if st.action == instanceFailed {
 		s.recordOnce(p.update, st.id, p.failed, null)
-	default:
 	}
 }
 
