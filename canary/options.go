@@ -36,12 +36,19 @@ type Options struct {
 	//	{{instances}}, {{hosts}}               a pattern, for =~, that matches those of the new instances
 	//	{{addresses}}, {{addresses.PORT}}      the same for host:port, with all their ports or the named one
 	Checks []string
+	// WarmUp is how long the new tasks must have run before Checks are asked, since until then Prometheus may answer
+	// with the old version's samples. Bake follows it, and crashes count throughout. Zero means a minute plus the
+	// check's longest range, up to 10 minutes of that. A nanosecond means none.
+	WarmUp time.Duration
 	// Prometheus is the URL that Checks are asked of. A user and password in it are sent as a basic login, and appear
 	// in no error or event.
 	Prometheus string
 	// HTTPClient, if not nil, makes the requests to Prometheus.
 	HTTPClient *http.Client
 
+	// BakeUnchanged bakes a job that needs no change, however long ago it was deployed. Set it when other changes
+	// depend on the verdict. Without it, such a job is baked only if it was deployed within the last hour or so.
+	BakeUnchanged bool
 	// Rollback goes back after a failure, rather than holding.
 	Rollback bool
 	// OnEvent gets each change in the state of a bake.
