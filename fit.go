@@ -1,6 +1,7 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math"
@@ -11,11 +12,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // Offer is what is free on one host, as Mesos has offered it to the scheduler.
 type Offer struct {
+	// ID is Mesos's. The host's next offer has another.
+	ID   string
 	Host string
 	// Resources includes those that are reserved for the scheduler's Mesos role, which any task may use.
 	Resources Resources
@@ -23,6 +27,9 @@ type Offer struct {
 	Revocable Resources
 	// Attributes has the values that constraints are matched against. The scheduler writes the number 1 as "1.0".
 	Attributes map[string][]string
+	// Unavailable means that the scheduler refuses the offer, since maintenance that is planned in Mesos has begun or is
+	// six minutes away. That is the default of its -unavailability_threshold, which it does not tell.
+	Unavailable bool
 	// Raw is the whole offer, as the scheduler's page has it.
 	Raw json.RawMessage
 }
@@ -34,6 +41,8 @@ type Resources struct {
 	GPU, Ports, IPAddr int
 }
 
+const unavailabilityThreshold = 6 * time.Minute
+
 // Offers returns the offers that the scheduler holds, sorted by host. A host has none while it is full, and for a few
 // seconds after a task starts on it or its offer expires.
 func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
@@ -41,9 +50,11 @@ func (c *Client) Offers(ctx context.Context) ([]Offer, error) {
 	if err != nil {
 		return nil, err
 	}
+	soon := cmp.Or(task.Now(c.SchedulerTime()), time.Now()).Add(unavailabilityThreshold)
 	offers := make([]Offer, len(page))
 	for i, o := range page {
-		offers[i] = Offer{o.Host, Resources(o.Resources), Resources(o.Revocable), o.Attributes, o.Raw}
+		unavailable := !o.UnavailableFrom.IsZero() && o.UnavailableFrom.Before(soon)
+		offers[i] = Offer{o.ID, o.Host, Resources(o.Resources), Resources(o.Revocable), o.Attributes, unavailable, o.Raw}
 	}
 	return offers, nil
 }
@@ -139,7 +150,8 @@ func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, er
 	if opts.Maintenance, err = c.HostsInMaintenance(ctx); err != nil {
 		return Fit{}, err
 	}
-	placed, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{task.Job}, Statuses: aurora.SLAVE_ASSIGNED_STATES})
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{task.Job}, Statuses: aurora.SLAVE_ASSIGNED_STATES}
+	placed, err := c.GetTasksWithoutConfigs(ctx, query)
 	if err != nil {
 		return Fit{}, err
 	}
@@ -285,6 +297,9 @@ func (f *fitter) room(offer Offer) HostFit {
 func (f *fitter) veto(offer Offer) string {
 	if mode, ok := f.Maintenance[offer.Host]; ok && mode != aurora.MaintenanceMode_NONE {
 		return "in maintenance (" + mode.String() + ")"
+	}
+	if offer.Unavailable {
+		return "about to be unavailable"
 	}
 	_, dedicated := offer.Attributes["dedicated"]
 	if dedicated && !taskconfig.IsDedicated(f.task) {

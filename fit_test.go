@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func fitJob() kiruna.Job {
@@ -233,4 +235,23 @@ func TestFitDoesWithoutTheListOfHosts(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFitLeavesOutHostsThatMesosIsAboutToTakeDown(t *testing.T) {
+	const skew = 3 * time.Hour // it is the scheduler's clock that counts
+	synctest.Test(t, func(t *testing.T) {
+		hosts := auroratest.Hosts(3)
+		hosts[0].UnavailableFrom = time.Now().Add(skew + 5*time.Minute)
+		hosts[1].UnavailableFrom = time.Now().Add(skew + 7*time.Minute)
+		r := testrig.New(t, auroratest.WithHosts(hosts...), auroratest.WithClockSkew(skew))
+		job := testrig.Till(3, "v1")
+		job.Constraints = []kiruna.Constraint{{Name: "host", Limit: 1}}
+
+		fit, err := r.Client.Fit(r.Ctx, job, nil)
+		r.OK(err)
+		r.Equal("room", fit.Count, 2)
+		r.Equal("the first host", fit.Hosts[0], kiruna.HostFit{Host: "agent-01", Reason: "about to be unavailable"})
+		r.Create(job)
+		r.Equal("tasks that the scheduler cannot place", strings.Count(r.State(testrig.TillKey), "PENDING"), 1)
+	})
 }

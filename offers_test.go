@@ -59,6 +59,7 @@ func TestOffersReadsMesosOffers(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []kiruna.Offer{{
+		ID:         "o-1",
 		Host:       "a",
 		Resources:  kiruna.Resources{CPU: 3.5, RAM: 1024, Disk: 2048, GPU: 4, Ports: 11, IPAddr: 3},
 		Revocable:  kiruna.Resources{CPU: 8},

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
@@ -39,9 +40,10 @@ func ParseMaintenance(body []byte) (map[string]aurora.MaintenanceMode, error) {
 
 // Offer is one entry of /offers.
 type Offer struct {
-	Host                 string
+	ID, Host             string
 	Resources, Revocable Resources
 	Attributes           map[string][]string
+	UnavailableFrom      time.Time // zero unless Mesos has maintenance planned for the host
 	Raw                  json.RawMessage
 }
 
@@ -54,8 +56,10 @@ type Resources struct {
 
 // mesosOffer is the part of Mesos's Offer message that decides where a task fits.
 type mesosOffer struct {
+	ID                    struct{ Value string }
 	Hostname              string
 	Resources, Attributes []mesosValue
+	Unavailability        *struct{ Start struct{ Nanoseconds int64 } }
 }
 
 // mesosValue is a resource or an attribute.
@@ -82,7 +86,10 @@ func ParseOffers(body []byte) ([]Offer, error) {
 		if m.Hostname == "" {
 			return nil, errors.New("an offer names no host")
 		}
-		offers[i] = Offer{Host: m.Hostname, Attributes: m.attributes(), Raw: raw}
+		offers[i] = Offer{ID: m.ID.Value, Host: m.Hostname, Attributes: m.attributes(), Raw: raw}
+		if m.Unavailability != nil {
+			offers[i].UnavailableFrom = time.Unix(0, m.Unavailability.Start.Nanoseconds)
+		}
 		for _, r := range m.Resources {
 			if r.Revocable != nil {
 				offers[i].Revocable.add(r)
