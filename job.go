@@ -12,7 +12,7 @@ import (
 //
 // Where zero is a useful value but not the default, the field is a pointer: nil takes the default, and new(0) says zero.
 //
-// The same Job compiles to the same task configuration in every release, whatever its Instances and Update.
+// The same Job compiles to the same task configuration in every release, whatever its Instances, Update and Release.
 // So deploying it again, or scaling it, restarts nothing.
 //
 // The field tags are the keys of a job file; see package jobfile.
@@ -21,7 +21,7 @@ type Job struct {
 	Environment string `json:"environment" yaml:"environment"`
 	Name        string `json:"name" yaml:"name"`
 	// Cluster names the job's cluster in clusters.json, for a tool to choose a [Client] by. Empty means any. It is no part
-	// of what the job compiles to, and a Client does not look at it.
+	// of what the job compiles to, and a Client does not look at it. A file that lists several gives a Job for each.
 	Cluster string `json:"cluster,omitempty" yaml:"cluster,omitempty"`
 
 	// Service makes the scheduler replace every task that ends. Only a service can be updated.
@@ -101,6 +101,12 @@ type Job struct {
 
 	// Update says how a service is rolled out.
 	Update Update `json:"update,omitzero" yaml:"update,omitempty"`
+	// Release says when a change may go out, and how it is judged.
+	Release Release `json:"release,omitzero" yaml:"release,omitempty"`
+
+	// Secrets are texts that plans mask wherever they stand in the job. They are not sent, nor written to a file.
+	// The readers of job files put here the value of each variable that has a secret's name, such as db_password.
+	Secrets []string `json:"-" yaml:"-"`
 }
 
 // KeyValue is an item of metadata, or a Docker parameter.

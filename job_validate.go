@@ -72,6 +72,7 @@ func (j Job) Validate() error {
 		c.text("links", name+" "+j.Links[name])
 	}
 	c.update(j.Update, j.SLA != nil)
+	c.release(j)
 	if len(c.problems) > 0 {
 		return &ValidationError{Fields: c.problems}
 	}

@@ -50,7 +50,8 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 	e := evaluate(python.New(ctx, files.data), path, options, files)
 	for _, c := range e.chosen {
 		if ctx.Err() == nil {
-			jobs = append(jobs, e.convert(c))
+			job := e.convert(c)
+			jobs = append(jobs, job)
 		}
 	}
 	if len(e.errors) == 0 {

@@ -105,7 +105,7 @@ func TestAustralisRefusals(t *testing.T) {
 	const count = "instanceCount: 2\n  "
 	refusals{
 		"misspelt":         {australis + "lables: {a: b}", `f:9: unknown key "lables"; did you mean "labels"?`},
-		"misspelt thermos": {common + "instances: 1\nthermso: []", `f:8: unknown key "thermso"; did you mean "thermos"?`},
+		"misspelt thermos": {common + "instances: 1\nthermso: []", `f:8: unknown key "thermso"`},
 		"our key":          {australis + "labels: {}\nupdate: {queue: 2}", `f:10: "update" is a key of a Kiruna job`},
 		"second document":  {australis + "---\n" + native, "f:1: an australis job must be alone in its file"},
 		"no instances":     {strings.Replace(australis, "instances: 2\n", "", 1), "f:1: instances: is required"},

@@ -28,8 +28,9 @@ type decoder struct {
 	origins map[string]string
 	// firstError is how many errors the file had before this job.
 	firstError int
-	// strict says that variables are to be filled in, and filled holds each text in which one was.
-	strict bool
+	// clusters holds the names under "cluster", if that is a list.
+	clusters []string
+	// filled holds each text in which a variable was filled in.
 	filled []filledText
 }
 
@@ -74,6 +75,11 @@ func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 	case *ignored:
 		d.warn(path, "is ignored, as it is in %s", d.format.name)
 		return
+	case *string:
+		if d.format.native && path == "cluster" && e.value.Kind == yaml.SequenceNode {
+			d.list(e.value, reflect.ValueOf(&d.clusters).Elem(), path)
+			return
+		}
 	case *[]kiruna.KeyValue:
 		if e.value.Kind == yaml.MappingNode {
 			*target = d.keyValues(e, path)
@@ -229,11 +235,12 @@ func (d *decoder) mergedEntries(n *yaml.Node, path string) []entry {
 	return entries
 }
 
-// keysOf returns the keys of a struct, in the order of its fields.
-func keysOf(t reflect.Type) []string {
-	keys := make([]string, t.NumField())
-	for i := range keys {
-		keys[i], _, _ = strings.Cut(t.Field(i).Tag.Get("yaml"), ",")
+// keysOf returns the keys of a struct, in the order of its fields. Fields that no file has must come last.
+func keysOf(t reflect.Type) (keys []string) {
+	for field := range t.Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "-" {
+			keys = append(keys, key)
+		}
 	}
 	return keys
 }

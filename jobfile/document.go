@@ -10,29 +10,21 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// jobNode is one job, with what its document says of all its jobs.
-type jobNode struct {
-	*yaml.Node
-	*header
-}
-
-// header is the keys that may stand beside "jobs".
-type header struct {
-	defaults  *yaml.Node
-	variables bool
-}
+// jobNode is one job, with the defaults of its document, if it has any.
+type jobNode struct{ job, defaults *yaml.Node }
 
 // readJobs reads and validates every job in the documents.
 func (f *file) readJobs(documents []*yaml.Node) []kiruna.Job {
 	var nodes []jobNode
 	for _, document := range documents {
-		list, shared := f.jobNodes(document)
+		list, defaults := f.jobNodes(document)
 		nodes = slices.Grow(nodes, len(list))
 		for _, n := range list {
-			nodes = append(nodes, jobNode{n, shared})
+			nodes = append(nodes, jobNode{unalias(n), defaults})
 		}
 	}
 	if len(nodes) == 0 && len(f.errors) == 0 {
@@ -45,18 +37,16 @@ func (f *file) readJobs(documents []*yaml.Node) []kiruna.Job {
 		if f.tooManyErrors() {
 			break
 		}
-		job, ok := f.readJob(unalias(n.Node), n.header, known, len(nodes) == 1)
-		if !ok {
-			continue
+		for _, job := range f.readJob(n, known, len(nodes) == 1) {
+			if lines[job.Key()] == nil {
+				lines[job.Key()] = map[string]int{}
+			}
+			if line, taken := definedOn(lines[job.Key()], job.Cluster); taken {
+				f.errorf(n.job.Line, "", "job %s is already defined on line %d", nameOf(job), line)
+			}
+			lines[job.Key()][job.Cluster] = n.job.Line
+			jobs = append(jobs, job)
 		}
-		if lines[job.Key()] == nil {
-			lines[job.Key()] = map[string]int{}
-		}
-		if line, taken := definedOn(lines[job.Key()], job.Cluster); taken {
-			f.errorf(n.Line, "", "job %s is already defined on line %d", nameOf(job), line)
-		}
-		lines[job.Key()][job.Cluster] = n.Line
-		jobs = append(jobs, job)
 	}
 	return jobs
 }
@@ -71,70 +61,127 @@ func definedOn(lineByCluster map[string]int, cluster string) (line int, found bo
 }
 
 // jobNodes returns the jobs of a document, which is a list of them, has one under "jobs", or is one job.
-func (f *file) jobNodes(document *yaml.Node) ([]*yaml.Node, *header) {
+func (f *file) jobNodes(document *yaml.Node) (jobs []*yaml.Node, defaults *yaml.Node) {
 	document = unalias(document)
 	if document.Kind == yaml.SequenceNode {
-		return document.Content, &header{}
+		return document.Content, nil
 	}
-	for i := 0; i < len(document.Content); i += 2 {
-		key := document.Content[i].Value
-		if _, misspelt := text.Nearest([]string{"jobs"}, key); strings.EqualFold(key, "jobs") || misspelt && len(document.Content) == 2 {
-			var list struct {
-				Jobs      []*yaml.Node `yaml:"jobs"`
-				Defaults  *yaml.Node   `yaml:"defaults"`
-				Variables bool         `yaml:"variables"`
-			}
-			d := newDecoder(f, document, nil)
-			if d.decode(document, &list, ""); list.Defaults != nil && list.Defaults.Kind != yaml.MappingNode {
-				d.fail("defaults", "must be a mapping, with keys of a job")
-			}
-			if len(d.jobErrors()) > 0 || f.tooManyErrors() {
-				return nil, nil
-			}
-			return list.Jobs, &header{list.Defaults, list.Variables}
-		}
+	if !listsJobs(document) {
+		return []*yaml.Node{document}, nil
 	}
-	return []*yaml.Node{document}, &header{}
+	var list struct {
+		Jobs      []*yaml.Node `yaml:"jobs"`
+		Defaults  *yaml.Node   `yaml:"defaults"`
+		Variables bool         `yaml:"variables"` // which stored files have, and which changes nothing
+	}
+	d := newDecoder(f, document, nil)
+	d.decode(document, &list, "")
+	if list.Defaults != nil && list.Defaults.Kind != yaml.MappingNode {
+		d.fail("defaults", "must be a mapping, with keys of a job")
+	}
+	if len(d.jobErrors()) > 0 || f.tooManyErrors() {
+		return nil, nil
+	}
+	return list.Jobs, list.Defaults
 }
 
-func (f *file) readJob(n *yaml.Node, shared *header, known []format, alone bool) (kiruna.Job, bool) {
-	if n.Kind != yaml.MappingNode {
-		f.errorf(n.Line, "", "expected a job, with keys such as role and name")
-		return kiruna.Job{}, false
+// listsJobs reports whether a document has the key "jobs", or a misspelling of it as its only key.
+func listsJobs(document *yaml.Node) bool {
+	for i := 0; i < len(document.Content); i += 2 {
+		if strings.EqualFold(document.Content[i].Value, "jobs") {
+			return true
+		}
 	}
-	d := newDecoder(f, n, shared.defaults)
+	if len(document.Content) != 2 {
+		return false
+	}
+	_, misspelt := text.Nearest([]string{"jobs"}, document.Content[0].Value)
+	return misspelt
+}
+
+// readJob returns a job once for each of its clusters, or nothing if it has recorded an error.
+func (f *file) readJob(n jobNode, known []format, alone bool) []kiruna.Job {
+	if n.job.Kind != yaml.MappingNode {
+		f.errorf(n.job.Line, "", "expected a job, with keys such as role and name")
+		return nil
+	}
+	d := newDecoder(f, n.job, n.defaults)
 	d.formats, d.format = known, known[0]
-	d.strict = shared.variables || f.options.Strict || len(f.options.Variables) > 0
-	values := countValues(n)
-	if shared.defaults != nil {
-		values += countValues(shared.defaults)
+	values := countValues(n.job)
+	if n.defaults != nil {
+		values += countValues(n.defaults)
 	}
+	size := f.expandedSize
 	switch {
 	case values > maxJobValues:
-		f.errorf(n.Line, "", "the job has more than the limit of %d keys and values", maxJobValues)
-		return kiruna.Job{}, false
-	case shared.defaults == nil:
-		d.format = detectFormat(known, newDecoder(&file{}, n, nil).entries(n, "")) // a throwaway decoder, or errors would come twice
-	case !f.checkTree(shared.defaults, 0): // they count once for each job
-		return kiruna.Job{}, false
+		f.errorf(n.job.Line, "", "the job has more than the limit of %d keys and values", maxJobValues)
+		return nil
+	case n.defaults == nil:
+		quiet := newDecoder(&file{}, n.job, nil) // or errors would come twice
+		d.format = detectFormat(known, quiet.entries(n.job, ""))
+	case !f.checkTree(n.defaults, 0): // they count once for each job
+		return nil
 	}
 	if d.format.australis && !alone {
-		f.errorf(n.Line, "", "%s must be alone in its file, since australis reads only the first", d.format.name)
+		f.errorf(n.job.Line, "", "%s must be alone in its file, since australis reads only the first", d.format.name)
 	}
-	job := d.format.read(d, n)
-	if len(d.jobErrors()) == 0 { // or else Validate would only repeat what could not be read
-		problems := fieldErrors(job)
-		for _, problem := range problems[:min(len(problems), maxProblems)] {
-			d.fail(d.origin(problem.Field), "%s", d.hideValues(problem.Message))
+	job := d.format.read(d, n.job)
+	jobs := []kiruna.Job{job}
+	if len(d.clusters) > 0 {
+		jobs = d.inEachCluster(job, f.expandedSize-size)
+	}
+	for _, job := range jobs {
+		d.validate(job)
+	}
+	if len(d.jobErrors()) > 0 || f.tooManyErrors() {
+		return nil
+	}
+	d.announce(jobs)
+	return jobs
+}
+
+// inEachCluster copies a job for each cluster of its list. Each copy counts against the limit on the expanded file:
+// the job's own text, and what its defaults and variables have added to that.
+func (d *decoder) inEachCluster(job kiruna.Job, added int) (jobs []kiruna.Job) {
+	for _, job.Cluster = range d.clusters {
+		if !d.grow(added) || !d.checkTree(d.given[""].value, 0) {
+			return nil
 		}
-		for _, warning := range job.Warnings() {
-			d.warn(d.origin(warning.Field), "%s", d.hideValues(warning.Message))
-		}
+		jobs = append(jobs, deepcopy.Of(job))
 	}
-	if nameOf(job).IsElsewhere(f.options.Cluster) && len(f.options.Jobs) == 0 && len(d.jobErrors()) == 0 {
-		d.warn("cluster", "is not %.64q, so the job is skipped (job %s)", f.options.Cluster, nameOf(job))
+	return jobs
+}
+
+// validate reports a job's errors and warnings at the lines that they come from.
+func (d *decoder) validate(job kiruna.Job) {
+	if len(d.jobErrors()) > 0 {
+		return // Validate would only repeat what could not be read
 	}
-	return job, len(d.jobErrors()) == 0
+	problems := fieldErrors(job)
+	for _, problem := range problems[:min(len(problems), maxProblems)] {
+		d.fail(d.origin(problem.Field), "%s", d.hideValues(problem.Message))
+	}
+	for _, warning := range job.Warnings() {
+		d.warn(d.origin(warning.Field), "%s", d.hideValues(warning.Message))
+	}
+}
+
+// announce tells the caller what its options ask to know of a valid job, which comes once for each of its clusters.
+func (d *decoder) announce(jobs []kiruna.Job) {
+	isHere := func(job kiruna.Job) bool { return !nameOf(job).IsElsewhere(d.options.Cluster) }
+	if len(d.options.Jobs) == 0 && !slices.ContainsFunc(jobs, isHere) {
+		d.warn("cluster", "is not %.64q, so the job is skipped (job %s)", d.options.Cluster, nameOf(jobs[0]))
+	}
+	var lines []int
+	for i := range jobs[0].Release.After {
+		lines = append(lines, d.line(index("release.after", i)))
+	}
+	if len(lines) == 0 || d.options.OnAfter == nil {
+		return
+	}
+	for _, job := range jobs {
+		d.options.OnAfter(job, lines)
+	}
 }
 
 // withDefaults returns the entries of a mapping, and then those of its defaults that it does not give. A null drops a

@@ -50,7 +50,7 @@ func TestRefusedDefaultsAndClusters(t *testing.T) {
 }
 
 func TestChoosingByCluster(t *testing.T) {
-	const text = "defaults: {" + sharedKeys + "}\njobs:\n- {name: a, cluster: west}\n- {name: a, cluster: east}\n- {name: b}"
+	const text = "defaults: {" + sharedKeys + "}\njobs:\n- {name: a, cluster: west}\n- {name: a, cluster: east, instances: 2}\n- {name: b}"
 	for _, c := range []struct{ jobs, cluster, want string }{
 		{"", "", "west/a east/a /b"},
 		{"", "east", `east/a /b f:3: cluster: is not "east", so the job is skipped (job west/r/e/a)`},

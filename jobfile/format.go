@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -28,8 +29,10 @@ type format struct {
 
 // formats lists ours first, to win a tie: a job with only the keys that we share with australis means the same in both.
 func formats() []format {
-	// "cluster" tells nothing of the format: australis files may have it, and mean nothing by it.
-	ours := slices.DeleteFunc(keysOf(reflect.TypeFor[kiruna.Job]()), func(key string) bool { return key == "cluster" })
+	// "cluster" and "release" tell nothing of the format: australis files may have them, and mean nothing by them.
+	ours := slices.DeleteFunc(keysOf(reflect.TypeFor[kiruna.Job]()), func(key string) bool {
+		return key == "cluster" || key == "release"
+	})
 	return []format{
 		{name: "a Kiruna job", keys: ours, read: readNative, native: true},
 		{name: "an australis job", keys: keysOf(reflect.TypeFor[australisJob]()), read: readAustralisJob, australis: true},
@@ -38,29 +41,17 @@ func formats() []format {
 	}
 }
 
-// detectFormat returns the format that knows most of the keys, where a misspelt key counts half.
+// detectFormat returns the format that knows most of the keys.
 func detectFormat(candidates []format, entries []entry) format {
-	entries = entries[:min(len(entries), maxKeys)]
-	for _, candidate := range candidates { // first, since looking for misspellings is slow
-		if !slices.ContainsFunc(entries, func(e entry) bool { return indexOfKey(candidate.keys, e.key) < 0 }) {
-			return candidate
-		}
-	}
-	best, bestScore := candidates[0], 0
-	for _, candidate := range candidates {
-		score := 0
-		for _, e := range entries {
-			if indexOfKey(candidate.keys, e.key) >= 0 {
-				score += 2
-			} else if _, misspelt := text.Nearest(candidate.keys, e.key); misspelt {
-				score++
+	known := func(f format) (n int) {
+		for _, e := range entries[:min(len(entries), maxKeys)] {
+			if indexOfKey(f.keys, e.key) >= 0 {
+				n++
 			}
 		}
-		if score > bestScore {
-			best, bestScore = candidate, score
-		}
+		return n
 	}
-	return best
+	return slices.MaxFunc(candidates, func(a, b format) int { return known(a) - known(b) })
 }
 
 // readNative reads our own format. Unlike a Go struct, a file can tell a zero from an absent key, so a zero that is
@@ -69,7 +60,10 @@ func readNative(d *decoder, n *yaml.Node) kiruna.Job {
 	var job kiruna.Job
 	d.decode(n, &job, "")
 
-	d.refuseZero("cluster", job.Cluster == "")
+	d.refuseZero("cluster", job.Cluster == "" && len(d.clusters) == 0)
+	for i, cluster := range d.clusters {
+		d.refuseZero(index("cluster", i), cluster == "")
+	}
 	d.refuseZero("instances", job.Instances == 0)
 	d.refuseZero("update.queue", job.Update.Queue == 0)
 	d.refuseZero("update.batch_size", job.Update.BatchSize == 0)
@@ -77,6 +71,9 @@ func readNative(d *decoder, n *yaml.Node) kiruna.Job {
 	d.refuseZero("update.only", len(job.Update.Only) == 0)
 	if d.has("update.watch") && job.Update.Watch == 0 {
 		job.Update.NoWatch = true
+	}
+	if d.has("release.warm_up") && job.Release.WarmUp == 0 {
+		job.Release.WarmUp = time.Nanosecond // which is how a Job says "none"
 	}
 	if h := job.HealthCheck; h != nil {
 		d.refuseZero("health_check.interval", h.Interval == 0)

@@ -25,6 +25,7 @@ import (
 )
 
 // Load returns the jobs in the file at path, in the file's order. There is at least one, and each is valid.
+// A job that lists several clusters is returned once for each, in the list's order.
 // If the file's contents are at fault, the error is an [*Error]. Use [Read] to get warnings too.
 func Load(path string) ([]kiruna.Job, error) {
 	f, err := os.Open(path)
@@ -42,18 +43,22 @@ func Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err 
 	return Options{}.Read(r, name)
 }
 
-// Options says how to read a file. The zero value reads all its jobs, and fills in no variables.
+// Options says how to read a file. The zero value reads all its jobs, and has no variables.
 type Options struct {
 	// Variables gives the value of each ${var.NAME} in a job of Kiruna's format. A value is text, and never YAML.
+	// A variable with no value is an error. The text "${var." itself is written "$${var.".
 	Variables map[string]string
-	// Strict makes a variable with no value an error, and $${var. the way to write a literal ${var. It is implied by any
-	// Variables, and by "variables: true" in the file. Otherwise both stay as they are written, with a warning.
+	// Deprecated: Strict has no effect, since a variable with no value is always an error.
 	Strict bool
 	// Jobs chooses among the jobs, as [Select] does. The others must be valid too. Empty means all.
 	Jobs []string
-	// Cluster, unless empty, leaves out the jobs that name another cluster, with a warning. That may leave none.
+	// Cluster, unless empty, leaves out the jobs that name only other clusters, with a warning. That may leave none.
 	// To choose such a job in Jobs is an error.
 	Cluster string
+	// OnVariable, unless nil, is called at each use of a variable, in any of the file's jobs.
+	OnVariable func(name string)
+	// OnAfter, unless nil, is called for each valid job that has [kiruna.Release.After], with the line of each name.
+	OnAfter func(job kiruna.Job, lines []int)
 }
 
 // Read is like the function [Read], with these options.

@@ -84,7 +84,7 @@ func TestFrozenFile(t *testing.T) {
 
 // A new field of Job needs matching tags, a line in the frozen file and a row in the manual.
 func TestEveryKeyIsFrozenAndDocumented(t *testing.T) {
-	frozen := samples(t)["testdata/every-field.yaml"] + samples(t)["testdata/shared.yaml"]
+	frozen := samples(t)["testdata/every-field.yaml"] + samples(t)["testdata/shared.yaml"] + released
 	manual, err := os.ReadFile("../docs/reference/job-files.md")
 	if err != nil {
 		t.Fatal(err)
@@ -100,6 +100,9 @@ func TestEveryKeyIsFrozenAndDocumented(t *testing.T) {
 		for field := range typ.Fields() {
 			key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 			jsonKey, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if key == "-" && jsonKey == "-" {
+				continue
+			}
 			if key == "" || key != jsonKey {
 				t.Errorf("%v.%s has the keys %q and %q", typ, field.Name, key, jsonKey)
 			}

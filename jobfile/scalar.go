@@ -19,7 +19,7 @@ import (
 // the tag 1.10 stays "1.10". The unit is "MB" or "B" for a size, and "s" for a time that is given in seconds.
 func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 	if n.Kind != yaml.ScalarNode {
-		d.fail(path, "must be a single value; put written that starts with { or [, or holds \": \", in quotes")
+		d.fail(path, "must be a single value; put text that starts with { or [, or holds \": \", in quotes")
 		return
 	}
 	filled, ok := d.fill(n.Value, d.line(path), path)

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -9,7 +10,8 @@ import (
 )
 
 // Select returns the jobs that have the given names, in the order of jobs. With no names it returns them all.
-// Each is a job's name, role/environment/name or cluster/role/environment/name, and must match exactly one job.
+// Each is a job's name, role/environment/name or cluster/role/environment/name, and must match exactly one job,
+// or the copies of one job in several clusters.
 // The last form also matches a job that names no cluster, and gives it that one.
 func Select(jobs []kiruna.Job, names ...string) ([]kiruna.Job, error) {
 	return choose(jobs, names, "")
@@ -18,6 +20,7 @@ func Select(jobs []kiruna.Job, names ...string) ([]kiruna.Job, error) {
 // choose is Select among the jobs that may go to cluster.
 func choose(jobs []kiruna.Job, names []string, cluster string) ([]kiruna.Job, error) {
 	jobs = slices.Clone(jobs)
+	var wanted []string
 	for _, name := range names {
 		named, key, _ := strings.Cut(name, "/")
 		for i, job := range jobs {
@@ -25,8 +28,26 @@ func choose(jobs []kiruna.Job, names []string, cluster string) ([]kiruna.Job, er
 				jobs[i].Cluster = named
 			}
 		}
+		wanted = append(wanted, namesOfCopies(jobs, name, cluster)...)
 	}
-	return task.ChooseJobs(jobs, nameOf, names, cluster)
+	return task.ChooseJobs(jobs, nameOf, wanted, cluster)
+}
+
+// namesOfCopies returns the full names of the jobs that name matches, if they differ only in their cluster.
+// Otherwise it returns name itself.
+func namesOfCopies(jobs []kiruna.Job, name, cluster string) (names []string) {
+	var copies []kiruna.Job
+	for _, job := range jobs {
+		if n := nameOf(job); n.Matches(name) && !n.IsElsewhere(cluster) {
+			job.Cluster = ""
+			copies = append(copies, job)
+			names = append(names, strings.Join(n[:], "/"))
+		}
+	}
+	if len(slices.CompactFunc(copies, func(a, b kiruna.Job) bool { return reflect.DeepEqual(a, b) })) != 1 {
+		return []string{name}
+	}
+	return names
 }
 
 func nameOf(job kiruna.Job) task.JobName {

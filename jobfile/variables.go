@@ -32,14 +32,7 @@ func (d *decoder) fill(text string, line int, path string) (filled string, ok bo
 	case !strings.Contains(text, variablePrefix):
 		return text, true
 	case !d.format.native:
-		if d.strict {
-			d.warnf(line, path, "is left as it is: %s has no variables", d.format.name)
-		}
-		return text, true
-	case !d.strict:
-		// Files from before there were variables may hold either form, and must give the job that they always gave.
-		d.warnf(line, path, `%.64q is left as it is, since no variables are given; give some, or put "variables: true" beside "jobs"`,
-			variableUse.FindString(text))
+		d.warnf(line, path, "is left as it is: %s has no variables", d.format.name)
 		return text, true
 	}
 	ok = true
@@ -51,8 +44,11 @@ func (d *decoder) fill(text string, line int, path string) (filled string, ok bo
 		case name == "":
 			d.errorf(line, path, "a variable is ${var.NAME}, with a name of letters, digits, '_', '-' and '.'; write $${var. for the text itself")
 		case !set:
-			d.errorf(line, path, "variable %.64q is not set", name)
+			d.errorf(line, path, "variable %.64q is not set; give it a value, or write $${var. for the text itself", name)
 		case d.grow(len(value)):
+			if d.options.OnVariable != nil {
+				d.options.OnVariable(name)
+			}
 			return value
 		}
 		ok = false

@@ -66,22 +66,14 @@ func TestAValueIsNeitherYAMLNorSearchedForVariables(t *testing.T) {
 	}
 }
 
-func TestWithoutVariablesTextStaysAsWritten(t *testing.T) {
-	for _, command := range []string{"echo ${var.x}", "echo $${var.x}", "echo ${var.", "$$${var.x} ${var.y}"} {
-		jobs, warnings := read(t, running(command))
-		equal(t, jobs[0].Processes[0].Command, command)
-		wantProblems(t, warnings, `f:9: processes[0].command: "$`)
-	}
-}
-
-func TestStrictReading(t *testing.T) {
+func TestAnUnsetVariableIsAlwaysAnError(t *testing.T) {
 	asList := func(job string) string {
 		return "{variables: true, jobs: [{" + strings.ReplaceAll(job, "\n", ",\n") + "}]}"
 	}
 	job := func(command string) string { return common + "processes: [{name: p, command: '" + command + "'}]" }
 	for name, read := range map[string]func(string) ([]kiruna.Job, []jobfile.Problem, error){
-		"option": func(c string) ([]kiruna.Job, []jobfile.Problem, error) {
-			return readWith(job(c), jobfile.Options{Strict: true})
+		"no variables": func(c string) ([]kiruna.Job, []jobfile.Problem, error) {
+			return readWith(job(c), jobfile.Options{})
 		},
 		"any variable": func(c string) ([]kiruna.Job, []jobfile.Problem, error) {
 			return readWith(job(c), jobfile.Options{Variables: variables{"other": ""}})

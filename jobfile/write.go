@@ -18,18 +18,13 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 )
 
-// Write writes jobs as Kiruna's YAML, without the fields that are not set. Valid jobs read back the same, whatever the
-// [Options]: if any text holds "${var.", it is escaped and the file says "variables: true".
+// Write writes jobs as Kiruna's YAML, without the fields that are not set. Valid jobs read back the same, but for
+// [kiruna.Job.Secrets].
 func Write(w io.Writer, jobs ...kiruna.Job) error {
-	var e encoder
-	document := e.value(reflect.ValueOf(jobs), "")
-	switch {
-	case e.escaped:
-		document = mapping(plain("variables"), plain("true"), plain("jobs"), document)
-	case len(jobs) == 1:
-		document = document.Content[0]
-	default:
-		document = mapping(plain("jobs"), document)
+	list := encode(reflect.ValueOf(jobs), "")
+	document := mapping(plain("jobs"), list)
+	if len(jobs) == 1 {
+		document = list.Content[0]
 	}
 	var out bytes.Buffer
 	library := yaml.NewEncoder(&out)
@@ -44,16 +39,11 @@ func Write(w io.Writer, jobs ...kiruna.Job) error {
 	return nil
 }
 
-// encoder is the inverse of decoder. The YAML library's own encoding would not do: it knows neither sizes nor variables.
-type encoder struct {
-	// escaped says that some text looked like a variable.
-	escaped bool
-}
-
-func (e *encoder) value(v reflect.Value, unit string) *yaml.Node {
+// encode is the inverse of decoder. The YAML library's own encoding would not do: it knows neither sizes nor variables.
+func encode(v reflect.Value, unit string) *yaml.Node {
 	switch value := v.Interface().(type) {
 	case string:
-		return e.text(value)
+		return encodeText(value)
 	case int64:
 		return plain(formatSize(value, unit))
 	case float64:
@@ -65,51 +55,51 @@ func (e *encoder) value(v reflect.Value, unit string) *yaml.Node {
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			pairs = append(pairs, kiruna.KeyValue{Key: key, Value: value[key]})
 		}
-		return e.pairs(pairs)
+		return encodePairs(pairs)
 	case []kiruna.KeyValue:
 		if !repeatsKey(value) {
-			return e.pairs(value)
+			return encodePairs(value)
 		}
 	}
 	switch v.Kind() {
 	case reflect.Pointer:
-		return e.value(v.Elem(), unit)
+		return encode(v.Elem(), unit)
 	case reflect.Struct:
-		return e.fields(v)
+		return encodeFields(v)
 	case reflect.Slice:
-		return e.list(v)
+		return encodeList(v)
 	default:
 		return plain(fmt.Sprint(v.Interface()))
 	}
 }
 
-func (e *encoder) fields(v reflect.Value) *yaml.Node {
+func encodeFields(v reflect.Value) *yaml.Node {
 	n := mapping()
 	for field, value := range v.Fields() {
 		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		isEmpty := value.IsZero() || (value.Kind() == reflect.Slice || value.Kind() == reflect.Map) && value.Len() == 0
-		if !isEmpty || option != "omitempty" {
-			n.Content = append(n.Content, plain(key), e.value(value, field.Tag.Get("unit")))
+		if key != "-" && (!isEmpty || option != "omitempty") {
+			n.Content = append(n.Content, plain(key), encode(value, field.Tag.Get("unit")))
 		}
 	}
 	return n
 }
 
-func (e *encoder) list(v reflect.Value) *yaml.Node {
+func encodeList(v reflect.Value) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.SequenceNode}
 	if kind := v.Type().Elem().Kind(); kind == reflect.String || kind == reflect.Int {
 		n.Style = yaml.FlowStyle
 	}
 	for _, item := range v.Seq2() {
-		n.Content = append(n.Content, e.value(item, ""))
+		n.Content = append(n.Content, encode(item, ""))
 	}
 	return n
 }
 
-func (e *encoder) pairs(pairs []kiruna.KeyValue) *yaml.Node {
+func encodePairs(pairs []kiruna.KeyValue) *yaml.Node {
 	n := mapping()
 	for _, pair := range pairs {
-		n.Content = append(n.Content, e.text(pair.Key), e.text(pair.Value))
+		n.Content = append(n.Content, encodeText(pair.Key), encodeText(pair.Value))
 	}
 	return n
 }
@@ -122,10 +112,9 @@ func repeatsKey(pairs []kiruna.KeyValue) bool {
 	return len(keys) < len(pairs)
 }
 
-// text leaves the style to the library, which writes several lines as a block, but for the texts that it gets wrong.
-func (e *encoder) text(s string) *yaml.Node {
+// encodeText leaves the style to the library, which writes several lines as a block, but for the texts that it gets wrong.
+func encodeText(s string) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ReplaceAll(s, variablePrefix, escapedPrefix)}
-	e.escaped = e.escaped || n.Value != s
 	if s == "<<" || strings.TrimLeft(s, " \t\n") != s || strings.ContainsFunc(s, isInvisible) {
 		n.Style = yaml.DoubleQuotedStyle
 	}

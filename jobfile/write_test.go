@@ -26,11 +26,9 @@ func write(t *testing.T, jobs ...kiruna.Job) string {
 func wantRoundTrip(t *testing.T, jobs ...kiruna.Job) {
 	t.Helper()
 	text := write(t, jobs...)
-	for _, strict := range []bool{false, true} {
-		got, _, err := readWith(text, jobfile.Options{Strict: strict})
-		if diff := cmp.Diff(jobs, got, cmpopts.EquateEmpty()); err != nil || diff != "" {
-			t.Fatalf("%v\n%s\n%s", err, diff, text)
-		}
+	got, _, err := readWith(text, jobfile.Options{})
+	if diff := cmp.Diff(jobs, got, cmpopts.EquateEmpty()); err != nil || diff != "" {
+		t.Fatalf("%v\n%s\n%s", err, diff, text)
 	}
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) && r != '\n' && r != '\t' }) {
 		t.Fatalf("not safe for a terminal: %q", text)

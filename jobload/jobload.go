@@ -7,7 +7,6 @@ package jobload
 
 import (
 	"context"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,7 +21,7 @@ import (
 type Options struct {
 	// Variables gives values to ${var.NAME} in Kiruna's format, and binds {{NAME}} in a .aurora file.
 	Variables map[string]string
-	// Strict makes a ${var.NAME} with no value an error even if there are no Variables. See [jobfile.Options].
+	// Deprecated: Strict has no effect, since a ${var.NAME} with no value is always an error.
 	Strict bool
 	// Prelude is the path of a file to run before a .aurora file. Other formats take no notice of it.
 	Prelude string
@@ -35,6 +34,9 @@ type Options struct {
 	// OnRead, unless nil, is called with the path of each file that a .aurora file includes or opens,
 	// even if the load then fails.
 	OnRead func(path string)
+	// OnVariable and OnAfter are as in [jobfile.Options]. A .aurora file is taken to use all the Variables.
+	OnVariable func(name string)
+	OnAfter    func(job kiruna.Job, lines []int)
 }
 
 const auroraExtension = ".aurora"
@@ -49,17 +51,29 @@ func IsJobFile(path string) bool {
 // have the same key. If the file's contents are at fault, the error is a [*jobfile.Error]; see also [jobfile.ErrNoJobs].
 func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
 	if strings.EqualFold(filepath.Ext(path), auroraExtension) {
-		// A template's name cannot have a hyphen outside an index, so such a variable is meant for other files.
-		bindings := maps.Clone(options.Variables)
-		maps.DeleteFunc(bindings, func(name, _ string) bool { return strings.Contains(name, "-") && !strings.Contains(name, "[") })
-		return aurorafile.Load(ctx, path, aurorafile.Options{
-			Jobs: options.Jobs, Cluster: options.Cluster, Bindings: bindings, Prelude: options.Prelude, OnRead: options.OnRead,
-		})
+		return aurorafile.Load(ctx, path, options.forAurora())
 	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer f.Close()
-	return jobfile.Options{Variables: options.Variables, Strict: options.Strict, Jobs: options.Jobs, Cluster: options.Cluster}.Read(f, path)
+	return jobfile.Options{
+		Variables: options.Variables, Jobs: options.Jobs, Cluster: options.Cluster,
+		OnVariable: options.OnVariable, OnAfter: options.OnAfter,
+	}.Read(f, path)
+}
+
+func (o Options) forAurora() aurorafile.Options {
+	bindings := map[string]string{}
+	for name, value := range o.Variables {
+		if o.OnVariable != nil {
+			o.OnVariable(name)
+		}
+		// A template's name cannot have a hyphen outside an index, so such a variable is meant for other files.
+		if !strings.Contains(name, "-") || strings.Contains(name, "[") {
+			bindings[name] = value
+		}
+	}
+	return aurorafile.Options{Jobs: o.Jobs, Cluster: o.Cluster, Bindings: bindings, Prelude: o.Prelude, OnRead: o.OnRead}
 }

@@ -46,6 +46,8 @@ func generate() ([]byte, error) {
 		return nil, err
 	}
 	loosen(job, false)
+	job.Properties["cluster"] = &schema{AnyOf: []*schema{ref("text"), {Type: "array", Items: ref("text"), MinItems: new(1)}}}
+	job.Properties["release"].Properties["on_failure"] = ref("action")
 	definitions := values()
 	definitions["job"], definitions["jobs"] = job, &schema{Type: "array", Items: ref("job")}
 	data, err := json.MarshalIndent(&schema{
@@ -95,6 +97,7 @@ func values() map[string]*schema {
 		"size":      value("A size, such as 512MB or 1.5GiB.", `\d+|`+decimal+` ?([Bb]|[KMGTkmgt][Ii]?[Bb]?)`, "integer"),
 		"duration":  value("A duration with its unit, such as 500ms, 30s or 1h30m.", `0|(`+decimal+`(ns|us|µs|ms|s|m|h))+`),
 		"collision": value("KILL_EXISTING or CANCEL_NEW.", "KILL_EXISTING|CANCEL_NEW|kill_existing|cancel_new"),
+		"action":    value("hold or rollback.", "hold|rollback"),
 		"pairs": {
 			Description:          "A mapping, or a list of key and value in which a key may repeat.",
 			Types:                []string{"object", "array", "null"},

@@ -63,6 +63,7 @@ func TestSchemaAcceptsOurFiles(t *testing.T) {
 	texts := []string{
 		"instances: ${var.n}\nram: ${var.n}GB\nservice: ${var.on}\ncpu: ${var.cpu}\nupdate:\n  watch: ${var.watch}",
 		"[{ram: 1.5GiB, disk: 64, image: {name: a, tag: 1.10}, finalization_wait: 1h30m}]",
+		"{defaults: {cluster: [a, b], release: {bake: 5m, on_failure: rollback}}, jobs: [{release: {after: [a]}}]}",
 	}
 	for _, path := range []string{"examples/jobs/till.yaml", "examples/jobs/reports.yaml", "jobfile/testdata/every-field.yaml", "jobfile/testdata/shared.yaml"} {
 		texts = append(texts, string(readFile(t, path)))
@@ -87,6 +88,7 @@ func TestSchemaRefusesMistakes(t *testing.T) {
 	for _, text := range []string{
 		"instanses: 1", "[{update: {wacth: 1s}}]", "{defaults: {rma: 1}, jobs: []}", "{default: {}, jobs: []}", "jobs: [{processes: [{name: a}]}]",
 		"ram: 1XB", "instances: many", "instances: 1.5", "update: {watch: 30}", "cron_collision: WAIT", "metadata: [{name: a}]", "ports: a",
+		"cluster: []", "release: {on_failure: revert}", "release: {after: a}", "secrets: [a]",
 	} {
 		if validate(text) == nil {
 			t.Errorf("accepted %s", text)
