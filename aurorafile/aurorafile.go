@@ -16,6 +16,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
@@ -51,6 +52,7 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 	for _, c := range e.chosen {
 		if ctx.Err() == nil {
 			job := e.convert(c)
+			job.Secrets = taskconfig.SecretValues(options.Bindings)
 			jobs = append(jobs, job)
 		}
 	}

@@ -100,6 +100,7 @@ func TestReleaseAndSecretsChangeNoCompiledByte(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	equal(t, jobs[0].Secrets, []string{"hunter2"})
 	want, _ := plain[0].UpdateRequest()
 	got, _ := jobs[0].UpdateRequest()
 	equal(t, got, want)
