@@ -35,10 +35,10 @@ func BenchmarkLargeLog(b *testing.B) {
 	}{{"lines", lines, nil}, {"one line", oneLine, nil}, {"tail of one line", oneLine, new(1)}} {
 		for _, size := range []int64{16 << 20, 1 << 30} {
 			b.Run(fmt.Sprintf("%s/%dMB", test.name, size>>20), func(b *testing.B) {
-				r := newRig(b, auroratest.WithCallLimit(0))
-				r.must(r.scheduler.CreateJob(b.Context(), jobConfig(oneProcess, 1)))
-				_, err := r.scheduler.MonitorScheduleStatus(b.Context(), till, 1, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
-				r.must(err)
+				r := newCluster(b, auroratest.WithCallLimit(0))
+				r.OK(r.Client.CreateJob(b.Context(), jobConfig(oneProcess, 1)))
+				_, err := r.Client.MonitorScheduleStatus(b.Context(), till, 1, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
+				r.OK(err)
 				host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 					switch {
 					case req.URL.Path == "/j/processes":
@@ -50,8 +50,8 @@ func BenchmarkLargeLog(b *testing.B) {
 					}
 				}))
 				defer host.Close()
-				observers, err := observer.New(r.scheduler, observer.Options{URL: host.URL})
-				r.must(err)
+				observers, err := observer.New(r.Client, observer.Options{URL: host.URL})
+				r.OK(err)
 				defer observers.Close()
 
 				var peak uint64
@@ -59,7 +59,7 @@ func BenchmarkLargeLog(b *testing.B) {
 				for b.Loop() {
 					var read, measured int64
 					for e, err := range observer.WholeLines(observers.Logs(b.Context(), till, observer.Query{Tail: test.tail})) {
-						r.must(err)
+						r.OK(err)
 						if read += int64(len(e.Data)); read-measured >= size/16 {
 							var stats runtime.MemStats
 							runtime.GC()

@@ -20,67 +20,67 @@ const oneBackup = `{"task": {"processes": [{"name": "run", "logger": {"rotate": 
 
 func TestFollowLosesAndRepeatsNothing(t *testing.T) {
 	pause := func() { time.Sleep(3 * time.Second) }
-	for name, test := range map[string]func(r *rig, write func(string)){
-		"a new run":               func(r *rig, write func(string)) { write("last words"); r.newRun(); write("again\n") },
-		"several runs in a poll":  func(r *rig, write func(string)) { r.newRun(); write("1"); r.newRun(); r.newRun(); write("3") },
-		"a character cut by time": func(_ *rig, write func(string)) { write("\xe2\x82"); pause(); write("\xac\n") },
-		"characters cut by size":  func(_ *rig, write func(string)) { write(strings.Repeat("€", 300_000)) },
-		"not UTF-8, and HTML":     func(_ *rig, write func(string)) { write("\xff\x00<&amp;>\ufffd\r\n") },
-		"a rotation":              func(r *rig, write func(string)) { write("unread\n"); r.rotate(); write("x") },
-		"a rotation to a larger file that starts the same": func(r *rig, write func(string)) {
+	for name, test := range map[string]func(r *cluster, write func(string)){
+		"a new run":               func(r *cluster, write func(string)) { write("last words"); r.newRun(); write("again\n") },
+		"several runs in a poll":  func(r *cluster, write func(string)) { r.newRun(); write("1"); r.newRun(); r.newRun(); write("3") },
+		"a character cut by time": func(_ *cluster, write func(string)) { write("\xe2\x82"); pause(); write("\xac\n") },
+		"characters cut by size":  func(_ *cluster, write func(string)) { write(strings.Repeat("€", 300_000)) },
+		"not UTF-8, and HTML":     func(_ *cluster, write func(string)) { write("\xff\x00<&amp;>\ufffd\r\n") },
+		"a rotation":              func(r *cluster, write func(string)) { write("unread\n"); r.rotate(); write("x") },
+		"a rotation to a larger file that starts the same": func(r *cluster, write func(string)) {
 			r.rotate()
 			write("first\nfirst\n")
 		},
-		"a rotation of a file last seen empty": func(r *rig, write func(string)) {
+		"a rotation of a file last seen empty": func(r *cluster, write func(string)) {
 			r.rotate()
 			pause()
 			write("unread\n")
 			r.rotate()
 		},
-		"three rotations in a poll": func(r *rig, write func(string)) {
+		"three rotations in a poll": func(r *cluster, write func(string)) {
 			for i := range 3 {
 				write(fmt.Sprintln(i))
 				r.rotate()
 			}
 		},
-		"an observer's restart": func(r *rig, write func(string)) {
-			r.must(r.StopObserver(r.task(0).Host))
+		"an observer's restart": func(r *cluster, write func(string)) {
+			r.OK(r.Server.StopObserver(r.task(0).Host))
 			write("while it is down\n")
 			r.rotate()
 			r.newRun()
 			time.Sleep(10 * time.Minute)
-			r.must(r.RestartObserver(r.task(0).Host))
+			r.OK(r.Server.RestartObserver(r.task(0).Host))
 			write("before it has noticed\n")
 		},
-		"a new task on another host": func(r *rig, write func(string)) {
+		"a new task on another host": func(r *cluster, write func(string)) {
 			old := r.task(0)
 			write("dying")
-			_, err := r.scheduler.DrainHosts(r.t.Context(), old.Host)
-			r.must(err)
+			_, err := r.Client.DrainHosts(r.Context(), old.Host)
+			r.OK(err)
 			if pause(); r.task(0).Host == old.Host {
-				r.t.Fatal("the task has not moved")
+				r.Fatal("the task has not moved")
 			}
 			write("moved\n")
 		},
-		"a task that comes and goes while there is no scheduler to ask": func(r *rig, write func(string)) {
-			defer r.Inject(auroratest.Fault{Kind: auroratest.Transient})()
+		"a task that comes and goes while there is no scheduler to ask": func(r *cluster, write func(string)) {
+			defer r.Server.Inject(auroratest.Fault{Kind: auroratest.Transient})()
 			for i := range 3 {
 				write(fmt.Sprintln("task", i))
 				r.crash()
 				time.Sleep(2 * time.Minute)
 			}
 		},
-		"a crash while the observer restarts": func(r *rig, write func(string)) {
+		"a crash while the observer restarts": func(r *cluster, write func(string)) {
 			host := r.task(0).Host
-			r.must(r.StopObserver(host))
+			r.OK(r.Server.StopObserver(host))
 			write("last words\n")
 			r.crash()
 			time.Sleep(10 * time.Second)
-			r.must(r.RestartObserver(host))
+			r.OK(r.Server.RestartObserver(host))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(t *testing.T, r *rig) {
+			play(t, func(t *testing.T, r *cluster) {
 				var want strings.Builder
 				write := func(text string) { r.write(text); want.WriteString(text) }
 				r.create(oneProcess, 1)
@@ -100,7 +100,7 @@ func TestFollowLosesAndRepeatsNothing(t *testing.T) {
 func TestFollowRandomHistories(t *testing.T) {
 	var whole, gaps int
 	for seed := range uint64(*seeds) {
-		play(t, func(t *testing.T, r *rig) {
+		play(t, func(t *testing.T, r *cluster) {
 			rnd, lossy := rand.New(rand.NewPCG(seed, 0)), seed%2 == 1
 			r.create(map[bool]string{false: `{"task": {"processes": [{"name": "run", "logger": {"rotate": {"backups": 100}}}]}}`, true: oneBackup}[lossy], 1)
 			got, want := r.follow(observer.Query{}), ""
@@ -115,7 +115,7 @@ func TestFollowRandomHistories(t *testing.T) {
 				case n < 14:
 					r.newRun()
 				case n < 15:
-					r.must(r.RestartObserver(r.task(0).Host))
+					r.OK(r.Server.RestartObserver(r.task(0).Host))
 				case n < 16:
 					r.crash()
 					time.Sleep(11 * time.Second) // the longest penalty
@@ -129,7 +129,7 @@ func TestFollowRandomHistories(t *testing.T) {
 				whole += len(want)
 				return
 			}
-			r.must(got.err())
+			r.OK(got.err())
 			got.mu.Lock()
 			defer got.mu.Unlock()
 			mayskip := false
@@ -154,7 +154,7 @@ func TestFollowRandomHistories(t *testing.T) {
 }
 
 func TestFollowSaysWhenRotationLostOutput(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneBackup, 1)
 		r.write("read\n")
 		got := r.follow(observer.Query{})
@@ -178,16 +178,16 @@ func TestFollowSaysWhenRotationLostOutput(t *testing.T) {
 }
 
 func TestFollowGivesUpOnADeadHostOnlyOnceItsTaskHasEnded(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		got, old := r.follow(observer.Query{}), r.task(0)
-		r.must(r.StopObserver(old.Host))
+		r.OK(r.Server.StopObserver(old.Host))
 		time.Sleep(time.Hour)
 		if waits := got.of(observer.Waiting); len(waits) != 1 || !errors.Is(waits[0].Reason, observer.ErrUnreachable) || got.err() != nil {
 			t.Fatalf("waits %v, and error %v", waits, got.err())
 		}
-		_, err := r.scheduler.DrainHosts(t.Context(), old.Host)
-		r.must(err)
+		_, err := r.Client.DrainHosts(t.Context(), old.Host)
+		r.OK(err)
 		time.Sleep(time.Second)
 		r.write("moved\n")
 		time.Sleep(10 * time.Second)
@@ -198,10 +198,10 @@ func TestFollowGivesUpOnADeadHostOnlyOnceItsTaskHasEnded(t *testing.T) {
 }
 
 func TestFollowSaysThatARunningTasksSandboxIsGone(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		got := r.follow(observer.Query{})
-		r.must(r.DeleteSandbox(r.task(0).ID))
+		r.OK(r.Server.DeleteSandbox(r.task(0).ID))
 		time.Sleep(time.Minute)
 		if waits := got.of(observer.Waiting); len(waits) != 2 || !errors.Is(waits[1].Reason, observer.ErrSandboxGone) {
 			t.Errorf("waits: %v", waits)
@@ -210,20 +210,20 @@ func TestFollowSaysThatARunningTasksSandboxIsGone(t *testing.T) {
 }
 
 func TestFollowTakesInNewInstancesAndEndsWithTheJob(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		r.write("old\n")
 		got := r.follow(observer.Query{Tail: new(0)})
-		_, err := r.Admin().AddInstances(t.Context(), &aurora.InstanceKey{JobKey: &till}, 1)
-		r.must(err)
+		_, err := r.Server.Admin().AddInstances(t.Context(), &aurora.InstanceKey{JobKey: &till}, 1)
+		r.OK(err)
 		time.Sleep(time.Second)
-		r.must(r.WriteStdout(r.task(1).ID, "run", "a\nb\n"))
+		r.OK(r.Server.WriteStdout(r.task(1).ID, "run", "a\nb\n"))
 		if time.Sleep(time.Minute); got.hasEnded() {
 			t.Fatal("it ended while the job ran")
 		}
 		r.write("bye")
-		_, err = r.scheduler.KillJob(t.Context(), till)
-		r.must(err)
+		_, err = r.Client.KillJob(t.Context(), till)
+		r.OK(err)
 		time.Sleep(5 * time.Second)
 		if got.wantWhole(t, "bye"); got.text(1) != "a\nb\n" || !got.hasEnded() {
 			t.Errorf("instance 1 gave %q; ended: %v", got.text(1), got.hasEnded())
@@ -232,13 +232,13 @@ func TestFollowTakesInNewInstancesAndEndsWithTheJob(t *testing.T) {
 }
 
 func TestFollowMissesNothingOfATaskKilledBeforeItHadAHost(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		config := jobConfig(oneProcess, 1)
 		*config.TaskConfig.Resources[0].NumCpus = 999
-		r.must(r.scheduler.CreateJob(t.Context(), config))
+		r.OK(r.Client.CreateJob(t.Context(), config))
 		got := r.follow(observer.Query{})
-		_, err := r.scheduler.KillJob(t.Context(), till)
-		r.must(err)
+		_, err := r.Client.KillJob(t.Context(), till)
+		r.OK(err)
 		time.Sleep(5 * time.Second)
 		if got.wantWhole(t, ""); !got.hasEnded() || len(got.of(observer.Waiting)) != 1 {
 			t.Errorf("ended: %v; waits: %v", got.hasEnded(), got.of(observer.Waiting))
@@ -247,19 +247,19 @@ func TestFollowMissesNothingOfATaskKilledBeforeItHadAHost(t *testing.T) {
 }
 
 func TestFollowOutlastsAnUpdatesGap(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		r.write("v1\n")
 		got := r.follow(observer.Query{})
-		key, err := r.scheduler.StartJobUpdate(t.Context(), &aurora.JobUpdateRequest{
+		key, err := r.Client.StartJobUpdate(t.Context(), &aurora.JobUpdateRequest{
 			TaskConfig: jobConfig(oneProcess+" ", 1).TaskConfig, InstanceCount: 1, Settings: &aurora.JobUpdateSettings{UpdateGroupSize: 1},
 		}, "")
-		r.must(err)
-		r.must(r.scheduler.PauseJobUpdate(t.Context(), key, ""))
+		r.OK(err)
+		r.OK(r.Client.PauseJobUpdate(t.Context(), key, ""))
 		if time.Sleep(time.Minute); r.task(0).Status != aurora.ScheduleStatus_KILLED {
 			t.Fatalf("there is no gap: %v", r.task(0))
 		}
-		r.must(r.scheduler.ResumeJobUpdate(t.Context(), key, ""))
+		r.OK(r.Client.ResumeJobUpdate(t.Context(), key, ""))
 		time.Sleep(time.Second)
 		r.write("v2\n")
 		time.Sleep(10 * time.Second)
@@ -269,16 +269,16 @@ func TestFollowOutlastsAnUpdatesGap(t *testing.T) {
 
 func TestBreakingOutLeavesNothingRunning(t *testing.T) {
 	for _, follow := range []bool{false, true} {
-		play(t, func(t *testing.T, r *rig) { // synctest fails a test whose goroutines stay blocked
+		play(t, func(t *testing.T, r *cluster) { // synctest fails a test whose goroutines stay blocked
 			r.create(oneProcess, 3)
 			for _, err := range r.observers.Logs(t.Context(), till, observer.Query{Follow: follow}) {
-				r.must(err)
+				r.OK(err)
 				break
 			}
 			time.Sleep(time.Second)
-			r.ResetCalls()
-			if time.Sleep(time.Minute); r.Count() != 0 {
-				t.Errorf("%d calls came after the loop", r.Count())
+			r.Server.ResetCalls()
+			if time.Sleep(time.Minute); r.Server.Count() != 0 {
+				t.Errorf("%d calls came after the loop", r.Server.Count())
 			}
 		})
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -24,18 +25,18 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// intercept puts a function between the rig's observer client and the fake. If it returns nil, the fake answers.
-func (r *rig) intercept(address string, answer func(*http.Request) *http.Response) {
+// intercept puts a function between the cluster's observer client and the fake. If it returns nil, the fake answers.
+func (r *cluster) intercept(address string, answer func(*http.Request) *http.Response) {
 	var err error
-	r.observers, err = observer.New(r.scheduler, observer.Options{URL: address, HTTPClient: &http.Client{
+	r.observers, err = observer.New(r.Client, observer.Options{URL: address, HTTPClient: &http.Client{
 		Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
 			if resp := answer(req); resp != nil {
 				return resp, nil
 			}
-			return r.Client().Transport.RoundTrip(req)
+			return r.Server.Client().Transport.RoundTrip(req)
 		}),
 	}})
-	r.must(err)
+	r.OK(err)
 }
 
 func response(status int, body string, header ...string) http.Response {
@@ -54,9 +55,9 @@ func TestTheSchedulersLoginNeverGoesToAnObserver(t *testing.T) {
 	})
 	for name, login := range map[string]kiruna.Option{"password": kiruna.WithBasicAuth("ann", "hunter2"), "Kerberos": negotiate} {
 		t.Run(name, func(t *testing.T) {
-			r := &rig{Server: auroratest.Start(t, auroratest.WithObserverDelay(0)), t: t}
-			target, err := url.Parse(r.URL)
-			r.must(err)
+			r := &cluster{Rig: &rig.Rig{T: rig.T{TB: t}, Server: auroratest.Start(t, auroratest.WithObserverDelay(0))}}
+			target, err := url.Parse(r.Server.URL)
+			r.OK(err)
 			var withLogin, without atomic.Int32
 			front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 				header, certificate := req.Header.Get("Authorization") != "", req.TLS != nil && len(req.TLS.PeerCertificates) > 0
@@ -76,20 +77,20 @@ func TestTheSchedulersLoginNeverGoesToAnObserver(t *testing.T) {
 			roots := x509.NewCertPool()
 			roots.AddCert(front.Certificate())
 
-			r.scheduler, err = kiruna.NewClient(kiruna.WithURL(front.URL), login, kiruna.WithPollInterval(10*time.Millisecond),
+			r.Client, err = kiruna.NewClient(kiruna.WithURL(front.URL), login, kiruna.WithPollInterval(10*time.Millisecond),
 				kiruna.WithTLS(&tls.Config{RootCAs: roots, Certificates: front.TLS.Certificates}))
-			r.must(err)
-			defer r.scheduler.Close()
-			r.must(r.scheduler.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
-			_, err = r.scheduler.MonitorScheduleStatus(t.Context(), till, 1, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
-			r.must(err)
+			r.OK(err)
+			defer r.Client.Close()
+			r.OK(r.Client.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
+			_, err = r.Client.MonitorScheduleStatus(t.Context(), till, 1, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
+			r.OK(err)
 			r.write("hello\n")
 			plain := httptest.NewServer(front.Config.Handler)
 			defer plain.Close()
 			for _, opts := range []observer.Options{{URL: plain.URL}, {URL: front.URL, HTTPClient: front.Client()}} {
 				opts.URL += "/observers/{host}"
-				r.observers, err = observer.New(r.scheduler, opts)
-				r.must(err)
+				r.observers, err = observer.New(r.Client, opts)
+				r.OK(err)
 				r.read(observer.Query{}).wantWhole(t, "hello\n")
 				r.observers.Close()
 			}
@@ -101,14 +102,14 @@ func TestTheSchedulersLoginNeverGoesToAnObserver(t *testing.T) {
 }
 
 func TestOnlyTheFakeServesItsOwnObservers(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		r.write("hello\n")
 		for _, test := range []struct {
 			page *http.Response
 			want string
 		}{
-			{nil, r.ObserverURL("agent-01")},
+			{nil, r.Server.ObserverURL("agent-01")},
 			{new(response(404, "")), "http://agent-01:1338"},
 			{new(response(200, "<html>a proxy's page</html>")), "http://agent-01:1338"},
 		} {
@@ -154,9 +155,9 @@ func TestAWrongAnswerIsNeverOutput(t *testing.T) {
 		"other bytes":                response(206, "lo", "Content-Range", "bytes 3-4/5"),
 		"unexpected EOF":             response(206, "he", "Content-Range", "bytes 0-4/5"),
 	} {
-		play(t, func(t *testing.T, r *rig) {
+		play(t, func(t *testing.T, r *cluster) {
 			r.create(oneProcess, 1)
-			r.intercept(r.ObserverURL("{host}"), func(req *http.Request) *http.Response {
+			r.intercept(r.Server.ObserverURL("{host}"), func(req *http.Request) *http.Response {
 				if req.URL.Host == "elsewhere.test" {
 					t.Error("a redirect was followed")
 				}
@@ -173,7 +174,7 @@ func TestAWrongAnswerIsNeverOutput(t *testing.T) {
 }
 
 func TestAnExecutorThatWritesNoFileIsToldFromAGoneSandbox(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 1)
 		r.intercept("", func(req *http.Request) *http.Response {
 			if strings.Contains(req.URL.Path, "/download/") {
@@ -191,15 +192,15 @@ func TestAnExecutorThatWritesNoFileIsToldFromAGoneSandbox(t *testing.T) {
 
 // A real process does not wait for the gap between two polls.
 func TestAChangeBetweenAnyTwoRequestsLosesNothing(t *testing.T) {
-	for name, change := range map[string]func(*rig){
-		"rotation": (*rig).rotate,
-		"new run":  (*rig).newRun,
-		"restart":  func(r *rig) { r.must(r.RestartObserver(r.task(0).Host)) },
+	for name, change := range map[string]func(*cluster){
+		"rotation": (*cluster).rotate,
+		"new run":  (*cluster).newRun,
+		"restart":  func(r *cluster) { r.OK(r.Server.RestartObserver(r.task(0).Host)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, tail := range []*int{nil, new(3)} {
 				for at := range 30 {
-					play(t, func(t *testing.T, r *rig) {
+					play(t, func(t *testing.T, r *cluster) {
 						r.create(oneProcess, 1)
 						for _, next := range []func(){r.rotate, r.newRun, r.rotate, r.rotate} {
 							r.write("line\n" + time.Now().String() + "\n")
@@ -207,7 +208,7 @@ func TestAChangeBetweenAnyTwoRequestsLosesNothing(t *testing.T) {
 							time.Sleep(time.Second)
 						}
 						want, requests := r.read(observer.Query{Tail: tail}).text(0), 0
-						r.intercept(r.ObserverURL("{host}"), func(*http.Request) *http.Response {
+						r.intercept(r.Server.ObserverURL("{host}"), func(*http.Request) *http.Response {
 							if requests++; requests == at+1 {
 								change(r)
 							}

@@ -63,7 +63,7 @@ type Event struct {
 	Run int
 	// Data is set for Output, and is the caller's to keep.
 	Data []byte
-	// Reason is set for Lost and Waiting.
+	// Reason is set for Lost and Waiting, and for Began if the run's output may come late.
 	Reason error
 }
 
@@ -213,7 +213,7 @@ func (r *request) newReaders(ctx context.Context, tasks []*aurora.ScheduledTask)
 	slices.SortFunc(full, byInstanceAndAge)
 	readers := make([]*reader, len(full))
 	for i, t := range full {
-		readers[i] = &reader{request: r, config: t.AssignedTask.Task}
+		readers[i] = &reader{request: r, assigned: t.AssignedTask}
 		readers[i].task.Store(t)
 	}
 	return readers, nil

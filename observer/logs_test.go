@@ -16,7 +16,7 @@ import (
 
 func TestTailCountsLinesAcrossChunksFilesAndRuns(t *testing.T) {
 	for _, end := range []string{"", "unfinished"} {
-		play(t, func(t *testing.T, r *rig) {
+		play(t, func(t *testing.T, r *cluster) {
 			r.create(oneProcess, 1)
 			long := strings.Repeat("x", 600_000)
 			var all string
@@ -42,7 +42,7 @@ func TestTailCountsLinesAcrossChunksFilesAndRuns(t *testing.T) {
 
 func TestTailOfAnEmptyLogThenFollows(t *testing.T) {
 	for _, n := range []int{0, 1} {
-		play(t, func(t *testing.T, r *rig) {
+		play(t, func(t *testing.T, r *cluster) {
 			r.create(oneProcess, 1)
 			got := r.follow(observer.Query{Tail: &n})
 			r.write("a\nb\n")
@@ -53,8 +53,8 @@ func TestTailOfAnEmptyLogThenFollows(t *testing.T) {
 }
 
 func TestTailDropsNothingOfATaskThatStartsLater(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
-		r.must(r.scheduler.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
+	play(t, func(t *testing.T, r *cluster) {
+		r.OK(r.Client.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
 		got := r.follow(observer.Query{Tail: new(0)})
 		r.write("a\nb\n")
 		time.Sleep(10 * time.Second)
@@ -63,9 +63,9 @@ func TestTailDropsNothingOfATaskThatStartsLater(t *testing.T) {
 }
 
 func TestPreviousIsTheTaskThatCrashed(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		restart := func() {
-			r.must(r.scheduler.RestartShards(t.Context(), till, 0))
+			r.OK(r.Client.RestartShards(t.Context(), till, 0))
 			time.Sleep(10 * time.Second)
 		}
 		r.create(oneProcess, 2)
@@ -75,7 +75,7 @@ func TestPreviousIsTheTaskThatCrashed(t *testing.T) {
 		r.write("restarted\n")
 		restart()
 		r.read(observer.Query{Previous: true}).wantWhole(t, "restarted\n")
-		r.must(r.WriteStderr(r.task(0).ID, "run", "panic\n"))
+		r.OK(r.Server.WriteStderr(r.task(0).ID, "run", "panic\n"))
 		r.crash()
 		time.Sleep(time.Second)
 		restart()
@@ -85,12 +85,12 @@ func TestPreviousIsTheTaskThatCrashed(t *testing.T) {
 }
 
 func TestTheMainProcessIsChosen(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		const odd = "a b?c#d%2e&"
 		r.create(`{"task": {"processes": [{"name": "`+odd+`"}, {"name": "run"}, {"name": "stats", "ephemeral": true}, {"name": "tidy", "final": true}],
 			"constraints": [{"order": ["`+odd+`", "run", "stats"]}]}}`, 1)
 		r.write("main\n")
-		r.must(r.WriteStdout(r.task(0).ID, odd, "odd\n"))
+		r.OK(r.Server.WriteStdout(r.task(0).ID, odd, "odd\n"))
 		r.read(observer.Query{}).wantWhole(t, "main\n")
 		r.read(observer.Query{Process: odd}).wantWhole(t, "odd\n")
 	})
@@ -104,13 +104,13 @@ func TestEachFailureSaysWhichItIs(t *testing.T) {
 	for name, test := range map[string]struct {
 		data   string
 		config func(*aurora.TaskConfig)
-		then   func(*rig)
+		then   func(*cluster)
 		query  observer.Query
 		want   error
 		says   string
 	}{
-		"observer down": {then: func(r *rig) { r.must(r.StopObserver(r.task(0).Host)) }, want: observer.ErrUnreachable, says: "agent-"},
-		"sandbox gone":  {then: func(r *rig) { r.must(r.DeleteSandbox(r.task(0).ID)) }, want: observer.ErrSandboxGone, says: "agent-"},
+		"observer down": {then: func(r *cluster) { r.OK(r.Server.StopObserver(r.task(0).Host)) }, want: observer.ErrUnreachable, says: "agent-"},
+		"sandbox gone":  {then: func(r *cluster) { r.OK(r.Server.DeleteSandbox(r.task(0).ID)) }, want: observer.ErrSandboxGone, says: "agent-"},
 		"pending":       {config: func(c *aurora.TaskConfig) { *c.Resources[0].NumCpus = 999 }, want: observer.ErrNotStarted, says: "PENDING"},
 		"process waits": {
 			data: `{"task": {"processes": [{"name": "run"}, {"name": "tidy", "final": true}]}}`, query: observer.Query{Process: "tidy"},
@@ -130,7 +130,7 @@ func TestEachFailureSaysWhichItIs(t *testing.T) {
 		"no such instance": {query: observer.Query{Instances: []int32{7}}, want: kiruna.ErrNotFound, says: "instance 7"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(t *testing.T, r *rig) {
+			play(t, func(t *testing.T, r *cluster) {
 				config := jobConfig(oneProcess, 1)
 				if test.data != "" {
 					config = jobConfig(test.data, 1)
@@ -138,7 +138,7 @@ func TestEachFailureSaysWhichItIs(t *testing.T) {
 				if test.config != nil {
 					test.config(config.TaskConfig)
 				}
-				r.must(r.scheduler.CreateJob(t.Context(), config))
+				r.OK(r.Client.CreateJob(t.Context(), config))
 				if time.Sleep(10 * time.Second); test.then != nil {
 					test.then(r)
 				}
@@ -154,8 +154,8 @@ func TestEachFailureSaysWhichItIs(t *testing.T) {
 }
 
 func TestAYoungTaskIsWaitedForAndNotCalledGone(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
-		r.must(r.scheduler.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
+	play(t, func(t *testing.T, r *cluster) {
+		r.OK(r.Client.CreateJob(t.Context(), jobConfig(oneProcess, 1)))
 		time.Sleep(200 * time.Millisecond)
 		r.write("young\n")
 		got := r.read(observer.Query{})
@@ -166,15 +166,15 @@ func TestAYoungTaskIsWaitedForAndNotCalledGone(t *testing.T) {
 }
 
 func TestOtherInstancesGoOnAndShareOneWait(t *testing.T) {
-	play(t, func(t *testing.T, r *rig) {
+	play(t, func(t *testing.T, r *cluster) {
 		r.create(oneProcess, 10)
 		for i := range int32(8) {
-			r.must(r.DeleteSandbox(r.task(i).ID))
+			r.OK(r.Server.DeleteSandbox(r.task(i).ID))
 		}
-		r.must(r.WriteStdout(r.task(8).ID, "run", "eight\n"))
-		r.must(r.WriteStdout(r.task(9).ID, "run", "removed\n"))
-		_, err := r.scheduler.KillInstances(t.Context(), till, 9)
-		r.must(err)
+		r.OK(r.Server.WriteStdout(r.task(8).ID, "run", "eight\n"))
+		r.OK(r.Server.WriteStdout(r.task(9).ID, "run", "removed\n"))
+		_, err := r.Client.KillInstances(t.Context(), till, 9)
+		r.OK(err)
 		time.Sleep(time.Second)
 		start, got := time.Now(), r.read(observer.Query{})
 		if took := time.Since(start); len(got.of(observer.Skipped)) != 8 || got.text(8) != "eight\n" || got.text(9) != "" || took > 8*time.Second {
@@ -211,4 +211,23 @@ func TestWholeLines(t *testing.T) {
 	if want := []string{"a\n", "waiting", "bc\n", "x€\n", "d", "began", long, "€", "stopped"}; !slices.Equal(got, want) {
 		t.Errorf("got %.20q, want %.20q", got, want)
 	}
+}
+
+func TestProcessNamedWithATemplate(t *testing.T) {
+	play(t, func(t *testing.T, r *cluster) {
+		r.create(`{"task": {"processes": [{"name": "{{thermos.user}}-worker-{{mesos.instance}}"}]}}`, 1)
+		r.OK(r.Server.WriteStdout(r.task(0).ID, "shop-worker-0", "hello\n"))
+		for _, name := range []string{"", "shop-worker-0", "{{thermos.user}}-worker-{{mesos.instance}}"} {
+			got := r.read(observer.Query{Process: name})
+			got.wantWhole(t, "hello\n")
+			r.Equal("the process", got.of(observer.Began)[0].Process, "shop-worker-0")
+		}
+	})
+}
+
+func TestOutputThatThermosHoldsBackIsToldOf(t *testing.T) {
+	play(t, func(_ *testing.T, r *cluster) {
+		r.create(`{"task": {"processes": [{"name": "run", "logger": {"destination": "both"}}]}}`, 1)
+		r.Fails(r.read(observer.Query{}).of(observer.Began)[0].Reason, nil, "holds output back")
+	})
 }

@@ -3,8 +3,10 @@ package observer
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -23,17 +25,42 @@ type process struct {
 	}
 }
 
+// nameIn returns the name by which the observer knows the process. Thermos fills in a name's placeholders as it does a
+// command's.
+func (p process) nameIn(t *aurora.AssignedTask) string {
+	values := []string{
+		"{{mesos.instance}}", fmt.Sprint(t.InstanceId),
+		"{{mesos.hostname}}", cmp.Or(t.SlaveHost, "{{mesos.hostname}}"),
+		"{{thermos.task_id}}", t.TaskId,
+		"{{thermos.user}}", t.Task.Job.Role,
+		"{{role}}", t.Task.Job.Role,
+		"{{environment}}", t.Task.Job.Environment,
+	}
+	for name, port := range t.AssignedPorts {
+		values = append(values, "{{thermos.ports["+name+"]}}", fmt.Sprint(port))
+	}
+	return strings.NewReplacer(values...).Replace(p.Name)
+}
+
+// delay says why the process's output may come late, if it may.
+func (p process) delay() error {
+	if p.Logger.Destination != "both" {
+		return nil
+	}
+	return errors.New(`its log destination is "both", for which Thermos holds output back, so the latest lines may be missing`)
+}
+
 // HasLog reports whether a task's output can be read without naming a process: it is a Thermos task with one main
 // process, which logs to a file. The configuration must have its executor data.
 func HasLog(config *aurora.TaskConfig) bool {
-	_, err := chooseProcess(config, "")
+	_, err := chooseProcess(&aurora.AssignedTask{Task: config}, "")
 	return err == nil
 }
 
 // chooseProcess returns a task's process of that name. For no name it returns the main one: the only process that is
 // not ephemeral or final, and that no other such process waits for.
-func chooseProcess(config *aurora.TaskConfig, name string) (process, error) {
-	executor := config.ExecutorConfig
+func chooseProcess(t *aurora.AssignedTask, name string) (process, error) {
+	executor := t.Task.ExecutorConfig
 	if executor == nil {
 		return process{}, fmt.Errorf("%w: it has no executor, so only Mesos has its output", ErrNotThermos)
 	}
@@ -57,7 +84,8 @@ func chooseProcess(config *aurora.TaskConfig, name string) (process, error) {
 	var names []string
 	ordinary := map[string]bool{}
 	for _, p := range all {
-		names, ordinary[p.Name] = append(names, p.Name), !p.Ephemeral && !p.Final
+		names = append(names, p.Name)
+		ordinary[p.Name] = !p.Ephemeral && !p.Final
 	}
 	awaited := map[string]bool{}
 	for _, constraint := range payload.Task.Constraints {
@@ -67,7 +95,7 @@ func chooseProcess(config *aurora.TaskConfig, name string) (process, error) {
 	}
 	matches := slices.DeleteFunc(all, func(p process) bool {
 		if name != "" {
-			return p.Name != name
+			return p.Name != name && p.nameIn(t) != name
 		}
 		return len(names) > 1 && (!ordinary[p.Name] || awaited[p.Name])
 	})

@@ -32,10 +32,10 @@ var (
 // A reader reads the output of one process of one task, run after run.
 type reader struct {
 	*request
-	config *aurora.TaskConfig
-	task   atomic.Pointer[aurora.ScheduledTask] // as the scheduler last gave it
-	tail   *int                                 // nil once it has been applied
-	emit   func(Event, error) bool
+	assigned *aurora.AssignedTask                 // as first read, with its executor data
+	task     atomic.Pointer[aurora.ScheduledTask] // as the scheduler last gave it
+	tail     *int                                 // nil once it has been applied
+	emit     func(Event, error) bool
 
 	process process
 	sandbox sandbox
@@ -51,7 +51,7 @@ type reader struct {
 
 // read sends the task's events, the last of which is Ended or Skipped. It returns the error that it sent.
 func (r *reader) read(ctx context.Context) (err error) {
-	if r.process, err = chooseProcess(r.config, r.query.Process); err == nil {
+	if r.process, err = chooseProcess(r.assigned, r.query.Process); err == nil {
 		err = r.poll(ctx)
 	}
 	switch {
@@ -184,7 +184,7 @@ func (r *reader) checkRunWithoutFile(ctx context.Context, t *aurora.ScheduledTas
 		return nil
 	}
 	return fmt.Errorf("%w: process %s has none on %s, whose executor may send output to the console or nowhere",
-		ErrNoFile, r.process.Name, t.AssignedTask.SlaveHost)
+		ErrNoFile, r.processName(), t.AssignedTask.SlaveHost)
 }
 
 // latestRun asks which run the process is in. Every earlier run has written all that it will.
@@ -198,7 +198,7 @@ func (r *reader) latestRun(ctx context.Context, t *aurora.ScheduledTask) (proces
 	}
 	r.sandbox = sandbox{r.client, base, t.AssignedTask.TaskId}
 	processes, err := r.sandbox.processes(ctx)
-	latest := processes[r.process.Name]
+	latest := processes[r.processName()]
 	switch {
 	case err != nil:
 		return latest, err
@@ -211,15 +211,17 @@ func (r *reader) latestRun(ctx context.Context, t *aurora.ScheduledTask) (proces
 	for _, name := range slices.Sorted(maps.Keys(processes)) {
 		states = append(states, name+" is "+cmp.Or(processes[name].State, "WAITING"))
 	}
-	return latest, fmt.Errorf("%w: process %s has not run; %s", ErrNotStarted, r.process.Name, text.List(states, ", "))
+	return latest, fmt.Errorf("%w: process %s has not run; %s", ErrNotStarted, r.processName(), text.List(states, ", "))
 }
+
+func (r *reader) processName() string { return r.process.nameIn(r.task.Load().AssignedTask) }
 
 func (r *reader) newCursor(run int) *cursor {
 	stream := "stdout"
 	if r.query.Stderr {
 		stream = "stderr"
 	}
-	path := fmt.Sprintf(".logs/%s/%d/%s", url.PathEscape(r.process.Name), run, stream)
+	path := fmt.Sprintf(".logs/%s/%d/%s", url.PathEscape(r.processName()), run, stream)
 	return &cursor{sandbox: r.sandbox, path: path, keeps: r.process.Logger.Rotate.Backups}
 }
 
@@ -250,7 +252,7 @@ func (r *reader) readRun(ctx context.Context) error {
 		step, err := r.cursor.next(ctx)
 		if err == nil && !r.began {
 			r.began, r.hadFile = true, true
-			err = r.send(Event{Kind: Began})
+			err = r.send(Event{Kind: Began, Reason: r.process.delay()})
 		}
 		if err == nil && step.lost != nil {
 			err = r.send(Event{Kind: Lost, Reason: step.lost})
@@ -273,6 +275,6 @@ func (r *reader) send(e Event) error {
 
 func (r *reader) describe(e Event) Event {
 	t := r.task.Load().AssignedTask
-	e.Instance, e.TaskID, e.Host, e.Process, e.Run = t.InstanceId, t.TaskId, t.SlaveHost, r.process.Name, r.run
+	e.Instance, e.TaskID, e.Host, e.Process, e.Run = t.InstanceId, t.TaskId, t.SlaveHost, r.processName(), r.run
 	return e
 }

@@ -11,9 +11,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -26,36 +26,21 @@ var (
 
 const oneProcess = `{"task": {"processes": [{"name": "run"}]}}`
 
-// A rig is a fake cluster and its clients. In memory, they can reach nothing else.
-type rig struct {
-	*auroratest.Server
-	t         testing.TB
-	scheduler *kiruna.Client
+// A cluster has a client for the observers too. In memory, they can reach nothing else.
+type cluster struct {
+	*rig.Rig
 	observers *observer.Client
 }
 
-func newRig(t testing.TB, opts ...auroratest.Option) *rig {
-	r := &rig{Server: auroratest.Start(t, append(opts, auroratest.WithInMemory())...), t: t}
-	var err error
-	r.scheduler, err = kiruna.NewClient(kiruna.WithURL(r.URL), kiruna.WithHTTPClient(r.Client()))
-	r.must(err)
-	t.Cleanup(func() { r.scheduler.Close() })
-	r.observers, err = observer.New(r.scheduler, observer.Options{HTTPClient: r.Client()})
-	r.must(err)
-	return r
+func newCluster(t testing.TB, opts ...auroratest.Option) *cluster {
+	r := rig.New(t, opts...)
+	return &cluster{r, rig.Must(observer.New(r.Client, observer.Options{HTTPClient: r.Server.Client()}))}
 }
 
 // play runs a test in simulated time.
-func play(t *testing.T, test func(*testing.T, *rig), opts ...auroratest.Option) {
+func play(t *testing.T, test func(*testing.T, *cluster), opts ...auroratest.Option) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, opts...)) })
-}
-
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	synctest.Test(t, func(t *testing.T) { test(t, newCluster(t, opts...)) })
 }
 
 func jobConfig(data string, instances int32) *aurora.JobConfiguration {
@@ -66,28 +51,24 @@ func jobConfig(data string, instances int32) *aurora.JobConfiguration {
 }
 
 // create starts the job, and waits until the observers know its tasks.
-func (r *rig) create(data string, instances int32) {
-	r.t.Helper()
-	r.must(r.scheduler.CreateJob(r.t.Context(), jobConfig(data, instances)))
+func (r *cluster) create(data string, instances int32) {
+	r.Helper()
+	r.OK(r.Client.CreateJob(r.Context(), jobConfig(data, instances)))
 	time.Sleep(10 * time.Second)
 }
 
 // task returns an instance's latest task.
-func (r *rig) task(instance int32) (latest auroratest.Task) {
-	for _, t := range r.Tasks() {
-		if t.Instance == instance {
-			latest = t
-		}
-	}
-	return latest
-}
+func (r *cluster) task(instance int32) auroratest.Task { return r.Task(till, instance) }
 
-func (r *rig) write(text string) { r.t.Helper(); r.must(r.WriteStdout(r.task(0).ID, "run", text)) }
-func (r *rig) rotate()           { r.t.Helper(); r.must(r.RotateLogs(r.task(0).ID, "run")) }
-func (r *rig) newRun()           { r.t.Helper(); r.must(r.NewRun(r.task(0).ID, "run")) }
-func (r *rig) crash() {
-	r.t.Helper()
-	r.must(r.ReportTask(r.task(0).ID, aurora.ScheduleStatus_FAILED, "out of memory"))
+func (r *cluster) write(text string) {
+	r.Helper()
+	r.OK(r.Server.WriteStdout(r.task(0).ID, "run", text))
+}
+func (r *cluster) rotate() { r.Helper(); r.OK(r.Server.RotateLogs(r.task(0).ID, "run")) }
+func (r *cluster) newRun() { r.Helper(); r.OK(r.Server.NewRun(r.task(0).ID, "run")) }
+func (r *cluster) crash() {
+	r.Helper()
+	r.OK(r.Server.ReportTask(r.task(0).ID, aurora.ScheduleStatus_FAILED, "out of memory"))
 }
 
 // A record is all that Logs has yielded.
@@ -98,7 +79,7 @@ type record struct {
 	ended  bool
 }
 
-func (r *rig) collect(ctx context.Context, q observer.Query, into *record) {
+func (r *cluster) collect(ctx context.Context, q observer.Query, into *record) {
 	for e, err := range r.observers.Logs(ctx, till, q) {
 		into.mu.Lock()
 		into.events, into.errs = append(into.events, e), append(into.errs, err)
@@ -109,17 +90,17 @@ func (r *rig) collect(ctx context.Context, q observer.Query, into *record) {
 	into.ended = true
 }
 
-func (r *rig) read(q observer.Query) *record {
+func (r *cluster) read(q observer.Query) *record {
 	got := &record{}
-	r.collect(r.t.Context(), q, got)
+	r.collect(r.Context(), q, got)
 	return got
 }
 
 // follow follows in the background, from the moment that it returns.
-func (r *rig) follow(q observer.Query) *record {
+func (r *cluster) follow(q observer.Query) *record {
 	got := &record{}
 	q.Follow = true
-	go r.collect(r.t.Context(), q, got)
+	go r.collect(r.Context(), q, got)
 	time.Sleep(1500 * time.Millisecond)
 	return got
 }
