@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/status"
 )
 
@@ -38,9 +39,9 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (r *rig) metered() (*kiruna.Client, *meter) {
-	m := &meter{RoundTripper: r.srv.Client().Transport}
-	return r.connect(kiruna.WithHTTPClient(&http.Client{Transport: m})), m
+func (r *cluster) metered() (*kiruna.Client, *meter) {
+	m := &meter{RoundTripper: r.Server.Client().Transport}
+	return r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: m})), m
 }
 
 // BenchmarkRead reads 500 jobs of 100 instances. Ten are sick, and half of the others have four failures on record.
@@ -48,40 +49,40 @@ func (r *rig) metered() (*kiruna.Client, *meter) {
 func BenchmarkRead(b *testing.B) {
 	const jobs, size, sick = 500, 100, 10
 	const quick = time.Millisecond
-	r := newRig(b, auroratest.WithHosts(auroratest.Hosts(200)...), auroratest.WithCallLimit(0),
+	r := newCluster(b, auroratest.WithHosts(auroratest.Hosts(200)...), auroratest.WithCallLimit(0),
 		auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Kill: quick, Throttle: quick}))
 	var all []kiruna.Job
 	for i := range jobs {
 		all = append(all, r.create(service(fmt.Sprint("job", i), size)))
 	}
 	for i, job := range all {
-		must(r.c.MonitorInstances(r.ctx, job.Key(), size))
+		rig.Must(r.Client.MonitorInstances(r.Ctx, job.Key(), size))
 		if i >= sick && i%2 == 0 {
 			for id := range int32(4) {
-				r.ok(r.srv.ReportTask(r.running(job, id), failed, "once"))
+				r.OK(r.Server.ReportTask(r.running(job, id), failed, "once"))
 			}
 		}
 	}
 	// Half of the sick jobs have a held update. The others have ten instances in a crash loop, RUNNING just now.
 	for _, job := range all[:sick/2] {
-		r.ok(r.c.PauseJobUpdate(r.ctx, r.update(job, "v2"), ""))
+		r.OK(r.Client.PauseJobUpdate(r.Ctx, r.update(job, "v2"), ""))
 	}
 	for range 3 {
 		for _, job := range all[sick/2 : sick] {
 			for id := range int32(10) {
-				r.ok(r.srv.ReportTask(r.running(job, id), failed, "again"))
+				r.OK(r.Server.ReportTask(r.running(job, id), failed, "again"))
 			}
 		}
 	}
 	r.running(all[sick-1], 9)
 
 	c, whole := r.metered()
-	if n := len(must(c.GetTasksWithoutConfigs(r.ctx, aurora.TaskQuery{}))); n < jobs*size {
+	if n := len(rig.Must(c.GetTasksWithoutConfigs(r.Ctx, aurora.TaskQuery{}))); n < jobs*size {
 		b.Fatalf("only %d tasks", n)
 	}
 	c, m := r.metered()
 	for b.Loop() {
-		if report := must(status.Read(r.ctx, c, everything)); len(report.Findings) != sick {
+		if report := rig.Must(status.Read(r.Ctx, c, everything)); len(report.Findings) != sick {
 			b.Fatalf("found %v", report.Findings)
 		}
 	}

@@ -28,7 +28,8 @@ const (
 	Partitioned Kind = "partitioned"
 	// StuckStopping instances were told to stop 2 minutes ago or more.
 	StuckStopping Kind = "stuck_stopping"
-	// UpdateFailed is a job's latest deploy, if it ended in the last day and did not roll forward.
+	// UpdateFailed is a job's latest deploy, if it ended in the last day and did not roll forward, unless the
+	// job has been killed since.
 	UpdateFailed Kind = "update_failed"
 	// UpdateStarved is an update that has waited a minute for a pulse.
 	UpdateStarved Kind = "update_starved"

@@ -1,7 +1,6 @@
 package status_test
 
 import (
-	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -13,15 +12,13 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/status"
 )
 
-// rig is a cluster in simulated time, with a stock scheduler's throttle.
-type rig struct {
-	testing.TB
-	ctx context.Context
-	srv *auroratest.Server
-	c   *kiruna.Client
+// cluster is a rig in simulated time, with a stock scheduler's throttle.
+type cluster struct {
+	*rig.Rig
 }
 
 // outcomes makes each task do what its job's name says.
@@ -37,39 +34,16 @@ func outcomes(t auroratest.Task) auroratest.Outcome {
 	return auroratest.Outcome{}
 }
 
-func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+func onCluster(t *testing.T, test func(*cluster), opts ...auroratest.Option) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(newRig(t, opts...)) })
+	synctest.Test(t, func(t *testing.T) { test(newCluster(t, opts...)) })
 }
 
-func newRig(t testing.TB, opts ...auroratest.Option) *rig {
-	srv := auroratest.Start(t, append([]auroratest.Option{
-		auroratest.WithInMemory(), auroratest.WithOutcomes(outcomes), auroratest.WithTimings(auroratest.Timings{Throttle: 30 * time.Second}),
-	}, opts...)...)
-	r := &rig{TB: t, ctx: t.Context(), srv: srv}
-	r.c = r.connect(kiruna.WithHTTPClient(srv.Client()))
+func newCluster(t testing.TB, opts ...auroratest.Option) *cluster {
+	stock := []auroratest.Option{auroratest.WithOutcomes(outcomes), auroratest.WithTimings(auroratest.Timings{Throttle: 30 * time.Second})}
+	r := &cluster{rig.New(t, append(stock, opts...)...)}
+	r.Ctx = t.Context() // some tests let days pass
 	return r
-}
-
-func (r *rig) connect(opts ...kiruna.Option) *kiruna.Client {
-	c := must(kiruna.NewClient(append(opts, kiruna.WithURL(r.srv.URL))...))
-	r.Cleanup(func() { c.Close() })
-	return c
-}
-
-// must is for calls that set a scene.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func (r *rig) ok(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
 }
 
 func service(name string, instances int) kiruna.Job {
@@ -80,41 +54,41 @@ func service(name string, instances int) kiruna.Job {
 	}
 }
 
-func (r *rig) create(job kiruna.Job) kiruna.Job {
+func (r *cluster) create(job kiruna.Job) kiruna.Job {
 	r.Helper()
-	r.ok(r.c.CreateJob(r.ctx, must(job.Config())))
+	r.OK(r.Client.CreateJob(r.Ctx, rig.Must(job.Config())))
 	return job
 }
 
 // update starts an update to another command. One with CRASH in it fails.
-func (r *rig) update(job kiruna.Job, command string) kiruna.UpdateKey {
+func (r *cluster) update(job kiruna.Job, command string) kiruna.UpdateKey {
 	job.Processes = []kiruna.Process{{Name: "serve", Command: command}}
-	return must(r.c.StartJobUpdate(r.ctx, must(job.UpdateRequest()), ""))
+	return rig.Must(r.Client.StartJobUpdate(r.Ctx, rig.Must(job.UpdateRequest()), ""))
 }
 
 // running waits until an instance is RUNNING, and returns its task's id.
-func (r *rig) running(job kiruna.Job, instance int32) string {
+func (r *cluster) running(job kiruna.Job, instance int32) string {
 	for ; ; time.Sleep(time.Second) {
 		query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(job.Key())}, InstanceIds: []int32{instance}, Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING}}
-		if tasks := must(r.c.GetTasksWithoutConfigs(r.ctx, query)); len(tasks) > 0 {
+		if tasks := rig.Must(r.Client.GetTasksWithoutConfigs(r.Ctx, query)); len(tasks) > 0 {
 			return tasks[0].AssignedTask.TaskId
 		}
 	}
 }
 
 // crash ends an instance's task so many times in a row, and returns when the next is RUNNING.
-func (r *rig) crash(job kiruna.Job, instance int32, how aurora.ScheduleStatus, times int) {
+func (r *cluster) crash(job kiruna.Job, instance int32, how aurora.ScheduleStatus, times int) {
 	for range times {
-		r.ok(r.srv.ReportTask(r.running(job, instance), how, "it broke"))
+		r.OK(r.Server.ReportTask(r.running(job, instance), how, "it broke"))
 	}
 	r.running(job, instance)
 }
 
 // expect checks the whole report, with each finding as "kind job instances".
-func (r *rig) expect(opts status.Options, want ...string) status.Report {
+func (r *cluster) expect(opts status.Options, want ...string) status.Report {
 	r.Helper()
-	report, err := status.Read(r.ctx, r.c, opts)
-	r.ok(err)
+	report, err := status.Read(r.Ctx, r.Client, opts)
+	r.OK(err)
 	var got []string
 	for _, f := range report.Findings {
 		line := fmt.Sprint(f.Kind, " ", f.Job.Name)

@@ -14,23 +14,24 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/status"
 )
 
 const failed = aurora.ScheduleStatus_FAILED
 
 // onEachClock runs a test with the scheduler's clock, or a proxy's, away from this machine's.
-func onEachClock(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+func onEachClock(t *testing.T, test func(*cluster), opts ...auroratest.Option) {
 	for name, clock := range map[string]auroratest.Option{
 		"same": auroratest.WithClockSkew(0), "ahead": auroratest.WithClockSkew(72 * time.Hour), "behind": auroratest.WithClockSkew(-72 * time.Hour),
 		"proxy ahead": auroratest.WithDateSkew(5 * time.Second), "proxy behind": auroratest.WithDateSkew(-5 * time.Second),
 	} {
-		t.Run(name, func(t *testing.T) { onRig(t, test, append(opts, clock)...) })
+		t.Run(name, func(t *testing.T) { onCluster(t, test, append(opts, clock)...) })
 	}
 }
 
 // breakEverything breaks a cluster in each way, beside a job that is well.
-func (r *rig) breakEverything() {
+func (r *cluster) breakEverything() {
 	r.create(service("well", 3))
 	r.create(service("crashes", 2))
 	r.create(service("hangs", 1))
@@ -46,18 +47,18 @@ func (r *rig) breakEverything() {
 	r.update(gated, "v2")
 	r.update(pulsed, "v2")
 	r.update(r.create(service("bad", 2)), "CRASH")
-	r.ok(r.c.PauseJobUpdate(r.ctx, r.update(r.create(service("paused", 2)), "v2"), "lunch"))
+	r.OK(r.Client.PauseJobUpdate(r.Ctx, r.update(r.create(service("paused", 2)), "v2"), "lunch"))
 
 	time.Sleep(10 * time.Minute)
 	r.crash(flaps, 3, failed, 3)
-	must(r.c.KillInstances(r.ctx, lingers.Key(), 1))
-	r.ok(r.srv.ReportTask(r.running(cutOff, 0), aurora.ScheduleStatus_PARTITIONED, ""))
-	must(r.c.StartMaintenance(r.ctx, "agent-02", "agent-01"))
+	rig.Must(r.Client.KillInstances(r.Ctx, lingers.Key(), 1))
+	r.OK(r.Server.ReportTask(r.running(cutOff, 0), aurora.ScheduleStatus_PARTITIONED, ""))
+	rig.Must(r.Client.StartMaintenance(r.Ctx, "agent-02", "agent-01"))
 	time.Sleep(3 * time.Minute)
 }
 
 func TestEachTroubleIsNamedAndNothingElse(t *testing.T) {
-	onEachClock(t, func(r *rig) {
+	onEachClock(t, func(r *cluster) {
 		r.breakEverything()
 		report := r.expect(everything,
 			"crashing crashes 0-1", "crashing flaps 3", "waiting pinned 0-1", "stuck_starting hangs 0", "partitioned cut-off 0",
@@ -88,7 +89,7 @@ func TestCrashLoopIsCaughtWhileRunningAndForgottenLater(t *testing.T) {
 	for _, size := range []int{1, 20} {
 		for _, how := range []aurora.ScheduleStatus{failed, aurora.ScheduleStatus_LOST, aurora.ScheduleStatus_FINISHED} {
 			t.Run(fmt.Sprint(size, how), func(t *testing.T) {
-				onEachClock(t, func(r *rig) {
+				onEachClock(t, func(r *cluster) {
 					job := r.create(service("till", size))
 					r.crash(job, 0, how, 2)
 					r.expect(everything)
@@ -108,7 +109,7 @@ func TestCrashLoopIsCaughtWhileRunningAndForgottenLater(t *testing.T) {
 }
 
 func TestCrashLoopIsCaughtAtEveryMoment(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		r.create(service("till", 1))
 		time.Sleep(5 * time.Minute)
 		for range 200 {
@@ -121,14 +122,14 @@ func TestCrashLoopIsCaughtAtEveryMoment(t *testing.T) {
 }
 
 func TestOldFailuresAreNotReadInFull(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		small, large := r.create(service("small", 1)), r.create(service("large", 20))
 		r.crash(small, 0, failed, 5)
 		r.crash(large, 0, failed, 5)
 		time.Sleep(30 * time.Hour)
-		r.srv.ResetCalls()
+		r.Server.ResetCalls()
 		r.expect(everything)
-		for _, call := range r.srv.Calls("getTasksWithoutConfigs") {
+		for _, call := range r.Server.Calls("getTasksWithoutConfigs") {
 			if query := call.Args.(*aurora.ReadOnlySchedulerGetTasksWithoutConfigsArgs).Query; len(query.Statuses) == 0 {
 				r.Errorf("read all of %v", query.JobKeys)
 			}
@@ -137,28 +138,28 @@ func TestOldFailuresAreNotReadInFull(t *testing.T) {
 }
 
 func TestCrashesThatAreDealtWith(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		deployed, killed, restarted := r.create(service("deployed", 1)), r.create(service("killed", 1)), r.create(service("restarted", 1))
 		for _, job := range []kiruna.Job{deployed, killed, restarted} {
 			r.crash(job, 0, failed, 3)
 		}
 		r.update(deployed, "v2")
-		must(r.c.KillJob(r.ctx, killed.Key()))
-		r.ok(r.c.RestartShards(r.ctx, restarted.Key(), 0))
+		rig.Must(r.Client.KillJob(r.Ctx, killed.Key()))
+		r.OK(r.Client.RestartShards(r.Ctx, restarted.Key(), 0))
 		time.Sleep(time.Second)
 		r.expect(everything)
 	})
 }
 
 func TestNormalWorkNeedsNoAttention(t *testing.T) {
-	onEachClock(t, func(r *rig) {
+	onEachClock(t, func(r *cluster) {
 		job, once := r.create(service("till", 4)), service("once", 3)
 		once.Service, once.Processes[0].Command = false, "FINISH"
 		r.create(once)
 		job.Processes[0].Command, job.Update.AutoPause, job.Update.Pulse = "v2", true, time.Minute
 		done := make(chan error, 1)
 		go func() {
-			_, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{Gate: func(context.Context, kiruna.Progress) (kiruna.Decision, error) {
+			_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Gate: func(context.Context, kiruna.Progress) (kiruna.Decision, error) {
 				time.Sleep(20 * time.Second)
 				return kiruna.Continue, nil
 			}})
@@ -169,7 +170,7 @@ func TestNormalWorkNeedsNoAttention(t *testing.T) {
 			report := r.expect(everything)
 			updates, notRunning = updates+report.Updates, notRunning+report.NotRunning
 		}
-		r.ok(<-done)
+		r.OK(<-done)
 		if report := r.expect(everything); updates == 0 || notRunning == 0 || report.Jobs != 1 || report.Tasks != 4 || report.Updates != 0 {
 			r.Errorf("saw %d updates and %d tasks on their way, and at last %+v", updates, notRunning, report)
 		}
@@ -177,11 +178,11 @@ func TestNormalWorkNeedsNoAttention(t *testing.T) {
 }
 
 func TestFailedUpdateIsReportedUntilMendedOrOld(t *testing.T) {
-	onEachClock(t, func(r *rig) {
+	onEachClock(t, func(r *cluster) {
 		mended, left, aborted := r.create(service("mended", 1)), r.create(service("left", 1)), r.create(service("aborted", 2))
 		r.update(mended, "CRASH")
 		r.update(left, "CRASH")
-		r.ok(r.c.AbortJobUpdate(r.ctx, r.update(aborted, "v2"), ""))
+		r.OK(r.Client.AbortJobUpdate(r.Ctx, r.update(aborted, "v2"), ""))
 		time.Sleep(time.Hour)
 		r.expect(everything, "update_failed aborted", "update_failed left", "update_failed mended")
 
@@ -191,12 +192,12 @@ func TestFailedUpdateIsReportedUntilMendedOrOld(t *testing.T) {
 		// A scale-up mends nothing, and one that is aborted is no failure.
 		scaleUp := func(job kiruna.Job) kiruna.UpdateKey {
 			job.Instances++
-			request := must(job.UpdateRequest())
+			request := rig.Must(job.UpdateRequest())
 			request.Metadata = []*aurora.Metadata{{Key: task.ScaleKey, Value: "2"}}
-			return must(r.c.StartJobUpdate(r.ctx, request, ""))
+			return rig.Must(r.Client.StartJobUpdate(r.Ctx, request, ""))
 		}
 		scaleUp(left)
-		r.ok(r.c.AbortJobUpdate(r.ctx, scaleUp(r.create(service("scaled", 1))), ""))
+		r.OK(r.Client.AbortJobUpdate(r.Ctx, scaleUp(r.create(service("scaled", 1))), ""))
 		time.Sleep(time.Hour)
 		r.expect(everything, "update_failed aborted", "update_failed left")
 		time.Sleep(23 * time.Hour)
@@ -205,7 +206,7 @@ func TestFailedUpdateIsReportedUntilMendedOrOld(t *testing.T) {
 }
 
 func TestFailedUpdateIsFoundBehindManyOthers(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		r.update(r.create(service("bad", 1)), "CRASH")
 		time.Sleep(time.Minute)
 		for i := range 510 {
@@ -217,17 +218,17 @@ func TestFailedUpdateIsFoundBehindManyOthers(t *testing.T) {
 }
 
 func TestScope(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		for _, key := range []aurora.JobKey{{Role: "shop", Environment: "prod"}, {Role: "shop", Environment: "devel"}, {Role: "bank", Environment: "prod"}} {
 			for _, name := range []string{"crashes", "hangs", "paused"} {
 				job := service(name, 1)
 				job.Role, job.Environment = key.Role, key.Environment
 				if r.create(job); name == "paused" {
-					r.ok(r.c.PauseJobUpdate(r.ctx, r.update(job, "v2"), ""))
+					r.OK(r.Client.PauseJobUpdate(r.Ctx, r.update(job, "v2"), ""))
 				}
 			}
 		}
-		must(r.c.StartMaintenance(r.ctx, "agent-01"))
+		rig.Must(r.Client.StartMaintenance(r.Ctx, "agent-01"))
 		time.Sleep(10 * time.Minute)
 
 		scope := func(role, environment, name string) status.Options {
@@ -243,13 +244,13 @@ func TestScope(t *testing.T) {
 		r.expect(scope("bank", "prod", "hangs"), hangs)
 
 		for _, opts := range []status.Options{scope("shpo", "", ""), scope("bank", "devel", "")} {
-			if report, err := status.Read(r.ctx, r.c, opts); !errors.Is(err, kiruna.ErrNotFound) || report.Healthy {
+			if report, err := status.Read(r.Ctx, r.Client, opts); !errors.Is(err, kiruna.ErrNotFound) || report.Healthy {
 				r.Errorf("%v: %+v, %v", opts.Scope, report, err)
 			}
 		}
-		r.srv.ResetCalls()
+		r.Server.ResetCalls()
 		for _, opts := range []status.Options{scope("", "prod", ""), scope(" ", "", ""), scope("shop", "", "hangs"), {MinHealthy: -1}} {
-			if report, err := status.Read(r.ctx, r.c, opts); err == nil || report.Healthy || r.srv.Count() > 0 {
+			if report, err := status.Read(r.Ctx, r.Client, opts); err == nil || report.Healthy || r.Server.Count() > 0 {
 				r.Errorf("%+v: %+v, %v", opts, report, err)
 			}
 		}
@@ -272,15 +273,15 @@ func (f *failingAt) RoundTrip(req *http.Request) (*http.Response, error) {
 func TestNoFailedReadIsOverlooked(t *testing.T) {
 	for name, broken := range map[string]bool{"well": false, "broken": true} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onCluster(t, func(r *cluster) {
 				if r.create(service("till", 1)); broken {
 					r.breakEverything()
 				}
 				for n := 1; ; n++ {
-					transport := &failingAt{r.srv.Client().Transport, n}
-					report, err := status.Read(r.ctx, r.connect(kiruna.WithHTTPClient(&http.Client{Transport: transport})), everything)
+					transport := &failingAt{r.Server.Client().Transport, n}
+					report, err := status.Read(r.Ctx, r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: transport})), everything)
 					if transport.n > 0 { // there are fewer requests than n
-						if r.ok(err); n < 6 {
+						if r.OK(err); n < 6 {
 							r.Errorf("only %d requests", n-1)
 						}
 						return
@@ -297,7 +298,7 @@ func TestNoFailedReadIsOverlooked(t *testing.T) {
 }
 
 func TestWithoutTheSchedulersTimeDoubtIsReported(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		r.create(service("till", 1))
 		time.Sleep(time.Hour)
 		r.expect(everything)
@@ -308,15 +309,15 @@ func TestWithoutTheSchedulersTimeDoubtIsReported(t *testing.T) {
 }
 
 func TestWhoPausedIsNotWhoStarted(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		login := func(user string) *kiruna.Client {
-			return r.connect(kiruna.WithHTTPClient(r.srv.Client()), kiruna.WithBasicAuth(user, "secret"))
+			return r.NewClient(kiruna.WithHTTPClient(r.Server.Client()), kiruna.WithBasicAuth(user, "secret"))
 		}
-		nobody := r.c
-		r.c = login("ann")
+		nobody := r.Client
+		r.Client = login("ann")
 		key := r.update(r.create(service("till", 3)), "v2")
-		r.ok(login("bob").PauseJobUpdate(r.ctx, key, "wait\x1b[31m"))
-		r.c = nobody
+		r.OK(login("bob").PauseJobUpdate(r.Ctx, key, "wait\x1b[31m"))
+		r.Client = nobody
 		if f := r.expect(everything, "update_held till").Findings[0]; f.Update != key || !strings.HasSuffix(f.String(), `paused by bob 0s ago: wait\x1b[31m`) {
 			r.Errorf("got %s for %s", f, f.Update)
 		}
@@ -325,7 +326,7 @@ func TestWhoPausedIsNotWhoStarted(t *testing.T) {
 
 func TestTimeIsTheSchedulers(t *testing.T) {
 	const skew = 72 * time.Hour
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		r.create(service("hangs", 1))
 		time.Sleep(time.Hour)
 		report := r.expect(everything, "stuck_starting hangs 0")
@@ -336,10 +337,26 @@ func TestTimeIsTheSchedulers(t *testing.T) {
 }
 
 func TestMinHealthyIsNeverUnderTenSeconds(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onCluster(t, func(r *cluster) {
 		r.crash(r.create(service("flaps", 1)), 0, failed, 3)
 		time.Sleep(3 * time.Second)
 		r.update(service("other", 1), "v2") // its time proves that the task has run for over a second
 		r.expect(status.Options{MinHealthy: time.Second}, "crashing flaps 0")
+	})
+}
+
+func TestFailedUpdateOfAKilledJobNeedsNoAttention(t *testing.T) {
+	onEachClock(t, func(r *cluster) {
+		aborted, rolledBack := r.create(service("aborted", 2)), r.create(service("rolled-back", 1))
+		r.OK(r.Client.AbortJobUpdate(r.Ctx, r.update(aborted, "v2"), ""))
+		r.update(rolledBack, "CRASH")
+		r.update(service("first", 1), "CRASH")
+		time.Sleep(time.Hour)
+		r.expect(everything, "update_failed aborted", "update_failed first", "update_failed rolled-back")
+
+		rig.Must(r.Client.KillJob(r.Ctx, aborted.Key()))
+		rig.Must(r.Client.KillJob(r.Ctx, rolledBack.Key()))
+		time.Sleep(time.Minute)
+		r.expect(everything, "update_failed first")
 	})
 }

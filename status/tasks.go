@@ -26,6 +26,9 @@ func (r *reader) checkTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.dropKilledJobs(ctx, jobs); err != nil {
+		return err
+	}
 	notRunning, err := r.readTasks(ctx, aurora.TaskQuery{
 		Role: rpc.NilIfZero(r.scope.Role), Environment: rpc.NilIfZero(r.scope.Environment), JobName: rpc.NilIfZero(r.scope.Name),
 		Statuses: task.ActiveExcept(aurora.ScheduleStatus_RUNNING),

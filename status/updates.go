@@ -38,7 +38,8 @@ func (r *reader) checkUpdates(ctx context.Context) error {
 	for _, update := range active {
 		if r.inScope(*update.Key.Job) {
 			r.report.Updates++
-			r.known, held = true, held || slices.Contains(heldStatuses, update.State.Status)
+			r.known = true
+			held = held || slices.Contains(heldStatuses, update.State.Status)
 		}
 	}
 	if !held {
@@ -85,7 +86,8 @@ func (r *reader) checkEndedUpdates(ctx context.Context) error {
 	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
 	for _, update := range updates {
 		if job := *update.Key.Job; r.inScope(job) {
-			r.known, byJob[job] = true, append(byJob[job], update)
+			r.known = true
+			byJob[job] = append(byJob[job], update)
 		}
 	}
 	for _, updates := range byJob {
@@ -99,6 +101,36 @@ func (r *reader) checkEndedUpdates(ctx context.Context) error {
 			r.add(updateFinding(UpdateFailed, latest))
 		}
 	}
+	return nil
+}
+
+// dropKilledJobs takes back the failed updates of jobs that have no active task, since whoever killed such a job has
+// dealt with its update. The exception is a first deploy, whose own rollback has left the job so.
+func (r *reader) dropKilledJobs(ctx context.Context, jobs []*aurora.JobSummary) error {
+	active := map[aurora.JobKey]bool{}
+	for _, job := range jobs {
+		active[*job.Job.Key] = activeTasks(job) > 0
+	}
+	isGone := func(f Finding) bool { return f.Kind == UpdateFailed && !active[f.Job] }
+	rolledBack := aurora.JobUpdateStatus_ROLLED_BACK.String()
+
+	var query aurora.TaskQuery
+	for _, f := range r.report.Findings {
+		if isGone(f) && f.Status == rolledBack {
+			query.JobKeys = append(query.JobKeys, &f.Job)
+		}
+	}
+	var ended map[aurora.JobKey][]*aurora.ScheduledTask
+	if len(query.JobKeys) > 0 {
+		tasks, err := r.readTasks(ctx, query)
+		if err != nil {
+			return err
+		}
+		ended = byJob(tasks)
+	}
+	r.report.Findings = slices.DeleteFunc(r.report.Findings, func(f Finding) bool {
+		return isGone(f) && (f.Status != rolledBack || task.Newest(ended[f.Job]).After(f.Since))
+	})
 	return nil
 }
 
