@@ -67,13 +67,13 @@ func (c *Client) StageRecovery(ctx context.Context, backup string) error {
 
 func (c *Client) recoveryStaged(ctx context.Context) (bool, error) {
 	_, err := c.QueryRecovery(ctx, aurora.TaskQuery{TaskIds: []string{"-"}}) // matches no task
-	if refusal, ok := errors.AsType[*ResponseError](err); ok && refusal.says("No backup loaded") {
+	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// QueryRecovery returns the matching tasks of the staged backup.
+// QueryRecovery returns the matching tasks of the staged backup. With none staged, the error matches [ErrNotFound].
 func (c *Client) QueryRecovery(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
 	return rpc.InParts(query, func(part *aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
 		resp, err := c.rpc().QueryRecovery(ctx, part)

@@ -91,7 +91,8 @@ func (e *ResponseError) Is(target error) bool {
 		return e.Code == aurora.ResponseCode_JOB_UPDATING_ERROR || e.says("An active update already exists")
 	case ErrNotFound:
 		return e.says("Update does not exist", "Invalid update: ", "No cron job found",
-			"Failed to start cron job - No cron job found", "No active task found")
+			"Failed to start cron job - No cron job found", "No active task found", "No backup loaded") ||
+			e.says("Backup ") && e.mentions("does not exist")
 	case ErrQuota:
 		return e.says("Insufficient resource quota")
 	case ErrUpdateEnded:

@@ -1,5 +1,5 @@
-// Package recovery says what restoring a backup would lose. Stage one with [kiruna.Client.StageRecovery], and call
-// [Compare] before [kiruna.Client.CommitRecovery].
+// Package recovery says what restoring a backup would lose. Stage one with [kiruna.Client.StageRecovery]. Call
+// [Compare] before [kiruna.Client.CommitRecovery], and [Reconcile] after it.
 package recovery
 
 import (

@@ -1,16 +1,12 @@
 package recovery_test
 
 import (
-	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/recovery"
 )
 
@@ -26,31 +22,23 @@ func config(name, version string) *aurora.TaskConfig {
 }
 
 func TestCompareNamesEachChangeSinceTheBackup(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, srv := t.Context(), auroratest.Start(t, auroratest.WithInMemory())
+	rig.Run(t, func(r *rig.Rig) {
+		ctx, c := r.Ctx, r.Client
 		did := func(err error) {
-			t.Helper()
-			if err != nil {
-				t.Fatal(err)
-			}
+			r.Helper()
+			r.OK(err)
 			time.Sleep(time.Second)
 		}
-		c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
-		did(err)
-		defer c.Close()
 		create := func(name string, instances int32) error {
 			return c.CreateJob(ctx, &aurora.JobConfiguration{Key: new(key(name)), TaskConfig: config(name, "v1"), InstanceCount: instances})
 		}
-		if _, err := recovery.Compare(ctx, c); err == nil || !strings.Contains(err.Error(), "No backup loaded") {
-			t.Errorf("with nothing staged: %v", err)
-		}
+		_, err := recovery.Compare(ctx, c)
+		r.Fails(err, kiruna.ErrNotFound, "No backup loaded")
 
 		did(create("same", 2))
 		did(create("till", 4))
 		did(create("web", 2))
-		if err := create("young", 1); err != nil { // still without a host in the backup
-			t.Fatal(err)
-		}
+		r.OK(create("young", 1)) // still without a host in the backup
 		did(c.PerformBackup(ctx))
 		backups, err := c.ListBackups(ctx)
 		did(err)
@@ -72,8 +60,24 @@ func TestCompareNamesEachChangeSinceTheBackup(t *testing.T) {
 			{Job: key("web"), Reverted: []int32{0}},
 			{Job: key("young"), Restarted: []int32{0}},
 		}}
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Error(diff)
-		}
+		r.Equal("the comparison", got, want)
+	})
+}
+
+func TestReconcileWaitsForTheRestartedScheduler(t *testing.T) {
+	const method = "triggerImplicitTaskReconciliation"
+	rig.Run(t, func(r *rig.Rig) {
+		r.OK(r.Client.PerformBackup(r.Ctx))
+		r.OK(r.Client.StageRecovery(r.Ctx, rig.Must(r.Client.ListBackups(r.Ctx))[0]))
+		r.OK(r.Client.CommitRecovery(r.Ctx))
+		done := make(chan error, 1)
+		go func() { done <- recovery.Reconcile(r.Ctx, r.Client) }()
+
+		time.Sleep(10 * time.Minute)
+		r.Equal("reconciliations before the restart", r.Server.Count(method), 0)
+		r.OK(r.Server.Restart(0))
+		r.Server.Failover(0)
+		r.OK(<-done)
+		r.Equal("reconciliations", r.Server.Count(method), 1)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -53,8 +54,15 @@ func (a commands) stageBackup(ctx context.Context, args []string) error {
 	if err := a.Connect(ctx); err != nil {
 		return err
 	}
-	if err := a.Client.StageRecovery(ctx, args[0]); err != nil {
-		return a.adviseOnRecovery(err)
+	switch err := a.Client.StageRecovery(ctx, args[0]); {
+	case errors.Is(err, kiruna.ErrNotFound):
+		return app.Advise(err, "Each scheduler has its own backups. To list the leader's:",
+			a.Suggest("admin", "recovery", "list"))
+	case errors.As(err, new(*kiruna.ResponseError)):
+		return app.Advise(err, "If another backup is staged, someone may be restoring it. To discard it:",
+			a.Suggest("admin", "recovery", "unload"))
+	case err != nil:
+		return err
 	}
 	a.Out.Emit(struct {
 		app.DoneJSON
@@ -66,19 +74,13 @@ func (a commands) stageBackup(ctx context.Context, args []string) error {
 	return nil
 }
 
-// adviseOnRecovery goes by the text of a refusal, since the scheduler gives them all one code.
-func (a commands) adviseOnRecovery(err error) error {
-	_, refused := errors.AsType[*kiruna.ResponseError](err)
-	switch {
-	case !refused:
-	case strings.Contains(err.Error(), "No backup loaded"):
-		return app.Advise(app.WithKind(app.KindNotFound, err), "Stage one first. A change of leader unloads it. To list them:", a.Suggest("admin", "recovery", "list"))
-	case strings.Contains(err.Error(), "does not exist"):
-		return app.Advise(app.WithKind(app.KindNotFound, err), "Each scheduler has its own backups. To list the leader's:", a.Suggest("admin", "recovery", "list"))
-	case strings.Contains(err.Error(), "already loaded"):
-		return app.Advise(err, "Someone else may be restoring it. To discard it:", a.Suggest("admin", "recovery", "unload"))
+// adviseOnStaged is for the calls that need a staged backup.
+func (a commands) adviseOnStaged(err error) error {
+	if !errors.Is(err, kiruna.ErrNotFound) {
+		return err
 	}
-	return err
+	return app.Advise(err, "Stage one first. A change of leader unloads it. To list them:",
+		a.Suggest("admin", "recovery", "list"))
 }
 
 func (a commands) stagedTasksCommand() *cobra.Command {
@@ -94,7 +96,7 @@ func (a commands) stagedTasksCommand() *cobra.Command {
 		}
 		tasks, err := a.Client.QueryRecovery(ctx, query)
 		if err != nil {
-			return a.adviseOnRecovery(err)
+			return a.adviseOnStaged(err)
 		}
 		list := app.DescribeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.InScope(*t.AssignedTask.Task.Job, scope) }))
 		var rows [][]string
@@ -110,38 +112,67 @@ func (a commands) stagedTasksCommand() *cobra.Command {
 
 func (a commands) commitCommand() *cobra.Command {
 	var dryRun bool
-	cmd := a.Command("commit", "Replace all state with the staged backup, and stop the scheduler", 0, 0, func(ctx context.Context, _ []string) error {
-		if err := a.MustBeAbleToConfirm("a commit"); err != nil && !dryRun {
-			return err
-		}
-		if err := a.Connect(ctx); err != nil {
-			return err
-		}
-		comparison, err := recovery.Compare(ctx, a.Client)
-		if err != nil {
-			return a.adviseOnRecovery(err)
-		}
-		if a.printComparison(comparison); dryRun {
-			return nil
-		}
-		if err := a.Out.Err(); err != nil { // what would be lost has not been shown
-			return app.OutputError(err)
-		}
-		if err := a.Confirm(ctx, fmt.Sprintf("Replace the cluster's state, changing %s, and stop the scheduler?", app.Plural(len(comparison.Jobs), "job"))); err != nil {
-			return err
-		}
-		if err := a.Client.CommitRecovery(ctx); err != nil {
-			return a.adviseOnRecovery(err)
-		}
-		a.Out.Emit(struct {
-			Type string `json:"type"`
-			app.DoneJSON
-		}{"done", app.DoneJSON{Action: "commit"}})
-		a.Out.Colorf(console.Green, "Committed. The scheduler stops now, and has the backup's state when it starts again.")
-		return nil
-	})
+	cmd := a.Command("commit", "Replace all state with the staged backup, and stop the scheduler", 0, 0,
+		func(ctx context.Context, _ []string) error { return a.commit(ctx, dryRun) })
+	cmd.Long = `Show what would be lost, ask, and replace all of the scheduler's state with the
+staged backup. The scheduler then stops. Once a leader is back, within two
+minutes, have it reconcile with Mesos, which ends the tasks that the backup lacks.`
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be lost")
 	return cmd
+}
+
+func (a commands) commit(ctx context.Context, dryRun bool) error {
+	if err := a.MustBeAbleToConfirm("a commit"); err != nil && !dryRun {
+		return err
+	}
+	if err := a.Connect(ctx); err != nil {
+		return err
+	}
+	comparison, err := recovery.Compare(ctx, a.Client)
+	if err != nil {
+		return a.adviseOnStaged(err)
+	}
+	a.printComparison(comparison)
+	if dryRun {
+		return nil
+	}
+	if err := a.Out.Err(); err != nil { // what would be lost has not been shown
+		return app.OutputError(err)
+	}
+	changed := app.Plural(len(comparison.Jobs), "job")
+	if err := a.Confirm(ctx, "Replace the cluster's state, changing "+changed+", and stop the scheduler?"); err != nil {
+		return err
+	}
+	if err := a.Client.CommitRecovery(ctx); err != nil {
+		return a.adviseOnStaged(err)
+	}
+	a.Out.Colorf(console.Green, "Committed. The scheduler stops now, and has the backup's state when it starts again.")
+	a.Out.Emit(commitJSON{Type: "done", Action: "commit", Reconciled: a.reconcile(ctx)})
+	return nil
+}
+
+type commitJSON struct {
+	Type       string `json:"type"`
+	Action     string `json:"action"`
+	Reconciled bool   `json:"reconciled"`
+}
+
+// restartTimeout is how long a commit waits for a leader. Someone may have to start the scheduler by hand.
+const restartTimeout = 2 * time.Minute
+
+// reconcile reports whether it has started a reconciliation. A failure is no error, which would invite a second commit.
+func (a commands) reconcile(ctx context.Context) bool {
+	a.Out.Notef("Waiting for a leader, to have it reconcile with Mesos.")
+	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
+	defer cancel()
+	if err := recovery.Reconcile(ctx, a.Client); err != nil {
+		a.Out.Notef("warning: no reconciliation was started: %v", err)
+		a.Out.Notef("Old tasks run beside the restored ones until one is. Once a leader is back, run:")
+		a.Out.Notef("%s", a.Suggest("admin", "reconcile", "--implicit"))
+		return false
+	}
+	a.Out.Printf("Reconciliation started.")
+	return true
 }
 
 type comparisonJSON struct {
