@@ -36,8 +36,12 @@ const startTimeout = 2 * time.Minute
 
 // Serve starts cmd and waits until ready reports true. The server is killed when stop is called, which may be done
 // more than once, or else when the test ends.
+// Under -short, the test is skipped instead.
 func Serve(t testing.TB, cmd *exec.Cmd, ready func() bool) (stop func()) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("-short starts no real server")
+	}
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	dieWithParent(cmd)
