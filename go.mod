@@ -3,6 +3,7 @@ module github.com/kiruna-sdk/kiruna
 go 1.26.0
 
 require (
+	al.essio.dev/pkg/shellescape v1.6.1
 	github.com/apache/thrift v0.25.0
 	github.com/cenkalti/backoff/v4 v4.3.0
 	github.com/go-zookeeper/zk v1.0.4

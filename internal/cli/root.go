@@ -1,12 +1,12 @@
 // Package cli is the kiruna command: flags and printing around the SDK. Each of its nouns has a package below.
 package cli
 
+//go:generate go test -run TestReferenceIsUpToDate -update
+
 import (
 	"context"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -26,9 +26,9 @@ import (
 func Main(args []string) int {
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
-	stopOnSignal(ctx, stop)
 
 	a := &app.App{Settings: connect.NewSettings()}
+	a.StopOnSignal(ctx, stop)
 	a.Out = console.New(os.Stdin, os.Stdout, os.Stderr, func(err error) { stop(app.OutputError(err)) })
 	defer a.Close()
 	root := rootCommand(a)
@@ -44,24 +44,6 @@ func Main(args []string) int {
 		err = app.Advise(app.UsageError(err), briefUsage(a, cmd)...)
 	}
 	return a.Report(err)
-}
-
-// stopOnSignal ends the context at the first signal. A second one kills the process.
-func stopOnSignal(ctx context.Context, stop context.CancelCauseFunc) {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that a closed pipe is an error to report
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	go func() {
-		defer signal.Stop(signals)
-		select {
-		case <-signals:
-			stop(app.ErrInterrupted)
-		case <-ctx.Done():
-		}
-	}()
 }
 
 func rootCommand(a *app.App) *cobra.Command {

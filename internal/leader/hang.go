@@ -15,6 +15,11 @@ const (
 	probeTimeout = 2 * time.Second
 )
 
+// Silence is logged as the error of a request that has gone unanswered for some seconds, and is still waited for.
+type Silence struct{ Host string }
+
+func (s Silence) Error() string { return fmt.Sprintf("%s: no answer for %v", s.Host, silenceLimit) }
+
 // untilReplaced returns a context that also ends when ZooKeeper, or a probe of the other schedulers, shows that
 // endpoint does not lead. Nothing is left running when stop returns.
 func (f *Finder) untilReplaced(ctx context.Context, endpoint *url.URL) (_ context.Context, stop func()) {
@@ -26,7 +31,7 @@ func (f *Finder) untilReplaced(ctx context.Context, endpoint *url.URL) (_ contex
 	done := make(chan struct{})
 	timer := time.AfterFunc(silenceLimit, func() {
 		defer close(done)
-		f.log.WarnContext(ctx, "still waiting", "waited", silenceLimit, "error", fmt.Sprintf("%s: no answer for %v", endpoint.Host, silenceLimit))
+		f.log.WarnContext(ctx, "still waiting", "waited", silenceLimit, "error", Silence{endpoint.Host})
 		for !f.isReplaced(ctx, endpoint) {
 			if !poll.Sleep(ctx, silenceLimit) {
 				return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,8 @@ type App struct {
 	Client *kiruna.Client // nil until Connect
 	Began  bool           // the command line was accepted
 	Defers []func()
+
+	onInterrupt atomic.Pointer[func() bool]
 }
 
 // Close releases what the command has opened, last first.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -22,7 +23,9 @@ func completeFrom(cmd *cobra.Command, typed string, list func(context.Context) (
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	names, _ := input.Await(ctx, func() ([]string, error) { return list(ctx) })
-	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) || !shellWord.MatchString(name) })
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return !strings.HasPrefix(name, typed) || shellescape.Quote(name) != name
+	})
 	slices.Sort(names)
 	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 }

@@ -1,34 +1,34 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/observer"
 )
 
-// Kind is a way to fail. Its name and exit code are kept for good.
-type Kind struct {
-	name string
-	code int
+// The kinds of error that the command has besides those of [kiruna.Classify]. Their names are kept for good.
+const (
+	KindNotFound    kiruna.Kind = "not_found"
+	KindInterrupted kiruna.Kind = "interrupted"
+	kindDeclined    kiruna.Kind = "declined"
+	kindPending     kiruna.Kind = "changes_pending"
+)
+
+// exitCodes has the kinds whose exit code is not 1.
+var exitCodes = map[kiruna.Kind]int{
+	kiruna.KindUsage:   2,
+	kiruna.KindFailed:  3,
+	kiruna.KindTimeout: 4,
+	kiruna.KindUnknown: 5,
+	kiruna.KindHeld:    6,
+	kindPending:        7,
 }
-
-var (
-	KindError       = Kind{"error", 1}
-	KindNotFound    = Kind{"not_found", 1}
-	KindInterrupted = Kind{"interrupted", 1}
-	kindDeclined    = Kind{"declined", 1}
-	kindUsage       = Kind{"usage", 2}
-	KindFailed      = Kind{"failed", 3}
-	KindTimeout     = Kind{"timeout", 4}
-	KindUnknown     = Kind{"outcome_unknown", 5}
-	KindHeld        = Kind{"held", 6}
-	kindPending     = Kind{"changes_pending", 7}
-)
 
 // ExitCodesHelp lists the exit codes, for --help.
 const ExitCodesHelp = `Exit codes:
@@ -38,15 +38,18 @@ const ExitCodesHelp = `Exit codes:
 
 // kindedError is an error whose kind the command has decided.
 type kindedError struct {
-	Kind Kind
+	kind kiruna.Kind
 	error
 }
 
 func (e kindedError) Unwrap() error { return e.error }
 
+func (e kindedError) Classify() (kiruna.Kind, bool) { return e.kind, false }
+
 // Is lets the cause of a context's end stand in for the context's own error, which says less.
 func (e kindedError) Is(target error) bool {
-	return e.Kind == KindInterrupted && target == context.Canceled || e.Kind == KindTimeout && target == context.DeadlineExceeded
+	return e.kind == KindInterrupted && target == context.Canceled ||
+		e.kind == kiruna.KindTimeout && target == context.DeadlineExceeded
 }
 
 // ErrInterrupted is why the context ends at a signal.
@@ -56,17 +59,17 @@ var ErrInterrupted error = kindedError{KindInterrupted, errors.New("interrupted"
 var ErrChangesPending error = kindedError{kindPending, errors.New("changes are pending")}
 
 // WithKind decides the kind of an error.
-func WithKind(kind Kind, err error) error { return kindedError{kind, err} }
+func WithKind(kind kiruna.Kind, err error) error { return kindedError{kind, err} }
 
 // UsageError says that err is the fault of the command line or a file.
-func UsageError(err error) error { return kindedError{kindUsage, err} }
+func UsageError(err error) error { return kindedError{kiruna.KindUsage, err} }
 
 // Usagef is [UsageError] with a format.
 func Usagef(format string, args ...any) error { return UsageError(fmt.Errorf(format, args...)) }
 
 // Failedf returns an error for work that ran and failed.
 func Failedf(format string, args ...any) error {
-	return kindedError{KindFailed, fmt.Errorf(format, args...)}
+	return kindedError{kiruna.KindFailed, fmt.Errorf(format, args...)}
 }
 
 // NotFoundf returns an error for something that does not exist.
@@ -75,7 +78,7 @@ func NotFoundf(format string, args ...any) error {
 }
 
 func timeoutError(after time.Duration) error {
-	return kindedError{KindTimeout, fmt.Errorf("timed out after %v", after)}
+	return kindedError{kiruna.KindTimeout, fmt.Errorf("timed out after %v", after)}
 }
 
 // OutputError is for a failure to write to standard output.
@@ -104,59 +107,22 @@ func BlameContext(ctx context.Context, err error) error {
 }
 
 // KindOf returns the kind of an error, which gives its exit code.
-func KindOf(err error) Kind {
-	kinded, isKinded := errors.AsType[kindedError](err)
+func KindOf(err error) kiruna.Kind {
+	kind, _ := kiruna.Classify(err)
 	switch {
-	case errors.Is(err, kiruna.ErrOutcomeUnknown): // before all else: the caller must look before trying again
-		return KindUnknown
+	case kind == kiruna.KindUnknown:
+		return kind
 	case errors.Is(err, drain.ErrCancelled): // before a timeout, which invites a second try
-		return KindFailed
-	case isKinded:
-		return kinded.Kind
-	case errors.Is(err, kiruna.ErrHeld):
-		return KindHeld
-	case errors.As(err, new(*kiruna.UpdateError)), errors.As(err, new(*kiruna.RestartError)), errors.As(err, new(*kiruna.CrashLoopError)),
-		errors.As(err, new(*canary.Failure)):
-		return KindFailed
-	case errors.Is(err, kiruna.ErrNotFound):
+		return kiruna.KindFailed
+	case kind == kiruna.KindError && (errors.Is(err, kiruna.ErrNotFound) || errors.Is(err, observer.ErrSandboxGone)):
 		return KindNotFound
 	}
-	return KindError
-}
-
-// advisedError carries lines that say how things stand, and what to do next.
-type advisedError struct {
-	error
-	advice []string
-}
-
-func (e advisedError) Unwrap() error { return e.error }
-
-// Advise adds lines of advice after any that err has. Nil stays nil.
-func Advise(err error, advice ...string) error {
-	if err == nil {
-		return nil
-	}
-	return advisedError{err, append(AdviceOf(err), advice...)}
-}
-
-// AdviseIfStopped adds advice to an error only if the command's context has ended.
-func AdviseIfStopped(ctx context.Context, err error, advice ...string) error {
-	if ctx.Err() == nil {
-		return err
-	}
-	return Advise(err, advice...)
-}
-
-// AdviceOf returns the lines that [Advise] has added.
-func AdviceOf(err error) []string {
-	advised, _ := errors.AsType[advisedError](err)
-	return advised.advice
+	return kind
 }
 
 type errorJSON struct {
 	Type     string        `json:"type"`
-	Kind     string        `json:"kind"`
+	Kind     kiruna.Kind   `json:"kind"`
 	ExitCode int           `json:"exit_code"`
 	Error    string        `json:"error"`
 	Advice   []string      `json:"advice,omitempty"`
@@ -168,15 +134,8 @@ func (a *App) Report(err error) int {
 	if err == nil {
 		return 0
 	}
-	kind, advice := KindOf(err), AdviceOf(err)
-	switch {
-	case errors.Is(err, kiruna.ErrOutcomeUnknown):
-		advice = append([]string{"The scheduler may have applied this, or may yet. Look before you repeat it."}, advice...)
-	case errors.Is(err, kiruna.ErrJobUpdating) && len(advice) == 0:
-		advice = []string{"Wait for the update that holds the job, or abort it. To find it:", a.Suggest("update", "list", "--active")}
-	case errors.Is(err, kiruna.ErrUnauthenticated):
-		advice = append(advice, "Log in with --user and AURORA_PASSWORD, or with --kerberos.")
-	}
+	kind, advice := KindOf(err), a.AdviceFor(err)
+	code := cmp.Or(exitCodes[kind], 1)
 	problems := ProblemsOf(err)
 	for _, problem := range problems {
 		a.Out.Notef("%s", problem)
@@ -187,6 +146,6 @@ func (a *App) Report(err error) int {
 	for _, line := range advice {
 		a.Out.Notef("%s", line)
 	}
-	a.Out.Emit(errorJSON{"error", kind.name, kind.code, err.Error(), advice, ProblemsJSON(problems)})
-	return kind.code
+	a.Out.Emit(errorJSON{"error", kind, code, err.Error(), advice, ProblemsJSON(problems)})
+	return code
 }

@@ -3,10 +3,10 @@ package app
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/pflag"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -33,18 +33,7 @@ func flagArguments(f *pflag.Flag) []string {
 	return []string{"--" + f.Name, connect.ValueOf(f)}
 }
 
-var shellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func commandLine(args []string) string {
-	line := "  kiruna"
-	for _, arg := range args {
-		if !shellWord.MatchString(arg) {
-			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-		line += " " + arg
-	}
-	return line
-}
+func commandLine(args []string) string { return "  kiruna " + shellescape.QuoteCommand(args) }
 
 // SuggestLogs returns, by task id, the command that prints a crashed task's errors, for those that have such a log.
 func (a *App) SuggestLogs(ctx context.Context, crashes []*aurora.ScheduledTask, observerURL string) map[string]string {
@@ -77,5 +66,5 @@ func (a *App) SuggestWith(words []string, names ...string) string {
 	if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, "-") }) {
 		return strings.TrimSpace(a.Suggest(slices.Concat(words[:2], names, words[2:])...))
 	}
-	return strings.TrimSpace(a.Suggest(words...)) + " --" + strings.TrimPrefix(commandLine(names), commandLine(nil))
+	return strings.TrimSpace(a.Suggest(words...)) + " -- " + shellescape.QuoteCommand(names)
 }

@@ -206,12 +206,12 @@ func (r *run) explainRefusals(plan *apply.Plan) error {
 
 // worstFirst orders the ways to fail. A write in doubt comes first, since the caller must look before trying again,
 // and the last two need only another run.
-var worstFirst = []app.Kind{app.KindUnknown, app.KindFailed, app.KindError, app.KindNotFound, app.KindInterrupted, app.KindTimeout, app.KindHeld}
+var worstFirst = []kiruna.Kind{kiruna.KindUnknown, kiruna.KindFailed, kiruna.KindError, app.KindNotFound, app.KindInterrupted, kiruna.KindTimeout, kiruna.KindHeld}
 
 // explainResults returns the error for a run that did not finish, which is of the worst kind among the results.
 func (r *run) explainResults(ctx context.Context, results []apply.Result) error {
 	var (
-		kinds []app.Kind
+		kinds []kiruna.Kind
 		undo  []string
 	)
 	for _, result := range results {
@@ -234,12 +234,12 @@ func (r *run) explainResults(ctx context.Context, results []apply.Result) error 
 	if cause := context.Cause(ctx); cause != nil {
 		summary = cause.Error() + ": " + summary // as text, or the cause would decide the kind
 	}
-	worst := slices.MinFunc(kinds, func(a, b app.Kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
+	worst := slices.MinFunc(kinds, func(a, b kiruna.Kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
 	var err error = app.WithKind(worst, errors.New(summary))
 	if len(undo) > 0 {
 		err = app.Advise(app.Advise(err, "To undo the updates that are still active, or have ended without passing:"), undo...)
 	}
-	if worst != app.KindFailed { // which would only fail again
+	if worst != kiruna.KindFailed { // which would only fail again
 		err = app.Advise(err, "To carry on, run the same command again: it picks up its own updates.")
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/leader"
 )
 
 const (
@@ -80,13 +81,10 @@ func (o *outage) note() {
 }
 
 func (o *outage) Handle(_ context.Context, record slog.Record) error {
-	atOnce := false
 	record.Attrs(func(attr slog.Attr) bool {
-		switch attr.Key {
-		case "waited": // the client has already waited, and the attribute comes before the error
-			atOnce = true
-		case "error":
-			o.failed(attr.Value.String(), atOnce)
+		if attr.Key == "error" {
+			_, hasWaited := attr.Value.Any().(leader.Silence)
+			o.failed(attr.Value.String(), hasWaited)
 		}
 		return true
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/leader"
 )
 
 func TestOutageNotes(t *testing.T) {
@@ -35,7 +36,7 @@ func TestOutageNotes(t *testing.T) {
 		time.Sleep(time.Hour)
 
 		// One address hangs, and a probe finds the leader at the next.
-		slog.New(o).Warn("still waiting", "waited", 3*time.Second, "error", "s1: no answer for 3s")
+		slog.New(o).Warn("still waiting", "waited", 3*time.Second, "error", leader.Silence{Host: "s1"})
 		o.attempted(ctx, kiruna.Attempt{Outcome: kiruna.OutcomeOK})
 
 		want := []string{

@@ -134,7 +134,7 @@ func (a commands) connectToRollHosts(ctx context.Context, choice hostChoice, f r
 func explainRoll(err error) error {
 	if unknown, ok := errors.AsType[*roll.UnknownError](err); ok {
 		// Only the text is kept, so that the Ctrl-C or timeout that cut the command off does not decide the exit code.
-		return app.Advise(app.WithKind(app.KindUnknown, errors.New(err.Error())),
+		return app.Advise(app.WithKind(kiruna.KindUnknown, errors.New(err.Error())),
 			fmt.Sprintf("Find out what became of the command on %s: it may even be running still. Then run this again with "+
 				"--succeeded HOST, or with --failed HOST to repeat the command.", text.List(unknown.Hosts, ", ")))
 	}
@@ -144,11 +144,11 @@ func explainRoll(err error) error {
 	case errors.Is(err, roll.ErrState):
 		return app.UsageError(err)
 	case errors.Is(err, roll.ErrCommandFailed):
-		return app.Advise(app.WithKind(app.KindFailed, err), "Run this again to repeat the command, or with --succeeded HOST if you have finished it by hand, or with --skip HOST.")
+		return app.Advise(app.WithKind(kiruna.KindFailed, err), "Run this again to repeat the command, or with --succeeded HOST if you have finished it by hand, or with --skip HOST.")
 	case errors.Is(err, roll.ErrNotBack):
-		return app.Advise(app.WithKind(app.KindTimeout, err), "Run this again to go on waiting, or with --skip HOST. The command is not repeated.")
+		return app.Advise(app.WithKind(kiruna.KindTimeout, err), "Run this again to go on waiting, or with --skip HOST. The command is not repeated.")
 	case errors.Is(err, roll.ErrMarked):
-		return app.Advise(app.WithKind(app.KindFailed, err), "Run this again once they are in service, or with --include-marked, or with --skip HOST.")
+		return app.Advise(app.WithKind(kiruna.KindFailed, err), "Run this again once they are in service, or with --include-marked, or with --skip HOST.")
 	}
 	return err
 }

@@ -130,19 +130,16 @@ func (v *logPrinter) print(ctx context.Context, observers *observer.Client) erro
 		return nil
 	}
 	summary := fmt.Errorf("the output of %s could not be read in full", app.Plural(skipped, "task"))
-	return app.Advise(summary, app.AdviceOf(v.adviseOn(firstSkip))...)
+	return app.Advise(summary, v.AdviceFor(v.adviseOn(firstSkip))...)
 }
 
 func (v *logPrinter) adviseOn(err error) error {
-	switch name := kiruna.FormatJobKey(v.job); {
+	switch {
 	case errors.Is(err, observer.ErrNoProcess):
-		return app.Advise(app.UsageError(err), "Name one with --process.")
-	case errors.Is(err, observer.ErrUnreachable):
-		return app.Advise(err, "If the observers listen elsewhere, give --observer-url or set AURORA_OBSERVER_URL.")
+		return app.UsageError(err)
 	case errors.Is(err, observer.ErrNotStarted) && !v.query.Previous:
-		return app.Advise(err, "If a task crashed before it, --previous reads that. To see why it waits:", v.Suggest("job", "status", name))
-	case errors.Is(err, observer.ErrSandboxGone):
-		return app.Advise(app.WithKind(app.KindNotFound, err), "Mesos deletes sandboxes as they age, and to free a host's disk.")
+		return app.Advise(err, "If a task crashed before it, --previous reads that. To see why it waits:",
+			v.Suggest("job", "status", kiruna.FormatJobKey(v.job)))
 	}
 	return err
 }
@@ -171,6 +168,9 @@ func (v *logPrinter) printNews(e observer.Event) {
 		v.Out.Notef("Instance %d: task %s on %s.", e.Instance, e.TaskID, e.Host)
 	}
 	if e.Kind == observer.Began {
+		if e.Reason != nil && v.shown[e.Instance] == "" {
+			v.Out.Notef("Instance %d: %v.", e.Instance, e.Reason)
+		}
 		v.shown[e.Instance] = e.TaskID
 	}
 }

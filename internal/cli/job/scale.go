@@ -69,7 +69,7 @@ func (a commands) scale(ctx context.Context, key aurora.JobKey, f scaleFlags) er
 		return nil
 	}
 	err := a.awaitCount(ctx, key, f.Count, f.minHealthy)
-	if app.KindOf(err) == app.KindFailed {
+	if app.KindOf(err) == kiruna.KindFailed {
 		return app.Advise(err, name+" was scaled. To see its tasks:", a.Suggest("job", "status", name, "--all"))
 	}
 	wait := []string{"job", "wait", name, "--count", strconv.Itoa(f.Count)}

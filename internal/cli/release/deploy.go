@@ -95,7 +95,7 @@ func explainDeploy(ctx context.Context, a *app.App, target Target, result canary
 		return app.Advise(err, "To judge it again, "+target.Again+".")
 	case p.Ended():
 		return err
-	case app.KindOf(err) == app.KindHeld && ctx.Err() == nil:
+	case app.KindOf(err) == kiruna.KindHeld && ctx.Err() == nil:
 		carryOn := "To carry on, " + target.Again
 		if failed {
 			carryOn += ": without the gate, bake or check that failed, if it is to be overruled"
