@@ -137,22 +137,23 @@ func (c *Client) callOnce(ctx context.Context, method string, args thrift.TStruc
 }
 
 // toLeader sends to each scheduler that may lead, until one answers or may have run the call. Its error is a
-// *ResponseError, or wraps a *rpc.Error.
+// *ResponseError or that of the context's [rpc.Guard], or wraps a *rpc.Error.
 func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) error {
-	var refusal *ResponseError
+	var final error // asking another scheduler would not change it
 	err := c.leader.Do(ctx, func(ctx context.Context, endpoint *url.URL) error {
-		err := c.attempt(ctx, method, endpoint, send)
-		if refusal, _ = errors.AsType[*ResponseError](err); err == nil || refusal != nil { // either way, the leader has answered
-			c.budget.Refill()
+		if final = rpc.CheckGuard(ctx, method); final != nil {
 			return nil
 		}
-		return err
-	})
-	if refusal != nil {
-		return refusal
-	}
-	if err == nil {
+		err := c.attempt(ctx, method, endpoint, send)
+		if _, refused := errors.AsType[*ResponseError](err); err != nil && !refused {
+			return err
+		}
+		c.budget.Refill()
+		final = err
 		return nil
+	})
+	if err == nil {
+		return final
 	}
 	failure := rpc.FailureOf(err)
 	failure.Err = fmt.Errorf("%s: %w", method, err)

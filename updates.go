@@ -2,12 +2,14 @@ package kiruna
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -138,24 +140,53 @@ func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobU
 }
 
 // GetJobUpdateSummaries returns the updates that match a query, the last modified first. Leave a term nil to skip it:
-// an empty one matches nothing.
+// an empty one matches nothing. Leases are left out, unless the query names a lease's own key: see [Lease].
 func (c *Client) GetJobUpdateSummaries(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
-	query.UpdateStatuses = rpc.SortedSet(query.UpdateStatuses)
-	summaries, err := rpc.SummariesOf(c.rpc().GetJobUpdateSummaries(ctx, &query))
-	if err != nil {
-		return nil, err
-	}
-	return rpc.Checked(summaries, rpc.CheckSummary)
+	return listUpdates(query, lease.Is, func(query *aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
+		return withLeases{c}.GetJobUpdateSummaries(ctx, *query)
+	})
 }
 
 // GetJobUpdateDetails is [Client.GetJobUpdateSummaries] with each update's instructions and events.
 func (c *Client) GetJobUpdateDetails(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
+	isLease := func(details *aurora.JobUpdateDetails) bool { return lease.Is(details.Update.Summary) }
+	return listUpdates(query, isLease, func(query *aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
+		details, err := rpc.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, query))
+		if err != nil {
+			return nil, err
+		}
+		return rpc.Checked(details, rpc.CheckDetails)
+	})
+}
+
+// listUpdates runs a query as if the scheduler had no leases. They count towards its offset and limit, so a page is cut
+// here, from a reply that is long enough.
+func listUpdates[T any](
+	query aurora.JobUpdateQuery, isLease func(T) bool, read func(*aurora.JobUpdateQuery) ([]T, error),
+) ([]T, error) {
 	query.UpdateStatuses = rpc.SortedSet(query.UpdateStatuses)
-	details, err := rpc.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, &query))
-	if err != nil {
-		return nil, err
+	if query.Key != nil || query.JobKey != nil || query.Offset < 0 {
+		return read(&query)
 	}
-	return rpc.Checked(details, rpc.CheckDetails)
+	first, end := int(query.Offset), math.MaxInt32
+	if query.Limit > 0 {
+		end = int(min(int64(first)+int64(query.Limit), math.MaxInt32))
+	}
+	query.Offset = 0
+	for asked := int64(end); ; asked *= 4 {
+		query.Limit = 0
+		if asked < math.MaxInt32 {
+			query.Limit = int32(asked)
+		}
+		all, err := read(&query)
+		if err != nil {
+			return nil, err
+		}
+		updates := slices.DeleteFunc(all, isLease)
+		if len(updates) >= end || int64(len(all)) < asked {
+			return updates[min(first, len(updates)):min(end, len(updates))], nil
+		}
+	}
 }
 
 // GetJobUpdate returns the details of one update, or [ErrNotFound].

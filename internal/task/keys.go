@@ -2,9 +2,93 @@ package task
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
+
+var identifier = regexp.MustCompile(`^[\w.-]{1,255}$`)
+
+// IsIdentifier reports whether the scheduler takes s as a part of a key.
+func IsIdentifier(s string) bool { return identifier.MatchString(s) }
+
+// ParseJobKey parses "role/environment/name".
+func ParseJobKey(s string) (aurora.JobKey, error) {
+	parts, err := splitKey(s, "role", "environment", "name")
+	if err != nil {
+		return aurora.JobKey{}, fmt.Errorf("job key %.800q: %w", s, err)
+	}
+	return aurora.JobKey{Role: parts[0], Environment: parts[1], Name: parts[2]}, nil
+}
+
+// FormatJobKey returns "role/environment/name".
+func FormatJobKey(key aurora.JobKey) string {
+	return key.Role + "/" + key.Environment + "/" + key.Name
+}
+
+// UpdateKey names an update. It is kiruna.UpdateKey.
+type UpdateKey struct {
+	Job aurora.JobKey
+	ID  string
+}
+
+// ParseUpdateKey parses "role/environment/name/id".
+func ParseUpdateKey(s string) (UpdateKey, error) {
+	parts, err := splitKey(s, "role", "environment", "name", "id")
+	if err != nil {
+		return UpdateKey{}, fmt.Errorf("update key %.1100q: %w", s, err)
+	}
+	return UpdateKey{aurora.JobKey{Role: parts[0], Environment: parts[1], Name: parts[2]}, parts[3]}, nil
+}
+
+// UpdateKeyOf converts a generated key. Nil gives the zero key.
+func UpdateKeyOf(key *aurora.JobUpdateKey) UpdateKey {
+	if key == nil || key.Job == nil {
+		return UpdateKey{}
+	}
+	return UpdateKey{*key.Job, key.ID}
+}
+
+// Thrift returns the generated form of the key.
+func (k UpdateKey) Thrift() *aurora.JobUpdateKey {
+	return &aurora.JobUpdateKey{Job: &k.Job, ID: k.ID}
+}
+
+// String returns "role/environment/name/id", or "" for the zero key.
+func (k UpdateKey) String() string {
+	if k == (UpdateKey{}) {
+		return ""
+	}
+	return FormatJobKey(k.Job) + "/" + k.ID
+}
+
+// MarshalText implements [encoding.TextMarshaler].
+func (k UpdateKey) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (k *UpdateKey) UnmarshalText(text []byte) (err error) {
+	if len(text) == 0 {
+		*k = UpdateKey{}
+		return nil
+	}
+	*k, err = ParseUpdateKey(string(text))
+	return err
+}
+
+func splitKey(s string, names ...string) ([]string, error) {
+	parts := strings.SplitN(s, "/", len(names)+1)
+	if len(parts) != len(names) {
+		return nil, fmt.Errorf("want %s", strings.Join(names, "/"))
+	}
+	for i, part := range parts {
+		if !IsIdentifier(part) {
+			return nil, fmt.Errorf("the %s must be 1 to 255 letters, digits, '_', '-' or '.'", names[i])
+		}
+	}
+	return parts, nil
+}
 
 // InScope reports whether a job's key agrees with those parts of scope that are not empty.
 func InScope(job, scope aurora.JobKey) bool {

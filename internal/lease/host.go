@@ -1,0 +1,99 @@
+package lease
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+// HeldError means that a roll which is still running has a host.
+type HeldError struct {
+	Host   string
+	Holder *Holder
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("host %s is held by %s", text.Escape(e.Host), e.Holder)
+}
+
+type ownerKey struct{}
+
+// WithOwner returns a context for a roll and its drains. The owner is a random string, which the roll has stored. Leases
+// on hosts that have the same owner are its own, even if an earlier run took them.
+func WithOwner(ctx context.Context, owner string) context.Context {
+	return context.WithValue(ctx, ownerKey{}, owner)
+}
+
+func ownerOf(ctx context.Context) string {
+	owner, _ := ctx.Value(ownerKey{}).(string)
+	return owner
+}
+
+func (h *Holder) isOwn(ctx context.Context) bool { return h.owner != "" && h.owner == ownerOf(ctx) }
+
+// TakeHost takes the lease on a host for a roll, or carries on the owner's, and reports which. It watches another's
+// until that is dead, or is renewed, which is a [*HeldError]. It does not wait until the lease is ready.
+func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder)) (l *Lease, carriedOn bool, err error) {
+	r := record{Subject: host, Owner: ownerOf(ctx), Purpose: Purpose{Operation: "roll"}}
+	first := true
+	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
+		h, err := m.read(ctx, hostKey(host))
+		if err != nil {
+			return false, nil, err
+		}
+		if h != nil && h.isOwn(ctx) {
+			l = m.hold(h, time.Time{})
+			carriedOn = first // otherwise the reply to this call's own request was lost
+			return true, nil, nil
+		}
+		first = false
+		if free, err := m.isFree(ctx, host, h); !free {
+			return false, h, err
+		}
+		l, h, err = m.start(ctx, hostKey(host), aurora.JobKey{}, r)
+		return l != nil, h, err
+	})
+	return l, carriedOn, err
+}
+
+// CheckHosts returns once no roll but the owner's has any of the hosts, which as a rule takes one request. It watches
+// a lease as [Manager.TakeHost] does.
+func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*Holder)) error {
+	query := aurora.JobUpdateQuery{Role: new(hostKey("").Role), UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}
+	return m.wait(ctx, onWait, func() (bool, *Holder, error) {
+		sent := time.Now()
+		active, err := m.client.GetJobUpdateSummaries(ctx, query)
+		var awaited *Holder
+		for _, host := range hosts {
+			key := hostKey(host)
+			i := slices.IndexFunc(active, func(update *aurora.JobUpdateSummary) bool { return *update.Key.Job == key })
+			if i < 0 {
+				continue
+			}
+			h := m.Observe(key, active[i:], sent)
+			free, err := m.isFree(ctx, host, h)
+			if err != nil {
+				return false, h, err
+			}
+			if !free {
+				awaited = h
+			}
+		}
+		return awaited == nil, awaited, err
+	})
+}
+
+// isFree reports whether a host's holder, which may be nil, is out of the way.
+func (m *Manager) isFree(ctx context.Context, host string, h *Holder) (bool, error) {
+	switch {
+	case h == nil || h.isOwn(ctx):
+		return true, nil
+	case h.live:
+		return false, &HeldError{Host: host, Holder: h}
+	}
+	return m.makeWay(ctx, h)
+}
