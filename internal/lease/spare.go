@@ -135,7 +135,9 @@ func (m *Manager) findSpare(ctx context.Context, h *Holder) (*aurora.ScheduledTa
 	if err != nil {
 		return nil, err
 	}
-	if !h.added(tasks) || slices.ContainsFunc(updates, h.adoptedBy) {
+	began, added := h.added(tasks)
+	counts := func(update *aurora.JobUpdateDetails) bool { return countsInstance(update.Update, *h.Spare, began) }
+	if !added || slices.ContainsFunc(updates, counts) {
 		return nil, fmt.Errorf("instance %d of %s stays: %w", *h.Spare, task.FormatJobKey(h.job), ErrSpareKept)
 	}
 	return latest, nil
@@ -146,27 +148,28 @@ func (m *Manager) readSpare(ctx context.Context, h *Holder) ([]*aurora.Scheduled
 	return m.client.GetTasksWithoutConfigs(ctx, query)
 }
 
-// added reports whether the holder added the instance that has these tasks, ended ones included: it began once, and
-// at a time when the holder could write.
-func (h *Holder) added(tasks []*aurora.ScheduledTask) bool {
-	var starts []time.Time
+// added reports whether the holder added the instance that has these tasks, ended ones included, and when. If so, it
+// began once, at a time when the holder could write. Its first task may have been pruned.
+func (h *Holder) added(tasks []*aurora.ScheduledTask) (began int64, ok bool) {
+	earliest := h.Taken.Add(Bound).UnixMilli()
+	began = earliest
+	starts := 0
 	for _, t := range tasks {
-		began, _ := task.Span(t)
-		if t.AncestorId == "" && began >= h.Taken.Add(Bound).UnixMilli() {
-			starts = append(starts, time.UnixMilli(began))
+		if first, _ := task.Span(t); t.AncestorId == "" && first >= earliest {
+			began = first
+			starts++
 		}
 	}
-	late := len(starts) > 0 && starts[0].After(h.Renewed.Add(silence))
-	return len(starts) <= 1 && !late && !slices.ContainsFunc(tasks, h.predatesSpare)
+	return began, starts <= 1 && began <= h.Renewed.Add(silence).UnixMilli() && !slices.ContainsFunc(tasks, h.predatesSpare)
 }
 
-// adoptedBy reports whether an update that began after the lease counts the spare among the job's instances. A deploy
-// leaves it out of its scope, unless it wants the id.
-func (h *Holder) adoptedBy(details *aurora.JobUpdateDetails) bool {
-	update := details.Update
+// countsInstance reports whether an update has counted an instance among the job's own since that began. A deploy
+// leaves a spare out of its scope, unless it wants the id.
+func countsInstance(update *aurora.JobUpdate, id int32, began int64) bool {
+	state := update.Summary.State
 	scope := update.Instructions.Settings.UpdateOnlyTheseInstances
-	return update.Summary.State.CreatedTimestampMs > h.Taken.Add(Bound).UnixMilli() &&
-		(len(scope) == 0 || task.InRanges(scope, *h.Spare))
+	return (task.IsActiveUpdate(state.Status) || state.LastModifiedTimestampMs > began) &&
+		(len(scope) == 0 || task.InRanges(scope, id)) && !task.HasMark(update.Summary, surgeKey)
 }
 
 // removal is how far this client has come with the spare of a dead lease.
