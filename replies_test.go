@@ -158,7 +158,7 @@ func TestResponseErrorEscapesControlCharacters(t *testing.T) {
 
 // FuzzReplies gives any bytes to the calls that look into their replies, in both protocols.
 func FuzzReplies(f *testing.F) {
-	key := kiruna.UpdateKey{aurora.JobKey{Role: "r", Environment: "e", Name: "n"}, "id"}
+	key := kiruna.UpdateKey{Job: aurora.JobKey{Role: "r", Environment: "e", Name: "n"}, ID: "id"}
 	summary := &aurora.JobUpdateSummary{Key: key.Thrift(), State: new(aurora.JobUpdateState)}
 	details := &aurora.JobUpdateDetails{
 		Update:         &aurora.JobUpdate{Summary: summary, Instructions: &aurora.JobUpdateInstructions{Settings: new(aurora.JobUpdateSettings)}},

@@ -93,7 +93,7 @@ type watch struct {
 	live    bool
 	silent  time.Duration
 	counted time.Time // the moment up to which silent has been counted
-	removal removal  // of its spare, once it is dead
+	removal removal   // of its spare, once it is dead
 }
 
 // NewManager returns the manager of a client's leases, which are renewed until ctx ends.
