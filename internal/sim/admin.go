@@ -129,7 +129,6 @@ func (s *Scheduler) commitRecovery(*aurora.AuroraAdminCommitRecoveryArgs) *auror
 	}
 	s.erase()
 	s.restore(s.staged)
-	s.staged = nil
 	s.after(shutdownDelay, s.halt)
 	return done()
 }

@@ -122,6 +122,7 @@ func (s *Scheduler) Suspended() bool {
 // halt is the leader shutting itself down.
 func (s *Scheduler) halt() {
 	s.suspended = true
+	s.staged = nil
 	s.wg.Go(s.settings.Halted)
 }
 

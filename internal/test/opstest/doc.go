@@ -1,2 +1,2 @@
-// Package opstest holds only tests: those of what deploy, restart, scale and wait must all keep to.
+// Package opstest holds only tests: those of what every operation must keep to, alone and beside the others.
 package opstest

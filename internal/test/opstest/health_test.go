@@ -3,22 +3,18 @@ package opstest
 import (
 	"context"
 	"errors"
-	"flag"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
-
-var seeds = flag.Uint64("seeds", 300, "how many scenarios TestOperationsRespectHealth runs")
 
 // watch is longer than any crashing task runs.
 const watch = 10 * time.Second
@@ -77,7 +73,8 @@ func newScenario(seed uint64) scenario {
 	for range 2 + random.IntN(3) {
 		s.instances = append(s.instances, pick(random, sound, sound, sound, crashing, crashing, hanging))
 	}
-	if s.count = 1 + random.IntN(len(s.instances)-1); s.op == scaleUp {
+	s.count = 1 + random.IntN(len(s.instances)-1)
+	if s.op == scaleUp {
 		s.count += len(s.instances)
 	}
 	// Only watching can tell that a young task will crash, and a restart or a shrink does not promise to watch first.
@@ -86,8 +83,6 @@ func newScenario(seed uint64) scenario {
 	}
 	return s
 }
-
-func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 func (s scenario) condition(instance int32) condition {
 	if int(instance) < len(s.instances) {
@@ -110,7 +105,7 @@ func (s scenario) job(command string) kiruna.Job {
 // cluster is a scenario's fake scheduler, and what its own record shows.
 type cluster struct {
 	scenario
-	srv *auroratest.Server
+	*rig.Rig
 
 	mu           sync.Mutex
 	broken       bool // new tasks follow their instances' conditions
@@ -143,39 +138,27 @@ func (k *cluster) record(change auroratest.TaskChange) {
 }
 
 // start creates the job, and brings it to the moment of the operation.
-func (s scenario) start(t *testing.T) (*cluster, *kiruna.Client) {
+func (s scenario) start(t *testing.T) *cluster {
 	k := &cluster{scenario: s, broken: s.young}
-	k.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithSeed(s.seed), auroratest.WithClockSkew(s.skew),
+	k.Rig = rig.New(t, auroratest.WithSeed(s.seed), auroratest.WithClockSkew(s.skew),
 		auroratest.WithOutcomes(k.outcome), auroratest.WithTaskHook(k.record))
-	c, err := kiruna.NewClient(kiruna.WithURL(k.srv.URL), kiruna.WithHTTPClient(k.srv.Client()))
-	must(t, err)
-	t.Cleanup(func() { c.Close() })
-	config, err := s.job("v1").Config()
-	must(t, err)
-	must(t, c.CreateJob(t.Context(), config))
+	k.OK(k.Client.CreateJob(k.Ctx, rig.Must(s.job("v1").Config())))
 	if !s.young {
 		time.Sleep(time.Hour)
 		k.mu.Lock()
 		k.broken = true
 		k.mu.Unlock()
-		for _, task := range k.srv.Tasks() {
+		for _, task := range k.Server.Tasks() {
 			if s.condition(task.Instance) != sound {
-				must(t, k.srv.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, "no config"))
+				k.OK(k.Server.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, "no config"))
 			}
 		}
 	}
 	time.Sleep(s.delay)
 	if s.halfWrites {
-		k.srv.Inject(auroratest.Fault{HalfWrite: 3 * time.Second})
+		k.Server.Inject(auroratest.Fault{HalfWrite: 3 * time.Second})
 	}
-	return k, c
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	return k
 }
 
 // operate does what the command of the same name does.
@@ -202,18 +185,16 @@ func (s scenario) operate(ctx context.Context, c *kiruna.Client) (err error) {
 
 // run judges a scenario, and returns the kinds of case that it turned out to be.
 func (s scenario) run(t *testing.T) (kinds []string) {
-	k, c := s.start(t)
+	k := s.start(t)
 	limit := time.Minute // a wait for a hanging task ends no other way
 	if !slices.Contains(s.instances, hanging) {
 		limit = 10 * time.Minute
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), limit)
-	defer cancel()
-	err := s.operate(ctx, c)
+	err := s.operate(k.Within(limit), k.Client)
 
 	left := map[condition]bool{}
 	crashed := false
-	for _, task := range k.srv.Tasks() {
+	for _, task := range k.Server.Tasks() {
 		if slices.Contains(aurora.ACTIVE_STATES, task.Status) && task.Status != aurora.ScheduleStatus_KILLING {
 			left[s.condition(task.Instance)] = true
 		}
@@ -238,7 +219,7 @@ func (s scenario) run(t *testing.T) (kinds []string) {
 		"a crash loop":               crashed && left[crashing],
 		"a hang":                     left[hanging],
 		"a clock that is behind":     s.skew < 0 && left[crashing],
-		"half a write":               slices.ContainsFunc(k.srv.Calls(), func(c auroratest.Call) bool { return c.HalfWrite }),
+		"half a write":               slices.ContainsFunc(k.Server.Calls(), func(c auroratest.Call) bool { return c.HalfWrite }),
 		"tasks that are yet to fail": s.young && left[crashing],
 		"a last healthy instance":    mustSpare && s.unsound() == len(s.instances)-1,
 		"a refusal":                  refused,
@@ -259,20 +240,15 @@ func TestOperationsRespectHealth(t *testing.T) {
 		kind string
 	}
 	seen := map[opKind]int{}
-	ran := uint64(0)
-	for seed := range *seeds {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				ran++
-				s := newScenario(seed)
-				for _, kind := range s.run(t) {
-					seen[opKind{s.op, kind}]++
-				}
-			})
-		})
-	}
-	if ran < *seeds {
-		return // -run chose some
+	const enough = 300
+	ran := eachSeed(t, enough, func(t *testing.T, seed uint64) {
+		s := newScenario(seed)
+		for _, kind := range s.run(t) {
+			seen[opKind{s.op, kind}]++
+		}
+	})
+	if ran < enough {
+		return
 	}
 	const young, last = "tasks that are yet to fail", "a last healthy instance"
 	for op, kinds := range map[operation][]string{
