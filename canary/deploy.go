@@ -46,7 +46,7 @@ func Plan(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options) (
 	if err != nil {
 		return nil, err
 	}
-	plan, err := c.PlanDeploy(ctx, job, opts.DeployOptions)
+	plan, err := c.PlanDeploy(ctx, job, r.opts.DeployOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func newJobRun(c *kiruna.Client, job kiruna.Job, opts Options) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newRun(c, request, opts)
+	return newRun(c, request, opts.For(job))
 }
 
 func newRun(c *kiruna.Client, request *aurora.JobUpdateRequest, opts Options) (*run, error) {

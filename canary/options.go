@@ -7,9 +7,11 @@
 package canary
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -55,6 +57,19 @@ type Options struct {
 	OnEvent func(Event)
 }
 
+// For returns the options with a job's own policy, [kiruna.Job.Release], added. An option that is set beats its key,
+// and the checks are those of both.
+func (o Options) For(job kiruna.Job) Options {
+	policy := job.Release
+	o.KeepCount = o.KeepCount || policy.KeepCount
+	o.Bake = cmp.Or(o.Bake, policy.Bake)
+	o.WarmUp = cmp.Or(o.WarmUp, policy.WarmUp)
+	o.Rollback = o.Rollback || policy.OnFailure == "rollback"
+	others := slices.DeleteFunc(slices.Clone(o.Checks), func(c string) bool { return slices.Contains(policy.Checks, c) })
+	o.Checks = slices.Concat(policy.Checks, others)
+	return o
+}
+
 // Judges reports whether there is a bake or a check. If so, [Deploy] judges even a job that needs no change.
 func (o Options) Judges() bool { return o.Bake > 0 || len(o.Checks) > 0 }
 
@@ -77,6 +92,9 @@ type Failure struct {
 }
 
 func (f *Failure) Error() string { return f.Reason }
+
+// Classify tells [kiruna.Classify] that the deploy has failed.
+func (f *Failure) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindFailed, false }
 
 // State is where a bake stands.
 type State string

@@ -46,6 +46,9 @@ func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *r
 	if to != "" && !app.Identifier.MatchString(id) {
 		return app.Usagef("--to %.1100q is not the id or the key of an update of %s", to, job)
 	}
+	if err := f.Gates.Prepare(ctx, nil); err != nil {
+		return err
+	}
 	revert, err := history.FindRevert(ctx, a.Client, key, id)
 	switch {
 	case errors.Is(err, history.ErrDiffered):

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -19,74 +18,136 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
+	"github.com/kiruna-sdk/kiruna/internal/cli/input"
 )
 
 // GateFlags say who decides after each batch of a deploy.
 type GateFlags struct {
-	Gate       string
-	bake       time.Duration
-	checks     []string
-	prometheus string
-	onFailure  string
+	Gate string
+
+	flags            *pflag.FlagSet
+	opts             canary.Options
+	onFailure        string
+	prometheusConfig string
 }
 
 // Declare adds the flags to a command, and returns their rules.
 func (g *GateFlags) Declare(cmd *cobra.Command) []app.Rule {
 	flags := cmd.Flags()
+	g.flags = flags
 	flags.StringVar(&g.Gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, and any other fails")
-	flags.DurationVar(&g.bake, "bake", 0, "after each batch, watch the new instances for this long: a crash fails")
-	flags.StringArrayVar(&g.checks, "check", nil, "a PromQL `query` to ask during the bake: 1 passes, and 0 fails (repeatable)")
-	flags.StringVar(&g.prometheus, "prometheus", "", "the `URL` to ask each --check of")
+	flags.DurationVar(&g.opts.Bake, "bake", 0, "after each batch, watch the new instances for this long: a crash fails")
+	flags.StringArrayVar(&g.opts.Checks, "check", nil,
+		"a PromQL `query` to ask during the bake: 1 passes, and 0 fails (repeatable)")
+	flags.DurationVar(&g.opts.WarmUp, "warm-up", 0,
+		"how long new tasks run before the checks' bake (default 1m plus the check's longest range, up to 10m)")
+	flags.StringVar(&g.opts.Prometheus, "prometheus", "", "the `URL` to ask each check of")
+	flags.StringVar(&g.prometheusConfig, "prometheus-config", "",
+		"a `file` of Prometheus's HTTP client settings, as promtool takes: a token, headers, a CA")
 	flags.StringVar(&g.onFailure, "on-failure", "hold", "the `action` when a gate, bake or check fails: hold or rollback")
 	_ = cmd.RegisterFlagCompletionFunc("on-failure", // fails only for an unknown flag
 		cobra.FixedCompletions([]string{"hold", "rollback"}, cobra.ShellCompDirectiveNoFileComp))
-	return []app.Rule{app.Positive("bake"), func(*pflag.FlagSet) error { return g.validate() }}
+	return []app.Rule{func(*pflag.FlagSet) error { return g.validate() }}
 }
 
 func (g *GateFlags) validate() error {
-	switch opts := g.options(); {
-	case g.onFailure != "hold" && !opts.Rollback:
-		return fmt.Errorf("--on-failure must be hold or rollback, not %q", g.onFailure)
-	case opts.Rollback && !opts.Judges() && g.Gate == "":
-		return errors.New("--on-failure rollback needs --bake, --check or --gate")
-	case len(g.checks) > 0 && g.prometheus == "":
-		return errors.New("--check needs --prometheus")
-	case len(g.checks) == 0 && g.prometheus != "":
-		return errors.New("--prometheus needs --check")
-	default:
-		return opts.Validate()
+	g.opts.Rollback = g.onFailure == "rollback"
+	if g.flags.Changed("warm-up") {
+		g.opts.WarmUp = app.Literally(g.opts.WarmUp)
 	}
+	switch {
+	case g.onFailure != "hold" && !g.opts.Rollback:
+		return fmt.Errorf("--on-failure must be hold or rollback, not %q", g.onFailure)
+	case len(g.opts.Checks) > 0 && g.opts.Prometheus == "":
+		return errors.New("--check needs --prometheus")
+	case g.prometheusConfig != "" && g.opts.Prometheus == "":
+		return errors.New("--prometheus-config needs --prometheus")
+	}
+	return g.opts.Validate()
 }
 
-func (g *GateFlags) options() canary.Options {
-	return canary.Options{Bake: g.bake, Checks: g.checks, Prometheus: g.prometheus, Rollback: g.onFailure == "rollback"}
-}
-
-// CheckPauses refuses a --gate that none of the services would pause for.
-func (g *GateFlags) CheckPauses(jobs []kiruna.Job) error {
-	hasService := slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Service })
-	if g.Gate != "" && hasService && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Update.AutoPause }) {
-		return app.Usagef("--gate would never run, since the update does not pause between batches: set update.auto_pause in the file")
+// Prepare comes between loading jobs and planning them, and has none for a revert. It reads --prometheus-config, and
+// refuses flags and policies that cannot work together.
+//
+// [canary.Options.For] merges the flags with each job's policy. It cannot tell a flag that says no from an absent one,
+// so Prepare first writes the flags into the jobs.
+func (g *GateFlags) Prepare(ctx context.Context, jobs []kiruna.Job) error {
+	var services, pauses, hasPolicy bool
+	for i := range jobs {
+		job := &jobs[i]
+		hasPolicy = hasPolicy || canary.Options{}.For(*job).Judges()
+		g.override(&job.Release)
+		if !job.Service {
+			continue
+		}
+		opts := g.opts.For(*job)
+		opts.Detach, _ = g.flags.GetBool("detach") // false if the command has no such flag
+		if len(opts.Checks) > 0 && opts.Prometheus == "" {
+			return app.Usagef("job %s has release.checks, which need --prometheus", app.KeyOf(*job))
+		}
+		if err := opts.Validate(); err != nil {
+			return app.Usagef("job %s: %w", app.KeyOf(*job), err)
+		}
+		services = true
+		pauses = pauses || job.Update.AutoPause
+	}
+	switch {
+	case g.Gate != "" && services && !pauses:
+		return app.Usagef("--gate would never run, since the update does not pause between batches: " +
+			"set update.auto_pause in the file")
+	case g.opts.Rollback && !hasPolicy && !g.opts.Judges() && g.Gate == "":
+		return app.Usagef("--on-failure rollback needs --bake, --check or --gate")
+	case g.opts.Prometheus != "" && !hasPolicy && len(g.opts.Checks) == 0:
+		return app.Usagef("--prometheus needs --check, or release.checks in a file")
+	case g.flags.Changed("bake") && !hasPolicy && g.opts.Bake == 0:
+		return app.Usagef("--bake must be more than 0, unless it overrides a file's release.bake")
+	case g.prometheusConfig == "":
+		return nil
+	}
+	var err error
+	g.opts.HTTPClient, err = input.Await(ctx, func() (*http.Client, error) { return prometheusClient(g.prometheusConfig) })
+	if err != nil {
+		return app.InputError(ctx, fmt.Errorf("--prometheus-config: %w", err))
 	}
 	return nil
 }
+
+// override writes the flags that were given over a job's own keys.
+func (g *GateFlags) override(policy *kiruna.Release) {
+	g.flags.Visit(func(f *pflag.Flag) {
+		switch f.Name {
+		case "bake":
+			policy.Bake = g.opts.Bake
+		case "warm-up":
+			policy.WarmUp = g.opts.WarmUp
+		case "on-failure":
+			policy.OnFailure = g.onFailure
+		case "keep-count":
+			policy.KeepCount = f.Value.String() == "true"
+		}
+	})
+}
+
+// CheckPauses is Prepare.
+func (g *GateFlags) CheckPauses(jobs []kiruna.Job) error { return g.Prepare(context.Background(), jobs) }
 
 // GateDecider decides at the pauses of one job's deploy.
 type GateDecider struct {
 	*app.App
 	Flags   *GateFlags
-	Environ []string // tells a --gate how to reach the job's cluster
-	Prefix  string   // names the job in notes and questions, if several are deployed side by side
+	Job     kiruna.Job // for its policy; zero for a revert
+	Environ []string   // tells a --gate how to reach the job's cluster
+	Prefix  string     // names the job in notes and questions, if several are deployed side by side
 }
 
 // Options returns the options to plan with.
 func (k GateDecider) Options(base kiruna.DeployOptions) canary.Options {
-	opts := k.Flags.options()
+	opts := k.Flags.opts
 	opts.DeployOptions = base
 	if k.Flags.Gate != "" {
 		opts.Gate = k.run
 	}
-	return opts
+	return opts.For(k.Job)
 }
 
 // Asks reports whether a pause is for the terminal to decide, since nothing else does.
@@ -127,21 +188,15 @@ func (k GateDecider) run(ctx context.Context, p kiruna.Progress) (kiruna.Decisio
 		"KIRUNA_INSTANCES=" + strings.Join(instances, " "),
 		"KIRUNA_FAILED=" + fmt.Sprint(p.Failed),
 	})
-	switch err := k.Out.Yield(func(stderr *os.File) error { return hook.Run(ctx, k.Flags.Gate, env, stderr) }); {
+	err := k.Out.Yield(func(stderr *os.File) error { return hook.Run(ctx, k.Flags.Gate, env, stderr) })
+	switch {
 	case err == nil:
 		return kiruna.Continue, nil
-	case exitedWithFailure(err):
+	case hook.SaidNo(err):
 		return kiruna.Hold, &canary.Failure{Reason: "--gate: " + err.Error()}
 	default:
 		return kiruna.Hold, fmt.Errorf("--gate: %w", err)
 	}
-}
-
-// exitedWithFailure reports whether a hook ran to its end and failed. From 126 up, the shell says that it could not be run or was
-// killed, which is no verdict.
-func exitedWithFailure(err error) bool {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	return ok && exit.ExitCode() > 0 && exit.ExitCode() < 126
 }
 
 // Ask asks at the terminal whether to go on.
@@ -149,11 +204,13 @@ func (k GateDecider) Ask(ctx context.Context, p kiruna.Progress) (kiruna.Decisio
 	if !k.Out.Interactive() {
 		return kiruna.Hold, errors.New("there is no terminal to ask at: give --yes or --gate")
 	}
+	const question = "%sContinue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:"
 	for {
-		answer, err := k.Out.Ask(ctx, fmt.Sprintf("%sContinue with batch %d of %d? [y]es, [n]o and hold, [r]oll back:", k.Prefix, p.Batch+1, p.Batches))
+		answer, err := k.Out.Ask(ctx, fmt.Sprintf(question, k.Prefix, p.Batch+1, p.Batches))
 		if errors.Is(err, io.EOF) {
 			return kiruna.Hold, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return kiruna.Hold, err
 		}
 		switch strings.ToLower(answer) {
