@@ -11,7 +11,7 @@ func TestKeysRoundTrip(t *testing.T) {
 	if err != nil || job.Role != "shop" || job.Environment != "prod" || FormatJobKey(job) != "shop/prod/till.v-2_b" {
 		t.Fatalf("got %v, %v", job, err)
 	}
-	for _, key := range []UpdateKey{{job, "0b9d-44"}, {}} {
+	for _, key := range []UpdateKey{{Job: job, ID: "0b9d-44"}, {}} {
 		text, err := json.Marshal(key)
 		back := UpdateKey{ID: "other"}
 		if err != nil || json.Unmarshal(text, &back) != nil || back != key || UpdateKeyOf(key.Thrift()) != key {
