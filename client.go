@@ -14,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -41,6 +42,7 @@ type Client struct {
 	budget   *rpc.Budget
 	jobLocks keylock.Map[aurora.JobKey]
 	polls    *monitor.Feeds
+	leases   *lease.Manager
 }
 
 // NewClient returns a client for the cluster that [WithURL], [WithZooKeeper] or [WithCluster] names. It does no
@@ -68,6 +70,7 @@ func NewClient(opts ...Option) (*Client, error) {
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.polls = c.newFeeds()
+	c.leases = c.newLeases()
 	return c, nil
 }
 
@@ -181,13 +184,14 @@ func (c *Client) SchedulerTime() time.Time {
 // A refusal comes back as a response with its code, not as an error. Arguments are not checked: an empty set can mean
 // "everything". A write that is unsafe to repeat fails with [ErrOutcomeUnknown] as soon as its reply is lost.
 func (c *Client) Thrift() thrift.TClient {
-	return caller(func(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
+	call := func(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
 		err := c.call(ctx, method, args, result)
 		if _, refused := errors.AsType[*ResponseError](err); refused {
 			return nil
 		}
 		return err
-	})
+	}
+	return thriftClient{call, c.leases}
 }
 
 // rpc returns a generated client for one call, with retries.

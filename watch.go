@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -83,6 +84,8 @@ type Snapshot struct {
 	Time  time.Time
 	Jobs  map[aurora.JobKey]JobSnapshot
 	Hosts map[string]HostSnapshot
+	// Leases has an entry for each of the jobs that an operation holds. They are read with the updates.
+	Leases map[aurora.JobKey]*Lease
 }
 
 // JobSnapshot is a job's part of a Snapshot. It is empty for an unknown job.
@@ -119,7 +122,7 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 
 		var last time.Time
 		read := func(ctx context.Context, r *poll.Round) (Snapshot, error) {
-			return scope.read(ctx, r, c.polls, m.instances)
+			return scope.read(ctx, r, c, m.instances)
 		}
 		err = follow(m, poll.Source[Snapshot]{Read: read, ChangedBy: scope.changedBy}, func(s Snapshot) bool {
 			last = s.Time
@@ -164,10 +167,12 @@ func (s Scope) changedBy(w poll.Write) bool {
 	if w.Job == (aurora.JobKey{}) {
 		return w.All || w.Task || len(w.Hosts) > 0
 	}
-	return len(s.Hosts) > 0 || slices.Contains(s.Jobs, w.Job) // any job may have a task on the hosts
+	written := func(job aurora.JobKey) bool { return w.Job == job || lease.IsKey(w.Job) && w.Job == lease.Key(job) }
+	return len(s.Hosts) > 0 || slices.ContainsFunc(s.Jobs, written) // any job may have a task on the hosts
 }
 
-func (s Scope) read(ctx context.Context, round *poll.Round, p *monitor.Feeds, instances []int32) (Snapshot, error) {
+func (s Scope) read(ctx context.Context, round *poll.Round, c *Client, instances []int32) (Snapshot, error) {
+	p := c.polls
 	modes, err := p.Modes.Read(ctx, round, s.Hosts...)
 	if err != nil {
 		return Snapshot{}, err
@@ -175,6 +180,9 @@ func (s Scope) read(ctx context.Context, round *poll.Round, p *monitor.Feeds, in
 	filters, jobs, hosts := make([]monitor.UpdateFilter, len(s.Jobs)), make([]monitor.TaskKey, len(s.Jobs)), make([]monitor.TaskKey, len(s.Hosts))
 	for i, job := range s.Jobs {
 		filters[i], jobs[i] = monitor.ActiveUpdates(job, ""), monitor.JobTasks(job, instances...)
+	}
+	for _, job := range s.Jobs {
+		filters = append(filters, monitor.ActiveUpdates(lease.Key(job), ""))
 	}
 	for i, host := range s.Hosts {
 		hosts[i] = monitor.HostTasks(host)
@@ -193,9 +201,10 @@ func (s Scope) read(ctx context.Context, round *poll.Round, p *monitor.Feeds, in
 	}
 
 	snapshot := Snapshot{
-		Time:  round.Sent(),
-		Jobs:  make(map[aurora.JobKey]JobSnapshot, len(s.Jobs)),
-		Hosts: make(map[string]HostSnapshot, len(s.Hosts)),
+		Time:   round.Sent(),
+		Jobs:   make(map[aurora.JobKey]JobSnapshot, len(s.Jobs)),
+		Hosts:  make(map[string]HostSnapshot, len(s.Hosts)),
+		Leases: map[aurora.JobKey]*Lease{},
 	}
 	for i, host := range s.Hosts {
 		snapshot.Hosts[host] = HostSnapshot{Known: modes[i] != monitor.UnknownHost, Mode: modes[i], Tasks: hostTasks[i]}
@@ -206,6 +215,9 @@ func (s Scope) read(ctx context.Context, round *poll.Round, p *monitor.Feeds, in
 			job.Update = updates[i][0]
 		}
 		snapshot.Jobs[key] = job
+		if holder := c.leases.Observe(lease.Key(key), updates[len(s.Jobs)+i], round.Sent()); holder != nil {
+			snapshot.Leases[key] = holder
+		}
 	}
 	return snapshot, nil
 }
