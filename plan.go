@@ -233,7 +233,7 @@ func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, match rollout.
 func fieldChanges(changes []taskconfig.Change) []FieldChange {
 	fields := make([]FieldChange, len(changes))
 	for i, change := range changes {
-		fields[i] = FieldChange(change)
+		fields[i] = FieldChange{change.Path, change.Old, change.New}
 	}
 	return fields
 }
