@@ -135,7 +135,8 @@ func WithAuth(auth func(*http.Request) error) Option {
 // none, and of leaders found in ZooKeeper.
 func WithTLS(tlsConfig *tls.Config) Option {
 	return func(cfg *config) error {
-		if cfg.tls = tlsConfig.Clone(); cfg.tls != nil {
+		cfg.tls = tlsConfig.Clone()
+		if cfg.tls != nil {
 			cfg.tls.NextProtos = nil // another transport may have added HTTP/2, which ours does not speak
 		}
 		return nil

@@ -173,7 +173,8 @@ func (c *cursor) scanBack(ctx context.Context, n int) (short int, err error) {
 				if b == '\n' && !empty { // the very last byte ends a line, and starts none
 					n--
 				}
-				if empty = false; n == 0 {
+				empty = false
+				if n == 0 {
 					c.moveTo(start+int64(i)+1, chunk.data[:i+1])
 					return 0, nil
 				}

@@ -86,7 +86,8 @@ func (f *follower) watch(ctx context.Context) error {
 			idleRounds++
 		}
 		// One idle round proves nothing: a read can fall between a task's end and its replacement.
-		if before = active; idleRounds == 2 || f.useful.Load() == 0 {
+		before = active
+		if idleRounds == 2 || f.useful.Load() == 0 {
 			return nil
 		}
 	}

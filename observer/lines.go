@@ -34,7 +34,8 @@ func WholeLines(events iter.Seq2[Event, error]) iter.Seq2[Event, error] {
 				data, rest := slices.Concat(held[e.Instance].Data, e.Data), e
 				end := wholeLines(data)
 				e.Data, rest.Data = data[:end], bytes.Clone(data[end:])
-				if held[e.Instance] = rest; end == 0 {
+				held[e.Instance] = rest
+				if end == 0 {
 					continue
 				}
 			case Waiting:

@@ -165,7 +165,8 @@ func (r *request) choose(all []*aurora.ScheduledTask) ([]*aurora.ScheduledTask, 
 		})
 	}
 	if r.query.Previous {
-		if chosen = previous(all, chosen); len(chosen) == 0 {
+		chosen = previous(all, chosen)
+		if len(chosen) == 0 {
 			return nil, fmt.Errorf("a crashed or earlier task of %s: %w", name, kiruna.ErrNotFound)
 		}
 	}

@@ -85,7 +85,8 @@ func (c *Client) RemoveInstances(key aurora.JobKey, count int) error {
 	if err != nil {
 		return err
 	}
-	if ids = slices.Compact(ids); count > len(ids) {
+	ids = slices.Compact(ids)
+	if count > len(ids) {
 		return errors.Errorf("cannot remove %d instances: %q has %d", count, kiruna.FormatJobKey(key), len(ids))
 	}
 	killed, err := c.KillInstances(key, ids[len(ids)-count:]...)

@@ -65,7 +65,8 @@ func (c *Client) MonitorAutoPausedUpdate(key aurora.JobUpdateKey, interval, time
 		if err != nil {
 			return err
 		}
-		if p = kiruna.UpdateProgress(details); p.Ended() {
+		p = kiruna.UpdateProgress(details)
+		if p.Ended() {
 			return errors.Errorf("update %s has already ended as %s", p.Key, p.Status)
 		}
 		if _, pauses := task.BatchStrategy(valueOf(details.Update.Instructions).Settings); !pauses {
@@ -128,7 +129,8 @@ func (c *Client) MonitorHostMaintenance(hosts []string, want []aurora.Maintenanc
 
 	var missing []string
 	for i, host := range hosts {
-		if seen[host] = errs[i] == nil; !seen[host] {
+		seen[host] = errs[i] == nil
+		if !seen[host] {
 			missing = append(missing, host)
 		}
 	}

@@ -36,11 +36,16 @@ const (
 	// UpdateHeld is an update that a person has paused, or that has stood for a minute at an auto-pause. The
 	// scheduler does not record whether a gate or a canary is still at work on it.
 	UpdateHeld Kind = "update_held"
+	// SpareLeft is the spare instance of a drain that stopped over a minute ago. Run that drain again, or cancel it.
+	SpareLeft Kind = "spare_left"
 	// Maintenance is the hosts in one maintenance mode.
 	Maintenance Kind = "maintenance"
 )
 
-var worstFirst = []Kind{Crashing, Waiting, StuckStarting, Partitioned, StuckStopping, UpdateFailed, UpdateStarved, UpdateHeld, Maintenance}
+var worstFirst = []Kind{
+	Crashing, Waiting, StuckStarting, Partitioned, StuckStopping,
+	UpdateFailed, UpdateStarved, UpdateHeld, SpareLeft, Maintenance,
+}
 
 // A Finding is one thing that needs attention. A job's instances share one if the same is to be said of them.
 type Finding struct {
@@ -48,7 +53,7 @@ type Finding struct {
 	// Job is empty for hosts.
 	Job       aurora.JobKey
 	Instances []int32
-	// Hosts are those in maintenance, or those of the stuck instances.
+	// Hosts are those in maintenance, those of the stuck instances, or those that a spare was added for.
 	Hosts []string
 	// Status is that of the tasks, the update or the hosts, as the scheduler spells it. For crashes it is the last one's.
 	Status string
@@ -104,6 +109,8 @@ func (f Finding) describe() string {
 		return fmt.Sprintf("update by %s ended as %s %s ago", f.User, f.Status, age)
 	case UpdateStarved:
 		return fmt.Sprintf("update by %s has waited %s for a pulse", f.User, age)
+	case SpareLeft:
+		return fmt.Sprintf("%s is the spare of a drain of %s by %s, which stopped %s ago", instances, hosts, f.User, age)
 	case UpdateHeld:
 		if f.AutoPaused {
 			return fmt.Sprintf("update by %s paused itself %s ago, and awaits a gate, a canary or a person", f.User, age)

@@ -21,6 +21,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -95,6 +96,9 @@ func (r *reader) read(ctx context.Context) error {
 	if err := r.checkTasks(ctx); err != nil {
 		return fmt.Errorf("reading tasks: %w", err)
 	}
+	if err := r.checkLeases(ctx); err != nil {
+		return fmt.Errorf("reading leases: %w", err)
+	}
 	if r.scope.Role == "" {
 		return r.checkHosts(ctx)
 	}
@@ -102,6 +106,17 @@ func (r *reader) read(ctx context.Context) error {
 		return fmt.Errorf("jobs of %s: %w", strings.TrimRight(kiruna.FormatJobKey(r.scope), "/"), kiruna.ErrNotFound)
 	}
 	return nil
+}
+
+// checkLeases finds the spares of drains that have died. Any other dead lease is cleared by whoever next wants its job.
+func (r *reader) checkLeases(ctx context.Context) error {
+	holders, err := lease.Of(r.client).List(ctx, r.scope.Role)
+	for job, h := range holders {
+		if r.inScope(job) && h.Spare != nil && lease.Overdue(h, r.now()) {
+			r.add(Finding{Kind: SpareLeft, Job: job, Instances: []int32{*h.Spare}, Hosts: h.Hosts, Since: h.Renewed, User: h.User})
+		}
+	}
+	return err
 }
 
 func (r *reader) checkHosts(ctx context.Context) error {
@@ -121,7 +136,9 @@ func (r *reader) checkHosts(ctx context.Context) error {
 
 func (r *reader) add(f Finding) { r.report.Findings = append(r.report.Findings, f) }
 
-func (r *reader) inScope(job aurora.JobKey) bool { return task.InScope(job, r.scope) }
+func (r *reader) inScope(job aurora.JobKey) bool {
+	return task.InScope(job, r.scope) && !lease.IsKey(job)
+}
 
 // saw notes a time that the scheduler's clock has reached.
 func (r *reader) saw(at time.Time) { r.newest = task.Latest(r.newest, at) }

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/status"
@@ -358,5 +359,24 @@ func TestFailedUpdateOfAKilledJobNeedsNoAttention(t *testing.T) {
 		rig.Must(r.Client.KillJob(r.Ctx, rolledBack.Key()))
 		time.Sleep(time.Minute)
 		r.expect(everything, "update_failed first")
+	})
+}
+
+func TestLeaseIsAFindingOnlyWhenDeadWithASpare(t *testing.T) {
+	onCluster(t, func(r *cluster) {
+		surged, restarted := r.create(service("surged", 1)).Key(), r.create(service("restarted", 1)).Key()
+		c, kill := r.NewProcess()
+		surge := lease.Purpose{Operation: "drain", Hosts: []string{"agent-01"}, Spare: new(int32(1))}
+		rig.Must(lease.Of(c).Take(r.Ctx, surged, surge, nil))
+		rig.Must(lease.Of(c).Take(r.Ctx, restarted, lease.Purpose{Operation: "restart"}, nil))
+		time.Sleep(time.Hour)
+		r.Equal("active updates", r.expect(everything).Updates, 0)
+		job := rig.Must(status.ReadJob(r.Ctx, r.Client, restarted))
+		r.Equal("the holder", []any{job.Lease.Operation, job.Lease.Dead, job.Update == nil}, []any{"restart", false, true})
+
+		kill()
+		time.Sleep(3 * time.Minute)
+		r.Says(r.expect(everything, "spare_left surged 1").Findings[0].String(), "spare of a drain of agent-01")
+		r.Equal("dead", rig.Must(status.ReadJob(r.Ctx, r.Client, restarted)).Lease.Dead, true)
 	})
 }

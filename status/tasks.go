@@ -36,6 +36,7 @@ func (r *reader) checkTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	notRunning = slices.DeleteFunc(notRunning, func(t *aurora.ScheduledTask) bool { return !r.inScope(*t.AssignedTask.Task.Job) })
 	r.report.NotRunning = len(notRunning)
 	stuck, err := r.findStuck(ctx, notRunning)
 	if err != nil {

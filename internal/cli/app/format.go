@@ -87,7 +87,8 @@ func KeyOf(job kiruna.Job) string { return kiruna.FormatJobKey(job.Key()) }
 
 // WithMessage adds an event's message, if it has one, without our token.
 func WithMessage(what, message string) string {
-	if message = effect.WithoutToken(message); message == "" {
+	message = effect.WithoutToken(message)
+	if message == "" {
 		return what
 	}
 	return what + ": " + message

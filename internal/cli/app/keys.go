@@ -91,7 +91,8 @@ func (a *App) ConnectToScope(ctx context.Context, args []string) (scope aurora.J
 		if err := a.Settings.UseCluster(cluster); err != nil {
 			return scope, UsageError(err)
 		}
-		if text = rest; !more {
+		text = rest
+		if !more {
 			return scope, a.Connect(ctx)
 		}
 	}

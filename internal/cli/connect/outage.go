@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 const (
@@ -21,7 +22,8 @@ func ReportOutages(notef func(format string, args ...any)) []kiruna.Option {
 	return []kiruna.Option{kiruna.WithAttemptHook(o.attempted), kiruna.WithLogger(slog.New(o))}
 }
 
-// outage gets failed requests as a hook. As a log handler it also gets slow ones, and calls that found no leader.
+// outage gets failed requests as a hook. As a log handler it also gets slow ones, calls that found no leader, and
+// warnings about leases.
 type outage struct {
 	notef func(format string, args ...any)
 
@@ -82,7 +84,9 @@ func (o *outage) note() {
 
 func (o *outage) Handle(_ context.Context, record slog.Record) error {
 	record.Attrs(func(attr slog.Attr) bool {
-		if attr.Key == "error" {
+		if warning, ok := attr.Value.Any().(lease.Warning); ok {
+			o.notef("warning: %s", warning)
+		} else if attr.Key == "error" {
 			_, hasWaited := attr.Value.Any().(leader.Silence)
 			o.failed(attr.Value.String(), hasWaited)
 		}

@@ -163,7 +163,8 @@ func writeRows(w io.Writer, rows [][]string) {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = text.Escape(cell); cell == "" {
+			cells[i] = text.Escape(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}

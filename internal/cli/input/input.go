@@ -50,7 +50,8 @@ func readText(path string, limit int64) (content, name string, err error) {
 	}
 	defer r.Close()
 	data, err := text.ReadAtMost(text.NewReader(r), name, limit<<10, "KiB")
-	switch content = string(data); {
+	content = string(data)
+	switch {
 	case err != nil:
 		return "", name, err
 	case !utf8.ValidString(content) || strings.Contains(content, "\x00"):
@@ -70,7 +71,8 @@ func Password(path string) (string, error) {
 	}
 	var lines []string
 	for line := range strings.SplitSeq(text, "\n") {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -63,7 +64,8 @@ func (a commands) listJobs(ctx context.Context, scope aurora.JobKey, all bool) e
 	}
 	jobs := []jobJSON{}
 	for _, summary := range summaries {
-		if job := describeJob(summary); task.InScope(*summary.Job.Key, scope) && (all || job.Active+job.Pending > 0 || job.Cron != "") {
+		job, key := describeJob(summary), *summary.Job.Key
+		if task.InScope(key, scope) && !lease.IsKey(key) && (all || job.Active+job.Pending > 0 || job.Cron != "") {
 			jobs = append(jobs, job)
 		}
 	}

@@ -182,7 +182,8 @@ func (v *logPrinter) printOutput(e observer.Event) {
 	case v.Out.JSON:
 		for line := range bytes.Lines(e.Data) {
 			output := v.describe(e)
-			if output.Text = string(line); !utf8.Valid(line) {
+			output.Text = string(line)
+			if !utf8.Valid(line) {
 				output.Base64 = line
 			}
 			v.Out.Emit(output)
@@ -201,7 +202,8 @@ func (v *logPrinter) printOutput(e observer.Event) {
 func formatLines(data []byte, prefix string, terminal bool) []byte {
 	var out bytes.Buffer
 	for line := range strings.Lines(string(data)) {
-		if line = strings.TrimSuffix(line, "\n"); terminal {
+		line = strings.TrimSuffix(line, "\n")
+		if terminal {
 			cells := strings.Split(strings.TrimSuffix(line, "\r"), "\t")
 			for i, cell := range cells {
 				cells[i] = text.Escape(cell)

@@ -13,9 +13,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/effect"
-	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/observer"
+	"github.com/kiruna-sdk/kiruna/status"
 )
 
 type jobStatusJSON struct {
@@ -24,6 +24,7 @@ type jobStatusJSON struct {
 	Running  int              `json:"running"`
 	Cron     string           `json:"cron,omitempty"`
 	Update   *app.UpdateJSON  `json:"update,omitempty"` // the latest
+	Lease    *kiruna.Lease    `json:"lease,omitempty"`
 	Tasks    []linkedTaskJSON `json:"tasks"`
 	Failures []failuresJSON   `json:"failures"`
 	Configs  []configJSON     `json:"configs"`
@@ -55,38 +56,23 @@ func (a commands) jobStatusCommand() *cobra.Command {
 // linksTimeout is short, since links only add to a status and delay it meanwhile.
 const linksTimeout = 3 * time.Second
 
-func (a commands) jobStatus(ctx context.Context, key aurora.JobKey, all bool, observers *observer.Client) (status jobStatusJSON, err error) {
-	status.Job = kiruna.FormatJobKey(key)
-	tasks, err := a.Client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
+func (a commands) jobStatus(ctx context.Context, key aurora.JobKey, all bool, observers *observer.Client) (jobStatusJSON, error) {
+	job, err := status.ReadJob(ctx, a.Client, key)
 	if err != nil {
-		return status, err
+		return jobStatusJSON{}, err
 	}
-	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.HasEnded(t) && t.AssignedTask.Task.IsService }) {
-		template, err := jobstate.CronJob(ctx, a.Client, key)
-		if err != nil {
-			return status, err
-		}
-		if template != nil {
-			status.Cron, status.Configs = template.GetCronSchedule(), []configJSON{describeConfig(template.TaskConfig)}
-		}
+	tasks := job.Tasks
+	status := jobStatusJSON{Job: kiruna.FormatJobKey(key), Lease: job.Lease}
+	if job.Cron != nil {
+		status.Cron = job.Cron.GetCronSchedule()
+		status.Configs = []configJSON{describeConfig(job.Cron.TaskConfig)}
 	}
-	updates, err := jobstate.ReadUpdates(ctx, a.Client, key)
-	if err != nil {
-		return status, err
+	if job.Update != nil {
+		status.Update = new(app.DescribeUpdate(job.Update))
 	}
-	if updates.Latest != nil {
-		status.Update = new(app.DescribeUpdate(updates.Latest))
-	}
-	if len(tasks) == 0 && status.Cron == "" && status.Update == nil {
-		return status, app.NotFoundf("there is no job %s", status.Job)
-	}
-	reasons, err := a.pendingReasons(ctx, key, tasks)
-	if err != nil {
-		return status, err
-	}
-
 	shown := slices.DeleteFunc(slices.Clone(tasks), task.HasEnded)
-	if status.Active = len(shown); status.Active > 0 {
+	status.Active = len(shown)
+	if status.Active > 0 {
 		status.Configs = describeConfigs(shown)
 	} else if status.Cron == "" {
 		status.Configs = describeConfigs(tasks)
@@ -96,7 +82,7 @@ func (a commands) jobStatus(ctx context.Context, key aurora.JobKey, all bool, ob
 	}
 	status.Tasks, status.Failures = []linkedTaskJSON{}, a.describeFailures(tasks)
 	for _, t := range app.DescribeTasks(shown) {
-		t.Message = cmp.Or(reasons[t.TaskID], t.Message)
+		t.Message = cmp.Or(job.Reasons[t.TaskID], t.Message)
 		status.Tasks = append(status.Tasks, linkedTaskJSON{TaskJSON: t})
 		if t.Status == aurora.ScheduleStatus_RUNNING {
 			status.Running++
@@ -119,6 +105,9 @@ func (a commands) printJobStatus(status jobStatusJSON) {
 	}
 	if update := status.Update; update != nil {
 		a.Out.Printf("Latest update: %s (%s ago)", update.Status, a.Age(update.Modified))
+	}
+	if status.Lease != nil {
+		a.PrintDetail("Held by %s, since %s ago", status.Lease, a.Age(status.Lease.Taken))
 	}
 	a.printDetails(status)
 

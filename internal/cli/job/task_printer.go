@@ -21,7 +21,7 @@ const quietTime = 2 * time.Second
 
 // taskPrinter prints what a job's tasks do while a command waits for them.
 type taskPrinter struct {
-	commands
+	*app.App
 	job  aurora.JobKey
 	goal string // such as "to finish"
 	run  jobstate.Run
@@ -40,7 +40,7 @@ type taskEvent struct {
 }
 
 func (a commands) newTaskPrinter(job aurora.JobKey, goal string) *taskPrinter {
-	return &taskPrinter{commands: a, job: job, goal: goal, shown: map[int32]app.TaskJSON{}, state: "the scheduler has not answered", began: time.Now()}
+	return &taskPrinter{App: a.App, job: job, goal: goal, shown: map[int32]app.TaskJSON{}, state: "the scheduler has not answered", began: time.Now()}
 }
 
 // awaitHealthy prints the tasks beside a monitor, with which it shares its polls.
@@ -76,7 +76,7 @@ func (v *taskPrinter) follow(ctx context.Context, reached func([]*aurora.Schedul
 		tasks := snapshot.Jobs[v.job].Tasks
 		var reasons map[string]string
 		if v.Out.JSON || !v.explained {
-			reasons, _ = v.pendingReasons(ctx, v.job, tasks) // they are only an explanation
+			reasons, _ = jobstate.PendingReasons(ctx, v.Client, v.job, tasks) // they are only an explanation
 		}
 		if v.show(tasks, reasons); reached(tasks) {
 			return nil

@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -21,13 +20,4 @@ func (a commands) knownTasks(ctx context.Context, key aurora.JobKey, ids []int32
 		return nil, app.NotFoundf("%s has no %s", kiruna.FormatJobKey(key), task.NameInstances(ids))
 	}
 	return nil, app.NotFoundf("%s has no tasks", kiruna.FormatJobKey(key))
-}
-
-// pendingReasons returns why each of a job's PENDING tasks waits, by task id. A task not yet considered has no reason.
-func (a commands) pendingReasons(ctx context.Context, key aurora.JobKey, tasks []*aurora.ScheduledTask) (map[string]string, error) {
-	if !slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }) {
-		return nil, nil
-	}
-	list, err := a.Client.GetPendingReason(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
-	return task.ReasonsByID(list), err
 }

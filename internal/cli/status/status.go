@@ -91,7 +91,8 @@ func (a commands) printReport(ctx context.Context, r status.Report) {
 		if f.LastCrash != nil {
 			j.TaskID = f.LastCrash.AssignedTask.TaskId
 		}
-		if j.Next = logs[j.TaskID]; j.Next == "" {
+		j.Next = logs[j.TaskID]
+		if j.Next == "" {
 			j.Next = a.suggestFor(f)
 		}
 		findings = append(findings, j)
