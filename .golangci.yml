@@ -20,44 +20,34 @@ linters:
       rules:
         basics:
           list-mode: lax
-          files: ["**/internal/{batch,cronspec,deepcopy,keylock,pages,size,spelling,task,text,thermos}/**", "!$test"]
+          files: ["**/internal/{deepcopy,keylock,poll,task,taskconfig,text,thermos}/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
               desc: imports run downward; see docs/development/architecture.md
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
-        plumbing:
-          list-mode: lax
-          files: ["**/internal/{clusterfile,jobname,poll,taskconfig,transport,wire}/**", "!$test"]
-          deny: *project
-          allow:
-            - github.com/kiruna-sdk/kiruna/gen-go
-            - github.com/kiruna-sdk/kiruna/internal/size
             - github.com/kiruna-sdk/kiruna/internal/text
             - github.com/kiruna-sdk/kiruna/internal/thermos
-        engines: # "task" allows taskconfig too.
+        plumbing: # "task" allows taskconfig too.
           list-mode: lax
-          files: ["**/internal/{effect,feed,leader,rollout}/**", "!$test"]
+          files: ["**/internal/{availability,rpc}/**", "!$test"]
           deny: *project
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
-            - github.com/kiruna-sdk/kiruna/internal/batch
-            - github.com/kiruna-sdk/kiruna/internal/poll
             - github.com/kiruna-sdk/kiruna/internal/task
             - github.com/kiruna-sdk/kiruna/internal/text
-            - github.com/kiruna-sdk/kiruna/internal/transport
-            - github.com/kiruna-sdk/kiruna/internal/wire
-        waits:
+        engines:
           list-mode: lax
-          files: ["**/internal/wait/**", "!$test"]
+          files: ["**/internal/{effect,leader,lease,monitor,rollout}/**", "!$test"]
           deny: *project
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
-            - github.com/kiruna-sdk/kiruna/internal/feed
+            - github.com/kiruna-sdk/kiruna/internal/availability
+            - github.com/kiruna-sdk/kiruna/internal/lease
             - github.com/kiruna-sdk/kiruna/internal/poll
+            - github.com/kiruna-sdk/kiruna/internal/rpc
             - github.com/kiruna-sdk/kiruna/internal/task
             - github.com/kiruna-sdk/kiruna/internal/text
-            - github.com/kiruna-sdk/kiruna/internal/wire
         fake: # It shares no logic with the client, so that the two cannot agree on a mistake.
           list-mode: lax
           files: ["**/{auroratest,internal/sim}/**", "!$test"]
