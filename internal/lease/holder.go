@@ -24,6 +24,8 @@ const (
 type Purpose struct {
 	// Operation is "deploy", "restart", "drain", "roll", "scale" or "prune".
 	Operation string `json:"operation"`
+	// Reason is the caller's, if it gave one.
+	Reason string `json:"reason,omitempty"`
 	// Hosts are those that a drain is moving the job's tasks from.
 	Hosts []string `json:"hosts,omitempty"`
 	// Spare is the instance that a drain adds under the lease, if any: see [NextInstance].
@@ -79,6 +81,9 @@ func (h *Holder) String() string {
 	}
 	return text.Escape(s)
 }
+
+// stays reports whether a dead lease will not be cleared within moments.
+func (h *Holder) stays() bool { return h.waits != "" && h.waits != ending }
 
 // Overdue is for a caller that reads once and cannot watch. It reports whether the lease seems dead at a time of the
 // scheduler's clock.

@@ -2,23 +2,11 @@ package lease
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/text"
 )
-
-// HeldError means that a roll which is still running has a host.
-type HeldError struct {
-	Host   string
-	Holder *Holder
-}
-
-func (e *HeldError) Error() string {
-	return fmt.Sprintf("host %s is held by %s", text.Escape(e.Host), e.Holder)
-}
 
 type ownerKey struct{}
 
@@ -93,7 +81,7 @@ func (m *Manager) isFree(ctx context.Context, host string, h *Holder) (bool, err
 	case h == nil || h.isOwn(ctx):
 		return true, nil
 	case h.live:
-		return false, &HeldError{Host: host, Holder: h}
+		return false, &HeldError{Subject: "host " + host, Holder: h}
 	}
 	return m.makeWay(ctx, h)
 }

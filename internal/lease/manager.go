@@ -82,7 +82,7 @@ type Manager struct {
 	mu      sync.Mutex
 	watched map[aurora.JobKey]*watch    // by the lease's key
 	resting map[aurora.JobKey]time.Time // until when a lease is not taken, by its key
-	noSpare map[aurora.JobKey]string    // by job, a last task that is known to be no old spare
+	noSpare map[aurora.JobKey]string    // by job, the size and last task with which it had no old spare
 	docker  bool                        // the last lease had to be a Docker container
 }
 

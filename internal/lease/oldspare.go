@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -44,13 +45,23 @@ func (m *Manager) oldSpares(ctx context.Context, job aurora.JobKey, live []*auro
 	if len(ids) == 0 || int(ids[len(ids)-1]) < len(ids) {
 		return nil, nil
 	}
-	last := slices.MaxFunc(live, task.CompareInstances).AssignedTask.TaskId
+	state := fmt.Sprint(len(ids), slices.MaxFunc(live, task.CompareInstances).AssignedTask.TaskId)
 	m.mu.Lock()
-	known := m.noSpare[job] == last
+	known := m.noSpare[job] == state
 	m.mu.Unlock()
 	if known {
 		return nil, nil
 	}
+	spares, err := m.readOldSpares(ctx, job, ids)
+	if err == nil && len(spares) == 0 {
+		m.mu.Lock()
+		m.noSpare[job] = state
+		m.mu.Unlock()
+	}
+	return spares, err
+}
+
+func (m *Manager) readOldSpares(ctx context.Context, job aurora.JobKey, ids []int32) ([]*Holder, error) {
 	updates, err := m.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &job})
 	if err != nil {
 		return nil, err
@@ -59,30 +70,22 @@ func (m *Manager) oldSpares(ctx context.Context, job aurora.JobKey, live []*auro
 	size := 0 // of the job, with one spare
 	for _, update := range updates {
 		h := oldHolderOf(update)
-		if h != nil && slices.Contains(ids, *h.Spare) {
-			spares = append(spares, h)
-			size, _ = strconv.Atoi(task.Mark(update, task.ScaleKey))
+		if h == nil || !slices.Contains(ids, *h.Spare) {
+			continue
 		}
-	}
-	if len(spares) == 0 {
-		m.mu.Lock()
-		m.noSpare[job] = last
-		m.mu.Unlock()
-	}
-	if len(ids)-len(spares) != size-1 {
-		return nil, nil
-	}
-	var left []*Holder
-	for _, h := range spares {
 		spare, err := m.findSpare(ctx, h)
 		if err != nil && !errors.Is(err, ErrSpareKept) {
 			return nil, err
 		}
 		if spare != nil {
-			left = append(left, h)
+			spares = append(spares, h)
+			size, _ = strconv.Atoi(task.Mark(update, task.ScaleKey))
 		}
 	}
-	return left, nil
+	if len(ids)-len(spares) != size-1 {
+		return nil, nil
+	}
+	return spares, nil
 }
 
 // clearOldSpare takes the next step to remove such a spare, and returns its holder, or nil if there is none.

@@ -12,7 +12,18 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
+
+// HeldError means that another operation has a job or a host.
+type HeldError struct {
+	Subject string
+	Holder  *Holder
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("%s is held by %s", text.Escape(e.Subject), e.Holder)
+}
 
 // Take waits for a job's lease, takes it, and waits until it is [Lease.Ready]: read the job afresh when it returns.
 // It outlasts failovers, and clears a dead lease. It calls onWait, unless that is nil, whenever there is something new
@@ -21,9 +32,30 @@ import (
 // If the scheduler refuses this client leases, Take still waits for a live one, and then returns a lease that holds
 // nothing: see [Lease.Refused].
 func (m *Manager) Take(ctx context.Context, job aurora.JobKey, p Purpose, onWait func(*Holder)) (*Lease, error) {
+	return m.take(ctx, onWait, func() (*Lease, *Holder, error) { return m.Try(ctx, job, p) })
+}
+
+// TakeIfFree is [Manager.Take] for an operation that does not queue. It waits only to learn whether a holder that is
+// overdue is dead, and to clear it. Any other holder is a [*HeldError].
+func (m *Manager) TakeIfFree(ctx context.Context, job aurora.JobKey, p Purpose, onWait func(*Holder)) (*Lease, error) {
+	return m.take(ctx, onWait, func() (*Lease, *Holder, error) {
+		l, h, err := m.Try(ctx, job, p)
+		if err == nil && h != nil && (h.stays() || m.SeemsAlive(h)) {
+			err = &HeldError{Subject: task.FormatJobKey(job), Holder: h}
+		}
+		return l, h, err
+	})
+}
+
+// SeemsAlive reports whether a holder has renewed its lease on time. It is a guess, where no renewal has been seen.
+func (m *Manager) SeemsAlive(h *Holder) bool {
+	return h.live || !h.Dead && task.Now(m.client.SchedulerTime()).Sub(h.Renewed).Abs() < renewal+Bound
+}
+
+func (m *Manager) take(ctx context.Context, onWait func(*Holder), try func() (*Lease, *Holder, error)) (*Lease, error) {
 	var l *Lease
 	err := m.wait(ctx, onWait, func() (done bool, h *Holder, err error) {
-		l, h, err = m.Try(ctx, job, p)
+		l, h, err = try()
 		return l != nil, h, err
 	})
 	if err != nil {
@@ -59,7 +91,7 @@ func (m *Manager) Await(ctx context.Context, job aurora.JobKey, onWait func(*Hol
 			return true, nil, err
 		}
 		_, err := m.makeWay(ctx, dead)
-		return dead.waits != "" && dead.waits != ending, dead, err
+		return dead.stays(), dead, err
 	})
 	return dead, read, err
 }
