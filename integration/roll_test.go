@@ -15,21 +15,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
-// runningAt returns, by the scheduler's own timestamps, how many of the tasks were RUNNING at a time.
-func runningAt(tasks []*aurora.ScheduledTask, at int64) (n int) {
-	for _, task := range tasks {
-		for _, e := range slices.Backward(task.TaskEvents) {
-			if e.Timestamp <= at {
-				if e.Status == aurora.ScheduleStatus_RUNNING {
-					n++
-				}
-				break
-			}
-		}
-	}
-	return n
-}
-
 func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 	ctx, c, reserved := testContext(t), newClient(t), reserveHosts(t, 4)
 	job := pinned(newService(t, 1), reserved...)
@@ -66,13 +51,44 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 	active, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(job.Key())}, Statuses: aurora.ACTIVE_STATES})
 	check(t, err)
 	wantEqual(t, "instances", instanceIDs(active), []int32{0})
-	tasks := everyTask(ctx, t, c, job)
-	for _, task := range tasks {
-		for _, e := range task.TaskEvents {
-			stops := e.Status == aurora.ScheduleStatus_DRAINING || e.Status == aurora.ScheduleStatus_KILLING
-			if stops && runningAt(tasks, e.Timestamp) == 0 {
-				t.Errorf("no task was RUNNING when %s became %s", task.AssignedTask.TaskId, e.Status)
-			}
+	wantAlwaysUp(t, everyTask(ctx, t, c, job))
+}
+
+// A scheduler bans the offer that a pending task was refused while its host was drained, and keeps that offer for
+// minutes. The sandbox does the same with --offer-filter.
+func TestPinnedJobRunsSoonAfterItsHostReturns(t *testing.T) {
+	ctx, c, hosts := testContext(t), newClient(t), reserveHosts(t, 1)
+	job := pinned(newService(t, 1), hosts...)
+	first := launch(ctx, t, c, job)[0]
+
+	var returned time.Time
+	_, err := roll.Run(ctx, c, hosts, roll.Options{
+		StateFile: filepath.Join(t.TempDir(), "roll.json"),
+		Drain:     drain.Options{MinHealthy: time.Second},
+		Exec: func(ctx context.Context, host string) error {
+			err := awaitOffer(ctx, c, host)
+			time.Sleep(2 * time.Second) // for the scheduler to try it
+			returned = time.Now()
+			return err
+		},
+	})
+	check(t, err)
+
+	now := awaitInstances(ctx, t, c, job, 1)[0]
+	if now.AssignedTask.TaskId == first.AssignedTask.TaskId {
+		t.Error("the command ran beside the job's task")
+	}
+	if took := time.Since(returned); took > 30*time.Second {
+		t.Errorf("the job ran %v after its host's return", took)
+	}
+}
+
+func awaitOffer(ctx context.Context, c *kiruna.Client, host string) error {
+	for {
+		offers, err := c.Offers(ctx)
+		if err != nil || slices.ContainsFunc(offers, func(o kiruna.Offer) bool { return o.Host == host }) {
+			return err
 		}
+		time.Sleep(200 * time.Millisecond)
 	}
 }
