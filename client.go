@@ -199,12 +199,24 @@ func (c *Client) rpc() *aurora.AuroraAdminClient { return aurora.NewAuroraAdminC
 
 // rpcNoRetry returns a generated client for one call, which finds the leader but does not retry.
 func (c *Client) rpcNoRetry() *aurora.AuroraAdminClient {
-	return aurora.NewAuroraAdminClient(caller(c.callOnce))
+	return aurora.NewAuroraAdminClient(caller(c.try))
 }
 
 // call is callOnce with retries.
 func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
-	return c.retry(ctx, method, func(ctx context.Context) error { return c.callOnce(ctx, method, args, result) })
+	return c.retry(ctx, method, func(ctx context.Context) error { return c.try(ctx, method, args, result) })
+}
+
+// attemptsKey is the key, in a context, of a func(error) that wants the outcome of each try.
+type attemptsKey struct{}
+
+// try is callOnce, and tells the context's listener how it went.
+func (c *Client) try(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
+	err := c.callOnce(ctx, method, args, result)
+	if listener, ok := ctx.Value(attemptsKey{}).(func(error)); ok && ctx.Err() == nil {
+		listener(err)
+	}
+	return err
 }
 
 // getPage fetches one of the leader's pages, such as "/offers", with retries.

@@ -3,7 +3,6 @@ package kiruna
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/pkg/errors"
 
@@ -25,28 +24,20 @@ type CronPlan struct {
 	Quota QuotaCheck `json:"quota"`
 	// Config is for [Client.ScheduleCronJob]. Its task is the stored one, if that means the same.
 	Config *aurora.JobConfiguration `json:"-"`
+
+	stored *aurora.JobConfiguration // as the plan saw it, or nil
+	match  rollout.Match
+	wanted *aurora.TaskConfig // as the scheduler would store it
 }
 
 // NoChange reports whether the job is scheduled already, with the same meaning.
 func (p *CronPlan) NoChange() bool { return !p.New && len(p.Fields) == 0 }
 
-// String describes the plan in several lines, for people. Control characters are escaped, so it is safe to print.
-func (p *CronPlan) String() string {
-	head := "to reschedule"
-	switch {
-	case p.New:
-		head = "to schedule"
-	case p.NoChange():
-		head = "no change"
-	}
-	lines := append([]string{FormatJobKey(p.Job) + ": " + head}, p.Quota.rows()...)
-	if p.Blocked {
-		lines = append(lines, planRow("blocked", "by active tasks that have no schedule"))
-	}
-	for _, field := range p.Fields {
-		lines = append(lines, "    "+field.String())
-	}
-	return strings.Join(lines, "\n")
+// Unmasked returns a copy of the plan whose changes show their secrets.
+func (p *CronPlan) Unmasked() *CronPlan {
+	exact := *p
+	exact.Fields = unmasked(p.Fields)
+	return &exact
 }
 
 // ScheduleCron creates or replaces a cron job, and returns the plan that it followed. Where the meaning is the same, it
@@ -57,6 +48,46 @@ func (c *Client) ScheduleCron(ctx context.Context, job Job) (*CronPlan, error) {
 		return nil, err
 	}
 	return plans[0], c.ScheduleCronJob(ctx, plans[0].Config)
+}
+
+// ScheduleCronPlan carries out a plan of [Client.PlanCron]. If the job has been changed since, other than in the same
+// way, it returns [ErrStale] and writes nothing.
+func (c *Client) ScheduleCronPlan(ctx context.Context, plan *CronPlan) error {
+	if plan == nil || plan.wanted == nil {
+		return usageError{errors.New("the cron plan is not one of PlanCron")}
+	}
+	jobs, err := c.GetJobs(ctx, plan.Job.Role)
+	if err != nil {
+		return err
+	}
+	now, _ := findCron(jobs, plan.Job)
+	switch {
+	case now != nil && len(plan.changesFrom(now)) == 0:
+		return nil
+	case !sameCron(now, plan.stored):
+		return errors.WithMessage(stalePlan("its schedule or configuration is another"), FormatJobKey(plan.Job))
+	}
+	return c.ScheduleCronJob(ctx, plan.Config)
+}
+
+// findCron returns a job if it has a schedule, and otherwise whether it has tasks.
+func findCron(jobs []*aurora.JobConfiguration, key aurora.JobKey) (scheduled *aurora.JobConfiguration, unscheduled bool) {
+	i := slices.IndexFunc(jobs, func(j *aurora.JobConfiguration) bool { return *j.Key == key })
+	if i < 0 || jobs[i].GetCronSchedule() == "" {
+		return nil, i >= 0
+	}
+	return jobs[i], false
+}
+
+func (p *CronPlan) changesFrom(stored *aurora.JobConfiguration) []FieldChange {
+	return taskconfig.WithScheduleChanges(p.match.Changes(stored.TaskConfig, p.wanted), stored, p.Config)
+}
+
+func sameCron(a, b *aurora.JobConfiguration) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return taskconfig.Same(a.TaskConfig, b.TaskConfig) && len(taskconfig.WithScheduleChanges(nil, a, b)) == 0
 }
 
 // PlanCron tells what [Client.ScheduleCron] would do with each job. It writes nothing. It reads each role once, for
@@ -95,19 +126,19 @@ func (c cronPlanner) plan(ctx context.Context, config *aurora.JobConfiguration, 
 	if desired.TaskConfig, err = c.client.PopulateJobConfig(ctx, config); err != nil {
 		return nil, err
 	}
-	p := &CronPlan{Job: *config.Key, Fields: []FieldChange{}, Quota: QuotaCheck{Sufficient: true}, Config: config}
-	var stored *aurora.JobConfiguration
-	switch i := slices.IndexFunc(jobs, func(j *aurora.JobConfiguration) bool { return *j.Key == p.Job }); {
-	case i < 0 || jobs[i].GetCronSchedule() == "":
-		p.New, p.Blocked = true, i >= 0
-	default:
-		stored = jobs[i]
-		changes := match.Changes(stored.TaskConfig, desired.TaskConfig)
-		config.TaskConfig = match.Config(config.TaskConfig, stored.TaskConfig, len(changes) == 0)
+	p := &CronPlan{
+		Job: *config.Key, Fields: []FieldChange{}, Quota: QuotaCheck{Sufficient: true}, Config: config,
+		match: match, wanted: desired.TaskConfig,
+	}
+	p.stored, p.Blocked = findCron(jobs, p.Job)
+	p.New = p.stored == nil
+	if !p.New {
+		same := len(match.Changes(p.stored.TaskConfig, p.wanted)) == 0
+		config.TaskConfig = match.Config(config.TaskConfig, p.stored.TaskConfig, same)
 		if match.AnyOwner {
-			config.Owner = stored.Owner
+			config.Owner = p.stored.Owner
 		}
-		p.Fields = fieldChanges(taskconfig.WithScheduleChanges(changes, stored, config))
+		p.Fields = append(p.Fields, p.changesFrom(p.stored)...)
 	}
 	if p.NoChange() || !desired.TaskConfig.GetProduction() { // even a dedicated cron job needs quota
 		return p, nil
@@ -116,7 +147,7 @@ func (c cronPlanner) plan(ctx context.Context, config *aurora.JobConfiguration, 
 	if err != nil {
 		return nil, err
 	}
-	p.Quota = checkQuota(rollout.CronQuota(quota, stored, &desired))
+	p.Quota = rollout.CronQuota(quota, p.stored, &desired)
 	return p, nil
 }
 

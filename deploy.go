@@ -22,8 +22,16 @@ import (
 // The functions are called on the caller's goroutine, one at a time.
 type DeployOptions struct {
 	// KeepCount updates the instances that the job has, and adds or removes none: for a job that an autoscaler sizes.
-	// Job.Instances then counts only if the job is absent.
+	// Job.Instances then counts only if the job is absent. Job.Release.KeepCount does the same.
 	KeepCount bool
+	// Plan, if set, is the plan that was approved, for the same job and KeepCount. If the job has changed since, so that
+	// the deploy would do something that the plan did not show, it returns ErrStale and writes nothing. A drain's moves
+	// are no such change, nor is scaling under KeepCount, nor the same change made by someone else.
+	Plan *Plan
+	// Again deploys a version that a person has rolled back or reverted. Without it that is ErrHeld, which says who did
+	// so and why, for as long as the scheduler keeps the update. A rollback by the scheduler, a canary or a gate that
+	// names no person holds nothing.
+	Again bool
 	// Detach returns as soon as the update is started or adopted, or there proves to be no change. Nothing then sends
 	// its pulses or resumes its auto-pauses, until Deploy is run again without Detach.
 	Detach bool
@@ -32,12 +40,14 @@ type DeployOptions struct {
 
 	// Gate is asked at each auto-pause, which is after each batch but the last. Nil means Continue, and an error means Hold.
 	// It must return when its context ends, which also happens if someone else resumes or ends the update. Only a
-	// Rollback counts after that, so a gate that could not finish its checks should return the context's error.
+	// Rollback counts after that, so a gate that could not finish its checks should return the context's error. To
+	// record who decided and why, it calls Decided.
 	Gate func(context.Context, Progress) (Decision, error)
-	// OnProgress gets the update's progress at once and then on each change.
+	// OnProgress gets the update's progress at once and then on each change. While the scheduler is out of reach, the
+	// first of its Problems says so.
 	OnProgress func(Progress)
-	// OnWait gets the instances that Deploy is waiting for while there is no update, whenever they change: those still
-	// being killed before it starts one, or those not yet healthy when there is no change.
+	// OnWait gets what Deploy is waiting for while there is no update, whenever that changes: the scheduler, another
+	// operation on the job, instances that are on their way down or back, or those not yet healthy if there is no change.
 	OnWait func([]Problem)
 }
 
@@ -58,6 +68,7 @@ type DeployOptions struct {
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
 // not found; after either, the same call carries on.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
+	opts.KeepCount = opts.KeepCount || job.Release.KeepCount
 	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {
 		return Progress{}, err
@@ -79,14 +90,17 @@ func (c *Client) DeployRequest(ctx context.Context, request *aurora.JobUpdateReq
 func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptions) (p Progress, err error) {
 	ctx, end := c.traceDeploy(ctx, &opts)
 	defer func() { end(p, err) }()
-	if opts.Detach && opts.Gate != nil {
-		return Progress{}, errors.New("deploy: a detached deploy cannot ask a gate")
+	switch {
+	case opts.Detach && opts.Gate != nil:
+		return Progress{}, usageError{errors.New("deploy: a detached deploy cannot ask a gate")}
+	case opts.Plan != nil && !opts.Plan.shown.IsFor(goal):
+		return Progress{}, usageError{errors.New("deploy: the plan was not made for this job and these options")}
 	}
 	ctx, stop := c.bind(ctx)
 	defer stop()
 
-	for {
-		d := &deployment{client: c, goal: goal, opts: opts}
+	for first := true; ; first = false {
+		d := &deployment{follower: follower{client: c, opts: opts}, goal: goal, first: first}
 		if p, err := d.run(ctx); err != nil || !d.leftOldInstances(ctx, p) {
 			return p, err
 		}
@@ -110,10 +124,12 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)
 		goal, err = rollout.NewGoal(*request, keepCount)
 	}
-	return goal.ByMeaning(job.match()), errors.WithMessagef(err, "job %s", FormatJobKey(job.Key()))
+	return goal.ByMeaning(job.match()), badJob(job.Key(), err)
 }
 
-func (j Job) match() rollout.Match { return rollout.Match{AnyOwner: j.Owner == nil} }
+func (j Job) match() rollout.Match {
+	return rollout.Match{AnyOwner: j.Owner == nil, Secrets: j.Secrets}
+}
 
 func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Goal, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil || request.Settings == nil ||
@@ -121,23 +137,28 @@ func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Go
 		return rollout.Goal{}, errors.New("the request needs settings and a task configuration with a job key, and no nil in its lists")
 	}
 	goal, err := rollout.NewGoal(*request, keepCount)
-	return goal, errors.WithMessagef(err, "job %s", FormatJobKey(*request.TaskConfig.Job))
+	return goal, badJob(*request.TaskConfig.Job, err)
+}
+
+// badJob returns err, if there is one, as a fault of the job that was given.
+func badJob(job aurora.JobKey, err error) error {
+	if err == nil {
+		return nil
+	}
+	return usageError{errors.WithMessagef(err, "job %s", FormatJobKey(job))}
 }
 
 // deployment is Deploy's work on one update.
 type deployment struct {
-	client *Client
-	goal   rollout.Goal
-	opts   DeployOptions
-
-	waitingFor []Problem  // as last given to OnWait
-	approved   *gatePoint // the last that the gate approved
+	follower
+	goal  rollout.Goal
+	first bool // no update of this call has come before
 }
 
 func (d *deployment) run(ctx context.Context) (Progress, error) {
-	key, err := d.begin(ctx)
+	key, err := d.begin(d.tellingOutages(ctx))
 	if errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown) {
-		if err = d.awaitHealthy(ctx); err == nil {
+		if err = d.awaitHealthy(d.tellingOutages(ctx)); err == nil {
 			return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
 		}
 		err = errors.WithMessage(err, "no change, but cannot confirm that it runs")
@@ -146,9 +167,21 @@ func (d *deployment) run(ctx context.Context) (Progress, error) {
 	case err != nil:
 		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 	case d.opts.Detach:
-		return d.readProgress(ctx, key), nil
+		return d.detach(ctx, key)
 	}
-	return d.follow(ctx, key)
+	return d.follow(ctx, key, d.goal.Settings())
+}
+
+// detach returns the progress of an update that has started, which matters more than a failed read of it.
+func (d *deployment) detach(ctx context.Context, key UpdateKey) (Progress, error) {
+	p := Progress{Key: key}
+	if details, err := d.client.GetJobUpdate(ctx, key); err == nil {
+		p = UpdateProgress(details)
+		if d.strategyDropped(d.goal.Settings(), details.Update.Instructions.Settings, p.Total) {
+			return d.follow(ctx, key, d.goal.Settings()) // which takes it back
+		}
+	}
+	return p, nil
 }
 
 // leftOldInstances reports whether an update that kept the count has left old instances behind: an autoscaler can add some
@@ -157,7 +190,7 @@ func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 	if !d.opts.KeepCount || d.opts.Detach || p.Seq == 0 {
 		return false
 	}
-	plan, err := d.client.plan(ctx, d.goal, false)
+	plan, err := d.client.plan(ctx, d.goal, DeployOptions{Again: true})
 	if err != nil || plan.Blocked || len(plan.Updated) == 0 {
 		return false // a failed check does not undo the update's success
 	}
@@ -169,9 +202,14 @@ const maxDeployAttempts = 8
 
 // begin starts the update or adopts it. It returns ErrNoChange only if no update but a scale-up is active.
 func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
+	goal, err := d.goal.Sendable(ctx, d.client)
+	if err != nil {
+		return UpdateKey{}, err
+	}
+	d.goal = goal
 	var unchanged bool
 	for range maxDeployAttempts {
-		now, err := rollout.ReadJob(ctx, d.client, d.goal.Key())
+		now, updates, err := rollout.ReadAll(ctx, d.client, d.goal.Key())
 		if err != nil {
 			return UpdateKey{}, err
 		}
@@ -187,7 +225,7 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 				return UpdateKey{}, ErrNoChange
 			}
 			var key UpdateKey
-			switch key, err = d.start(ctx, now); {
+			switch key, err = d.start(ctx, now, updates); {
 			case err == nil, errors.Is(err, ErrOutcomeUnknown):
 				return key, err
 			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
@@ -203,21 +241,32 @@ func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
 	return UpdateKey{}, errors.Wrap(ErrJobUpdating, "others keep changing the job")
 }
 
-func (d *deployment) start(ctx context.Context, now rollout.Job) (UpdateKey, error) {
-	request, err := d.goal.Update(ctx, d.client, now)
-	if request == nil {
-		return UpdateKey{}, cmp.Or[error](err, ErrNoChange)
+func (d *deployment) start(ctx context.Context, now rollout.Job, updates []*aurora.JobUpdateSummary) (UpdateKey, error) {
+	diff, err := d.goal.Update(ctx, d.client, now)
+	if err != nil {
+		return UpdateKey{}, err
 	}
-	return d.client.StartJobUpdate(ctx, request, d.opts.Message)
+	if diff.NoChange() && len(now.Tasks) > 0 {
+		return UpdateKey{}, ErrNoChange
+	}
+	if !d.opts.Again {
+		if held, err := d.goal.TakenBack(ctx, d.client, updates, diff); err != nil || held != "" {
+			return UpdateKey{}, cmp.Or[error](err, restatedError{ErrHeld, held})
+		}
+	}
+	if plan := d.opts.Plan; plan != nil {
+		if surprise := plan.shown.Surprise(diff); surprise != "" {
+			return UpdateKey{}, stalePlan(surprise)
+		}
+		if plan.Adopts && d.first {
+			return UpdateKey{}, stalePlan("its update has ended")
+		}
+	}
+	return d.client.StartJobUpdate(ctx, diff.Request, d.opts.Message)
 }
 
-// readProgress returns an update's progress, or just its key: that the update has started matters more than a failed read.
-func (d *deployment) readProgress(ctx context.Context, key UpdateKey) Progress {
-	details, err := d.client.GetJobUpdate(ctx, key)
-	if err != nil {
-		return Progress{Key: key}
-	}
-	return UpdateProgress(details)
+func stalePlan(how string) error {
+	return errors.WithStack(restatedError{ErrStale, "the job has changed since it was planned: " + how + "; plan again"})
 }
 
 // awaitKills waits until the tasks that are being killed have ended, or an update holds the job.
@@ -257,18 +306,15 @@ func (d *deployment) awaitHealthy(ctx context.Context) error {
 		if len(unhealthy) > 0 {
 			return unhealthy, nil
 		}
-		if reached, err := d.goal.Reached(ctx, d.client, job); reached || err != nil {
+		reached, err := d.goal.Reached(ctx, d.client, job)
+		if errors.Is(err, rollout.ErrChanged) && d.opts.Plan != nil {
+			return nil, stalePlan(err.Error())
+		}
+		if reached || err != nil {
 			return nil, err
 		}
 		return nil, errPollAgain
 	})
-}
-
-func (d *deployment) report(problems []Problem) {
-	d.waitingFor = problems
-	if d.opts.OnWait != nil {
-		d.opts.OnWait(slices.Clone(problems))
-	}
 }
 
 // checkNoUpdate returns the refusal that a write would meet during any update but a scale-up, for callers to treat like

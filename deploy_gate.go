@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // Decision is a gate's answer at an auto-pause.
@@ -31,161 +32,141 @@ func (d Decision) String() string {
 	return fmt.Sprintf("Decision(%d)", int(d))
 }
 
+// Decided records who made a gate's decision, and why, on the resume or the rollback that follows. A gate calls it with
+// its own context, before it returns. Either may be empty.
+//
+// who names a person, so a Rollback that has one holds the version: see [DeployOptions.Again].
+func Decided(ctx context.Context, who, why string) { rollout.Decided(ctx, who, why) }
+
 // gatePoint identifies what a gate was asked about. After a failover the scheduler can pause again with no new progress,
 // or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has been asked already.
 type gatePoint struct{ batch, finished int }
 
-// follow waits for an update to end, and sends its pulses meanwhile.
-func (d *deployment) follow(ctx context.Context, key UpdateKey) (p Progress, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var (
-		pulses  sync.WaitGroup
-		refusal error
-	)
-	if window := d.goal.Pulse(); window > 0 {
-		pulses.Go(func() {
-			if refusal = d.client.keepPulsing(ctx, key, window); refusal != nil {
-				cancel()
-			}
-		})
-	}
-	defer func() {
-		cancel()
-		pulses.Wait()
-		if refusal != nil && errors.Is(err, context.Canceled) && !errors.Is(err, ErrOutcomeUnknown) {
-			err = errors.WithMessagef(refusal, "update %s cannot go on without pulses", key)
-		}
-	}()
-	return d.runGates(ctx, key)
+// verdict is a gate's decision at one point.
+type verdict struct {
+	*rollout.Answer
+	decision Decision
+	err      error // why the decision is Hold, if the gate did not say so itself
+	point    gatePoint
+	at       time.Time
 }
 
-// keepPulsing pulses until ctx ends, or the scheduler refuses.
-func (c *Client) keepPulsing(ctx context.Context, key UpdateKey, window time.Duration) error {
-	// Two pulses in a row may be lost. Under a long window, a new leader should still get one soon.
-	ticker := time.NewTicker(min(max(window/3, 10*time.Millisecond), 10*time.Second))
-	defer ticker.Stop()
+// expired reports whether a Continue counted only for a moment that has passed.
+func (v verdict) expired() bool { return v.Expires() && time.Since(v.at) > 5*time.Second }
+
+const errExpired = sentinel("the gate's answer is too old")
+
+// pass decides at the pause p, and acts on that. It returns nil if the update is to be followed further.
+func (f *follower) pass(ctx context.Context, p Progress) error {
 	for {
-		attempt, cancel := context.WithTimeout(ctx, max(window, time.Second))
-		_, err := c.PulseJobUpdate(attempt, key)
-		cancel()
-		if err != nil && !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrOutcomeUnknown) {
-			return err
-		}
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+		v := f.decide(ctx, p)
+		f.rejected = f.rejected || v.decision == Rollback
+		err := f.act(ctx, p, v)
+		switch {
+		case err == nil, errors.Is(err, ErrStale) && v.decision == Continue:
 			return nil
-		}
-	}
-}
-
-// runGates reports an update's progress, and acts at its auto-pauses.
-func (d *deployment) runGates(ctx context.Context, key UpdateKey) (Progress, error) {
-	var (
-		last     Progress
-		handled  int // the Seq of the last pause that was acted on
-		rejected bool
-	)
-	for p, err := range d.client.WatchJobUpdate(ctx, key) {
-		if err != nil {
-			return p, err
-		}
-		last = p
-		if d.opts.OnProgress != nil {
-			d.opts.OnProgress(deepcopy.Of(p))
-		}
-		if !p.AutoPaused || p.Seq == handled {
+		case errors.Is(err, errExpired):
 			continue
+		case errors.Is(err, ErrOutcomeUnknown):
+			// The first copy may still land, and beside a second resume it would release a batch that nobody approved.
+		case f.readProgress(ctx, p.Key).Seq > p.Seq:
+			return nil // the update has left the pause
 		}
-		handled = p.Seq
-		decision, gateErr := d.decide(ctx, p)
-		rejected = rejected || decision == Rollback
-		if err := d.act(ctx, p, decision, gateErr); err != nil {
-			return p, err
-		}
+		return errors.WithMessagef(err, "update %s, after batch %d of %d", p.Key, p.Batch, p.Batches)
 	}
-	switch {
-	case last.Status != aurora.JobUpdateStatus_ROLLED_FORWARD:
-		return last, errors.WithStack(&UpdateError{Progress: deepcopy.Of(last)})
-	case rejected:
-		return last, errors.Wrap(&UpdateError{Progress: deepcopy.Of(last)}, "the gate said to roll back, but too late")
-	}
-	return last, nil
 }
 
-// decide returns the decision for a pause. With an error, that is Hold.
-func (d *deployment) decide(ctx context.Context, p Progress) (Decision, error) {
-	point := gatePoint{p.Batch, p.Updated + p.Failed}
-	if d.opts.Gate == nil || d.approved != nil && *d.approved == point {
-		return Continue, nil
-	}
-	decision, err := d.ask(ctx, p)
+// decide returns the verdict for a pause. Aurora 0.22 pauses after the last batch too, when there is nothing to release.
+func (f *follower) decide(ctx context.Context, p Progress) verdict {
+	ctx, answer := rollout.WithAnswer(ctx)
+	v := verdict{Answer: answer, decision: Continue, point: gatePoint{p.Batch, p.Updated + p.Failed}}
 	switch {
-	case err != nil:
-		return Hold, err
-	case decision == Continue:
-		d.approved = &point
-	case decision != Hold && decision != Rollback:
-		return Hold, errors.Errorf("the gate gave the unknown answer %v", decision)
+	case f.opts.Gate == nil, p.Batch == p.Batches:
+		return v
+	case f.approved != nil && f.approved.point == v.point && !f.approved.Expires():
+		return *f.approved
 	}
-	return decision, nil
+	v.decision, v.err = f.ask(ctx, p)
+	v.at = time.Now()
+	if v.err == nil && (v.decision < Hold || v.decision > Rollback) {
+		v.err = errors.Errorf("the gate gave the unknown answer %v", v.decision)
+	}
+	if v.err != nil {
+		v.decision = Hold
+	}
+	if v.decision == Continue {
+		f.approved = &v
+	}
+	return v
 }
 
 // ask calls the gate, and cancels it if the update leaves the pause meanwhile.
-func (d *deployment) ask(ctx context.Context, p Progress) (Decision, error) {
+func (f *follower) ask(ctx context.Context, p Progress) (Decision, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer cancel(nil)
 	watcher.Go(func() {
-		for now, err := range d.client.WatchJobUpdate(ctx, p.Key) {
+		for now, err := range f.client.WatchJobUpdate(ctx, p.Key) {
 			if err == nil && now.Seq != p.Seq {
 				cancel(ErrStale)
 				return
 			}
 		}
 	})
-	return d.opts.Gate(ctx, deepcopy.Of(p))
+	return f.opts.Gate(ctx, deepcopy.Of(p))
 }
 
-// act carries out the decision for the pause p. It returns nil if the update is to be followed further.
-func (d *deployment) act(ctx context.Context, p Progress, decision Decision, gateErr error) error {
-	var err error
+// act carries out the verdict for the pause p.
+func (f *follower) act(ctx context.Context, p Progress, v verdict) error {
+	ctx = f.tellingOutages(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return nil // the watch says why
-	case decision == Continue:
-		err = d.client.retryUnsent(ctx, func() error { return d.client.ApproveBatch(ctx, p) })
-	case decision == Rollback:
-		err = d.client.retryUnsent(ctx, func() error { return d.rollBack(ctx, p) })
-	case gateErr != nil:
-		err = fmt.Errorf("%w: %w", ErrHeld, gateErr)
-	default:
-		err = ErrHeld
+	case v.decision == Continue:
+		return f.client.retryUnsent(ctx, func() error { return f.client.approve(ctx, p, v.Approval(p.Batch), v.expired) })
+	case v.decision == Rollback:
+		return f.rollBack(ctx, p.Key, v.Rejection(p.Batch))
+	case v.err != nil:
+		return fmt.Errorf("%w: %w", ErrHeld, v.err)
 	}
-	switch {
-	case err == nil, errors.Is(err, ErrStale) && decision == Continue:
-		return nil
-	case errors.Is(err, ErrOutcomeUnknown):
-		// The first copy may still land, and beside a second resume it would release a batch that nobody has approved.
-	case d.readProgress(ctx, p.Key).Seq > p.Seq:
-		return nil // the update has left the pause
-	}
-	return errors.WithMessagef(err, "update %s, after batch %d of %d", p.Key, p.Batch, p.Batches)
+	return ErrHeld
 }
 
-// rollBack rolls back an update that is still going forward, even if someone has resumed it since the pause p. Sent to
-// a rollback that a person has paused, the call would resume it.
-func (d *deployment) rollBack(ctx context.Context, p Progress) error {
-	details, err := d.client.GetJobUpdate(ctx, p.Key)
-	if err != nil {
-		return err
+// approve is [Client.ApproveBatch] with a message. It is errExpired if expired holds when the resume is to be sent.
+func (c *Client) approve(ctx context.Context, p Progress, message string, expired func() bool) error {
+	w := c.signedWrite("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, p.Key, message)
+	w.require = func(ctx context.Context) error {
+		details, err := c.GetJobUpdate(ctx, p.Key)
+		switch now := UpdateProgress(details); {
+		case err != nil:
+			return err
+		case now.Seq != p.Seq || now.Status != p.Status:
+			return errors.Wrapf(ErrStale, "%s is %s at event %d, not at the pause of event %d",
+				p.Key, now.Status, now.Seq, p.Seq)
+		case expired():
+			return errExpired
+		}
+		return nil
 	}
-	switch UpdateProgress(details).Status {
-	case aurora.JobUpdateStatus_ROLLING_FORWARD, aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED, aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE:
-		return d.client.RollbackJobUpdate(ctx, p.Key, fmt.Sprintf("The gate rejected batch %d", p.Batch))
-	}
-	return nil
+	return c.onceWithJobLock(ctx, p.Key.Job, w)
+}
+
+// rollBack rolls back an update that is still going forward, even if someone has resumed it since its pause. Sent to a
+// rollback that a person has paused, the call would resume it.
+func (f *follower) rollBack(ctx context.Context, key UpdateKey, message string) error {
+	return f.client.retryUnsent(ctx, func() error {
+		details, err := f.client.GetJobUpdate(ctx, key)
+		if err != nil {
+			return err
+		}
+		switch UpdateProgress(details).Status {
+		case aurora.JobUpdateStatus_ROLLING_FORWARD, aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED,
+			aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE:
+			return f.client.RollbackJobUpdate(ctx, key, message)
+		}
+		return nil
+	})
 }
 
 // retryUnsent makes a call again for as long as it is known not to have been applied, as during a failover.

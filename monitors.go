@@ -59,7 +59,7 @@ func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []Monitor
 		last = s
 		done := s.Reached || s.CrashLoop != nil
 		if !done && w.Diagnose {
-			m.report(problemsOf(w.Problems(s)))
+			m.report(w.Problems(s))
 		}
 		return done
 	}, nil)
@@ -74,7 +74,7 @@ func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []Monitor
 
 // explainTasks says why each of a job's tasks is still waited for. It reads only their instances.
 func (c *Client) explainTasks(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) []Problem {
-	return problemsOf(monitor.Explain(ctx, c.polls, job, tasks))
+	return monitor.Explain(ctx, c.polls, job, tasks)
 }
 
 // CrashLoopError reports that an instance keeps crashing.
@@ -87,7 +87,7 @@ type CrashLoopError struct {
 
 // newCrashLoopError takes the crashes latest first.
 func newCrashLoopError(crashes []*aurora.ScheduledTask) error {
-	return errors.WithStack(&CrashLoopError{Problem: Problem(monitor.ProblemOfEnded(crashes[0])), Crashes: len(crashes)})
+	return errors.WithStack(&CrashLoopError{Problem: monitor.ProblemOfEnded(crashes[0]), Crashes: len(crashes)})
 }
 
 func (e *CrashLoopError) Error() string {
@@ -150,13 +150,9 @@ type MonitorOption func(*monitorOptions)
 
 type monitorOptions struct {
 	interval, timeout time.Duration
-	*taskOptions      // a pointer, since the released struct is comparable
-}
-
-type taskOptions struct {
-	minHealthy *time.Duration // nil without MinHealthy
-	instances  []int32        // nil for all
-	onWait     func([]Problem)
+	minHealthy        *time.Duration // nil without MinHealthy
+	instances         []int32        // nil for all
+	onWait            func([]Problem)
 }
 
 // optionSet is a set of the options that only some monitors take.
@@ -245,7 +241,7 @@ type monitorRun struct {
 
 // newMonitor starts a wait, unless an argument or an option is bad. The caller must call stop.
 func (c *Client) newMonitor(ctx context.Context, opts []MonitorOption, takes optionSet, badArgument error) (*monitorRun, error) {
-	m := &monitorRun{client: c, monitorOptions: monitorOptions{taskOptions: new(taskOptions)}}
+	m := &monitorRun{client: c}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&m.monitorOptions)

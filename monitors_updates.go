@@ -45,8 +45,8 @@ func (c *Client) MonitorJobUpdateStatus(ctx context.Context, key UpdateKey, want
 // It waits through a person's pause, and refuses at once an update that will never pause itself.
 func (c *Client) MonitorAutoPausedUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) (Progress, error) {
 	return c.awaitUpdate(ctx, key, "to finish a batch", opts, func(v *updateView) (bool, error) {
-		switch {
-		case v.autoPause:
+		switch _, autoPause := task.BatchStrategy(v.settings); {
+		case autoPause:
 			return v.progress.AutoPaused || v.progress.Status == aurora.JobUpdateStatus_ROLLED_FORWARD, nil
 		case v.progress.Batches == 0:
 			return false, errors.Errorf("update %s is a queue, which has no batches to auto-pause after", key)
@@ -132,7 +132,7 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, what string, op
 		refusal error
 	)
 	w := &updateWait{key: key, goal: goal}
-	p, err := w.run(ctx, c, what, opts, takesOnWait, func(Progress) bool {
+	p, err := w.run(ctx, c, what, opts, takesOnWait, func(*Progress) bool {
 		reached, refusal = goal(w.view)
 		return reached || refusal != nil
 	})
@@ -145,18 +145,19 @@ func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, what string, op
 // updateWait reads one update round after round, and fetches its details only when its summary has changed.
 type updateWait struct {
 	*monitorRun
-	key  UpdateKey
-	goal updateGoal // nil for a watcher
+	key    UpdateKey
+	goal   updateGoal  // nil for a watcher
+	failed func(error) // gets each round's failure that may pass; may be nil
 
 	view      *updateView
 	diagnosis *monitor.Diagnosis
 	diagnosed time.Time           // the period of the last diagnosis
-	failed    int                 // how many instances had failed by then
+	failures  int                 // how many instances had failed by then
 	began     map[int32]time.Time // when the update was first seen working on each instance
 }
 
 // run gives each round's progress to done, until that returns true or the update ends, and returns the last.
-func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, takes optionSet, done func(Progress) bool) (p Progress, err error) {
+func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, takes optionSet, done func(*Progress) bool) (p Progress, err error) {
 	p.Key, w.began = w.key, map[int32]time.Time{}
 	if w.monitorRun, err = c.newMonitor(ctx, opts, takes, checkWatchedUpdate(w.key)); err != nil {
 		return p, err
@@ -170,12 +171,18 @@ func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []Mon
 			return notFound
 		}
 		p = v.progress
-		if p.Problems = w.problems(v); done(p) || p.Ended() {
+		p.Problems = w.problems(v)
+		if done(&p) || p.Ended() {
 			return true
 		}
 		w.report(p.Problems)
 		return false
-	}, nil)
+	}, func(err error) bool {
+		if w.failed != nil {
+			w.failed(err)
+		}
+		return false
+	})
 	if notFound {
 		return deepcopy.Of(p), errors.Wrapf(ErrNotFound, "update %s", w.key)
 	}
@@ -207,7 +214,8 @@ func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, 
 	}
 	// Periods are aligned to the clock, so that all watchers diagnose in the same round and share the requests.
 	if period := round.Sent().Truncate(diagnosisPeriod * w.interval); len(ids) > 0 && w.needsDiagnosis(round, period) {
-		w.diagnosed, w.failed = period, w.view.progress.Failed
+		w.diagnosed = period
+		w.failures = w.view.progress.Failed
 		w.diagnosis = cmp.Or(monitor.Diagnose(ctx, w.client.polls, round, w.key.Job, ids), w.diagnosis)
 	}
 	return w.view, nil
@@ -222,7 +230,7 @@ func (w *updateWait) needsDiagnosis(round *poll.Round, period time.Time) bool {
 		return w.view.hasFailures()
 	}
 	reports := w.goal == nil || w.onWait != nil
-	return round.NearDeadline || reports && (w.view.progress.Failed != w.failed || !period.Equal(w.diagnosed))
+	return round.NearDeadline || reports && (w.view.progress.Failed != w.failures || !period.Equal(w.diagnosed))
 }
 
 // readDetails reads again if it catches the scheduler between an auto-pause and the outcome of the batch's last
@@ -237,7 +245,7 @@ func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updat
 		if err != nil || !view.progress.AutoPaused || !view.hasInstanceIn(InstanceUpdating) || pause > time.Second {
 			return view, err
 		}
-		if poll.Sleep(ctx, pause); ctx.Err() != nil {
+		if !poll.Sleep(ctx, pause) {
 			return view, nil
 		}
 	}
@@ -245,9 +253,9 @@ func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updat
 
 // updateView is what monitors keep of an update's details.
 type updateView struct {
-	summary   *aurora.JobUpdateSummary
-	progress  Progress
-	autoPause bool // the update pauses between batches
+	summary  *aurora.JobUpdateSummary
+	progress Progress
+	settings *aurora.JobUpdateSettings
 }
 
 func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails) (*updateView, error) {
@@ -258,8 +266,7 @@ func viewOfUpdate(key UpdateKey, details *aurora.JobUpdateDetails) (*updateView,
 	if _, err := instanceOrder(in); err != nil {
 		return nil, rpc.Malformed("update %q: %v", key, err)
 	}
-	_, autoPause := task.BatchStrategy(in.Settings)
-	return &updateView{details.Update.Summary, UpdateProgress(details), autoPause}, nil
+	return &updateView{details.Update.Summary, UpdateProgress(details), in.Settings}, nil
 }
 
 func (v *updateView) hasInstanceIn(state InstanceState) bool {
@@ -287,7 +294,7 @@ func (w *updateWait) problems(v *updateView) []Problem {
 	for _, i := range v.progress.Instances {
 		states[i.ID] = i.State
 	}
-	return problemsOf(d.Problems(func(t *aurora.ScheduledTask) bool {
+	return d.Problems(func(t *aurora.ScheduledTask) bool {
 		state := states[t.AssignedTask.InstanceId]
 		if !task.IsEndStatus(t.Status) {
 			slow := d.Sent.Sub(w.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
@@ -296,5 +303,5 @@ func (w *updateWait) problems(v *updateView) []Problem {
 		began, ended := task.Span(t)
 		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
 		return during && state.unfinished()
-	}))
+	})
 }

@@ -305,6 +305,6 @@ func TestPlanAsTextAndJSON(t *testing.T) {
 			`"added":[2],"updated":[0,1],"removed":[],"unchanged":[],"batches":[],"queue":2,"auto_pause":false,`+
 			`"changes":[{"instances":[0,1],"fields":[{"path":"contactEmail","new":"till@example.com"}]}],`+
 			`"quota":{"sufficient":false,"applies":true,"limit":{"cpu":2.5,"ram":1024,"disk":1024},`+
-			`"used":{"cpu":2,"ram":128,"disk":128},"needed":{"cpu":3,"ram":192,"disk":192}},"adopts":false,"blocked":false}`)
+			`"used":{"cpu":2,"ram":128,"disk":128},"needed":{"cpu":3,"ram":192,"disk":192},"after":{"cpu":3,"ram":192,"disk":192}},"adopts":false,"blocked":false}`)
 	})
 }

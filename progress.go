@@ -2,6 +2,7 @@ package kiruna
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -69,30 +70,20 @@ const (
 )
 
 // Problem is a reason why an instance has failed or is still waited for, such as a task that cannot be placed or has
-// crashed.
-type Problem struct {
-	Instance int32  `json:"instance"`
-	TaskID   string `json:"task_id"`
-	// Status is the task's, such as PENDING or FAILED.
-	Status aurora.ScheduleStatus `json:"status"`
-	// Message says more, such as the pending reason or the task's last message.
-	Message string `json:"message"`
-}
-
-// String describes the problem in one line, with the message quoted.
-func (p Problem) String() string { return monitor.Problem(p).String() }
-
-func problemsOf(found []monitor.Problem) (problems []Problem) {
-	for _, p := range found {
-		problems = append(problems, Problem(p))
-	}
-	return problems
-}
+// crashed. It has the Instance, its task's TaskID and Status, and a Message, such as the pending reason.
+//
+// A wait that concerns the whole job, as for another operation or for the scheduler, has Instance -1 and a Message.
+type Problem = monitor.Problem
 
 // Ended reports whether the update is over, in success or otherwise, or a deploy needed none.
 func (p Progress) Ended() bool {
 	noChange := p.Key == UpdateKey{} && p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
 	return noChange || p.Seq > 0 && !task.IsActiveUpdate(p.Status)
+}
+
+// sameAs reports whether nothing has happened between two reads of an update.
+func (p *Progress) sameAs(other *Progress) bool {
+	return p.Seq == other.Seq && slices.Equal(p.Instances, other.Instances) && slices.Equal(p.Problems, other.Problems)
 }
 
 // String describes the progress in one line, for people. Messages are quoted, so it is safe to print.

@@ -26,10 +26,10 @@ import (
 func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) iter.Seq2[Progress, error] {
 	return func(yield func(Progress, error) bool) {
 		var last Progress
-		p, err := (&updateWait{key: key}).run(ctx, c, "to end", opts, 0, func(p Progress) bool {
-			same := p.Seq == last.Seq && slices.Equal(p.Instances, last.Instances) && slices.Equal(p.Problems, last.Problems)
-			last = p
-			return !same && !yield(deepcopy.Of(p), nil)
+		p, err := (&updateWait{key: key}).run(ctx, c, "to end", opts, 0, func(p *Progress) bool {
+			same := p.sameAs(&last)
+			last = *p
+			return !same && !yield(deepcopy.Of(last), nil)
 		})
 		if err != nil {
 			yield(p, err)

@@ -10,21 +10,40 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // diagnosisTimeout is short, since a diagnosis only adds to a monitor's result and delays it meanwhile.
 const diagnosisTimeout = 2 * time.Second
 
-// Problem has the fields of kiruna.Problem.
+// Problem is a reason why an instance has failed or is still waited for.
 type Problem struct {
-	Instance int32
-	TaskID   string
-	Status   aurora.ScheduleStatus
-	Message  string
+	// Instance is -1 if the wait is for the whole job. Only Message then says anything.
+	Instance int32  `json:"instance"`
+	TaskID   string `json:"task_id"`
+	// Status is the task's, such as PENDING or FAILED, or INIT if there is no task.
+	Status aurora.ScheduleStatus `json:"status"`
+	// Message says more, such as the pending reason or the task's last message.
+	Message string `json:"message"`
 }
 
+// NoInstance is the Instance of a [JobProblem].
+const NoInstance = -1
+
+// JobProblem returns a reason to wait that concerns no single instance.
+func JobProblem(message string) Problem {
+	return Problem{Instance: NoInstance, Status: aurora.ScheduleStatus_INIT, Message: message}
+}
+
+// OutOfReach returns the problem of a scheduler that does not answer.
+func OutOfReach() Problem { return JobProblem("the scheduler is out of reach") }
+
+// String describes the problem in one line that is safe to print.
 func (p Problem) String() string {
-	if p.Message == "" {
+	switch {
+	case p.Instance == NoInstance:
+		return text.Escape(p.Message)
+	case p.Message == "":
 		return fmt.Sprintf("instance %d %s", p.Instance, p.Status)
 	}
 	return fmt.Sprintf("instance %d %s: %q", p.Instance, p.Status, p.Message)

@@ -30,6 +30,10 @@ type Diff struct {
 	desired *aurora.TaskConfig           // nil until the scheduler has shown it
 }
 
+func newDiff(request *aurora.JobUpdateRequest) *Diff {
+	return &Diff{Request: request, actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
+}
+
 func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 	request, err := g.Request(job)
 	if err != nil {
@@ -43,20 +47,24 @@ func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 
 // readDiff returns the scheduler's own diff, which compares bytes. It has its own copy of the request.
 func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (*Diff, error) {
-	d := &Diff{Request: new(*request), actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
+	d := newDiff(new(*request))
 	d.Request.TaskConfig = AsStored(request.TaskConfig)
 	reply, err := c.GetJobUpdateDiff(ctx, d.Request)
 	if err != nil {
 		return nil, err
 	}
-	for action, groups := range map[Action][]*aurora.ConfigGroup{Add: reply.Add, Update: reply.Update, Remove: reply.Remove, Keep: reply.Unchanged} {
+	byAction := map[Action][]*aurora.ConfigGroup{
+		Add: reply.Add, Update: reply.Update, Remove: reply.Remove, Keep: reply.Unchanged,
+	}
+	for action, groups := range byAction {
 		for _, group := range groups {
 			ids, err := task.RangeIDs(group.Instances)
 			if err != nil {
 				return nil, err
 			}
 			for _, id := range ids {
-				if d.actions[id] = action; action == Add {
+				d.actions[id] = action
+				if action == Add {
 					d.desired = group.Config
 				} else {
 					d.configs[id] = group.Config
@@ -67,16 +75,20 @@ func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (
 	return d, nil
 }
 
-// Update returns the request that takes a job to the goal, or nil if the job is there already.
-func (g Goal) Update(ctx context.Context, c Reader, job Job) (*aurora.JobUpdateRequest, error) {
-	if len(job.Tasks) == 0 {
-		return g.Request(job) // there is nothing to compare with
+// Update returns the update that takes a job to the goal. Its request must not be sent if there is no change.
+func (g Goal) Update(ctx context.Context, c Reader, job Job) (*Diff, error) {
+	if len(job.Tasks) > 0 {
+		return g.readDiff(ctx, c, job)
 	}
-	d, err := g.readDiff(ctx, c, job)
-	if err != nil || d.NoChange() {
-		return nil, err
+	// There is nothing to compare with.
+	request, err := g.Request(job)
+	d := newDiff(request)
+	for id := range g.request.InstanceCount {
+		if g.allows(id) {
+			d.actions[id] = Add
+		}
 	}
-	return d.Request, nil
+	return d, err
 }
 
 // Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
@@ -91,7 +103,8 @@ func (g Goal) Diff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 			continue
 		}
 		id := t.AssignedTask.InstanceId
-		switch d.actions[id] = killed; {
+		d.actions[id] = killed
+		switch {
 		case awaited[id] == nil:
 			delete(d.configs, id) // its quota is not free yet
 		case id < d.Request.InstanceCount:
@@ -101,9 +114,12 @@ func (g Goal) Diff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 	return d, nil
 }
 
+// ErrChanged means that a job which needed no update now does.
+var ErrChanged = errors.New("someone else has changed or killed its instances meanwhile")
+
 // Reached reports whether the job's tasks are all those that the goal wants. It is false if they lack an instance that
-// the scheduler has, as a read does that falls between a task's end and its replacement. It is an error if the job
-// needs an update.
+// the scheduler has, as a read does that falls between a task's end and its replacement. It is [ErrChanged] if the
+// job needs an update.
 func (g Goal) Reached(ctx context.Context, c Reader, job Job) (bool, error) {
 	d, err := g.readDiff(ctx, c, job)
 	if err != nil {
@@ -114,7 +130,7 @@ func (g Goal) Reached(ctx context.Context, c Reader, job Job) (bool, error) {
 	case slices.ContainsFunc(d.Instances(Keep), func(id int32) bool { return read[id] == nil && g.allows(id) }):
 		return false, nil
 	case len(job.Tasks) == 0 || !d.NoChange():
-		return false, errors.New("someone else has changed or killed its instances meanwhile")
+		return false, ErrChanged
 	}
 	return true, nil
 }
@@ -139,9 +155,10 @@ func (d *Diff) Groups(actions ...Action) (configs []*aurora.TaskConfig, instance
 	instances = map[*aurora.TaskConfig][]int32{}
 	for _, id := range d.Instances(actions...) {
 		config := d.configs[id]
-		if instances[config] = append(instances[config], id); len(instances[config]) == 1 {
+		if instances[config] == nil {
 			configs = append(configs, config)
 		}
+		instances[config] = append(instances[config], id)
 	}
 	return configs, instances
 }

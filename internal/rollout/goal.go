@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,7 +29,8 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	// The fingerprint must be the same for every run of one deploy, in every release. So it leaves out the metadata,
 	// where a pipeline may number its runs, and a count that is to be kept.
 	covered := request
-	if covered.Metadata = nil; keepCount {
+	covered.Metadata = nil
+	if keepCount {
 		covered.InstanceCount = 0
 	}
 	hash, err := task.Fingerprint(covered)
@@ -44,6 +46,14 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 func (g Goal) ByMeaning(match Match) Goal {
 	g.match, g.byBytes = match, false
 	return g
+}
+
+// Sendable returns the goal with its configuration as from [Sendable]. Its fingerprint is the same.
+func (g Goal) Sendable(ctx context.Context, c Reader) (_ Goal, err error) {
+	if g.byBytes {
+		g.request.TaskConfig, err = Sendable(ctx, c, g.request.TaskConfig)
+	}
+	return g, err
 }
 
 // Following returns the goal of an adopted update, which carries on with the configuration and the scope that it was
@@ -72,9 +82,12 @@ func (g Goal) Watch() time.Duration {
 	return time.Duration(g.request.Settings.MinWaitInInstanceRunningMs) * time.Millisecond
 }
 
-// Pulse returns how long the update goes on after a pulse, or zero if it needs none.
-func (g Goal) Pulse() time.Duration {
-	return time.Duration(g.request.Settings.GetBlockIfNoPulsesAfterMs()) * time.Millisecond
+// Settings returns the update's settings, as they were asked for.
+func (g Goal) Settings() *aurora.JobUpdateSettings { return g.request.Settings }
+
+// IgnoresSLA reports whether the job has an SLA that the scheduler will not keep during the update.
+func (g Goal) IgnoresSLA() bool {
+	return g.request.TaskConfig.SlaPolicy != nil && !g.request.Settings.GetSlaAware()
 }
 
 // Step is what a deploy does first.
@@ -91,7 +104,7 @@ const (
 // Next returns the step to take for a job.
 func (g Goal) Next(job Job) Step {
 	switch {
-	case job.Update != nil && slices.ContainsFunc(job.Update.Metadata, g.fingerprint.Equals):
+	case job.Update != nil && g.started(job.Update):
 		return Adopt
 	case job.Update != nil && !task.IsScaleUp(job.Update):
 		return Refuse
@@ -99,6 +112,20 @@ func (g Goal) Next(job Job) Step {
 		return AwaitKills
 	}
 	return Start
+}
+
+// started reports whether an update is one of this very deploy.
+func (g Goal) started(update *aurora.JobUpdateSummary) bool {
+	return slices.ContainsFunc(update.Metadata, g.fingerprint.Equals)
+}
+
+// KeptCount returns the size that a job keeps and the one that was asked for, if they differ. Otherwise both are zero.
+func (g Goal) KeptCount(job Job) (kept, asked int) {
+	kept, asked = len(task.Live(job.Tasks)), int(g.request.InstanceCount)
+	if !g.keepsCount(job) || kept == asked {
+		return 0, 0
+	}
+	return kept, asked
 }
 
 // keepsCount reports whether the job's present size overrides the request's.

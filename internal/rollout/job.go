@@ -19,6 +19,7 @@ type Job struct {
 
 // Reader is the part of kiruna.Client that this package reads with.
 type Reader interface {
+	GetJobUpdateDetails(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error)
 	GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error)
 	GetJobUpdateSummaries(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error)
 	GetTasksWithoutConfigs(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error)
@@ -34,6 +35,21 @@ func ReadJob(ctx context.Context, c Reader, key aurora.JobKey, instances ...int3
 	}
 	tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, InstanceIds: instances, Statuses: aurora.ACTIVE_STATES})
 	return Job{Tasks: tasks, Update: update}, err
+}
+
+// ReadAll is [ReadJob] that also returns every update that the job has on record, the last changed first.
+func ReadAll(ctx context.Context, c Reader, key aurora.JobKey) (job Job, updates []*aurora.JobUpdateSummary, err error) {
+	if updates, err = c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}); err != nil {
+		return job, nil, err
+	}
+	for _, update := range updates {
+		if task.IsActiveUpdate(update.State.Status) {
+			job.Update = update
+		}
+	}
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, Statuses: aurora.ACTIVE_STATES}
+	job.Tasks, err = c.GetTasksWithoutConfigs(ctx, query)
+	return job, updates, err
 }
 
 func activeUpdate(ctx context.Context, c Reader, key aurora.JobKey) (*aurora.JobUpdateSummary, error) {

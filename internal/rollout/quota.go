@@ -1,22 +1,48 @@
 package rollout
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
-// Amount is an amount of the resources that quota limits. It converts to kiruna.QuotaAmount.
+// Amount is an amount of the resources that quota limits.
 type Amount struct {
-	CPU  float64
-	RAM  int64
-	Disk int64
+	CPU  float64 `json:"cpu"`  // cores
+	RAM  int64   `json:"ram"`  // MB
+	Disk int64   `json:"disk"` // MB
+}
+
+// String gives the three amounts with their units.
+func (a Amount) String() string {
+	return fmt.Sprintf("%v cores, %d MB RAM, %d MB disk", a.CPU, a.RAM, a.Disk)
+}
+
+// Plus returns the sum of two amounts.
+func (a Amount) Plus(b Amount) Amount { return a.plus(b, 1) }
+
+// Minus returns the difference of two amounts.
+func (a Amount) Minus(b Amount) Amount { return a.plus(b, -1) }
+
+// QuotaCheck tells whether a role's quota has room for an update.
+type QuotaCheck struct {
+	Sufficient bool `json:"sufficient"`
+	// Applies is false if the update needs no quota: it only removes instances, has started already, or its tasks are
+	// dedicated or not in a production tier. The amounts are then zero.
+	Applies bool `json:"applies"`
+	// Limit is the role's quota, and Used what the role uses now. It would use Needed during the update, and After once
+	// that has ended.
+	Limit  Amount `json:"limit"`
+	Used   Amount `json:"used"`
+	Needed Amount `json:"needed"`
+	After  Amount `json:"after"`
 }
 
 func amountOf(resources []*aurora.Resource) Amount {
 	sum := taskconfig.Sum(resources)
-	return Amount{}.plus(Amount{sum.CPU, sum.RAM, sum.Disk}, 1) // which rounds
+	return Amount{}.Plus(Amount{sum.CPU, sum.RAM, sum.Disk}) // which rounds
 }
 
 // plus adds n times b. It rounds to a millionth of a core, so that ten tenths make one.
@@ -31,7 +57,7 @@ func (a Amount) atLeast(b Amount) Amount {
 
 // PlusGrowth adds what each resource grows by from before to after. One that shrinks adds nothing.
 func (a Amount) PlusGrowth(before, after Amount) Amount {
-	return a.plus(after.atLeast(before).plus(before, -1), 1)
+	return a.Plus(after.atLeast(before).Minus(before))
 }
 
 // Covers reports whether a has at least as much of each resource as b.
@@ -42,42 +68,45 @@ func UsesQuota(config *aurora.TaskConfig) bool {
 	return config.GetProduction() && !taskconfig.IsDedicated(config)
 }
 
-// Quota returns a role's limit, what it uses, and what it would use during the update to desired. As in the scheduler,
-// the instances that the update touches count, for each resource, with the larger of their totals before and after it.
-func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) (limit, used, needed Amount) {
+// Quota checks an update to desired. As in the scheduler, the instances that the update touches count, for each
+// resource, with the larger of their totals before and after it.
+func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) QuotaCheck {
 	var before, freed Amount
 	for id, old := range d.configs {
 		if !UsesQuota(old) || d.actions[id] == Keep {
 			continue
 		}
 		amount := amountOf(old.Resources)
-		freed = freed.plus(amount, 1)
+		freed = freed.Plus(amount)
 		if d.actions[id] == Update || d.actions[id] == Remove {
-			before = before.plus(amount, 1)
+			before = before.Plus(amount)
 		}
 	}
 	after := Amount{}.plus(amountOf(desired.Resources), len(d.Instances(Add))+len(d.Instances(Update)))
-	limit, used = limitAndUse(quota)
-	return limit, used, used.plus(freed, -1).plus(before.atLeast(after), 1)
+	return checkQuota(quota, before.atLeast(after).Minus(freed), after.Minus(freed))
 }
 
 // CronQuota is [Diff.Quota] for a cron job that replaces old, which may be nil. As in the scheduler, the old one is
 // taken off whatever its tier.
-func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration) (limit, used, needed Amount) {
-	limit, used = limitAndUse(quota)
-	needed = used.plus(amountOf(next.TaskConfig.Resources), int(next.InstanceCount))
+func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration) QuotaCheck {
+	growth := Amount{}.plus(amountOf(next.TaskConfig.Resources), int(next.InstanceCount))
 	if old != nil {
-		needed = needed.plus(amountOf(old.TaskConfig.Resources), -int(old.InstanceCount))
+		growth = growth.plus(amountOf(old.TaskConfig.Resources), -int(old.InstanceCount))
 	}
-	return limit, used, needed
+	return checkQuota(quota, growth, growth)
 }
 
-func limitAndUse(quota *aurora.GetQuotaResult_) (limit, used Amount) {
+// checkQuota takes what a role's use would grow by, during an update and after it.
+func checkQuota(quota *aurora.GetQuotaResult_, during, after Amount) QuotaCheck {
+	q := QuotaCheck{Applies: true}
 	if quota.Quota != nil {
-		limit = amountOf(quota.Quota.Resources)
+		q.Limit = amountOf(quota.Quota.Resources)
 	}
 	if quota.ProdSharedConsumption != nil {
-		used = amountOf(quota.ProdSharedConsumption.Resources)
+		q.Used = amountOf(quota.ProdSharedConsumption.Resources)
 	}
-	return limit, used
+	q.Needed = q.Used.Plus(during)
+	q.After = q.Used.Plus(after)
+	q.Sufficient = q.Limit.Covers(q.Needed)
+	return q
 }

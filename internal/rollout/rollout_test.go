@@ -46,6 +46,7 @@ type key struct {
 
 // scheduler has no tasks on record, and refuses to abort.
 type scheduler struct {
+	Reader
 	updates []*aurora.JobUpdateSummary
 	diff    aurora.GetJobUpdateDiffResult_
 }

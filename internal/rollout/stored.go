@@ -16,6 +16,8 @@ type Match struct {
 	AnyOwner bool
 	// OtherData, if not empty, is executor data that counts as the wanted data does.
 	OtherData string
+	// Secrets are values to mask in changes, besides what looks like a secret.
+	Secrets []string
 }
 
 // Changes lists what differs in meaning between a stored configuration and the desired one, which the scheduler has
@@ -25,7 +27,7 @@ func (m Match) Changes(stored, desired *aurora.TaskConfig) []taskconfig.Change {
 	if m.AnyOwner {
 		wanted.Owner = stored.Owner
 	}
-	changes := taskconfig.Changes(stored, &wanted)
+	changes := taskconfig.Changes(stored, &wanted, m.Secrets...)
 	if len(changes) > 0 && m.OtherData != "" {
 		wanted.ExecutorConfig = &aurora.ExecutorConfig{Name: aurora.AURORA_EXECUTOR_NAME, Data: m.OtherData}
 		if taskconfig.Same(stored, &wanted) {
@@ -59,6 +61,38 @@ func AsStored(config *aurora.TaskConfig) *aurora.TaskConfig {
 	return &restored
 }
 
+// Sendable returns a stored configuration in a form that the scheduler takes, and stores as the same again. A scheduler
+// that fills in Docker parameters may refuse any that it is sent, even its own, so those are left out.
+func Sendable(ctx context.Context, c Reader, stored *aurora.TaskConfig) (*aurora.TaskConfig, error) {
+	stored = AsStored(stored)
+	if len(dockerParameters(stored)) == 0 {
+		return stored, nil
+	}
+	bare := *stored
+	bare.Container = &aurora.Container{Docker: &aurora.DockerContainer{Image: stored.Container.Docker.Image}}
+
+	// Only the diff of a job with no tasks shows what would be filled in.
+	probe := bare
+	probe.Job = &aurora.JobKey{Role: stored.Job.Role, Environment: stored.Job.Environment, Name: "kiruna-no-such-job"}
+	probe.SlaPolicy = nil // which is judged by the count
+	request := &aurora.JobUpdateRequest{TaskConfig: &probe, InstanceCount: 1, Settings: &aurora.JobUpdateSettings{}}
+	d, err := readDiff(ctx, c, request)
+	if err != nil {
+		return stored, err
+	}
+	if slices.EqualFunc(dockerParameters(d.desired), dockerParameters(stored), (*aurora.DockerParameter).Equals) {
+		return &bare, nil
+	}
+	return stored, nil
+}
+
+func dockerParameters(config *aurora.TaskConfig) []*aurora.DockerParameter {
+	if config == nil || config.Container == nil || config.Container.Docker == nil {
+		return nil
+	}
+	return config.Container.Docker.Parameters
+}
+
 // ReadDiff returns what a request would do if the scheduler compared meanings, with a request that does just that.
 // That request must not be sent if there is no change.
 func (m Match) ReadDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (*Diff, error) {
@@ -75,7 +109,9 @@ func (m Match) ReadDiff(ctx context.Context, c Reader, request *aurora.JobUpdate
 		return nil, err
 	}
 	slices.SortStableFunc(configs, func(a, b *aurora.TaskConfig) int { return len(instances[b]) - len(instances[a]) })
-	same := slices.DeleteFunc(slices.Clone(configs), func(stored *aurora.TaskConfig) bool { return len(m.Changes(stored, desired)) > 0 })
+	same := slices.DeleteFunc(slices.Clone(configs), func(stored *aurora.TaskConfig) bool {
+		return len(m.Changes(stored, desired)) > 0
+	})
 	if len(same) == 0 {
 		d.Request.TaskConfig = m.Config(request.TaskConfig, configs[0], false)
 		return d, nil
