@@ -28,8 +28,8 @@ type classified interface {
 // is safe to make again and may then succeed by itself: the scheduler was out of reach, time ran out, or another update
 // holds the job.
 //
-// An error of your own can state both, with a method Classify() (Kind, bool). Only [ErrOutcomeUnknown] and [ErrHeld]
-// come before that.
+// An error of your own can state both, with a method Classify() (Kind, bool). Only [ErrOutcomeUnknown] comes
+// before that, and an [ErrHeld] that it does not wrap.
 func Classify(err error) (kind Kind, repeat bool) {
 	stated, states := errors.AsType[classified](err)
 	switch {
@@ -37,7 +37,7 @@ func Classify(err error) (kind Kind, repeat bool) {
 		return "", false
 	case errors.Is(err, ErrOutcomeUnknown):
 		return KindUnknown, false
-	case errors.Is(err, ErrHeld):
+	case errors.Is(err, ErrHeld) && !errors.Is(stated, ErrHeld):
 		return KindHeld, false
 	case states:
 		return stated.Classify()

@@ -14,6 +14,8 @@ import (
 
 type declinedError struct{ error }
 
+func (e declinedError) Unwrap() error { return e.error }
+
 func (declinedError) Classify() (kiruna.Kind, bool) { return "declined", true }
 
 func TestClassify(t *testing.T) {
@@ -36,6 +38,7 @@ func TestClassify(t *testing.T) {
 		{both(context.DeadlineExceeded, kiruna.ErrOutcomeUnknown), kiruna.KindUnknown, false},
 		{both(declined, kiruna.ErrOutcomeUnknown), kiruna.KindUnknown, false},
 		{both(kiruna.ErrHeld, declined), kiruna.KindHeld, false},
+		{declinedError{kiruna.ErrHeld}, "declined", true},
 		{both(new(kiruna.UpdateError), declined), "declined", true},
 		{both(new(kiruna.UpdateError), kiruna.ErrUnavailable), kiruna.KindFailed, false},
 		{new(kiruna.CrashLoopError), kiruna.KindFailed, false},

@@ -50,6 +50,9 @@ func (l *Lines) AddQuota(q QuotaCheck) {
 	verdict := "sufficient"
 	if !q.Sufficient {
 		verdict = "NOT sufficient"
+		if q.Limit.Plus(Amount{CPU: 1e-6}).Covers(q.Needed) {
+			verdict += ", by a rounding error in the scheduler's sum of cores"
+		}
 	}
 	l.AddRow(Quota, "quota", verdict)
 	l.AddRow(Quota, "  needed", q.Needed.String())

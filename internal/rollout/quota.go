@@ -8,7 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
-// Amount is an amount of the resources that quota limits.
+// Amount is an amount of the resources that quota limits. Its sums are not rounded, since the scheduler's are not.
 type Amount struct {
 	CPU  float64 `json:"cpu"`  // cores
 	RAM  int64   `json:"ram"`  // MB
@@ -17,14 +17,14 @@ type Amount struct {
 
 // String gives the three amounts with their units.
 func (a Amount) String() string {
-	return fmt.Sprintf("%v cores, %d MB RAM, %d MB disk", a.CPU, a.RAM, a.Disk)
+	return fmt.Sprintf("%v cores, %d MB RAM, %d MB disk", math.Round(a.CPU*1e6)/1e6, a.RAM, a.Disk)
 }
 
 // Plus returns the sum of two amounts.
-func (a Amount) Plus(b Amount) Amount { return a.plus(b, 1) }
+func (a Amount) Plus(b Amount) Amount { return Amount{a.CPU + b.CPU, a.RAM + b.RAM, a.Disk + b.Disk} }
 
 // Minus returns the difference of two amounts.
-func (a Amount) Minus(b Amount) Amount { return a.plus(b, -1) }
+func (a Amount) Minus(b Amount) Amount { return Amount{a.CPU - b.CPU, a.RAM - b.RAM, a.Disk - b.Disk} }
 
 // QuotaCheck tells whether a role's quota has room for an update.
 type QuotaCheck struct {
@@ -42,13 +42,11 @@ type QuotaCheck struct {
 
 func amountOf(resources []*aurora.Resource) Amount {
 	sum := taskconfig.Sum(resources)
-	return Amount{}.Plus(Amount{sum.CPU, sum.RAM, sum.Disk}) // which rounds
+	return Amount{sum.CPU, sum.RAM, sum.Disk}
 }
 
-// plus adds n times b. It rounds to a millionth of a core, so that ten tenths make one.
-func (a Amount) plus(b Amount, n int) Amount {
-	cpu := math.Round((a.CPU+float64(n)*b.CPU)*1e6) / 1e6
-	return Amount{cpu, a.RAM + int64(n)*b.RAM, a.Disk + int64(n)*b.Disk}
+func (a Amount) times(n int32) Amount {
+	return Amount{a.CPU * float64(n), a.RAM * int64(n), a.Disk * int64(n)}
 }
 
 func (a Amount) atLeast(b Amount) Amount {
@@ -71,27 +69,29 @@ func UsesQuota(config *aurora.TaskConfig) bool {
 // Quota checks an update to desired. As in the scheduler, the instances that the update touches count, for each
 // resource, with the larger of their totals before and after it.
 func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) QuotaCheck {
-	var before, freed Amount
-	for id, old := range d.configs {
-		if !UsesQuota(old) || d.actions[id] == Keep {
+	var before, after, freed Amount
+	for _, id := range d.Instances(Add, Update, Remove, killed) {
+		action, old := d.actions[id], d.configs[id]
+		if action == Add || action == Update {
+			after = after.Plus(amountOf(desired.Resources))
+		}
+		if old == nil || !UsesQuota(old) {
 			continue
 		}
-		amount := amountOf(old.Resources)
-		freed = freed.Plus(amount)
-		if d.actions[id] == Update || d.actions[id] == Remove {
-			before = before.Plus(amount)
+		freed = freed.Plus(amountOf(old.Resources))
+		if action == Update || action == Remove {
+			before = before.Plus(amountOf(old.Resources))
 		}
 	}
-	after := Amount{}.plus(amountOf(desired.Resources), len(d.Instances(Add))+len(d.Instances(Update)))
 	return checkQuota(quota, before.atLeast(after).Minus(freed), after.Minus(freed))
 }
 
 // CronQuota is [Diff.Quota] for a cron job that replaces old, which may be nil. As in the scheduler, the old one is
 // taken off whatever its tier.
 func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration) QuotaCheck {
-	growth := Amount{}.plus(amountOf(next.TaskConfig.Resources), int(next.InstanceCount))
+	growth := amountOf(next.TaskConfig.Resources).times(next.InstanceCount)
 	if old != nil {
-		growth = growth.plus(amountOf(old.TaskConfig.Resources), -int(old.InstanceCount))
+		growth = growth.Minus(amountOf(old.TaskConfig.Resources).times(old.InstanceCount))
 	}
 	return checkQuota(quota, growth, growth)
 }

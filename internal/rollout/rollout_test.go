@@ -137,7 +137,7 @@ func TestDiffAndQuotaCountAKilledInstanceAsAdded(t *testing.T) {
 		t.Fatal(err)
 	}
 	used := &aurora.ResourceAggregate{Resources: configOf(2, 200).Resources}
-	_, _, needed := diff.Quota(&aurora.GetQuotaResult_{ProdSharedConsumption: used}, configOf(2, 10))
+	needed := diff.Quota(&aurora.GetQuotaResult_{ProdSharedConsumption: used}, configOf(2, 10)).Needed
 	if got, want := fmt.Sprint(diff.Instances(Add), diff.Instances(Update), needed), "[1] [0] {4 100 0}"; got != want {
 		t.Errorf("added, updated and needed: got %s, want %s", got, want)
 	}
