@@ -138,7 +138,7 @@ func TestDiffAndQuotaCountAKilledInstanceAsAdded(t *testing.T) {
 	}
 	used := &aurora.ResourceAggregate{Resources: configOf(2, 200).Resources}
 	needed := diff.Quota(&aurora.GetQuotaResult_{ProdSharedConsumption: used}, configOf(2, 10)).Needed
-	if got, want := fmt.Sprint(diff.Instances(Add), diff.Instances(Update), needed), "[1] [0] {4 100 0}"; got != want {
+	if got, want := fmt.Sprint(diff.Instances(Add), diff.Instances(Update), needed), "[1] [0] 4 cores, 100 MB RAM, 0 MB disk"; got != want {
 		t.Errorf("added, updated and needed: got %s, want %s", got, want)
 	}
 }
@@ -149,7 +149,7 @@ func TestFieldChangesIgnoreTheOrderOfSets(t *testing.T) {
 	after.Metadata = []*aurora.Metadata{{Key: "a", Value: "2"}, {Key: "a", Value: "1"}}
 	slices.Reverse(after.Resources)
 	changes := Match{}.Changes(before, after)
-	if got, want := fmt.Sprintf("%s", changes), "[{resources.ramMb 100 200}]"; got != want {
+	if got, want := fmt.Sprintf("%s", changes), "[~ resources.ramMb: 100 -> 200]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
