@@ -16,6 +16,7 @@ import (
 const (
 	jobSuffix   = ".kiruna-lease"
 	hostSuffix  = ".kiruna-host"
+	hostRole    = "kiruna"
 	metadataKey = "kiruna.lease" // holds a record, as JSON
 	version     = 1
 )
@@ -56,6 +57,7 @@ type Holder struct {
 	Dead bool `json:"dead,omitzero"`
 
 	job     aurora.JobKey // zero for a host's lease
+	subject string
 	owner   string
 	unknown bool      // its record cannot be read, so it may be the only mark of a spare
 	live    bool      // this client has seen a renewal
@@ -99,6 +101,7 @@ func holderOf(update *aurora.JobUpdateSummary) *Holder {
 		Update:  task.UpdateKeyOf(update.Key),
 		Taken:   time.UnixMilli(update.State.CreatedTimestampMs).UTC(),
 		Renewed: task.UpdateTime(update).UTC(),
+		subject: r.Subject,
 		owner:   r.Owner,
 		unknown: err != nil || r.Version != version,
 	}
@@ -121,7 +124,7 @@ func Key(job aurora.JobKey) aurora.JobKey {
 }
 
 func hostKey(host string) aurora.JobKey {
-	return aurora.JobKey{Role: "kiruna", Environment: "prod", Name: keyName(host, hostSuffix)}
+	return aurora.JobKey{Role: hostRole, Environment: "prod", Name: keyName(host, hostSuffix)}
 }
 
 // keyName puts a hash in place of a name that the scheduler would refuse with the suffix.

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -51,18 +50,11 @@ func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder
 // CheckHosts returns once no roll but the owner's has any of the hosts, which as a rule takes one request. It watches
 // a lease as [Manager.TakeHost] does.
 func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*Holder)) error {
-	query := aurora.JobUpdateQuery{Role: new(hostKey("").Role), UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}
 	return m.wait(ctx, onWait, func() (bool, *Holder, error) {
-		sent := time.Now()
-		active, err := m.client.GetJobUpdateSummaries(ctx, query)
+		holders, err := m.list(ctx, hostRole)
 		var awaited *Holder
 		for _, host := range hosts {
-			key := hostKey(host)
-			i := slices.IndexFunc(active, func(update *aurora.JobUpdateSummary) bool { return *update.Key.Job == key })
-			if i < 0 {
-				continue
-			}
-			h := m.Observe(key, active[i:], sent)
+			h := holders[hostKey(host)]
 			free, err := m.isFree(ctx, host, h)
 			if err != nil {
 				return false, h, err
@@ -73,6 +65,18 @@ func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*H
 		}
 		return awaited == nil, awaited, err
 	})
+}
+
+// OwnHosts returns the hosts on which the owner has a lease, in no order.
+func (m *Manager) OwnHosts(ctx context.Context) ([]string, error) {
+	holders, err := m.list(ctx, hostRole)
+	var hosts []string
+	for _, h := range holders {
+		if h.isOwn(ctx) {
+			hosts = append(hosts, h.subject)
+		}
+	}
+	return hosts, err
 }
 
 // isFree reports whether a host's holder, which may be nil, is out of the way.

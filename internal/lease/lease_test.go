@@ -296,6 +296,7 @@ func TestHostLeases(t *testing.T) {
 		r.OK(err)
 		r.Equal("carried on", carriedOn, false)
 		r.OK(lease.Of(c).CheckHosts(roll, hosts, nil))
+		r.Equal("its hosts", rig.Must(lease.Of(c).OwnHosts(roll)), hosts[1:])
 		r.Fails(lease.Of(r.NewClient()).CheckHosts(r.Ctx, hosts, nil), nil, "host agent-02 is held by a roll")
 
 		kill()

@@ -132,13 +132,25 @@ func (m *Manager) read(ctx context.Context, key aurora.JobKey) (*Holder, error) 
 
 // List returns the holders of the leases on a role's jobs, or on all jobs if the role is empty, from one request.
 func (m *Manager) List(ctx context.Context, role string) (map[aurora.JobKey]*Holder, error) {
+	holders, err := m.list(ctx, role)
+	byJob := map[aurora.JobKey]*Holder{}
+	for key, h := range holders {
+		if key == Key(h.job) {
+			byJob[h.job] = h
+		}
+	}
+	return byJob, err
+}
+
+// list returns the holders by their leases' keys.
+func (m *Manager) list(ctx context.Context, role string) (map[aurora.JobKey]*Holder, error) {
 	sent := time.Now()
 	query := aurora.JobUpdateQuery{Role: rpc.NilIfZero(role), UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}
 	active, err := m.client.GetJobUpdateSummaries(ctx, query)
 	holders := map[aurora.JobKey]*Holder{}
 	for i, update := range active {
-		if job := holderOf(update).job; Key(job) == *update.Key.Job {
-			holders[job] = m.Observe(Key(job), active[i:], sent)
+		if key := *update.Key.Job; IsKey(key) {
+			holders[key] = m.Observe(key, active[i:], sent)
 		}
 	}
 	return holders, err
