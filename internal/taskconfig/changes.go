@@ -25,7 +25,12 @@ type Change struct {
 	// Old and New are JSON values. Old is nil for a field that is added, and New for one that is removed.
 	Old json.RawMessage `json:"old,omitempty"`
 	New json.RawMessage `json:"new,omitempty"`
+
+	exact *Change // nil if nothing is masked
 }
+
+// Unmasked returns the change with its secrets.
+func (c Change) Unmasked() Change { return *cmp.Or(c.exact, &c) }
 
 // String describes the change in one line, marked + if the field is added, - if it is removed and otherwise ~. Of a
 // long value it has the words that change, and a few around them. Control characters are escaped, so it is safe to print.
@@ -65,7 +70,7 @@ func WithScheduleChanges(changes []Change, old, next *aurora.JobConfiguration) [
 }
 
 func byPath(changes []Change) []Change {
-	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path, b.Path) })
+	slices.SortStableFunc(changes, func(a, b Change) int { return cmp.Compare(a.Unmasked().Path, b.Unmasked().Path) })
 	return changes
 }
 

@@ -50,6 +50,7 @@ func (d difference) brings(known []string) bool {
 var quotedName = regexp.MustCompile(`\["(?:\\.|[^"\\])*"\]`)
 
 func (d difference) change(old, next *masker) Change {
+	exact := Change{Path: d.path, Old: rawJSON(d.old), New: rawJSON(d.next)}
 	c := Change{Old: rawJSON(old.value(d.old, d.secret))}
 	if d.old != nil {
 		next.isNew = func(secret string) bool { return !slices.Contains(old.found, secret) }
@@ -62,6 +63,9 @@ func (d difference) change(old, next *masker) Change {
 	c.Path = quotedName.ReplaceAllStringFunc(d.path, func(name string) string {
 		return `["` + old.text(name[2:len(name)-2]) + `"]`
 	})
+	if len(old.found)+len(next.found) > 0 {
+		c.exact = &exact
+	}
 	return c
 }
 
