@@ -229,8 +229,7 @@ func (j Job) payload() thermos.Job {
 		task.Constraints = append(task.Constraints, thermos.Order{Order: names})
 	}
 	return thermos.Job{
-		Cluster: "default", // required but never read; the real name would make the bytes depend on the cluster
-		Role:    j.Role, Environment: j.Environment, Name: j.Name, Task: task,
+		Cluster: thermos.AnyCluster, Role: j.Role, Environment: j.Environment, Name: j.Name, Task: task,
 		HealthCheck: j.HealthCheck.payload(), Lifecycle: j.Lifecycle.payload(), Announce: j.Announce.payload(),
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// Release is a job's own policy for package apply and the kiruna command. It is never sent to the scheduler, and a
-// [Client] does not look at it.
+// Release is a job's own policy for package apply and the kiruna command. It is never sent to the scheduler.
+// [Client.Deploy] heeds only KeepCount, and package canary the rest but After.
 type Release struct {
 	// KeepCount leaves a running job at its size, as [DeployOptions.KeepCount] does.
 	KeepCount bool `json:"keep_count,omitempty" yaml:"keep_count,omitempty"`

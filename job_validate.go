@@ -13,8 +13,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
 // ValidationError lists everything that is wrong with a [Job].
@@ -113,6 +115,7 @@ func (c *jobChecker) names(j Job) {
 	c.identifier("role", j.Role)
 	c.identifier("environment", j.Environment)
 	c.identifier("name", j.Name)
+	c.require(!lease.IsKey(j.Key()), "name", "%.64q is the name of a lease", j.Name)
 	if j.Cluster != "" {
 		c.identifier("cluster", j.Cluster)
 	}
@@ -132,7 +135,9 @@ func (c *jobChecker) resources(j Job) {
 	c.atLeast("ip_addr", j.IPAddr, 0)
 	for i, port := range j.Ports {
 		field := indexedField("ports", i)
-		c.portName(field, port)
+		if len(j.Processes) > 0 || j.Executor == nil || !thermos.IsPortNumber(port) { // an executor's data may use such a name
+			c.portName(field, port)
+		}
 		c.require(!j.Announce.payload().IsAlias(port), field, "%.64q is also an alias in announce.portmap", port)
 	}
 }

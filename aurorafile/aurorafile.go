@@ -9,9 +9,13 @@
 package aurorafile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
@@ -48,17 +52,8 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 	}
 	defer files.close()
 	files.onRead = options.OnRead
-	e := evaluate(python.New(ctx, files.data), path, options, files)
-	for _, c := range e.chosen {
-		if ctx.Err() == nil {
-			job := e.convert(c)
-			job.Secrets = taskconfig.SecretValues(options.Bindings)
-			jobs = append(jobs, job)
-		}
-	}
-	if len(e.errors) == 0 {
-		e.checkOrder()
-	}
+	e := &evaluation{path: path, options: options, files: files, machine: python.New(ctx, files.data)}
+	jobs = e.jobs()
 	switch {
 	case ctx.Err() != nil:
 		return nil, nil, fmt.Errorf("read jobs from %s: %w", path, ctx.Err())
@@ -69,15 +64,38 @@ func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job,
 	}
 }
 
-// problemOf describes err, as a problem with the whole of file unless it has a line of its own.
-func problemOf(file string, err error) jobfile.Problem {
-	p := jobfile.Problem{File: file}
+// problemOf describes err, as a problem with the whole file unless it has a line of its own.
+func (e *evaluation) problemOf(err error) jobfile.Problem {
+	p := jobfile.Problem{File: e.path}
 	if inField, ok := errors.AsType[*pystachio.FieldError](err); ok {
 		p.Field = text.Escape(inField.Field)
 	}
 	if placed, ok := errors.AsType[*python.Error](err); ok {
 		p.File, p.Line, err = placed.File, placed.Line, placed.Err
 	}
-	p.File, p.Message = text.Escape(p.File), text.Escape(fmt.Sprintf("%.1000s", err))
+	message := err.Error()
+	for _, secret := range taskconfig.SecretValues(e.options.Bindings) {
+		message = hide(message, secret)
+	}
+	p.File, p.Message = text.Escape(p.File), text.Escape(fmt.Sprintf("%.1000s", message))
 	return p
+}
+
+// repeatedText matches where a message may repeat a binding: in quotes, and in the name of the job at its end.
+var repeatedText = regexp.MustCompile(`"(?:[^"\\]|\\.)+"|(?s)\(job .*\)$`)
+
+// hide removes each text that has a piece of the secret, since a message may repeat only a part of a value.
+func hide(message, secret string) string {
+	const shortestPiece = 6
+	n := min(len(secret), shortestPiece)
+	return repeatedText.ReplaceAllStringFunc(message, func(repeated string) string {
+		plain, _ := strconv.Unquote(repeated)
+		plain = cmp.Or(plain, repeated)
+		for i := range len(plain) - n + 1 {
+			if strings.Contains(secret, plain[i:i+n]) {
+				return "(not shown)"
+			}
+		}
+		return repeated
+	})
 }

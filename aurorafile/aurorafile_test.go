@@ -169,39 +169,41 @@ func TestErrorsDoNotRepeatTheEnvironment(t *testing.T) {
 	}
 }
 
-func TestTheOrderOfADictMustNotMatter(t *testing.T) {
-	const env = helper + "env = {'b': '1', 'c': '2', 'a': '3'}\nnames = sorted(env)\n"
-	for _, source := range []string{
-		"jobs = [job(k, v) for k, v in env.items()]",
-		"jobs = [job(cmd=' '.join(k + env[k] for k in sorted(env)))]",
-		"jobs = [job(metadata=[Metadata(key=k, value=v) for k, v in env.iteritems()])]",
-		"jobs = [job(task=Tasks.combine(*[SimpleTask(k, 'x') for k in env]))]",
+func TestDictsAndKeywordsHaveTheOrderOfPython2(t *testing.T) {
+	t.Setenv("OTHER", "")
+	for expression, want := range map[string]string{
+		"' '.join({'a': 1, 'b': 2, 'c': 3})":                 "a c b",
+		"java_options(a=1, b=2, c=3)":                        "-a 1 -c 3 -b 2",
+		"python_options(q=1, i=2, a=3)":                      "-q 1 -i 2 -a 3",
+		"sorted(job().task().resources().get())[0]":          "cpu",
+		"str(('OTHER', '') in sorted(os.environ.items()))":   "True",
+		"job(**job().get()).name().get()":                    "j",
+		"' '.join(keywords(a=job(**job().get()), b=2, c=3))": "a c b",
 	} {
-		mustLoad(t, env+source)
-	}
-	for _, source := range []string{
-		"jobs = [job(cmd=' '.join(env))]",
-		"jobs = [job(cmd=env.values()[1])]",
-		"jobs = [job(cmd=' '.join({k: 1 for k in names}))]",
-		"jobs = [job(cmd=java_options(a=1, b=2))]",
-		"jobs = [job(task=SequentialTask(processes=[Process(name=k, cmdline='x') for k in env], resources=job().task().resources()))]",
-		"jobs = [Job(cluster='c', role='r', environment='e', task=Tasks.combine(*[Task(processes=[Process(name=k, cmdline='x')], resources=Resources(cpu=1, ram=MB, disk=MB)) for k in names]))]",
-	} {
-		_, _, err := load(t, env+source, aurorafile.Options{})
-		wantError(t, err, "f.aurora:4: a job that depends on the order of a dict")
+		jobs, _, err := load(t, helper+withKeywords+"jobs = [job(cmd="+expression+")]", aurorafile.Options{})
+		wantCommand(t, jobs, err, want)
 	}
 }
 
-// Python 2.7 gives b the number 2, though b is in the middle when the keys rise, and when they fall.
-func TestTheMiddleKeyOfADictHasNoFixedPlace(t *testing.T) {
-	_, _, err := load(t, helper+"jobs = [job(k, 'serve %d' % i) for i, k in enumerate({'a': 1, 'b': 2, 'c': 3})]", aurorafile.Options{Jobs: []string{"b"}})
-	wantError(t, err, "f.aurora:2: a job that depends on the order of a dict")
+const withKeywords = "import os; keywords = lambda **kw: kw\n"
+
+func TestAnOrderThatCannotBeKnownIsRefused(t *testing.T) {
+	for _, source := range []string{
+		"' '.join(os.environ)", "[v for k, v in os.environ.items()]", "list(job().get())", "list(dict(os.environ, a=1))",
+		"list(os.environ.copy())", "list(keywords(**job().get()))", "list(dict(a=1, **job().get()))",
+		"sorted(os.environ, key=len)", "java_options(**job().task().resources().get())",
+	} {
+		_, _, err := load(t, helper+withKeywords+source, aurorafile.Options{})
+		wantError(t, err, "f.aurora:3: going through a dict of unknown order")
+	}
 }
 
 // Thermos runs only one of the processes of a name, and their order says which.
-func TestMergedProcessesOfOneNameAreRefused(t *testing.T) {
-	_, _, err := load(t, helper+"jobs = [job(task=Tasks.combine(SimpleTask('fetch', 'a'), SimpleTask('fetch', 'b')))]", aurorafile.Options{})
-	wantError(t, err, "f.aurora:2: a job that depends on the order of a dict")
+func TestMergedProcessesOfOneNameAreKeptWhole(t *testing.T) {
+	jobs := mustLoad(t, helper+"jobs = [job(task=Tasks.combine(SimpleTask('fetch', 'a'), SimpleTask('fetch', 'b')))]")
+	if strings.Count(dataOf(t, jobs[0]), `"name":"fetch"`) != 2 {
+		t.Errorf("got %s", dataOf(t, jobs[0]))
+	}
 }
 
 // A folder's files with no jobs are passed over, so a job in such a file could be pruned.
@@ -216,15 +218,15 @@ func TestJobsThatAreNotInAListAreNotTakenForNone(t *testing.T) {
 
 func TestAnEmptyCommandIsSentAsItIs(t *testing.T) {
 	jobs, warnings, err := load(t, helper+"jobs = [job(cmd='')]", aurorafile.Options{})
-	if err != nil || !strings.Contains(jobs[0].Executor.Data, `"cmdline":""`) || len(warnings) != 1 || !strings.Contains(warnings[0].Message, "an empty command") {
+	if err != nil || !strings.Contains(jobs[0].Executor.Data, `"cmdline":""`) || len(warnings) != 1 || !strings.Contains(warnings[0].Message, "the same task.processes.p.cmdline") {
 		t.Errorf("got %+v, %v, %v; want the empty command, and one warning that says so", jobs, warnings, err)
 	}
 }
 
 func TestWhatAJobCannotSayIsKeptWhole(t *testing.T) {
 	for fields, why := range map[string]string{
-		`cmd='{{thermos.ports[http]}}', announce=Announcer(portmap={})`: "its portmap is empty",
-		`announce=Announcer(portmap={'a': 'b'})`:                        `does not ask for its port "http"`,
+		`cmd='{{thermos.ports[http]}}', announce=Announcer(portmap={})`: "the same announce.portmap",
+		`announce=Announcer(portmap={'a': 'b'})`:                        "the same resources",
 	} {
 		jobs, warnings, err := load(t, helper+"jobs = [job("+fields+")]", aurorafile.Options{})
 		if err != nil || jobs[0].Executor == nil || len(jobs[0].Ports) != 1 || !strings.Contains(fmt.Sprint(warnings), why) {

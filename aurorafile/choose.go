@@ -18,8 +18,6 @@ import (
 type candidate struct {
 	*pystachio.Object
 	name task.JobName
-	// json is the official JSON, once the job has been chosen.
-	json []byte
 }
 
 // unknown stands in a name for a part that is not set, or cannot be filled in.

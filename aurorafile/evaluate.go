@@ -2,20 +2,16 @@ package aurorafile
 
 import (
 	"cmp"
-	_ "embed"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.starlark.net/starlark"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
-
-//go:embed schema.aurora
-var schema string
 
 const (
 	maxIncludes     = 1000
@@ -23,7 +19,7 @@ const (
 	maxProblems     = 100
 )
 
-// evaluation is one run of a file, with what came of it.
+// evaluation is the run of a file, with what came of it.
 type evaluation struct {
 	path    string
 	options Options
@@ -34,32 +30,32 @@ type evaluation struct {
 	running  []string
 	includes int
 
-	chosen           []candidate
 	errors, warnings []jobfile.Problem
 }
 
-// evaluate runs the file, and fills in the chosen jobs.
-func evaluate(machine *python.Machine, path string, options Options, files *files) *evaluation {
-	e := &evaluation{path: path, options: options, files: files, machine: machine}
+// jobs runs the file, and returns the chosen jobs. They are valid unless it has recorded an error.
+func (e *evaluation) jobs() (jobs []kiruna.Job) {
 	all, err := e.run()
 	if err == nil {
 		all, err = e.choose(all)
 	}
 	if err != nil {
 		e.fail(err)
-		return e
+		return nil
 	}
 	for _, c := range all {
-		const readCost = 32 // for each byte of JSON that is turned into a Job
-		c.json, err = officialJSON(c.Object)
-		if err = cmp.Or(err, e.machine.Spend(len(c.json)*readCost)); err == nil {
-			e.chosen = append(e.chosen, c)
-		} else if e.fail(inJob(c, err)); e.machine.Stopped() != nil {
-			e.chosen = nil
-			break
+		const readCost = 24 // for each byte of JSON that is turned into a Job
+		data, err := officialJSON(c.Object)
+		if err = cmp.Or(err, e.machine.Spend(len(data)*readCost)); err != nil {
+			e.fail(inJob(c, err))
+		} else {
+			jobs = append(jobs, e.convert(c, data))
+		}
+		if e.machine.Stopped() != nil {
+			return nil
 		}
 	}
-	return e
+	return jobs
 }
 
 func (e *evaluation) fail(err error) { e.errors = e.appendProblem(e.errors, err) }
@@ -69,15 +65,16 @@ func (e *evaluation) appendProblem(problems []jobfile.Problem, err error) []jobf
 	if len(problems) == maxProblems {
 		return problems
 	}
-	return append(problems, problemOf(e.path, err))
+	return append(problems, e.problemOf(err))
 }
 
 // run returns the file's jobs, with the caller's bindings.
 func (e *evaluation) run() ([]candidate, error) {
-	names, err := e.predefined()
+	names, err := runSchema(e.machine)
 	if err != nil {
 		return nil, err
 	}
+	names["include"] = python.Function("include", e.include)
 	e.globals = e.machine.Globals(names)
 	for _, path := range slices.DeleteFunc([]string{e.options.Prelude, e.path}, func(path string) bool { return path == "" }) {
 		if err := e.runFile(path); err != nil {
@@ -106,43 +103,13 @@ func (e *evaluation) run() ([]candidate, error) {
 	return jobs, nil
 }
 
-// predefined runs the schema. It has globals of its own, so that a file which reuses a name does not break its functions.
-func (e *evaluation) predefined() (starlark.StringDict, error) {
-	names := pystachio.Names(e.machine)
-	names["_namespace"] = python.Function("_namespace", func(c python.Call) (starlark.Value, error) {
-		members := starlark.StringDict{}
-		for _, keyword := range c.Keywords {
-			members[string(keyword[0].(starlark.String))] = keyword[1]
-		}
-		return python.Namespace(string(c.Args[0].(starlark.String)), members), nil
-	})
-	names["_identity"] = python.Function("_identity", func(c python.Call) (starlark.Value, error) {
-		var object *pystachio.Object
-		if err := c.Unpack("object", &object); err != nil {
-			return nil, err
-		}
-		identity, err := object.Identity()
-		return starlark.String(identity), err
-	})
-	globals := e.machine.Globals(names)
-	if err := e.machine.Run(python.Library, schema, globals); err != nil {
-		return nil, err
-	}
-	public := starlark.StringDict{"include": python.Function("include", e.include)}
-	for name, v := range globals {
-		if !strings.HasPrefix(name, "_") {
-			public[name] = v
-		}
-	}
-	return public, nil
-}
-
 func (e *evaluation) include(c python.Call) (starlark.Value, error) {
 	var path string
 	if err := c.Unpack("path", &path); err != nil {
 		return nil, err
 	}
-	if e.includes++; e.includes > maxIncludes {
+	e.includes++
+	if e.includes > maxIncludes {
 		return nil, fmt.Errorf("there are more includes than the limit of %d", maxIncludes)
 	}
 	if len(e.running) > maxIncludeDepth {

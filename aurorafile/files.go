@@ -17,7 +17,7 @@ const (
 	maxOpenedSize = 64 << 20
 )
 
-// files is what a job file may read. Each path is read once, so that every evaluation sees the same.
+// files is what a job file may read. Each path is read once.
 type files struct {
 	workingDir string
 	roots      []*os.Root
@@ -130,7 +130,7 @@ func (f *files) open(path string) (*os.File, error) {
 		}
 		return root.Open(name)
 	}
-	return nil, errors.New("it is under neither the working directory nor that of the job file")
+	return nil, errors.New("it is under neither the working directory nor that of the job file; run from a folder above both")
 }
 
 func (f *files) data(path string) ([]byte, error) { return f.read(path, maxOpenedSize) }

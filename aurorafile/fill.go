@@ -4,37 +4,49 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"go.starlark.net/starlark"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
 	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
 // officialJSON returns what "aurora job inspect --write-json" prints for the job.
 func officialJSON(job *pystachio.Object) ([]byte, error) {
-	// The official client asks the scheduler whether the tier is a production one, and sets the field by that.
+	// The official client settles the tier by production, or production by the tier.
 	switch tier := textOf(job, "tier"); tier {
 	case "":
-		return fill(job)
+		return fillWithTier(job)
 	case "preferred", "preemptible", "revocable":
-		return fillAs(job, tier == "preferred")
+		return fillWith(job, "production", starlark.Bool(tier == "preferred"))
 	}
-	with, err := fillAs(job, true)
+	with, err := fillWith(job, "production", starlark.True)
 	if err != nil {
 		return nil, err
 	}
-	without, err := fillAs(job, false)
+	without, err := fillWith(job, "production", starlark.False)
 	if err == nil && !bytes.Equal(without, bytes.Replace(with, []byte(`"production":true`), []byte(`"production":false`), 1)) {
 		return nil, python.At(job.Where("tier"), python.Unsupported("{{production}} with a tier of the cluster's own", "bind another name"))
 	}
 	return fill(job)
 }
 
-func fillAs(job *pystachio.Object, production starlark.Bool) ([]byte, error) {
-	job, err := job.With("production", production)
+// fillWithTier gives a job one of the stock tiers. The official client checks the job before it does so, which is why
+// {{tier}} needs a binding, and why the field then beats that binding.
+func fillWithTier(job *pystachio.Object) ([]byte, error) {
+	if _, err := fill(job); err != nil {
+		return nil, err
+	}
+	if textOf(job, "production") == "True" {
+		return fillWith(job, "tier", starlark.String("preferred"))
+	}
+	return fillWith(job, "tier", starlark.String("preemptible"))
+}
+
+func fillWith(job *pystachio.Object, field string, v starlark.Value) ([]byte, error) {
+	job, err := job.With(field, v)
 	if err != nil {
 		return nil, err
 	}
@@ -53,12 +65,9 @@ func fill(job *pystachio.Object) (_ []byte, err error) {
 	return job.JSON()
 }
 
-// executorsOwn matches the references that the executor fills in.
-var executorsOwn = regexp.MustCompile(`^\{\{(mesos\.instance|mesos\.hostname|thermos\.task_id|thermos\.ports\[[\w./-]+\])\}\}$`)
-
 func checkOpen(reference string) error {
 	switch {
-	case executorsOwn.MatchString(reference):
+	case thermos.FillsIn(reference), strings.HasPrefix(reference, "{{&"): // the reader of the JSON judges what is still escaped
 		return nil
 	case strings.HasPrefix(reference, "{{docker.image["):
 		return python.Unsupported("looking up {{docker.image}} in a registry", "write the image's name and digest")

@@ -41,7 +41,7 @@ func FuzzFile(f *testing.F) {
 	})
 }
 
-// Each job has a profile, five processes and merged tasks, so the file is run three times to check its order.
+// Each job has a profile, five processes and merged tasks.
 func BenchmarkLoad100Jobs(b *testing.B) {
 	source := "class Profile(Struct):\n  version = Required(String)\n  heap = Default(Integer, 512)\njobs = []\n"
 	for i := range 100 {

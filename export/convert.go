@@ -1,10 +1,7 @@
 package export
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +10,6 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
-	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
 // convert returns the job that comes nearest to a stored configuration. It trusts no conversion: each is compiled again,
@@ -118,45 +114,4 @@ func setContainer(job *kiruna.Job, c *aurora.Container) {
 	for _, v := range c.Mesos.Volumes {
 		job.Volumes = append(job.Volumes, kiruna.Volume{HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: v.Mode == aurora.Mode_RO})
 	}
-}
-
-// payload is the part of Thermos data that a Job has fields for. It is a job in the official client's JSON.
-type payload struct {
-	Role        string                     `json:"role"`
-	Environment string                     `json:"environment"`
-	Name        string                     `json:"name"`
-	Task        map[string]json.RawMessage `json:"task"`
-	HealthCheck json.RawMessage            `json:"health_check_config,omitempty"`
-	Lifecycle   json.RawMessage            `json:"lifecycle,omitempty"`
-	Announce    json.RawMessage            `json:"announce,omitempty"`
-}
-
-// readThermos returns job with its Thermos data moved into its own fields.
-func readThermos(job kiruna.Job) (kiruna.Job, error) {
-	var (
-		p         payload
-		processes []any
-	)
-	if json.Unmarshal([]byte(job.Executor.Data), &p) != nil || json.Unmarshal(p.Task["processes"], &processes) != nil || len(processes) == 0 {
-		return job, errors.New("it is not a task with processes")
-	}
-	// The reader drops the settings for a port that no process names, so one more process names them all.
-	ports := "true"
-	for _, port := range job.Ports {
-		ports += " {{thermos.ports[" + port + "]}}"
-	}
-	p.Role, p.Environment, p.Name = job.Role, job.Environment, job.Name
-	p.Task["processes"], _ = json.Marshal(append(processes, map[string]string{"name": "kiruna export", "cmdline": ports})) // decoded JSON always encodes
-	data, _ := json.Marshal(p)
-	jobs, _, err := jobfile.Read(bytes.NewReader(data), "")
-	if invalid, ok := errors.AsType[*jobfile.Error](err); ok {
-		return job, fmt.Errorf("a job file cannot have its %s", cmp.Or(invalid.Problems[0].Field, "settings"))
-	} else if err != nil {
-		return job, err
-	}
-	t := jobs[0]
-	job.Executor, job.Processes, job.Order = nil, t.Processes[:len(processes)], t.Order
-	job.MaxFailedProcesses, job.MaxConcurrency, job.FinalizationWait = t.MaxFailedProcesses, t.MaxConcurrency, t.FinalizationWait
-	job.HealthCheck, job.Lifecycle, job.Announce = t.HealthCheck, t.Lifecycle, t.Announce
-	return job, nil
 }

@@ -251,8 +251,8 @@ func TestWhatAJobCannotSay(t *testing.T) {
 	}{
 		"unknown key": {data(`"task":`, `"extra":1,"task":`), true, "kept whole under executor, since to write out its processes would change"},
 		"other RAM":   {data(`"ram":67108864`, `"ram":167108864`), true, "kept whole"},
-		"gorealis":    {data(`"ram":67108864`, `"ram":65664`), true, "a job file cannot have its task.resources.ram"},
-		"placeholder": {data("echo", "{{cluster}}"), true, "a job file cannot have its task.processes[0].cmdline"},
+		"gorealis":    {data(`"ram":67108864`, `"ram":65664`), true, "would change executorConfig.data.task.resources.ram"},
+		"placeholder": {data("echo", "{{cluster}}"), true, "a job file cannot have its processes[0].command"},
 		"not JSON":    {data("{", ""), true, "it is not a task with processes"},
 		"empty name": {func(c *aurora.TaskConfig) {
 			c.MesosFetcherUris = []*aurora.MesosFetcherURI{{Value: "u", OutputFile: new("")}}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
+	"github.com/kiruna-sdk/kiruna/internal/thermos/unpack"
 )
 
 // stored is the configuration that an export must mean.
@@ -39,13 +42,18 @@ func (s stored) changes(job kiruna.Job) ([]taskconfig.Change, error) {
 	return taskconfig.Changes(s.config, config), nil
 }
 
-// withProcesses is readThermos, but fails if the result would change more than what is lost already.
+// withProcesses returns job with its Thermos data moved into its own fields. It fails if the result would change more
+// than what is lost already.
 func (s stored) withProcesses(job kiruna.Job, lost []taskconfig.Change) (kiruna.Job, error) {
-	job, err := readThermos(job)
-	if err != nil {
-		return job, err
+	payload, err := thermos.Decode(job.Executor.Data)
+	if err != nil || len(payload.Task.Processes) == 0 {
+		return job, errors.New("it is not a task with processes")
 	}
+	job = unpack.Into(job, payload)
 	changes, err := s.changes(job)
+	if invalid, ok := errors.AsType[*kiruna.ValidationError](err); ok { // whose message may repeat a part of a command
+		return job, fmt.Errorf("a job file cannot have its %s", invalid.Fields[0].Field)
+	}
 	if err == nil && !reflect.DeepEqual(changes, lost) {
 		err = fmt.Errorf("to write out its processes would change %s", paths(changes))
 	}

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -238,7 +239,7 @@ func (d *decoder) mergedEntries(n *yaml.Node, path string) []entry {
 // keysOf returns the keys of a struct, in the order of its fields. Fields that no file has must come last.
 func keysOf(t reflect.Type) (keys []string) {
 	for field := range t.Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "-" {
+		if key, _, _ := strings.Cut(cmp.Or(field.Tag.Get("yaml"), field.Tag.Get("json")), ","); key != "-" {
 			keys = append(keys, key)
 		}
 	}

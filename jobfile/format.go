@@ -110,6 +110,8 @@ func (d *decoder) unknownKey(e entry, keys []string, parent string) {
 		d.errorf(e.line, parent, "%q is a key of old Aurora clients; %s", e.key, advice)
 	case d.format.native && parent == "" && strings.EqualFold(e.key, "defaults"):
 		d.errorf(e.line, parent, `%q belongs beside "jobs", which lists the jobs that share them`, e.key)
+	case e.key == "resources" && strings.HasPrefix(parent, "task.processes[") && parentOf(parent) == "task.processes":
+		d.warnf(e.line, join(parent, e.key), "is ignored, as it is by Thermos")
 	case misspelt:
 		d.errorf(e.line, parent, "unknown key %.64q; did you mean %q?", e.key, suggestion)
 	case foreign >= 0:

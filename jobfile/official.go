@@ -3,6 +3,7 @@ package jobfile
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
 type officialJob struct {
@@ -31,11 +33,11 @@ type officialJob struct {
 	TaskLinks           map[string]string          `yaml:"task_links"`
 	EnableHooks         bool                       `yaml:"enable_hooks"`
 	Metadata            []kiruna.KeyValue          `yaml:"metadata"`
-	Task                officialTask               `yaml:"task"`
+	Task                thermos.Task               `yaml:"task"`
 	UpdateConfig        officialUpdate             `yaml:"update_config"`
-	HealthCheckConfig   officialHealthCheck        `yaml:"health_check_config"`
-	Lifecycle           *officialLifecycle         `yaml:"lifecycle"`
-	Announce            *kiruna.Announce           `yaml:"announce"`
+	HealthCheck         *thermos.HealthCheck       `yaml:"health_check_config"`
+	Lifecycle           *thermos.Lifecycle         `yaml:"lifecycle"`
+	Announce            *thermos.Announce          `yaml:"announce"`
 	ExecutorConfig      kiruna.Executor            `yaml:"executor_config"`
 	Container           officialContainer          `yaml:"container"`
 	PartitionPolicy     *struct {
@@ -119,11 +121,12 @@ func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 	})
 	d.refuseZero("instances", o.Instances == 0)
 	d.refuseZero("name", o.Name == "")
-	if !d.has("name") && o.Task.name() != "" {
-		d.warn("name", "is not given, so the job is named %.64q, after its task", o.Task.name())
+	if !d.has("name") && len(o.Task.Processes) > 0 {
+		o.Name = cmp.Or(o.Task.Name, o.Task.Processes[0].Name)
+		d.warn("name", "is not given, so the job is named %.64q, after its task", o.Name)
 	}
 	job := kiruna.Job{
-		Role: o.Role, Environment: o.Environment, Name: cmp.Or(o.Name, o.Task.name()),
+		Role: o.Role, Environment: o.Environment, Name: cmp.Or(o.Name, o.Task.Name),
 		Service: o.Service, Instances: cmp.Or(o.Instances, 1), MaxTaskFailures: o.MaxTaskFailures,
 		Tier: o.Tier, Production: o.Production, Priority: o.Priority, Constraints: o.constraints(d),
 		Cron: o.CronSchedule, CronCollision: o.CronCollisionPolicy, Contact: o.Contact,
@@ -131,10 +134,9 @@ func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 	}
 	o.setPolicies(&job, d)
 	o.Container.set(&job, d)
-	o.setTask(&job, d)
 	o.warnIgnored(d)
 	refuseTemplates(d)
-	return job
+	return o.withTask(job, d)
 }
 
 func (o officialJob) warnIgnored(d *decoder) {
@@ -149,20 +151,22 @@ func (o officialJob) warnIgnored(d *decoder) {
 	}
 }
 
+// dockerTemplate matches a template of Docker's own, such as {{.Name}}, with the escapes that carry it through the official
+// client. That client takes off up to three more than "aurora job inspect" does.
+var dockerTemplate = regexp.MustCompile(`\{\{&{1,3}(\.[A-Z][\w.]*)\}\}`)
+
 // refuseTemplates refuses placeholders that the official client would fill in, and we would send as they are.
 // Job.Validate judges those that Thermos gets.
 func refuseTemplates(d *decoder) {
-	var paths []string
-	for path, e := range d.given {
-		top := path[:strings.IndexAny(path+".", ".[")]
-		sent := slices.Contains([]string{"contact", "constraints", "metadata", "container", "sla_policy"}, top)
-		if _, rest, opened := strings.Cut(e.value.Value, "{{"); sent && opened && strings.Contains(rest, "}}") {
-			paths = append(paths, path)
+	for _, path := range slices.Sorted(maps.Keys(d.given)) {
+		top, value := path[:strings.IndexAny(path+".", ".[")], d.given[path].value.Value
+		if top == "container" && strings.HasSuffix(path, ".value") {
+			value = dockerTemplate.ReplaceAllString(value, "")
 		}
-	}
-	slices.Sort(paths)
-	for _, path := range paths {
-		d.fail(path, `has a {{placeholder}} that only the official client can fill in; "aurora job inspect --write-json" does so`)
+		sent := slices.Contains([]string{"contact", "constraints", "metadata", "container", "sla_policy"}, top)
+		if open := slices.DeleteFunc(thermos.Placeholders(value), thermos.FillsIn); sent && len(open) > 0 {
+			d.fail(path, `has a {{placeholder}} that only the official client can fill in; "aurora job inspect --write-json" does so`)
+		}
 	}
 }
 
@@ -196,6 +200,9 @@ func (o officialJob) setPolicies(job *kiruna.Job, d *decoder) {
 		if p.Count != nil || p.Percentage != nil {
 			d.require("sla_policy.duration_secs")
 		}
+	} else if job.Update.SLAAware { // such a job can be created, and so may be running
+		job.Update.SLAAware = false
+		d.warn("update_config.sla_aware", "is ignored, since the job has no sla_policy and the scheduler would refuse the update")
 	}
 }
 
@@ -264,6 +271,7 @@ func (c officialContainer) set(job *kiruna.Job, d *decoder) {
 func officialDocker(image string, parameters []officialParameter) *kiruna.Docker {
 	docker := &kiruna.Docker{Image: image}
 	for _, p := range parameters {
+		p.Value = dockerTemplate.ReplaceAllString(p.Value, "{{$1}}")
 		docker.Parameters = append(docker.Parameters, kiruna.KeyValue(p))
 	}
 	return docker

@@ -1,122 +1,91 @@
 package jobfile
 
 import (
-	"cmp"
+	"encoding/json"
+	"fmt"
+	"reflect"
 	"strings"
-	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/thermos"
+	"github.com/kiruna-sdk/kiruna/internal/thermos/unpack"
 )
 
-// The official client prints every default. Those of Thermos are a Job's too, so they are read as "not set".
-
-type officialTask struct {
-	Name             string            `yaml:"name"`
-	Processes        []officialProcess `yaml:"processes"`
-	MaxFailures      *int              `yaml:"max_failures"`
-	MaxConcurrency   int               `yaml:"max_concurrency"`
-	FinalizationWait *time.Duration    `yaml:"finalization_wait" unit:"s"`
-	User             ignored           `yaml:"user"`
-	Constraints      []struct {
-		Order []string `yaml:"order"`
-	} `yaml:"constraints"`
-	Resources struct {
-		CPU  float64 `yaml:"cpu"`
-		RAM  int64   `yaml:"ram" unit:"B"`
-		Disk int64   `yaml:"disk" unit:"B"`
-		GPU  int     `yaml:"gpu"`
-	} `yaml:"resources"`
-}
-
-type officialProcess struct {
-	Name        string          `yaml:"name"`
-	Cmdline     string          `yaml:"cmdline"`
-	MaxFailures *int            `yaml:"max_failures"`
-	MinDuration *time.Duration  `yaml:"min_duration" unit:"s"`
-	Daemon      bool            `yaml:"daemon"`
-	Ephemeral   bool            `yaml:"ephemeral"`
-	Final       bool            `yaml:"final"`
-	Resources   ignored         `yaml:"resources"`
-	Logger      *officialLogger `yaml:"logger"`
-}
-
-type officialLogger struct {
-	Destination string `yaml:"destination"`
-	Mode        string `yaml:"mode"`
-	Rotate      struct {
-		LogSize int64 `yaml:"log_size" unit:"B"`
-		Backups *int  `yaml:"backups"`
-	} `yaml:"rotate"`
-}
-
-type officialHealthCheck struct {
-	InitialInterval *time.Duration `yaml:"initial_interval_secs" unit:"s"`
-	Interval        time.Duration  `yaml:"interval_secs" unit:"s"`
-	Timeout         time.Duration  `yaml:"timeout_secs" unit:"s"`
-	MaxFailures     int            `yaml:"max_consecutive_failures"`
-	MinSuccesses    *int           `yaml:"min_consecutive_successes"`
-	Checker         struct {
-		HTTP struct {
-			Endpoint string  `yaml:"endpoint"`
-			Response *string `yaml:"expected_response"`
-			Code     int     `yaml:"expected_response_code"`
-		} `yaml:"http"`
-		Shell *struct {
-			Command string `yaml:"shell_command"`
-		} `yaml:"shell"`
-	} `yaml:"health_checker"`
-}
-
-type officialLifecycle struct {
-	HTTP *struct {
-		Port             string         `yaml:"port"`
-		GracefulEndpoint string         `yaml:"graceful_shutdown_endpoint"`
-		GracefulWait     *time.Duration `yaml:"graceful_shutdown_wait_secs" unit:"s"`
-		ShutdownEndpoint string         `yaml:"shutdown_endpoint"`
-		ShutdownWait     *time.Duration `yaml:"shutdown_wait_secs" unit:"s"`
-	} `yaml:"http"`
-}
-
-func (t officialTask) name() string {
-	if t.Name == "" && len(t.Processes) > 0 {
-		return t.Processes[0].Name
+// withTask gives job the official job's task. If the fields of a Job would send Thermos anything else than the official
+// client does, and so restart its tasks, the job gets the payload whole.
+func (o officialJob) withTask(job kiruna.Job, d *decoder) kiruna.Job {
+	renameTask(d, o.Task)
+	resources := o.Task.Resources
+	job.CPU, job.GPU = resources.CPU, resources.GPU
+	job.RAM = megabytes(d, "task.resources.ram", resources.RAM)
+	job.Disk = megabytes(d, "task.resources.disk", resources.Disk)
+	payload, err := o.payload(d, job)
+	if err != nil {
+		d.fail("task", "%v", err)
+		return job
 	}
-	return t.Name
+	whole := job
+	whole.Ports = payload.OfficialPorts()
+	if name := o.ExecutorConfig.Name; name != "" && name != aurora.AURORA_EXECUTOR_NAME {
+		if len(payload.Task.Processes) > 0 {
+			d.warn("task.processes", "are not run, since executor_config names another executor than Thermos")
+		}
+		whole.Executor = &o.ExecutorConfig
+		return whole
+	}
+	if o.ExecutorConfig.Data != "" {
+		d.warn("executor_config.data", "is ignored, since the executor is Thermos")
+	}
+	job = unpack.Into(job, withStandIns(payload))
+	dropSettingsWithoutPort(&job, d)
+	whole.Executor = &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME}
+	whole.Executor.Data, _ = payload.Encode() // it has just been decoded
+	if what := difference(job, whole); what != "" {
+		d.validate(job)
+		d.warn("task", "is passed to Thermos whole, as the executor's data, since Kiruna's keys cannot give the same %.200s", what)
+		return whole
+	}
+	return job
 }
 
-func (o officialJob) setTask(job *kiruna.Job, d *decoder) {
-	t := o.Task
+// renameTask records the official keys of a Job's settings for Thermos.
+func renameTask(d *decoder, task thermos.Task) {
 	d.rename("task", map[string]string{
 		"cpu": "resources.cpu", "ram": "resources.ram", "disk": "resources.disk", "gpu": "resources.gpu",
 		"processes": "processes", "order": "constraints", "max_failed_processes": "max_failures",
 		"max_concurrency": "max_concurrency", "finalization_wait": "finalization_wait",
 	})
-	job.CPU, job.GPU = t.Resources.CPU, t.Resources.GPU
-	job.RAM = megabytes(d, "task.resources.ram", t.Resources.RAM)
-	job.Disk = megabytes(d, "task.resources.disk", t.Resources.Disk)
-	job.MaxFailedProcesses, job.MaxConcurrency = nilIf(t.MaxFailures, 1), t.MaxConcurrency
-	job.FinalizationWait = nilIf(t.FinalizationWait, 30*time.Second)
-	for i, p := range t.Processes {
-		job.Processes = append(job.Processes, p.process(d, i))
+	for i := range task.Processes {
+		ours := index("processes", i)
+		d.rename("task."+ours, map[string]string{
+			ours + ".command": "cmdline", ours + ".logs": "logger", ours + ".logs.backups": "logger.rotate.backups",
+		})
 	}
-	for i, c := range t.Constraints {
+	for i := range task.Constraints {
 		d.origins[index("order", i)] = index("task.constraints", i) + ".order"
-		job.Order = append(job.Order, c.Order)
 	}
-	job.HealthCheck = o.HealthCheckConfig.healthCheck(d)
-	job.Lifecycle = o.Lifecycle.lifecycle(d)
-	if job.Announce = o.Announce; job.Announce != nil {
-		fillInPrimaryPort(job.Announce)
-	}
-	dropSettingsWithoutPort(job, d)
-
-	if name := o.ExecutorConfig.Name; name != "" && name != aurora.AURORA_EXECUTOR_NAME {
-		replaceThermos(job, d, o.ExecutorConfig)
-	} else if o.ExecutorConfig.Data != "" {
-		d.warn("executor_config.data", "is ignored, since the executor is Thermos")
-	}
+	d.origins["health_check"] = "health_check_config"
+	d.rename("health_check_config", map[string]string{
+		"health_check.initial_interval":  "initial_interval_secs",
+		"health_check.interval":          "interval_secs",
+		"health_check.timeout":           "timeout_secs",
+		"health_check.max_failures":      "max_consecutive_failures",
+		"health_check.min_successes":     "min_consecutive_successes",
+		"health_check.command":           "health_checker.shell.shell_command",
+		"health_check.endpoint":          "health_checker.http.endpoint",
+		"health_check.expected_response": "health_checker.http.expected_response",
+		"health_check.expected_status":   "health_checker.http.expected_response_code",
+	})
+	d.rename("lifecycle.http", map[string]string{
+		"lifecycle.port":              "port",
+		"lifecycle.graceful_endpoint": "graceful_shutdown_endpoint",
+		"lifecycle.graceful_wait":     "graceful_shutdown_wait_secs",
+		"lifecycle.shutdown_endpoint": "shutdown_endpoint",
+		"lifecycle.shutdown_wait":     "shutdown_wait_secs",
+	})
 }
 
 func megabytes(d *decoder, path string, size int64) int64 {
@@ -130,105 +99,72 @@ func megabytes(d *decoder, path string, size int64) int64 {
 	return size / mb
 }
 
-func (p officialProcess) process(d *decoder, i int) kiruna.Process {
-	ours, theirs := index("processes", i), index("task.processes", i)
-	d.rename(theirs, map[string]string{
-		ours + ".command": "cmdline", ours + ".logs": "logger", ours + ".logs.backups": "logger.rotate.backups",
-	})
-	if path := theirs + ".cmdline"; strings.TrimSpace(p.Cmdline) == "" && d.has(path) && !d.failedAt(path) {
-		d.warn(path, `is empty, and is read as "true": the process ends at once, and no image's entry point runs`)
-		p.Cmdline = "true"
+// payload returns what the official client would send to Thermos, with the defaults for what the file leaves out.
+func (o officialJob) payload(d *decoder, job kiruna.Job) (thermos.Job, error) {
+	for i, p := range o.Task.Processes {
+		path := index("task.processes", i)
+		d.require(path + ".cmdline")
+		if p.Logger != nil {
+			d.refuseZero(path+".logger.destination", p.Logger.Destination == "")
+			if mode := path + ".logger.mode"; d.has(mode) && p.Logger.Mode != "standard" && p.Logger.Mode != "rotate" {
+				d.fail(mode, "must be standard or rotate")
+			}
+		}
 	}
-	return kiruna.Process{
-		Name: p.Name, Command: p.Cmdline, Daemon: p.Daemon, Ephemeral: p.Ephemeral, Final: p.Final,
-		MaxFailures: nilIf(p.MaxFailures, 1), MinDuration: nilIf(p.MinDuration, 5*time.Second),
-		Logs: p.Logger.logs(d, theirs+".logger"),
+	if h := o.HealthCheck; h != nil && h.Checker.Shell != nil && h.Checker.Shell.Command == "" {
+		d.fail(d.origin("health_check.command"), "is required")
 	}
+	written := thermos.Job{Task: o.Task, HealthCheck: o.HealthCheck, Lifecycle: o.Lifecycle, Announce: o.Announce}
+	data, _ := json.Marshal(d.onlyGiven(reflect.ValueOf(written), "")) // the decoder takes no number that JSON lacks
+	payload, err := thermos.Decode(string(data))
+	payload.Cluster, payload.Role, payload.Environment = thermos.AnyCluster, job.Role, job.Environment
+	payload.Name, payload.Task.Name = job.Name, job.Name
+	if a := payload.Announce; a != nil {
+		for alias, target := range a.Portmap { // the official schema's default has this placeholder
+			a.Portmap[alias] = strings.ReplaceAll(target, "{{primary_port}}", a.PrimaryPort)
+		}
+	}
+	return payload, err
 }
 
-func (l *officialLogger) logs(d *decoder, path string) *kiruna.ProcessLogs {
-	if l == nil {
-		return nil
-	}
-	logs := &kiruna.ProcessLogs{Destination: l.Destination}
-	switch l.Mode {
-	case "rotate":
-		logs.Rotate, logs.MaxBytes, logs.Backups = true, l.Rotate.LogSize, l.Rotate.Backups
-		d.refuseZero(path+".rotate.log_size", l.Rotate.LogSize == 0)
-	case "standard", "":
-		if d.has(path + ".rotate") {
-			d.warn(path+".rotate", "is ignored, since the mode is standard")
+// onlyGiven returns a decoded value for encoding/json, without the keys that the file does not have.
+func (d *decoder) onlyGiven(v reflect.Value, path string) any {
+	switch v = reflect.Indirect(v); v.Kind() {
+	case reflect.Struct:
+		members := thermos.Object{}
+		for i, key := range keysOf(v.Type()) {
+			if d.has(join(path, key)) {
+				members[key] = d.onlyGiven(v.Field(i), join(path, key))
+			}
 		}
+		return members
+	case reflect.Slice:
+		items := make([]any, v.Len())
+		for i := range items {
+			items[i] = d.onlyGiven(v.Index(i), index(path, i))
+		}
+		return items
 	default:
-		d.fail(path+".mode", "must be standard or rotate")
+		return v.Interface()
 	}
-	return logs
 }
 
-func (h officialHealthCheck) healthCheck(d *decoder) *kiruna.HealthCheck {
-	const at = "health_check_config"
-	d.origins["health_check"] = at
-	d.rename(at, map[string]string{
-		"health_check.initial_interval":  "initial_interval_secs",
-		"health_check.interval":          "interval_secs",
-		"health_check.timeout":           "timeout_secs",
-		"health_check.max_failures":      "max_consecutive_failures",
-		"health_check.min_successes":     "min_consecutive_successes",
-		"health_check.command":           "health_checker.shell.shell_command",
-		"health_check.endpoint":          "health_checker.http.endpoint",
-		"health_check.expected_response": "health_checker.http.expected_response",
-		"health_check.expected_status":   "health_checker.http.expected_response_code",
-	})
-	d.refuseZero(at+".interval_secs", h.Interval == 0)
-	d.refuseZero(at+".timeout_secs", h.Timeout == 0)
-	check := kiruna.HealthCheck{
-		InitialInterval: nilIf(h.InitialInterval, 15*time.Second),
-		Interval:        zeroIf(h.Interval, 10*time.Second),
-		Timeout:         zeroIf(h.Timeout, time.Second),
-		MaxFailures:     h.MaxFailures,
-		MinSuccesses:    nilIf(h.MinSuccesses, 1),
-	}
-	if shell, http := h.Checker.Shell, h.Checker.HTTP; shell != nil {
-		if check.Command = shell.Command; check.Command == "" {
-			d.fail(d.origin("health_check.command"), "is required")
+// withStandIns replaces what Thermos can run but a Job refuses, so that the rest of the payload can be validated.
+func withStandIns(payload thermos.Job) thermos.Job {
+	payload = deepcopy.Of(payload)
+	taken := map[string]bool{}
+	for i := range payload.Task.Processes {
+		p := &payload.Task.Processes[i]
+		if taken[p.Name] && p.Name != "" {
+			p.Name = fmt.Sprintf("%s#%d", p.Name, i)
 		}
-	} else {
-		check.Endpoint, check.ExpectedResponse = zeroIf(http.Endpoint, "/health"), nilIf(http.Response, "ok")
-		check.ExpectedStatus = http.Code
-		d.refuseZero(d.origin("health_check.endpoint"), http.Endpoint == "")
+		taken[p.Name] = true
+		if strings.TrimSpace(p.Cmdline) == "" {
+			p.Cmdline = "true"
+		}
+		p.Cmdline = thermos.WithoutOddPorts(p.Cmdline)
 	}
-	return nilIf(&check, kiruna.HealthCheck{})
-}
-
-func (l *officialLifecycle) lifecycle(d *decoder) *kiruna.Lifecycle {
-	switch {
-	case l == nil:
-		return nil
-	case l.HTTP == nil:
-		return &kiruna.Lifecycle{Disabled: true}
-	}
-	d.rename("lifecycle.http", map[string]string{
-		"lifecycle.port":              "port",
-		"lifecycle.graceful_endpoint": "graceful_shutdown_endpoint",
-		"lifecycle.graceful_wait":     "graceful_shutdown_wait_secs",
-		"lifecycle.shutdown_endpoint": "shutdown_endpoint",
-		"lifecycle.shutdown_wait":     "shutdown_wait_secs",
-	})
-	return nilIf(&kiruna.Lifecycle{
-		Port:             zeroIf(l.HTTP.Port, "health"),
-		GracefulEndpoint: zeroIf(l.HTTP.GracefulEndpoint, "/quitquitquit"),
-		GracefulWait:     nilIf(l.HTTP.GracefulWait, 5*time.Second),
-		ShutdownEndpoint: zeroIf(l.HTTP.ShutdownEndpoint, "/abortabortabort"),
-		ShutdownWait:     nilIf(l.HTTP.ShutdownWait, 5*time.Second),
-	}, kiruna.Lifecycle{})
-}
-
-// fillInPrimaryPort resolves the placeholder in the official schema's default portmap.
-func fillInPrimaryPort(a *kiruna.Announce) {
-	a.PrimaryPort = cmp.Or(a.PrimaryPort, "http")
-	for alias, target := range a.Portmap {
-		a.Portmap[alias] = strings.ReplaceAll(target, "{{primary_port}}", a.PrimaryPort)
-	}
+	return payload
 }
 
 // dropSettingsWithoutPort removes the settings that Thermos ignores when their port is missing, and that a Job refuses.
@@ -245,32 +181,19 @@ func dropSettingsWithoutPort(job *kiruna.Job, d *decoder) {
 	}
 }
 
-// replaceThermos gives the job a custom executor. As in the official client, the processes then only name ports.
-func replaceThermos(job *kiruna.Job, d *decoder, executor kiruna.Executor) {
-	if len(job.Processes) > 0 {
-		job.Executor = &kiruna.Executor{Name: executor.Name} // so that Thermos's faults are no reason to refuse it
-		config, err := job.Config()
-		if err != nil {
-			return // the caller validates the job, and reports this
-		}
-		job.Ports = append(job.Ports, taskconfig.Sum(config.TaskConfig.Resources).Ports...)
-		d.warn("task.processes", "are not run, since executor_config names another executor than Thermos")
+// difference names the first thing that job would send otherwise than whole does. It returns "" if there is none, or if
+// job is not valid, which the caller reports.
+func difference(job, whole kiruna.Job) string {
+	ours, err := job.Config()
+	if err != nil {
+		return ""
 	}
-	job.Executor = &executor
-	job.Processes, job.Order, job.HealthCheck, job.Lifecycle, job.Announce = nil, nil, nil, nil, nil
-	job.MaxFailedProcesses, job.MaxConcurrency, job.FinalizationWait = nil, 0, nil
-}
-
-func nilIf[T comparable](p *T, standard T) *T {
-	if p != nil && *p == standard {
-		return nil
+	theirs, err := whole.Config()
+	if err != nil {
+		return "settings"
 	}
-	return p
-}
-
-func zeroIf[T comparable](v, standard T) (zero T) {
-	if v == standard {
-		return zero
+	if changes := taskconfig.Changes(theirs.TaskConfig, ours.TaskConfig); len(changes) > 0 {
+		return strings.TrimPrefix(changes[0].Path, "executorConfig.data.")
 	}
-	return v
+	return ""
 }

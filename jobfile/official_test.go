@@ -103,7 +103,7 @@ func TestOfficialCustomExecutor(t *testing.T) {
 func TestOfficialSettingsWithNoEffect(t *testing.T) {
 	jobs, warnings := read(t, official(`"health_check_config": {"interval_secs": 3}, "lifecycle": {"http": {"port": "admin"}},
 		"enable_hooks": true, "task_links": {"a": "b"}`))
-	wantProblems(t, warnings, "f:2: health_check_config: has no effect", "f:2: lifecycle: has no effect",
+	wantProblems(t, warnings, "f:1: task: is passed to Thermos whole", "f:2: health_check_config: has no effect", "f:2: lifecycle: has no effect",
 		"f:3: enable_hooks: is ignored", "f:3: task_links: is ignored")
 	equal(t, jobs[0].HealthCheck, nil)
 }
@@ -128,8 +128,8 @@ func TestOfficialKeysOfOldClients(t *testing.T) {
 func TestOfficialEmptyCommand(t *testing.T) {
 	text := official(`"container": {"image": "till:1"}`)
 	jobs, warnings := read(t, strings.Replace(text, "run {{thermos.ports[http]}}", "", 1))
-	wantProblems(t, warnings, "f:1: task.processes[0].cmdline: is empty")
-	equal(t, jobs[0].Processes, []kiruna.Process{{Name: "p", Command: "true"}})
+	wantProblems(t, warnings, "f:1: task: is passed to Thermos whole")
+	equal(t, strings.Contains(jobs[0].Executor.Data, `"cmdline":""`), true)
 	wantErrors(t, strings.Replace(text, `, "cmdline": "run {{thermos.ports[http]}}"`, "", 1), "f:1: task.processes[0].cmdline: is required")
 }
 

@@ -36,7 +36,7 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path, unit string) {
 	case *int:
 		*target, err = parseInt(written)
 	case *int64:
-		*target, err = text.ParseSize(written, unit)
+		*target, err = parseInt64(written, unit)
 	case *float64:
 		*target, err = parseFloat(written)
 	case *time.Duration:
@@ -84,6 +84,15 @@ func parseInt(text string) (int, error) {
 		return 0, errRange
 	}
 	return n, nil
+}
+
+// parseInt64 reads a size, if the field has a unit.
+func parseInt64(written, unit string) (int64, error) {
+	if unit != "" {
+		return text.ParseSize(written, unit)
+	}
+	n, err := parseInt(written)
+	return int64(n), err
 }
 
 func parseFloat(text string) (float64, error) {

@@ -16,21 +16,35 @@ type Object = map[string]any
 
 // Meaning returns what the executor makes of its data, as decoded JSON: with defaults filled in, without the keys that
 // it never reads, with processes by name and orders as a sorted list of pairs, and with sizes in whole MB. Keys and
-// values that are not in the schema stay as they are written.
+// values that are not in the schema stay as they are written. Under a limit on concurrency, the order of the processes
+// decides which start first, and so is kept, as "process_order".
 //
 // It returns false if only the executor could say, and the data must then be compared as bytes.
 func Meaning(data string) (Object, bool) {
-	decoder := json.NewDecoder(strings.NewReader(data))
-	decoder.UseNumber()
-	var job Object
-	if !json.Valid([]byte(data)) || decoder.Decode(&job) != nil || holds(job, isUnreadable) || holds(job, hasOpenReference) {
+	job, ok := parse(data)
+	task, hasTask := job["task"].(Object)
+	if !ok || !hasTask || job["instance"] != nil || holds(job, isUnreadable) { // "instance" selects an older format
 		return nil, false
 	}
-	if _, ok := job["task"].(Object); !ok || job["instance"] != nil { // "instance" selects an older format
+	if _, ok := job["container"].(Object); ok { // the executor fills nothing in there, so it may hold Docker's own {{templates}}
+		delete(job, "container")
+	}
+	if holds(job, hasOpenReference) {
 		return nil, false
 	}
 	jobSchema(job)
+	if names := processNames(task["processes"]); task["max_concurrency"] != int64(0) && len(names) > 1 {
+		task["process_order"] = names
+	}
+	object(map[string]rule{"processes": processesByName, "constraints": orderedPairs})(task)
 	return job, true
+}
+
+func parse(data string) (job Object, ok bool) {
+	decoder := json.NewDecoder(strings.NewReader(data))
+	decoder.UseNumber()
+	ok = json.Valid([]byte(data)) && decoder.Decode(&job) == nil && job != nil
+	return job, ok
 }
 
 // holds reports whether any key or value in decoded JSON passes a test.
@@ -75,8 +89,7 @@ var jobSchema = object(map[string]rule{
 	"task": object(map[string]rule{
 		"name":              unread[string],
 		"resources":         object(map[string]rule{"cpu": float, "ram": wholeMB, "disk": wholeMB, "gpu": integerOr(0)}),
-		"processes":         processesByName,
-		"constraints":       orderedPairs,
+		"processes":         each(processSchema),
 		"max_failures":      integerOr(1),
 		"max_concurrency":   integerOr(0),
 		"finalization_wait": integerOr(30),
@@ -127,6 +140,17 @@ func object(rules map[string]rule) rule {
 					delete(o, key)
 				}
 			}
+		}
+		return value
+	}
+}
+
+// each applies a rule to the items of a list.
+func each(normal rule) rule {
+	return func(value any) any {
+		list, _ := value.([]any)
+		for i := range list {
+			list[i] = normal(list[i])
 		}
 		return value
 	}
@@ -224,8 +248,16 @@ func announcer(value any) any {
 	return value
 }
 
-// processesByName maps each name to its process. The runner keeps them in a set, so their order has no effect, except
-// among those of one name, which stay a list.
+func processNames(value any) (names []any) {
+	list, _ := value.([]any)
+	for _, item := range list {
+		process, _ := item.(Object)
+		names = append(names, process["name"])
+	}
+	return names
+}
+
+// processesByName maps each name to its process. Those of one name stay a list, whose order decides the one that runs.
 func processesByName(value any) any {
 	list, ok := value.([]any)
 	if !ok {
@@ -238,7 +270,7 @@ func processesByName(value any) any {
 		if !ok || anyPlaceholder.MatchString(name) { // two names may then come to the same
 			name = ""
 		}
-		named[name] = append(named[name], processSchema(item))
+		named[name] = append(named[name], item)
 	}
 	byName := Object{}
 	for name, processes := range named {

@@ -5,9 +5,15 @@
 package thermos
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"strings"
 )
+
+// AnyCluster is the cluster of every payload. The executor requires one and never reads it, and the real name would
+// make the bytes depend on the cluster.
+const AnyCluster = "default"
 
 // Job is the whole payload.
 type Job struct {
@@ -30,13 +36,14 @@ type Task struct {
 	MaxFailures      int       `json:"max_failures"`
 	MaxConcurrency   int       `json:"max_concurrency"`
 	FinalizationWait int64     `json:"finalization_wait"`
+	User             string    `json:"user,omitempty"`
 }
 
 // Resources has cores, and sizes in bytes.
 type Resources struct {
 	CPU  float64 `json:"cpu"`
-	RAM  int64   `json:"ram"`
-	Disk int64   `json:"disk"`
+	RAM  int64   `json:"ram" unit:"B"`
+	Disk int64   `json:"disk" unit:"B"`
 	GPU  int     `json:"gpu"`
 }
 
@@ -66,7 +73,7 @@ type Logger struct {
 
 // Rotate limits a process's log files.
 type Rotate struct {
-	LogSize int64 `json:"log_size"`
+	LogSize int64 `json:"log_size" unit:"B"`
 	Backups int   `json:"backups"`
 }
 
@@ -125,6 +132,18 @@ func DiskLimit(data string) (limit int64, ok bool) {
 	err := json.Unmarshal([]byte(data), &job)
 	limit = job.Task.Resources.Disk
 	return limit, err == nil && limit > 0
+}
+
+// Decode reads executor data, and fills in the executor's defaults. It drops the keys that a Job lacks.
+func Decode(data string) (Job, error) {
+	object, ok := parse(data)
+	if !ok {
+		return Job{}, errors.New("it is not a JSON object")
+	}
+	job := Job{Task: Task{Constraints: []Order{}}}
+	filled, err := json.Marshal(jobSchema(object))
+	err = cmp.Or(err, json.Unmarshal(filled, &job))
+	return job, err
 }
 
 // Encode returns the job as executor data.

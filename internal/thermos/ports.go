@@ -19,7 +19,20 @@ var (
 	anyPlaceholder   = regexp.MustCompile(`\{\{[^{}]+\}\}`)
 	plainPlaceholder = regexp.MustCompile(`\{\{(thermos\.task_id|mesos\.instance|mesos\.hostname|role|environment)\}\}`)
 	portPlaceholder  = regexp.MustCompile(`\{\{thermos\.ports\[([\w./-]+)\]\}\}`)
+	// ownPlaceholder is what the official client leaves for the executor.
+	ownPlaceholder = regexp.MustCompile(`^\{\{(mesos\.instance|mesos\.hostname|thermos\.task_id|thermos\.ports\[[\w./-]+\])\}\}$`)
+	// oddPort names a port by a number, or by a name that differs from one instance to the next.
+	oddPort = regexp.MustCompile(`\{\{thermos\.ports\[(\d+|[\w./-]*(\{\{mesos\.(instance|hostname)\}\}[\w./-]*)+)\]\}\}`)
 )
+
+// Placeholders returns all those in s.
+func Placeholders(s string) []string { return anyPlaceholder.FindAllString(s, -1) }
+
+// FillsIn reports whether a placeholder is one that only the executor can fill in.
+func FillsIn(placeholder string) bool { return ownPlaceholder.MatchString(placeholder) }
+
+// WithoutOddPorts takes out of a command the ports that Thermos can fill in, but a Job cannot name.
+func WithoutOddPorts(command string) string { return oddPort.ReplaceAllString(command, "0") }
 
 // UnknownPlaceholders returns those in s that Thermos cannot fill in. Only a command may name ports.
 func UnknownPlaceholders(s string, isCommand bool) []string {
@@ -49,11 +62,31 @@ func (j Job) Ports() []string {
 	if a := j.Announce; a != nil {
 		used = slices.AppendSeq(append(used, a.PrimaryPort), maps.Keys(a.Portmap))
 	}
-	return j.Announce.Allocated(used)
+	return j.Announce.allocated(used)
 }
 
-// Allocated returns the names with each alias replaced by its target, less those that have a fixed number.
-func (a *Announce) Allocated(names []string) (ports []string) {
+// OfficialPorts returns the sorted ports that the official client asks for. Unlike Ports, it counts neither the primary
+// port nor those of a health check's command, and takes a number in a command for a name.
+func (j Job) OfficialPorts() []string {
+	ports := j.Announce.allocated(j.Announce.Targets())
+	for _, p := range j.Task.Processes {
+		unaliased := slices.DeleteFunc(PortsUsedBy(p.Cmdline), j.Announce.IsAlias)
+		ports = append(ports, unaliased...)
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
+
+// Targets returns the values of the portmap.
+func (a *Announce) Targets() []string {
+	if a == nil {
+		return nil
+	}
+	return slices.Collect(maps.Values(a.Portmap))
+}
+
+// allocated returns the names with each alias replaced by its target, less those that have a fixed number.
+func (a *Announce) allocated(names []string) (ports []string) {
 	for _, name := range names {
 		if target, ok := a.Resolve(name); ok && !IsPortNumber(target) {
 			ports = append(ports, target)

@@ -248,6 +248,28 @@ func (o *Object) Equal(v starlark.Value) (bool, error) {
 	return mine == theirs, cmp.Or(err, theirErr)
 }
 
+// Distinct is list(set(objects)).
+func Distinct(m *python.Machine, objects []starlark.Value) (starlark.Value, error) {
+	var distinct, values []starlark.Value
+	seen := map[string]bool{}
+	for _, v := range objects {
+		o, ok := v.(*Object)
+		if !ok {
+			return nil, fmt.Errorf("expected an object, not %s", v.Type())
+		}
+		identity, err := o.Identity()
+		value, getErr := o.get(0)
+		if err = cmp.Or(err, getErr); err != nil {
+			return nil, err
+		}
+		if !seen[identity] {
+			distinct, values = append(distinct, o), append(values, value)
+		}
+		seen[identity] = true
+	}
+	return m.InSetOrder(distinct, values)
+}
+
 // Identity returns ASCII text that is the same for objects of one type just if they are equal.
 func (o *Object) Identity() (string, error) {
 	filled, err := o.Fill()

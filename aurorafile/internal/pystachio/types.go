@@ -82,9 +82,22 @@ func standard(c python.Call) (starlark.Value, error) {
 	var v starlark.Value
 	err := c.Unpack("cls", &f.class, "default", &v)
 	if err == nil && v != empty {
-		f.standard, err = f.class.convert(v, f.class.m.Where(""), 0)
+		f.standard, err = f.class.withoutBindings(v)
 	}
 	return f, err
+}
+
+// withoutBindings converts a default. A class keeps only its plain value, so the names that were bound on it are lost.
+func (c *class) withoutBindings(v starlark.Value) (*Object, error) {
+	at := c.m.Where("")
+	o, err := c.convert(v, at, 0)
+	if err == nil {
+		v, err = o.get(0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.convert(v, at, 0)
 }
 
 // compose makes a type from count others.

@@ -184,11 +184,26 @@ func (m *Machine) collect(c Call) (starlark.Value, error) {
 }
 
 func (m *Machine) sorted(c Call) (starlark.Value, error) {
+	hasKey := slices.ContainsFunc(c.Keywords, func(k starlark.Tuple) bool { return k[0] == starlark.String("key") })
+	if len(c.Args) == 1 && !hasKey { // with a key, items that tie would stay in their order
+		c.Args = starlark.Tuple{inAnyOrder(c.Args[0])}
+	}
 	items, err := m.itemsOf(Call{Name: c.Name, Args: c.Args})
 	if err == nil {
 		err = m.sort(items, Call{Name: c.Name, Keywords: c.Keywords})
 	}
 	return starlark.NewList(items), err
+}
+
+// inAnyOrder returns the items of a value whose order may not be known, and any other value as it is.
+func inAnyOrder(v starlark.Value) starlark.Value {
+	switch v := v.(type) {
+	case *starlark.Dict:
+		return starlark.Tuple(v.Keys())
+	case unordered:
+		return v.items
+	}
+	return v
 }
 
 // extreme is min() or max(), which give the first of equal items.
@@ -235,9 +250,10 @@ func (m *Machine) enumerate(c Call) (starlark.Value, error) {
 	i := int64(start) - 1
 	return &iterator{"iterator", func() starlark.Value {
 		item := it.next()
-		if i++; item == nil {
+		if item == nil {
 			return nil
 		}
+		i++
 		return starlark.Tuple{starlark.MakeInt64(i), item}
 	}}, err
 }
@@ -249,7 +265,8 @@ func (m *Machine) reversed(v starlark.Value) (starlark.Value, error) {
 	}
 	i := list.Len()
 	return &iterator{"iterator", func() starlark.Value {
-		if i--; i < 0 || i >= list.Len() {
+		i--
+		if i < 0 || i >= list.Len() {
 			i = 0
 			return nil
 		}

@@ -2,62 +2,32 @@ package python
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 
 	"go.starlark.net/starlark"
 )
 
-// Order is the order in which a machine goes through dicts. Python 2's follows from its hash table, which is not copied
-// here. Instead, a file that goes through a dict is run in several orders, to see whether it matters.
-type Order struct {
-	Keys KeyOrder
-	// Only, unless zero, keeps the order of insertion on all other lines.
-	Only Position
+// entries returns those of d in Python's order. If that is not known, they come in any order.
+func (m *Machine) entries(d *starlark.Dict) (entries []starlark.Tuple, known bool) {
+	t := m.table(d)
+	if m.Spend(sizeOf(d)+len(t.slots)) != nil || t.unknown {
+		return d.Items(), d.Len() < 2
+	}
+	for _, key := range t.keys() {
+		v, _, _ := d.Get(key) // d has the key
+		entries = append(entries, starlark.Tuple{key, v})
+	}
+	return entries, true
 }
 
-// KeyOrder is an order of a dict's keys. Between the last three, each two keys change sides, and each key changes place.
-type KeyOrder int
-
-// The orders.
-const (
-	Inserted KeyOrder = iota
-	Rising
-	Falling
-	Rotated // rising, with the first key last
-)
-
-// Unordered returns the lines that have gone through a dict of several keys, up to a few.
-func (m *Machine) Unordered() []Position { return m.unordered }
-
-func (m *Machine) entries(d *starlark.Dict) ([]starlark.Tuple, error) {
-	const maxLines = 10
-	if err := m.Spend(sizeOf(d)); err != nil {
-		return nil, err
-	}
-	entries := d.Items()
-	if len(entries) < 2 {
-		return entries, nil
-	}
-	at := m.Where("")
-	if len(m.unordered) < maxLines && !slices.Contains(m.unordered, at) {
-		m.unordered = append(m.unordered, at)
-	}
-	if m.order.Keys == Inserted || cmp.Or(m.order.Only, at) != at {
-		return entries, m.stopped
-	}
-	slices.SortStableFunc(entries, func(a, b starlark.Tuple) int {
-		order, _ := m.compare(a[0], b[0], 0) // any order will do for keys that have none
-		return order
-	})
-	switch m.order.Keys {
-	case Falling:
-		slices.Reverse(entries)
-	case Rotated:
-		entries = append(entries[1:], entries[0])
-	default:
-	}
-	return entries, m.stopped
+// unordered is the keys, values or items of a dict whose order is not known. Only sorted() takes it.
+type unordered struct {
+	Opaque
+	items starlark.Tuple
 }
 
 // key returns the form in which d holds key, or would. To Python, but not to Starlark, True is 1 and False is 0.
@@ -101,7 +71,34 @@ func (m *Machine) store(d *starlark.Dict, key, v starlark.Value) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(m.Spend(entryCost), d.SetKey(key, v))
+	before := d.Len()
+	err = d.SetKey(key, v)
+	if t := m.tables[d]; t != nil && d.Len() > before {
+		t.add(key, key)
+	}
+	return cmp.Or(m.Spend(entryCost), err)
+}
+
+func (m *Machine) storeAll(d *starlark.Dict, entries []starlark.Tuple) error {
+	for _, entry := range entries {
+		if err := m.store(d, entry[0], entry[1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// merge stores the entries of another dict, for all of which Python makes room first.
+func (m *Machine) merge(d *starlark.Dict, entries []starlark.Tuple, orderKnown bool) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	if t := m.table(d); !orderKnown {
+		m.forgetOrder(d)
+	} else if !t.fits(len(entries)) {
+		t.resize(2 * (t.used + len(entries)))
+	}
+	return m.storeAll(d, entries)
 }
 
 func errNoKey(key starlark.Value) error { return fmt.Errorf("there is no key %.64s", key) }
@@ -111,9 +108,20 @@ func (m *Machine) dict(c Call) (starlark.Value, error) {
 	return d, cmp.Or(m.Spend(dictCost), m.updateDict(d, c))
 }
 
-// Dict returns a dict of keys and values, which come in turn.
+// dictLiteral is {k: v, ...}, which Python makes with room for its pairs.
+func (m *Machine) dictLiteral(c Call) (starlark.Value, error) {
+	d := new(starlark.Dict)
+	if n := starlark.Len(c.Args[0]); n >= minSlots {
+		m.table(d).resize(min(n, math.MaxUint16))
+	}
+	return d, cmp.Or(m.Spend(dictCost), m.updateDict(d, c))
+}
+
+// Dict returns a dict of keys and values, which come in turn. A file cannot go through it unsorted.
 func (m *Machine) Dict(keysAndValues ...starlark.Value) (*starlark.Dict, error) {
-	d, err := new(starlark.Dict), m.Spend(dictCost)
+	d := new(starlark.Dict)
+	m.forgetOrder(d)
+	err := m.Spend(dictCost)
 	for entry := range slices.Chunk(keysAndValues, 2) {
 		err = cmp.Or(err, m.store(d, entry[0], entry[1]))
 	}
@@ -122,31 +130,50 @@ func (m *Machine) Dict(keysAndValues ...starlark.Value) (*starlark.Dict, error) 
 
 func (m *Machine) updateDict(d *starlark.Dict, c Call) error {
 	var source starlark.Value = starlark.Tuple{}
-	if err := starlark.UnpackPositionalArgs("dict", c.Args, nil, 0, &source); err != nil {
-		return err
+	err := starlark.UnpackPositionalArgs("dict", c.Args, nil, 0, &source)
+	if other, isDict := source.(*starlark.Dict); !isDict {
+		err = cmp.Or(err, m.storePairs(d, source))
+	} else if other != d {
+		entries, known := m.entries(other)
+		err = cmp.Or(err, m.merge(d, entries, known))
 	}
-	var entries []starlark.Tuple
-	if other, ok := source.(*starlark.Dict); ok {
-		entries = other.Items()
-	} else {
-		items, err := m.Items(source)
-		if err != nil {
-			return err
-		}
-		for _, item := range items {
-			entry, err := m.unpack(item, starlark.Tuple{starlark.None, starlark.None})
-			if err != nil {
-				return err
-			}
-			entries = append(entries, entry.(starlark.Tuple))
-		}
-	}
-	for _, entry := range append(entries, c.Keywords...) {
-		if err := m.store(d, entry[0], entry[1]); err != nil {
-			return err
+	return cmp.Or(err, m.merge(d, c.Keywords, !m.spreadUnordered))
+}
+
+func (m *Machine) storePairs(d *starlark.Dict, pairs starlark.Value) error {
+	items, err := m.Items(pairs)
+	for i := 0; i < len(items) && err == nil; i++ {
+		var entry starlark.Value
+		if entry, err = m.unpack(items[i], starlark.Tuple{starlark.None, starlark.None}); err == nil {
+			err = m.storeAll(d, []starlark.Tuple{entry.(starlark.Tuple)})
 		}
 	}
-	return nil
+	return err
+}
+
+// withKeywords returns f for a call that names so many keywords, and may have * or **. A plain call of a function of
+// the file passes its keywords as they are written. Any other passes a dict: a copy of that after **, to which the named
+// ones are added, last to first.
+func (m *Machine) withKeywords(f starlark.Value, named int, starred bool) starlark.Value {
+	if _, isBuiltin := f.(*starlark.Builtin); !isBuiltin && !starred {
+		return f
+	}
+	return Function("call", func(c Call) (starlark.Value, error) {
+		defer func() { m.spreadUnordered = false }()
+		if named == 0 {
+			return starlark.Call(m.thread, f, c.Args, c.Keywords)
+		}
+		d := new(starlark.Dict)
+		slices.Reverse(c.Keywords[:named])
+		if err := cmp.Or(m.merge(d, c.Keywords[named:], true), m.storeAll(d, c.Keywords[:named])); err != nil {
+			return nil, err
+		}
+		keywords, _ := m.entries(d)
+		if len(keywords) < len(c.Keywords) {
+			return nil, errors.New("a keyword argument is given twice")
+		}
+		return starlark.Call(m.thread, f, c.Args, keywords)
+	})
 }
 
 func (m *Machine) dictMethod(d *starlark.Dict, name string) function {
@@ -164,7 +191,7 @@ func (m *Machine) dictMethod(d *starlark.Dict, name string) function {
 }
 
 func (m *Machine) dictView(d *starlark.Dict, c Call) (starlark.Value, error) {
-	entries, err := m.entries(d)
+	entries, known := m.entries(d)
 	view := make([]starlark.Value, len(entries))
 	for i, entry := range entries {
 		switch c.Name {
@@ -176,10 +203,14 @@ func (m *Machine) dictView(d *starlark.Dict, c Call) (starlark.Value, error) {
 			view[i] = entry
 		}
 	}
-	if err = cmp.Or(err, c.Unpack()); c.Name == "keys" || c.Name == "values" || c.Name == "items" {
+	switch err := cmp.Or(m.stopped, c.Unpack()); {
+	case !known:
+		return unordered{"list in no known order", view}, err
+	case strings.HasPrefix(c.Name, "iter"):
+		return over(starlark.Tuple(view)), err
+	default:
 		return starlark.NewList(view), err
 	}
-	return over(starlark.Tuple(view)), err
 }
 
 func (m *Machine) dictEntry(d *starlark.Dict, c Call) (starlark.Value, error) {
@@ -193,6 +224,7 @@ func (m *Machine) dictEntry(d *starlark.Dict, c Call) (starlark.Value, error) {
 		return starlark.Bool(found), err
 	case c.Name == "pop" && found:
 		key, _ = m.key(d, key)
+		m.table(d).remove(key)
 		_, _, err = d.Delete(key)
 		return v, err
 	case c.Name == "pop" && len(c.Args) == 1:

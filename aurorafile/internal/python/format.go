@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -144,9 +145,9 @@ var (
 )
 
 func (m *Machine) braceFormat(format string, call Call) (starlark.Value, error) {
-	values, err := m.dict(Call{Keywords: call.Keywords})
+	values, err := m.Dict(slices.Concat(call.Keywords...)...)
 	for i, v := range call.Args {
-		err = cmp.Or(err, m.store(values.(*starlark.Dict), starlark.String(strconv.Itoa(i)), v))
+		err = cmp.Or(err, m.store(values, starlark.String(strconv.Itoa(i)), v))
 	}
 	if err != nil {
 		return nil, err

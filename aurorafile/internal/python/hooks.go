@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 
 	"go.starlark.net/starlark"
 	"go.starlark.net/syntax"
 )
 
-// Hooks are what tree.go makes a file call. No file can spell their names, so their arguments need no check.
+// tree.go rewrites operators, indexes, attributes and loops into calls of these functions, the hooks. No file can spell
+// their names, so their arguments need no check.
 const (
 	hookGlobals = "$globals" // x = v       $globals.x = v
 	hookBinary  = "$binary"  // a / b       $binary("/", a, b)
@@ -18,6 +20,9 @@ const (
 	hookIndex   = "$index"   // a[i]        $index(a)[i]
 	hookSlice   = "$slice"   // a[i:j]      $slice(a)[i:j]
 	hookDict    = "$dict"    // {k: v}      $dict([(k, v)])
+	hookPairs   = "$pairs"   // {k: v for}  $pairs([(k, v) for])
+	hookCall    = "$call"    // f(k=v, *a)  $call(f, 1, "starred")(k=v, *a)
+	hookMethod  = "$method"  // @d def f    f = $method("d", f)
 	hookLoop    = "$loop"    // for x in a  for x in $loop(a)
 	hookUnpack  = "$unpack"  // x, y = a    x, y = $unpack(a, ("", ""))
 	hookSpread  = "$spread"  // f(*a)       f(*$spread("*", a))
@@ -33,7 +38,13 @@ func (m *Machine) hooks() map[string]function {
 		hookAttr:   func(c Call) (starlark.Value, error) { return m.attribute(c.Args[0], text(c.Args[1])) },
 		hookIndex:  func(c Call) (starlark.Value, error) { return indexed{"container", m, c.Args[0]}, nil },
 		hookSlice:  func(c Call) (starlark.Value, error) { return m.sliceable(c.Args[0]) },
-		hookDict:   m.dict,
+		hookDict:   m.dictLiteral,
+		hookPairs:  m.dict,
+		hookCall: func(c Call) (starlark.Value, error) {
+			named, err := starlark.AsInt32(c.Args[1])
+			return m.withKeywords(c.Args[0], named, len(c.Args) > 2), err
+		},
+		hookMethod: func(c Call) (starlark.Value, error) { return decorate(text(c.Args[0]), c.Args[1]), nil },
 		hookEnter:  m.enter,
 		hookLoop:   m.loop,
 		hookUnpack: func(c Call) (starlark.Value, error) { return m.unpack(c.Args[0], c.Args[1]) },
@@ -65,10 +76,20 @@ func (g globalNames) Attr(name string) (starlark.Value, error) {
 }
 
 func (g globalNames) SetField(name string, v starlark.Value) error {
-	if lacking, ok := v.(unimported); ok {
+	lacking, isLacking := v.(unimported)
+	switch {
+	case name == markAll && isLacking:
+		return lacking.why
+	case name == markAll:
+		module, _ := v.(*namespace)
+		if module == nil {
+			return errors.New("* can be imported only from a module")
+		}
+		maps.Copy(g.names, module.members)
+	case isLacking:
 		delete(g.names, name)
 		g.m.unimported[name] = lacking.why
-	} else {
+	default:
 		g.names[name] = v
 	}
 	return nil
@@ -100,29 +121,29 @@ type identical struct {
 	to starlark.Value
 }
 
+// enter starts a function or a round of a loop. A function with **keywords also passes their dict.
 func (m *Machine) enter(c Call) (starlark.Value, error) {
+	if len(c.Args) > 1 && m.spreadUnordered {
+		m.forgetOrder(c.Args[1].(*starlark.Dict))
+	}
+	m.spreadUnordered = false
 	slots, err := starlark.AsInt32(c.Args[0])
 	return starlark.None, cmp.Or(err, m.spendEach(slots, slotCost))
 }
 
 func (m *Machine) spread(stars string, v starlark.Value) (starlark.Value, error) {
-	if stars == "**" {
-		return v, m.spendEach(2, sizeOf(v))
+	if stars == "*" {
+		items, err := m.Items(v)
+		return starlark.Tuple(items), err
 	}
-	items, err := m.Items(v)
-	return starlark.Tuple(items), err
-}
-
-func subclass(base starlark.Value, name string, body *starlark.List) (starlark.Value, error) {
-	class, ok := base.(Class)
+	d, ok := v.(*starlark.Dict)
 	if !ok {
-		return nil, errClass()
+		return nil, fmt.Errorf("** needs a dict, not %s", v.Type())
 	}
-	var attributes []starlark.Tuple
-	for attribute := range body.Elements() {
-		attributes = append(attributes, attribute.(starlark.Tuple))
-	}
-	return class.Subclass(name, attributes)
+	entries, known := m.entries(d)
+	m.spreadUnordered = !known
+	inOrder := new(starlark.Dict)
+	return inOrder, m.storeAll(inOrder, entries)
 }
 
 // raise ends the evaluation, since a file cannot catch an exception. An exception is only its message.

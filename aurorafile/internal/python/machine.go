@@ -87,8 +87,9 @@ type Machine struct {
 	spent   int
 	stopped error
 
-	order     Order
-	unordered []Position
+	tables map[*starlark.Dict]*table
+	// spreadUnordered is set from when ** has spread a dict of unknown order, until the function that gets it starts.
+	spreadUnordered bool
 
 	// programs holds what has been compiled, and keywordLines the line of each keyword argument of its calls.
 	programs     map[sourceFile]*starlark.Program
@@ -106,23 +107,16 @@ type callSite struct {
 
 func siteOf(p syntax.Position) callSite { return callSite{p.Filename(), p.Line, p.Col} }
 
-// New returns a machine whose open() calls readFile. It goes through dicts in the order of insertion.
+// New returns a machine whose open() calls readFile.
 func New(ctx context.Context, readFile func(path string) ([]byte, error)) *Machine {
 	m := &Machine{
-		ctx: ctx, readFile: readFile, unimported: map[string]error{},
+		ctx: ctx, readFile: readFile, unimported: map[string]error{}, tables: map[*starlark.Dict]*table{},
 		programs: map[sourceFile]*starlark.Program{}, keywordLines: map[callSite]map[string]int{},
 	}
 	m.modules = m.newModules()
 	m.thread = &starlark.Thread{OnMaxSteps: m.checkLimits}
 	m.thread.SetMaxExecutionSteps(stepsPerCheck)
 	return m
-}
-
-// InOrder returns a new machine that goes through dicts in another order, and need not compile the same files again.
-func (m *Machine) InOrder(order Order) *Machine {
-	next := New(m.ctx, m.readFile)
-	next.order, next.programs, next.keywordLines = order, m.programs, m.keywordLines
-	return next
 }
 
 // Globals returns a new set of global names, with the built-in ones and those given.

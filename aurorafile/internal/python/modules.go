@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash"
+	"maps"
 	"os"
 	"os/user"
 	"strings"
@@ -59,8 +60,21 @@ func (m *Machine) importName(path string) (starlark.Value, error) {
 	return v, nil
 }
 
+// AddModule lets files import the members from a module with this dotted path.
+func (m *Machine) AddModule(path string, members starlark.StringDict) {
+	module := m.modules
+	for name := range strings.SplitSeq(path, ".") {
+		if module.members[name] == nil {
+			module.members[name] = functions(name, nil)
+		}
+		module = module.members[name].(*namespace)
+	}
+	maps.Copy(module.members, members)
+}
+
 func (m *Machine) newModules() *namespace {
 	environ := new(starlark.Dict)
+	m.forgetOrder(environ)
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		_ = environ.SetKey(starlark.String(name), starlark.String(value)) // a string is always a valid key

@@ -8,14 +8,16 @@ import (
 	"go.starlark.net/syntax"
 )
 
-// Marks are names that stand in the rewritten text for what Starlark cannot parse. tree.go gives the first group their
-// meaning, and the second are functions in hooks.go.
+// Starlark cannot parse all of Python, so the rewritten text has these names, the marks, in place of what it lacks.
+// tree.go gives the first group their meaning, and the second are functions in hooks.go.
 const (
 	markPrefix    = "_py_"
 	markClass     = markPrefix + "class"     // class X(B):   def X(_py_class=B):
 	markWith      = markPrefix + "with"      // with e as f:  for f in _py_with(e):
 	markPower     = markPrefix + "power"     // a ** b        a._py_power(b)
 	markGenerator = markPrefix + "generator" // f(a for ...)  f(_py_generator([a for ...]))
+	markDecorator = markPrefix + "decorator" // @classmethod  _py_decorator("classmethod")
+	markAll       = markPrefix + "all"       // from a import *  _py_all = _py_import("a")
 	markName      = markPrefix + "name_"     // load          _py_name_load
 
 	markIs     = markPrefix + "is"     // a is None    a == _py_is(None)
@@ -105,14 +107,8 @@ func (r *rewriter) logicalLine(line logicalLine) {
 
 func (r *rewriter) header(tokens []token) {
 	switch first, as := tokens[0], indexOf(tokens, "as"); {
-	case first.is("class") && len(tokens) == 3 && tokens[2].is("(") && len(tokens[2].inside) == 1:
-		r.write("def")
-		r.expression(tokens[1:2], false)
-		r.write("(", markClass, "=")
-		r.expression(tokens[2].inside, false)
-		r.write(")")
 	case first.is("class"):
-		r.fail(first, errClass())
+		r.class(tokens)
 	case first.is("with") && as == len(tokens)-2:
 		r.write("for")
 		r.expression(tokens[as+1:], false)
@@ -125,8 +121,23 @@ func (r *rewriter) header(tokens []token) {
 	}
 }
 
-func errClass() error {
-	return Unsupported("a class that is not a Struct with only fields", "use functions")
+// class writes the header of a class, with None for the base of one that has none, or only "object".
+func (r *rewriter) class(tokens []token) {
+	var base []token
+	if len(tokens) == 3 && tokens[2].is("(") && len(tokens[2].inside) <= 1 {
+		base = tokens[2].inside
+	} else if len(tokens) != 2 {
+		r.fail(tokens[0], errClass())
+		return
+	}
+	if len(base) == 0 || base[0].is("object") {
+		base = []token{{text: "None"}}
+	}
+	r.write("def")
+	r.expression(tokens[1:2], false)
+	r.write("(", markClass, "=")
+	r.expression(base, false)
+	r.write(")")
 }
 
 func (r *rewriter) call(name string, arguments []token) {
@@ -137,6 +148,10 @@ func (r *rewriter) call(name string, arguments []token) {
 
 func (r *rewriter) statement(tokens []token) {
 	switch first, rest := tokens[0], tokens[1:]; {
+	case first.is("@") && len(rest) == 1 && rest[0].isAnyOf("staticmethod classmethod"):
+		r.write(markDecorator, "(", syntax.Quote(rest[0].text, false), ")")
+	case first.is("@"):
+		r.fail(first, errDecorator())
 	case first.is("import"):
 		r.imports(first, "", rest)
 	case first.is("from") && indexOf(rest, "import") > 0:
@@ -181,10 +196,17 @@ func (r *rewriter) imports(at token, module string, names []token) {
 		if as := indexOf(name, "as"); as >= 0 {
 			target, path = name[as+1:], name[:as]
 		}
-		switch from := strings.Trim(module+"."+dottedName(path), "."); {
-		case module == "__future__" && !name[0].isAnyOf("absolute_import print_function with_statement"):
-			r.fail(at, Unsupported("importing "+syntax.Quote(from, false), ""))
-		case module == "__future__", isPredefined(module) && len(name) == 1:
+		from := strings.Trim(module+"."+dottedName(path), ".")
+		if strings.HasPrefix(module, "pystachio.") { // its submodules define the names that it exports
+			from = "pystachio." + dottedName(path)
+		}
+		switch {
+		case module == "__future__":
+			if !name[0].isAnyOf("absolute_import print_function with_statement") {
+				r.fail(at, Unsupported("importing "+syntax.Quote(from, false), ""))
+			}
+		case name[0].is("*") && isSchema(module):
+			r.write(markAll, "=", markImport, "(", syntax.Quote(module, false), ")", ";")
 		case name[0].is("*"):
 			r.fail(at, Unsupported("importing * from "+syntax.Quote(module, false), "use include()"))
 		default:
@@ -195,10 +217,9 @@ func (r *rewriter) imports(at token, module string, names []token) {
 	r.write("pass")
 }
 
-// isPredefined reports whether a file has the module's names without importing them.
-func isPredefined(module string) bool {
-	return module == "pystachio" || strings.HasPrefix(module, "pystachio.") ||
-		strings.HasPrefix(module, "apache.aurora.config.schema") || strings.HasPrefix(module, "apache.thermos.config.schema")
+// isSchema reports whether a module is one of those from which every file gets its names.
+func isSchema(module string) bool {
+	return module == "pystachio" || strings.HasPrefix(module, "apache.")
 }
 
 const (

@@ -66,7 +66,12 @@ func (m *Machine) iterate(v starlark.Value) (*iterator, error) {
 		return &iterator{"iterator", v.nextLine}, nil
 	case *starlark.Dict:
 		keys, err := m.dictView(v, Call{Name: "iterkeys"})
-		return keys.(*iterator), err
+		if err != nil {
+			return nil, err
+		}
+		return m.iterate(keys)
+	case unordered:
+		return nil, errOrder()
 	}
 	list, err := m.sequence(v)
 	return over(list), err

@@ -36,7 +36,7 @@ var (
 	stringStart = regexp.MustCompile(`^(?i:[ub]?r?)("""|'''|"|')`)
 	wordPattern = regexp.MustCompile(`^[A-Za-z_]\w*`)
 	numberStart = regexp.MustCompile(`^(?:0[xX]\w*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)`)
-	punctuation = regexp.MustCompile(`^(?:<>|(?:\*\*|//|<<|>>|[-+*/%&|^<>=!])=?|[~.,:;])`)
+	punctuation = regexp.MustCompile(`^(?:<>|(?:\*\*|//|<<|>>|[-+*/%&|^<>=!])=?|[~.,:;@])`)
 	utf8Coding  = regexp.MustCompile(`^(?:.*\n)?[ \t\f]*#.*coding[:=][ \t]*(?i:utf[-_]?8)`)
 )
 
@@ -151,8 +151,6 @@ func (s *scanner) token(depth int) (t token, err error) {
 		t.kind = operator
 	case c == '`':
 		err = Unsupported("an expression in backquotes", "use str()")
-	case c == '@':
-		err = Unsupported("a decorator", "call it as a function")
 	default:
 		err = fmt.Errorf("unexpected %+.1q", s.rest)
 	}

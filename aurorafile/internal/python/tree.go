@@ -18,7 +18,7 @@ type tree struct {
 	err   error
 }
 
-// scope is a function, a generator or a dict comprehension. In Python 2 the variable of a list comprehension belongs to
+// scope is a function, a class, a generator or a dict comprehension. In Python 2 the variable of a list comprehension belongs to
 // the scope around it, and in Starlark to the comprehension. That is the same unless the name has another use there.
 type scope struct {
 	outer *scope
@@ -27,6 +27,8 @@ type scope struct {
 	looping   map[string]bool
 	otherUses map[string]bool
 	locals    map[string]bool
+	// members holds what the body of a class has defined so far.
+	members map[string]bool
 }
 
 func (t *tree) fail(at syntax.Position, err error) {
@@ -40,7 +42,10 @@ func errTooDeep() error {
 }
 
 func (t *tree) inScope(walk func()) {
-	s := &scope{outer: t.scope, looping: map[string]bool{}, otherUses: map[string]bool{}, locals: map[string]bool{}}
+	s := &scope{
+		outer: t.scope, looping: map[string]bool{}, otherUses: map[string]bool{},
+		locals: map[string]bool{}, members: map[string]bool{},
+	}
 	t.scope = s
 	walk()
 	t.scope = s.outer
@@ -52,12 +57,16 @@ func (t *tree) inScope(walk func()) {
 	}
 }
 
-func hook(name string, at syntax.Position, args ...syntax.Expr) syntax.Expr {
+func hook(name string, at syntax.Position, args ...syntax.Expr) *syntax.CallExpr {
 	return &syntax.CallExpr{Fn: &syntax.Ident{NamePos: at, Name: name}, Lparen: at, Args: args, Rparen: at}
 }
 
 func literal(text string, at syntax.Position) syntax.Expr {
 	return &syntax.Literal{Token: syntax.STRING, TokenPos: at, Value: text}
+}
+
+func integer(n int, at syntax.Position) syntax.Expr {
+	return &syntax.Literal{Token: syntax.INT, TokenPos: at, Value: int64(n)}
 }
 
 func pair(at syntax.Position, key, value syntax.Expr) syntax.Expr {
@@ -94,6 +103,9 @@ func (t *tree) statement(statement syntax.Stmt) []syntax.Stmt {
 	case *syntax.DefStmt:
 		return t.def(s)
 	case *syntax.ExprStmt:
+		if decoratorOf(s) != nil {
+			t.fail(syntax.Start(s), errDecorator())
+		}
 		s.X = t.expr(s.X)
 	case *syntax.IfStmt:
 		s.Cond, s.True, s.False = t.expr(s.Cond), t.block(s.True), t.block(s.False)
@@ -187,42 +199,53 @@ func (t *tree) target(target syntax.Expr, bind func(*syntax.Ident) syntax.Expr) 
 
 // variable returns the target for a name. Global ones are kept outside Starlark, so that included files share them.
 func (t *tree) variable(name *syntax.Ident) syntax.Expr {
-	if unmark(name); t.scope == nil {
+	unmark(name)
+	if t.scope == nil {
 		at := name.NamePos
 		return &syntax.DotExpr{X: &syntax.Ident{NamePos: at, Name: hookGlobals}, Dot: at, NamePos: at, Name: name}
+	}
+	if name.Name == markAll {
+		t.fail(name.NamePos, Unsupported("importing * in a function", "import at the top of the file"))
 	}
 	t.scope.locals[name.Name], t.scope.otherUses[name.Name] = true, true
 	t.slots++
 	return name
 }
 
-func (t *tree) use(name *syntax.Ident) {
+// use returns the variable that a name in an expression stands for.
+func (t *tree) use(name *syntax.Ident) syntax.Expr {
 	unmark(name)
+	if s := t.scope; s != nil && s.members[name.Name] && !s.looping[name.Name] {
+		return member(name)
+	}
 	for s := t.scope; s != nil && !s.looping[name.Name] && !s.locals[name.Name]; s = s.outer {
 		s.otherUses[name.Name] = true
 	}
+	return name
 }
 
 func (t *tree) def(s *syntax.DefStmt) []syntax.Stmt {
-	if len(s.Params) == 1 {
-		if name, base := keywordOf(s.Params[0]); name != nil && name.Name == markClass {
-			return []syntax.Stmt{t.assign(s.Def, s.Name, t.class(s, base))}
-		}
+	if base := baseOf(s); base != nil {
+		return t.class(s, base)
 	}
+	name := s.Name
+	return []syntax.Stmt{s, t.assign(s.Def, name, t.hiddenFunction(s))}
+}
+
+// hiddenFunction walks a def, and has Starlark bind it to a name that no file can spell, which it returns.
+func (t *tree) hiddenFunction(s *syntax.DefStmt) syntax.Expr {
 	enter := t.function(s.Def, s.Params, func() { s.Body = t.block(s.Body) })
 	s.Body = startWith(enter, s.Body)
-	// Starlark binds the function to a name that no file can spell.
-	name, hidden := s.Name, unmark(s.Name)+"()"
-	s.Name = &syntax.Ident{NamePos: name.NamePos, Name: hidden}
-	return []syntax.Stmt{s, t.assign(s.Def, name, &syntax.Ident{NamePos: name.NamePos, Name: hidden})}
+	s.Name = &syntax.Ident{NamePos: s.Name.NamePos, Name: unmark(s.Name) + "()"}
+	return new(*s.Name)
 }
 
 // counted walks code that may run many times, and returns what it must evaluate each time, which is None. That counts
 // the code's size against the limit, since Starlark makes frames, lists and closures without a hook.
-func (t *tree) counted(at syntax.Position, walk func()) syntax.Expr {
+func (t *tree) counted(at syntax.Position, walk func()) *syntax.CallExpr {
 	before := t.slots
 	walk()
-	return hook(hookEnter, at, &syntax.Literal{Token: syntax.INT, TokenPos: at, Value: int64(t.slots - before)})
+	return hook(hookEnter, at, integer(t.slots-before, at))
 }
 
 func startWith(first syntax.Expr, body []syntax.Stmt) []syntax.Stmt {
@@ -232,18 +255,19 @@ func startWith(first syntax.Expr, body []syntax.Stmt) []syntax.Stmt {
 // function walks a def or a lambda, and returns the result of counted.
 func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody func()) syntax.Expr {
 	var names []*syntax.Ident
+	hasKeywords := false
 	for _, parameter := range parameters {
 		switch p := parameter.(type) {
 		case *syntax.BinaryExpr:
 			parameter, p.Y = p.X, t.expr(p.Y)
 		case *syntax.UnaryExpr:
-			parameter = p.X
+			parameter, hasKeywords = p.X, p.Op == syntax.STARSTAR
 		}
 		if name, ok := parameter.(*syntax.Ident); ok {
 			names = append(names, name)
 		}
 	}
-	return t.counted(at, func() {
+	enter := t.counted(at, func() {
 		t.inScope(func() {
 			for _, name := range names {
 				t.variable(name)
@@ -251,25 +275,8 @@ func (t *tree) function(at syntax.Position, parameters []syntax.Expr, walkBody f
 			walkBody()
 		})
 	})
-}
-
-func (t *tree) class(s *syntax.DefStmt, base syntax.Expr) syntax.Expr {
-	fields := &syntax.ListExpr{Lbrack: s.Def, Rbrack: s.Def}
-	for _, statement := range s.Body {
-		switch line := statement.(type) {
-		case *syntax.AssignStmt:
-			if name, ok := line.LHS.(*syntax.Ident); ok && line.Op == syntax.EQ {
-				fields.List = append(fields.List, pair(line.OpPos, literal(unmark(name), line.OpPos), t.expr(line.RHS)))
-				continue
-			}
-		case *syntax.ExprStmt:
-			if _, isDocstring := line.X.(*syntax.Literal); isDocstring {
-				continue
-			}
-		case *syntax.BranchStmt:
-			continue
-		}
-		t.fail(syntax.Start(statement), errClass())
+	if hasKeywords {
+		enter.Args = append(enter.Args, new(*names[len(names)-1]))
 	}
-	return hook(hookClass, s.Def, t.expr(base), literal(unmark(s.Name), s.Def), fields)
+	return enter
 }

@@ -37,7 +37,7 @@ func (t *tree) expr(expr syntax.Expr) syntax.Expr {
 	}
 	switch e := expr.(type) {
 	case *syntax.Ident:
-		t.use(e)
+		return t.use(e)
 	case *syntax.ParenExpr:
 		e.X = t.expr(e.X)
 	case *syntax.UnaryExpr:
@@ -69,7 +69,7 @@ func (t *tree) expr(expr syntax.Expr) syntax.Expr {
 	case *syntax.Comprehension:
 		if t.comprehension(e, e.Curly); e.Curly {
 			e.Curly = false
-			return hook(hookDict, e.Lbrack, e)
+			return hook(hookPairs, e.Lbrack, e)
 		}
 	case *syntax.CallExpr:
 		return t.call(e)
@@ -101,7 +101,13 @@ func (t *tree) call(e *syntax.CallExpr) syntax.Expr {
 			t.fail(e.Lparen, Unsupported("a plain argument after *args", ""))
 		}
 	}
-	e.Args, t.keywordLines[siteOf(e.Lparen)] = slices.Concat(plain, starred), lines
+	e.Args = slices.Concat(plain, starred)
+	t.keywordLines[siteOf(e.Lparen)] = lines
+	if named := integer(len(lines), e.Lparen); len(starred) > 0 {
+		e.Fn = hook(hookCall, e.Lparen, e.Fn, named, literal("starred", e.Lparen))
+	} else if len(lines) > 1 {
+		e.Fn = hook(hookCall, e.Lparen, e.Fn, named)
+	}
 	return e
 }
 

@@ -160,3 +160,34 @@ elif False: print 'a', 1
 else:
 	r = isinstance(True, int), isinstance('a', (list, basestring)), isinstance({}, list)
 # (True, True, False)
+
+r = list({'DB_HOST': 1, 'LOG_LEVEL': 2, 'PORT': 3}), list({'a': 1, 'b': 2, 'c': 3}), list({8: 0, 0: 0, -1: 0, 0.5: 0, ('a', 1): 0, '': 0})
+# (["LOG_LEVEL", "DB_HOST", "PORT"], ["a", "c", "b"], [0, ("a", 1), "", 8, -1, 0.5])
+
+keys = ['k%d' % (i * 7) for i in range(9)]
+literal = {'k0': 0, 'k7': 0, 'k14': 0, 'k21': 0, 'k28': 0, 'k35': 0, 'k42': 0, 'k49': 0, 'k56': 0}
+r = list(literal), list({k: 0 for k in keys}), list(literal.copy())
+# (["k35", "k28", "k0", "k7", "k49", "k14", "k56", "k21", "k42"], ["k35", "k28", "k49", "k14", "k56", "k21", "k42", "k0", "k7"], ["k35", "k28", "k49", "k14", "k56", "k21", "k42", "k0", "k7"])
+
+d = {0: 0, 8: 0, 16: 0}
+d.pop(8); d[24] = 0; d.pop(0); d.setdefault(8); before = list(d)
+d.update({1: 0, 9: 0, 32: 0})
+r = before, list(d)
+# ([8, 24, 16], [16, 24, 1, 32, 8, 9])
+
+def f(*args, **kw): return ''.join(kw)
+r = f(a=0, i=0, q=0), f(a=0, i=0, q=0, *[]), f(a=0, **{'i': 0, 'q': 0}), ''.join(dict(a=0, i=0, q=0))
+# ("aiq", "qia", "iqa", "qia")
+
+SIZE = 'global'
+class Packer(object):
+  """Fetches."""
+  SIZE = 2
+  NAMES = ['p%d' % i for i in range(SIZE)]
+  @staticmethod
+  def fetch(name, size=SIZE): return name, size, SIZE
+  @classmethod
+  def both(cls): return [cls.fetch(name) for name in cls.NAMES]
+class Old: TAG = Packer.SIZE + 1
+r = Packer.both(), Old.TAG, SIZE
+# ([("p0", 2, "global"), ("p1", 2, "global")], 3, "global")

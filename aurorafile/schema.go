@@ -1,0 +1,79 @@
+package aurorafile
+
+import (
+	_ "embed"
+	"maps"
+	"strings"
+
+	"go.starlark.net/starlark"
+
+	"github.com/kiruna-sdk/kiruna/aurorafile/internal/pystachio"
+	"github.com/kiruna-sdk/kiruna/aurorafile/internal/python"
+)
+
+var (
+	//go:embed schema/task.aurora
+	taskSchema string
+	//go:embed schema/helpers.aurora
+	helpersSchema string
+	//go:embed schema/job.aurora
+	jobSchema string
+)
+
+// runSchema returns the names that every file starts with, and adds the modules from which a file can import them again.
+// The schema has globals of its own, so that a file which reuses a name does not break its functions.
+func runSchema(m *python.Machine) (starlark.StringDict, error) {
+	types := pystachio.Names(m)
+	globals := m.Globals(privateFunctions(m))
+	maps.Copy(globals, types)
+	var parts []starlark.StringDict
+	for _, source := range []string{taskSchema, helpersSchema, jobSchema} {
+		before := maps.Clone(globals)
+		if err := m.Run(python.Library, source, globals); err != nil {
+			return nil, err
+		}
+		added := maps.Clone(globals)
+		maps.DeleteFunc(added, func(name string, _ starlark.Value) bool { return before.Has(name) || strings.HasPrefix(name, "_") })
+		parts = append(parts, added)
+	}
+	task, helpers, job := parts[0], parts[1], parts[2]
+	m.AddModule("pystachio", types)
+	maps.Copy(task, types)
+	job["Choice"] = task["Choice"]
+	delete(task, "Choice") // the one type that Thermos does not import
+	m.AddModule("apache.thermos.config.schema_base", task)
+	m.AddModule("apache.thermos.config.schema_helpers", helpers)
+	maps.Copy(task, helpers)
+	m.AddModule("apache.thermos.config.schema", task)
+	maps.Copy(job, task)
+	m.AddModule("apache.aurora.config.schema.base", job)
+	return job, nil
+}
+
+// privateFunctions returns what the schema needs and cannot write in Python.
+func privateFunctions(m *python.Machine) starlark.StringDict {
+	return starlark.StringDict{
+		"_namespace": python.Function("_namespace", func(c python.Call) (starlark.Value, error) {
+			members := starlark.StringDict{}
+			for _, keyword := range c.Keywords {
+				members[string(keyword[0].(starlark.String))] = keyword[1]
+			}
+			return python.Namespace(string(c.Args[0].(starlark.String)), members), nil
+		}),
+		"_identity": python.Function("_identity", func(c python.Call) (starlark.Value, error) {
+			var object *pystachio.Object
+			if err := c.Unpack("object", &object); err != nil {
+				return nil, err
+			}
+			identity, err := object.Identity()
+			return starlark.String(identity), err
+		}),
+		"_distinct": python.Function("_distinct", func(c python.Call) (starlark.Value, error) {
+			objects, err := m.Items(c.Args[0])
+			if err != nil {
+				return nil, err
+			}
+			return pystachio.Distinct(m, objects)
+		}),
+	}
+}
