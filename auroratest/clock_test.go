@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func (s scene) header(path string) http.Header {
@@ -37,7 +38,7 @@ func TestDateHeader(t *testing.T) {
 	for transport, opts := range map[string][]auroratest.Option{"sockets": nil, "memory": {auroratest.WithInMemory()}} {
 		t.Run(transport, func(t *testing.T) {
 			s := scene{auroratest.Start(t, append(opts, auroratest.WithClockSkew(time.Hour), auroratest.WithDateSkew(-3*time.Hour))...), t}
-			date := must(http.ParseTime(s.header("/nowhere").Get("Date")))
+			date := rig.Must(http.ParseTime(s.header("/nowhere").Get("Date")))
 			equal(t, "how far Date is off", time.Until(date).Round(time.Hour), -2*time.Hour)
 
 			s = scene{auroratest.Start(t, append(opts, auroratest.WithoutDate())...), t}

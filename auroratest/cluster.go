@@ -59,7 +59,10 @@ func modelHosts(hosts []Host) ([]sim.Host, error) {
 			return nil, fmt.Errorf("host %q has more than %d ports", h.Name, maxPorts)
 		}
 		seen[h.Name] = true
-		h.CPU, h.RAM, h.Disk, h.Ports = cmp.Or(h.CPU, 256), cmp.Or(h.RAM, 256<<10), cmp.Or(h.Disk, 1<<20), cmp.Or(h.Ports, 1001)
+		h.CPU = cmp.Or(h.CPU, 256)
+		h.RAM = cmp.Or(h.RAM, 256<<10)
+		h.Disk = cmp.Or(h.Disk, 1<<20)
+		h.Ports = cmp.Or(h.Ports, 1001)
 		list = append(list, sim.Host(h))
 	}
 	return list, nil

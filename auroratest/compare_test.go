@@ -14,6 +14,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // Replies are compared as trees read straight from the wire, since the generated structs cannot tell
@@ -51,11 +52,6 @@ func check(err error) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
 // readTree reads a value, taking the names of fields and enums from t.
 func readTree(in thrift.TProtocol, wire thrift.TType, t reflect.Type) any {
 	if t.Kind() == reflect.Pointer {
@@ -73,26 +69,26 @@ func readTree(in thrift.TProtocol, wire thrift.TType, t reflect.Type) any {
 		check(err)
 		entries := object{}
 		for range size {
-			key := must(in.ReadString(ctx))
+			key := rig.Must(in.ReadString(ctx))
 			entries[key] = readTree(in, values, t.Elem())
 		}
 		check(in.ReadMapEnd(ctx))
 		return entries
 	case thrift.STRING:
-		return must(in.ReadString(ctx))
+		return rig.Must(in.ReadString(ctx))
 	case thrift.BOOL:
-		return must(in.ReadBool(ctx))
+		return rig.Must(in.ReadBool(ctx))
 	case thrift.DOUBLE:
-		return must(in.ReadDouble(ctx))
+		return rig.Must(in.ReadDouble(ctx))
 	case thrift.I64:
-		return must(in.ReadI64(ctx))
+		return rig.Must(in.ReadI64(ctx))
 	default:
-		return fmt.Sprint(reflect.ValueOf(must(in.ReadI32(ctx))).Convert(t))
+		return fmt.Sprint(reflect.ValueOf(rig.Must(in.ReadI32(ctx))).Convert(t))
 	}
 }
 
 func readObject(in thrift.TProtocol, t reflect.Type) object {
-	must(in.ReadStructBegin(ctx))
+	rig.Must(in.ReadStructBegin(ctx))
 	fields := object{}
 	for {
 		_, wire, id, err := in.ReadFieldBegin(ctx)
@@ -139,7 +135,7 @@ var (
 
 func masked(text string) string { return generated.ReplaceAllString(text, "<id>") }
 
-func render(tree any) string { return string(must(json.MarshalIndent(tree, "", " "))) }
+func render(tree any) string { return string(rig.Must(json.MarshalIndent(tree, "", " "))) }
 
 // canonical rewrites a tree so that what may differ between runs does not show, generated ids apart.
 // name is that of the field that holds it.
@@ -242,7 +238,7 @@ func (s step) describe() string {
 		content = nil
 		delete(headers, "Content-Type")
 	case in != nil:
-		content = canonical("", must(readMessage(in)))
+		content = canonical("", rig.Must(readMessage(in)))
 		if q := s.taskQuery(); q.GetLimit() > 0 || q.GetOffset() > 0 {
 			// Tasks have no order, so of one page of them only the size counts.
 			if reply, ok := at(content, "body", "success").(object); ok && reply["result"] != nil {

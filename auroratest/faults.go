@@ -104,7 +104,8 @@ func (s *Server) Release() int {
 func (s *Server) takeFault(method string) Fault {
 	var sum Fault
 	s.faults = slices.DeleteFunc(s.faults, func(f *Fault) bool {
-		if f.Method != "" && f.Method != method || f.Kind != Slow && sum.Kind != Slow || f.HalfWrite > 0 && !sim.IsRead(method) {
+		matches := (f.Method == "" || f.Method == method) && (f.HalfWrite <= 0 || sim.IsRead(method))
+		if !matches || f.Kind != Slow && sum.Kind != Slow {
 			return false
 		}
 		if f.Skip > 0 {

@@ -155,7 +155,8 @@ func (s *Server) redirect(e *endpoint, r *http.Request) *reply {
 	case s.leader == NoLeader:
 		return newReply(http.StatusServiceUnavailable, "", noLeaderPage)
 	default:
-		return newReply(http.StatusTemporaryRedirect, "", "").with("Location", "http://"+s.endpoints[s.leader].advertised+r.URL.RequestURI())
+		leader := "http://" + s.endpoints[s.leader].advertised
+		return newReply(http.StatusTemporaryRedirect, "", "").with("Location", leader+r.URL.RequestURI())
 	}
 }
 

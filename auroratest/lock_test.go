@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 const awaitingPulse = aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE
@@ -41,7 +42,7 @@ func says(t *testing.T, got, want string) {
 func TestAnUpdateThatIsNeverPulsedIsALock(t *testing.T) {
 	play(t, func(t *testing.T, s scene) {
 		key, api := s.lock(), s.Admin()
-		refusal := must(api.StartJobUpdate(ctx, lockRequest(), ""))
+		refusal := rig.Must(api.StartJobUpdate(ctx, lockRequest(), ""))
 		equal(t, "a second taker", refusal.ResponseCode, aurora.ResponseCode_INVALID_REQUEST)
 		equal(t, "the holder that it is told of", refusal.Result_.StartJobUpdateResult_.UpdateSummary.Key, key)
 
@@ -110,7 +111,7 @@ func TestRights(t *testing.T) {
 		play(t, func(t *testing.T, s scene) {
 			api := connect(s.Client(), s.URL, "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
 			may := func(resp *aurora.Response, err error) bool {
-				return must(resp, err).ResponseCode != aurora.ResponseCode_AUTH_FAILED
+				return rig.Must(resp, err).ResponseCode != aurora.ResponseCode_AUTH_FAILED
 			}
 			equal(t, user+" may lock, kill and see maintenance", []bool{
 				may(api.StartJobUpdate(ctx, lockRequest(), "")),

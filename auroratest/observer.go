@@ -1,7 +1,6 @@
 package auroratest
 
 import (
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -30,50 +29,30 @@ func (s *Server) ObserverURL(host string) string { return s.URL + observersPath 
 // WriteStdout appends text, which need not be UTF-8, to the standard output of a process's latest run. The file
 // rotates if the process's logger says so. It fails unless the task has started, has not ended, and has that process.
 func (s *Server) WriteStdout(taskID, process, text string) error {
-	return taskError(taskID, s.model.WriteLog(taskID, process, "stdout", text))
+	return s.model.WriteLog(taskID, process, "stdout", text)
 }
 
 // WriteStderr is [Server.WriteStdout] for standard error.
 func (s *Server) WriteStderr(taskID, process, text string) error {
-	return taskError(taskID, s.model.WriteLog(taskID, process, "stderr", text))
+	return s.model.WriteLog(taskID, process, "stderr", text)
 }
 
 // RotateLogs renames a process's stdout to stdout.1, and so on, and does the same for stderr. It keeps as many
 // backups as the process's logger says, or 5. Like Thermos, it leaves an empty file alone.
-func (s *Server) RotateLogs(taskID, process string) error {
-	return taskError(taskID, s.model.RotateLogs(taskID, process))
-}
+func (s *Server) RotateLogs(taskID, process string) error { return s.model.RotateLogs(taskID, process) }
 
 // NewRun fails a process's latest run and starts the next, which has files of its own. The task goes on.
-func (s *Server) NewRun(taskID, process string) error {
-	return taskError(taskID, s.model.NewRun(taskID, process))
-}
+func (s *Server) NewRun(taskID, process string) error { return s.model.NewRun(taskID, process) }
 
 // DeleteSandbox deletes a task's files, as Mesos does to free a disk. Its observer no longer knows the task.
-func (s *Server) DeleteSandbox(taskID string) error {
-	return taskError(taskID, s.model.DeleteSandbox(taskID))
-}
+func (s *Server) DeleteSandbox(taskID string) error { return s.model.DeleteSandbox(taskID) }
 
 // StopObserver makes a host's observer drop every connection. Its tasks go on, and can still write.
-func (s *Server) StopObserver(host string) error { return s.setObserver(host, false) }
+func (s *Server) StopObserver(host string) error { return s.model.SetObserver(host, false) }
 
 // RestartObserver starts a host's observer afresh, whether or not it was stopped. It knows no task until the delay of
 // [WithObserverDelay] has passed.
-func (s *Server) RestartObserver(host string) error { return s.setObserver(host, true) }
-
-func (s *Server) setObserver(host string, up bool) error {
-	if err := s.model.SetObserver(host, up); err != nil {
-		return fmt.Errorf("auroratest: observer on %s: %w", host, err)
-	}
-	return nil
-}
-
-func taskError(id string, err error) error {
-	if err != nil {
-		return fmt.Errorf("auroratest: task %s: %w", id, err)
-	}
-	return nil
-}
+func (s *Server) RestartObserver(host string) error { return s.model.SetObserver(host, true) }
 
 // serveObservers answers a request under observersPath. Like a real observer, it needs no login and no leader.
 func (s *Server) serveObservers(r *http.Request) *reply {

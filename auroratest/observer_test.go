@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 const thermosData = `{"task": {"processes": [{"name": "run"}, {"name": "quiet", "logger": {"destination": "none"}},
@@ -18,7 +19,7 @@ const thermosData = `{"task": {"processes": [{"name": "run"}, {"name": "quiet", 
 // observe asks the observer of the first task, whose id stands for ID, and returns the status and any data.
 func (s scene) observe(path, byteRange string) string {
 	task := s.Tasks()[0]
-	req := must(http.NewRequest(http.MethodGet, "http://"+task.Host+":1338"+strings.ReplaceAll(path, "ID", task.ID), nil))
+	req := rig.Must(http.NewRequest(http.MethodGet, "http://"+task.Host+":1338"+strings.ReplaceAll(path, "ID", task.ID), nil))
 	req.Header.Set("Range", byteRange)
 	resp, err := s.Client().Do(req)
 	if err != nil {
@@ -28,7 +29,7 @@ func (s scene) observe(path, byteRange string) string {
 	if resp.StatusCode >= 400 {
 		return fmt.Sprint(resp.StatusCode)
 	}
-	return fmt.Sprint(resp.StatusCode, " ", strings.ReplaceAll(string(must(io.ReadAll(resp.Body))), task.ID, "ID"))
+	return fmt.Sprint(resp.StatusCode, " ", strings.ReplaceAll(string(rig.Must(io.ReadAll(resp.Body))), task.ID, "ID"))
 }
 
 func (s scene) did(err error) {

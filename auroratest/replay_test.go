@@ -23,6 +23,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // A real run leaves things to chance, such as which of two tasks crashes first, and later replies
@@ -150,7 +151,7 @@ func (p *player) match(want, got string) bool {
 func (p *player) send(s step) string {
 	body := generated.ReplaceAllStringFunc(string(s.Request), p.translate)
 	address := "http://" + cmp.Or(s.Server, p.servers[0]) + cmp.Or(s.Path, "/api")
-	req := must(http.NewRequest(cmp.Or(s.HTTPMethod, http.MethodPost), address, strings.NewReader(body)))
+	req := rig.Must(http.NewRequest(cmp.Or(s.HTTPMethod, http.MethodPost), address, strings.NewReader(body)))
 	for name, value := range s.RequestHeaders {
 		req.Header.Set(name, value)
 	}
@@ -161,9 +162,9 @@ func (p *player) send(s step) string {
 	defer resp.Body.Close()
 	content := resp.Body
 	if resp.Header.Get("Content-Encoding") == "gzip" {
-		content = must(gzip.NewReader(resp.Body))
+		content = rig.Must(gzip.NewReader(resp.Body))
 	}
-	s.Status, s.Response, s.ResponseHeaders = resp.StatusCode, must(io.ReadAll(content)), map[string]string{}
+	s.Status, s.Response, s.ResponseHeaders = resp.StatusCode, rig.Must(io.ReadAll(content)), map[string]string{}
 	for name := range resp.Header {
 		s.ResponseHeaders[name] = resp.Header.Get(name)
 	}
@@ -289,7 +290,7 @@ func (c *coordinator) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	cb := c.unasked[i]
 	c.unasked = slices.Delete(c.unasked, i, i+1)
-	want, got := masked(render(canonicalJSON(cb.Body))), masked(render(canonicalJSON(must(io.ReadAll(r.Body)))))
+	want, got := masked(render(canonicalJSON(cb.Body))), masked(render(canonicalJSON(rig.Must(io.ReadAll(r.Body)))))
 	if want != got && c.err == nil {
 		c.err = fmt.Errorf("question to the coordinator: %w", lazyDiff{want, got})
 	}

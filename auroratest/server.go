@@ -15,6 +15,7 @@
 package auroratest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -158,7 +159,19 @@ func (s *Server) Tasks() []Task {
 // is a crash; FINISHED, LOST and PARTITIONED are of use too, and RUNNING ends a hang. It fails if the
 // task is unknown, is on no host, or cannot go to that status.
 func (s *Server) ReportTask(id string, status aurora.ScheduleStatus, message string) error {
-	return taskError(id, s.model.Report(id, status, message))
+	return s.model.Report(id, status, message)
+}
+
+// StopAgent takes a host down, as a reboot does. Its tasks are LOST, and it makes no offer. Like a real scheduler, the
+// fake still knows the host: it stays in /agents, and keeps its maintenance mode.
+func (s *Server) StopAgent(host string) error { return s.model.SetAgent(host, false, 0) }
+
+// RestartAgent brings a host back after [Server.StopAgent].
+func (s *Server) RestartAgent(host string) error { return s.model.SetAgent(host, true, 0) }
+
+// RebootAgent returns at once, as "shutdown -r +1" does. The host goes down after delay, and stays down for downtime.
+func (s *Server) RebootAgent(host string, delay, downtime time.Duration) error {
+	return cmp.Or(s.model.SetAgent(host, false, delay), s.model.SetAgent(host, true, delay+max(downtime, 0)))
 }
 
 // direct is a thrift.TClient that calls the model. It goes through the wire format, so that caller

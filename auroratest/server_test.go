@@ -14,17 +14,18 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // get fetches a page without following redirects.
 func (s scene) get(endpoint int, path string) (int, http.Header, string) {
 	s.t.Helper()
-	resp, err := s.Client().Transport.RoundTrip(must(http.NewRequest(http.MethodGet, s.URLs[endpoint]+path, nil)))
+	resp, err := s.Client().Transport.RoundTrip(rig.Must(http.NewRequest(http.MethodGet, s.URLs[endpoint]+path, nil)))
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	defer resp.Body.Close()
-	return resp.StatusCode, resp.Header, string(must(io.ReadAll(resp.Body)))
+	return resp.StatusCode, resp.Header, string(rig.Must(io.ReadAll(resp.Body)))
 }
 
 func TestImportsNothingFromTheClient(t *testing.T) {
@@ -34,7 +35,7 @@ func TestImportsNothingFromTheClient(t *testing.T) {
 		"github.com/apache/thrift/lib/go/thrift", "github.com/go-zookeeper/zk", "github.com/robfig/cron/v3",
 	}
 	for _, dir := range []string{".", "../internal/sim"} {
-		for _, path := range must(build.ImportDir(dir, 0)).Imports {
+		for _, path := range rig.Must(build.ImportDir(dir, 0)).Imports {
 			if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, ".") && !slices.Contains(allowed, path) {
 				t.Errorf("%s imports %s", dir, path)
 			}
@@ -43,7 +44,7 @@ func TestImportsNothingFromTheClient(t *testing.T) {
 }
 
 func TestListenRefusesBadOptions(t *testing.T) {
-	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	taken := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
 	for want, opts := range map[string][]auroratest.Option{
 		"address already in use":    {auroratest.WithListenAddrs("127.0.0.1:0", taken.Addr().String())},

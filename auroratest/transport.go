@@ -90,7 +90,8 @@ func (t memoryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	s := t.server
 	e, ctx := t.dial(r)
-	if host, ok := strings.CutSuffix(r.URL.Host, observerPort); ok && e == nil && r.URL.Scheme == "http" && s.ctx.Err() == nil {
+	host, isObserver := strings.CutSuffix(r.URL.Host, observerPort)
+	if isObserver && e == nil && r.URL.Scheme == "http" && s.ctx.Err() == nil {
 		if rep := s.serveObserver(host, r.URL.Path, r); rep != nil {
 			return rep.response(r), nil
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // begun returns the instances on which an update began an action, in groups that began together.
@@ -190,7 +191,7 @@ func TestOlderVersions(t *testing.T) {
 					}
 				}
 				stops = append(stops, fmt.Sprint(s.status(key), " ", done))
-				must(s.Admin().ResumeJobUpdate(ctx, key, ""))
+				rig.Must(s.Admin().ResumeJobUpdate(ctx, key, ""))
 			}
 			equal(t, version, stops, want)
 			equal(t, "a strategy is stored", s.details(key).Update.Instructions.Settings.IsSetUpdateStrategy(), version != "0.21")

@@ -162,7 +162,8 @@ func (a *announcer) reconcile(missing []node) error {
 		}
 	}
 	for _, n := range missing {
-		if _, err := a.conn.Create(path.Join(a.dir, n.prefix), []byte(n.data), zk.FlagEphemeralSequential, zk.WorldACL(zk.PermAll)); err != nil {
+		name := path.Join(a.dir, n.prefix)
+		if _, err := a.conn.Create(name, []byte(n.data), zk.FlagEphemeralSequential, zk.WorldACL(zk.PermAll)); err != nil {
 			return err
 		}
 	}
@@ -178,7 +179,8 @@ func (a *announcer) children() ([]string, error) {
 	dir := "/"
 	for part := range strings.SplitSeq(a.dir[1:], "/") {
 		dir = path.Join(dir, part)
-		if _, err := a.conn.Create(dir, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll)); err != nil && !errors.Is(err, zk.ErrNodeExists) {
+		_, err := a.conn.Create(dir, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll))
+		if err != nil && !errors.Is(err, zk.ErrNodeExists) {
 			return nil, err
 		}
 	}

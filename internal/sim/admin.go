@@ -35,11 +35,11 @@ func (s *Scheduler) forceTaskState(a *aurora.AuroraAdminForceTaskStateArgs) *aur
 
 func (*Scheduler) snapshot(*aurora.AuroraAdminSnapshotArgs) *aurora.Response { return done() }
 
-func (*Scheduler) triggerImplicitTaskReconciliation(*aurora.AuroraAdminTriggerImplicitTaskReconciliationArgs) *aurora.Response {
+func (*Scheduler) reconcileImplicitly(*aurora.AuroraAdminTriggerImplicitTaskReconciliationArgs) *aurora.Response {
 	return done()
 }
 
-func (*Scheduler) triggerExplicitTaskReconciliation(a *aurora.AuroraAdminTriggerExplicitTaskReconciliationArgs) *aurora.Response {
+func (*Scheduler) reconcileExplicitly(a *aurora.AuroraAdminTriggerExplicitTaskReconciliationArgs) *aurora.Response {
 	switch {
 	case a.Settings == nil:
 		return bareFailure()
@@ -68,7 +68,8 @@ func (s *Scheduler) performBackup(*aurora.AuroraAdminPerformBackupArgs) *aurora.
 }
 
 func (s *Scheduler) listBackups(*aurora.AuroraAdminListBackupsArgs) *aurora.Response {
-	return result(&aurora.Result_{ListBackupsResult_: &aurora.ListBackupsResult_{Backups: slices.Sorted(maps.Keys(s.backups))}})
+	r := &aurora.ListBackupsResult_{Backups: slices.Sorted(maps.Keys(s.backups))}
+	return result(&aurora.Result_{ListBackupsResult_: r})
 }
 
 func (s *Scheduler) stageRecovery(a *aurora.AuroraAdminStageRecoveryArgs) *aurora.Response {

@@ -80,40 +80,56 @@ func (s *Scheduler) outcomeOf(t *task) Outcome {
 
 // Report applies an agent's status update. With no leader, it waits for the next.
 func (s *Scheduler) Report(id string, status aurora.ScheduleStatus, message string) error {
-	s.lock()
-	defer s.unlock()
-	t := s.tasks[id]
-	switch {
-	case t == nil:
-		return errors.New("no such task")
-	case t.host == nil || !legal(t.Status, status):
-		return fmt.Errorf("it cannot go from %v to %v", t.Status, status)
-	case s.suspended:
-		s.after(0, func() { s.move(t, status, cmp.Or(message, null)) })
-	default:
-		s.move(t, status, cmp.Or(message, null))
-	}
-	return nil
+	return s.withTask(id, func(t *task) error {
+		switch {
+		case t.host == nil || !legal(t.Status, status):
+			return fmt.Errorf("it cannot go from %v to %v", t.Status, status)
+		case s.suspended:
+			s.after(0, func() { s.move(t, status, cmp.Or(message, null)) })
+		default:
+			s.move(t, status, cmp.Or(message, null))
+		}
+		return nil
+	})
 }
 
 // SetAgent stops or starts a host's agent after a delay, and once there is a leader to hear of it.
 func (s *Scheduler) SetAgent(name string, up bool, delay time.Duration) error {
+	return s.withHost(name, func(h *host) { s.after(delay, func() { s.setAgent(h, up) }) })
+}
+
+func (s *Scheduler) setAgent(h *host, up bool) {
+	h.agentDown = !up
+	if up {
+		s.makeOffer(h)
+		return
+	}
+	h.offer = nil
+	for _, t := range ranked(maps.Keys(h.active)) {
+		s.move(t, lost, "Agent "+h.name+" removed")
+	}
+}
+
+func (s *Scheduler) withHost(name string, change func(*host)) error {
 	s.lock()
 	defer s.unlock()
 	h := s.hostByName[name]
 	if h == nil {
-		return errors.New("no such host")
+		return fmt.Errorf("auroratest: %s: no such host", name)
 	}
-	s.after(delay, func() {
-		h.agentDown = !up
-		if up {
-			s.makeOffer(h)
-			return
-		}
-		h.offer = nil
-		for _, t := range ranked(maps.Keys(h.active)) {
-			s.move(t, lost, "Agent "+name+" removed")
-		}
-	})
+	change(h)
+	return nil
+}
+
+func (s *Scheduler) withTask(id string, change func(*task) error) error {
+	s.lock()
+	defer s.unlock()
+	err := errors.New("no such task")
+	if t := s.tasks[id]; t != nil {
+		err = change(t)
+	}
+	if err != nil {
+		return fmt.Errorf("auroratest: task %s: %w", id, err)
+	}
 	return nil
 }

@@ -217,7 +217,8 @@ func checkResources(t *aurora.TaskConfig) *aurora.Response {
 		seen[name] = true
 	}
 	if len(repeated) > 0 {
-		return invalid("Multiple resource values are not supported for %s", strings.Join(slices.Sorted(maps.Keys(repeated)), ", "))
+		names := slices.Sorted(maps.Keys(repeated))
+		return invalid("Multiple resource values are not supported for %s", strings.Join(names, ", "))
 	}
 	sum := total(t.Resources)
 	for kind, name := range []string{cpu: "num_cpus", ram: "ram_mb", disk: "disk_mb"} {

@@ -22,7 +22,8 @@ func (l layout) groups() []*aurora.ConfigGroup {
 	for _, id := range l.ids() {
 		i := slices.IndexFunc(groups, func(g *aurora.ConfigGroup) bool { return l[id].Equals(g.Config) })
 		if i < 0 {
-			groups = append(groups, &aurora.ConfigGroup{Config: l[id].TaskConfig, Instances: []*aurora.Range{{First: id, Last: id}}})
+			only := []*aurora.Range{{First: id, Last: id}}
+			groups = append(groups, &aurora.ConfigGroup{Config: l[id].TaskConfig, Instances: only})
 		} else if g := groups[i]; g.Instances[len(g.Instances)-1].Last == id-1 {
 			g.Instances[len(g.Instances)-1].Last = id
 		} else {
@@ -77,7 +78,8 @@ func (j *job) diff(c *config, count int32, only []*aurora.Range) (diff, *aurora.
 
 func scopeOf(ranges []*aurora.Range) (filter[int32], *aurora.Response) {
 	scope := filter[int32]{}
-	ranges = slices.SortedFunc(slices.Values(ranges), func(a, b *aurora.Range) int { return cmp.Compare(a.First, b.First) })
+	ranges = slices.Clone(ranges)
+	slices.SortFunc(ranges, func(a, b *aurora.Range) int { return cmp.Compare(a.First, b.First) })
 	for i, r := range ranges {
 		switch {
 		case r.First > r.Last || int64(len(scope))+int64(r.Last)-int64(r.First) > maxRange:

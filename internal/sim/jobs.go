@@ -54,7 +54,8 @@ func (s *Scheduler) createJob(a *aurora.AuroraSchedulerManagerCreateJobArgs) *au
 		return cronRefusal()
 	}
 	j, count := s.jobOrEmpty(*a.Description.Key), a.Description.InstanceCount
-	if refusal := cmp.Or(j.checkUnlocked(), j.checkNew(), checkCount(int(count)), s.checkAddition(c, count)); refusal != nil {
+	refusal = cmp.Or(j.checkUnlocked(), j.checkNew(), checkCount(int(count)), s.checkAddition(c, count))
+	if refusal != nil {
 		return refusal
 	}
 	// The checks went by the job's key, but the tasks go under the key in their own configuration.

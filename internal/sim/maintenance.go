@@ -42,17 +42,20 @@ func (s *Scheduler) setMode(mode aurora.MaintenanceMode) func(*host) {
 
 func (s *Scheduler) maintenanceStatus(a *aurora.AuroraAdminMaintenanceStatusArgs) *aurora.Response {
 	statuses, refusal := s.eachHost(a.Hosts, nil)
-	return cmp.Or(refusal, result(&aurora.Result_{MaintenanceStatusResult_: &aurora.MaintenanceStatusResult_{Statuses: statuses}}))
+	r := &aurora.MaintenanceStatusResult_{Statuses: statuses}
+	return cmp.Or(refusal, result(&aurora.Result_{MaintenanceStatusResult_: r}))
 }
 
 func (s *Scheduler) startMaintenance(a *aurora.AuroraAdminStartMaintenanceArgs) *aurora.Response {
 	statuses, refusal := s.eachHost(a.Hosts, s.setMode(aurora.MaintenanceMode_SCHEDULED))
-	return cmp.Or(refusal, result(&aurora.Result_{StartMaintenanceResult_: &aurora.StartMaintenanceResult_{Statuses: statuses}}))
+	r := &aurora.StartMaintenanceResult_{Statuses: statuses}
+	return cmp.Or(refusal, result(&aurora.Result_{StartMaintenanceResult_: r}))
 }
 
 func (s *Scheduler) endMaintenance(a *aurora.AuroraAdminEndMaintenanceArgs) *aurora.Response {
 	statuses, refusal := s.eachHost(a.Hosts, s.setMode(aurora.MaintenanceMode_NONE))
-	return cmp.Or(refusal, result(&aurora.Result_{EndMaintenanceResult_: &aurora.EndMaintenanceResult_{Statuses: statuses}}))
+	r := &aurora.EndMaintenanceResult_{Statuses: statuses}
+	return cmp.Or(refusal, result(&aurora.Result_{EndMaintenanceResult_: r}))
 }
 
 func (s *Scheduler) drainHosts(a *aurora.AuroraAdminDrainHostsArgs) *aurora.Response {
@@ -65,7 +68,8 @@ func (s *Scheduler) drainHosts(a *aurora.AuroraAdminDrainHostsArgs) *aurora.Resp
 
 func (s *Scheduler) slaDrainHosts(a *aurora.AuroraAdminSlaDrainHostsArgs) *aurora.Response {
 	statuses, refusal := s.eachHost(a.Hosts, func(h *host) {
-		s.requestDrain(h, drainRequest{policy: a.DefaultSlaPolicy, deadlineMs: s.nowMs() + seconds(a.TimeoutSecs).Milliseconds()})
+		deadline := s.now.Add(seconds(a.TimeoutSecs))
+		s.requestDrain(h, drainRequest{policy: a.DefaultSlaPolicy, deadlineMs: deadline.UnixMilli()})
 	})
 	return cmp.Or(refusal, result(&aurora.Result_{DrainHostsResult_: &aurora.DrainHostsResult_{Statuses: statuses}}))
 }

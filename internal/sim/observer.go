@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"html"
 	"maps"
@@ -24,14 +23,10 @@ type ObserverReply struct {
 
 // SetObserver stops a host's observer, or starts it afresh.
 func (s *Scheduler) SetObserver(name string, up bool) error {
-	s.lock()
-	defer s.unlock()
-	h := s.hostByName[name]
-	if h == nil {
-		return errors.New("no such host")
-	}
-	h.observerDown, h.observerStarted = !up, s.now
-	return nil
+	return s.withHost(name, func(h *host) {
+		h.observerDown = !up
+		h.observerStarted = s.now
+	})
 }
 
 // AskObserver answers a GET. It returns nil if there is no such host, or its observer is stopped.
@@ -58,7 +53,8 @@ func (s *Scheduler) AskObserver(name, path string, query url.Values, byteRange s
 	case route == "j/task_ids":
 		return o.taskIDs(append(args, "", ""))
 	case route == "j/task_id_count":
-		return jsonReply(object{"active": len(o.list("active")), "finished": len(o.list("finished")), "all": len(o.list("all"))})
+		active, finished := len(o.list("active")), len(o.list("finished"))
+		return jsonReply(object{"active": active, "finished": finished, "all": active + finished})
 	case route == "logdata" && len(args) == 4:
 		return o.logData(args[0], args[1], args[2], args[3], query)
 	case route == "filedata" && len(args) > 1:

@@ -37,21 +37,16 @@ func (s *Scheduler) Page(path string) (contentType string, body []byte, err erro
 }
 
 func (s *Scheduler) maintenancePage() object {
-	drained, scheduled, busy := []string{}, []string{}, map[string][]string{}
+	names, busy := map[string][]string{"DRAINED": {}, "SCHEDULED": {}}, map[string][]string{}
 	for _, h := range s.hosts {
-		switch h.mode {
-		case aurora.MaintenanceMode_DRAINED:
-			drained = append(drained, h.name)
-		case aurora.MaintenanceMode_SCHEDULED:
-			scheduled = append(scheduled, h.name)
-		case aurora.MaintenanceMode_DRAINING:
+		names[h.mode.String()] = append(names[h.mode.String()], h.name)
+		if h.mode == aurora.MaintenanceMode_DRAINING {
 			for _, t := range ranked(maps.Keys(h.active)) {
 				busy[h.name] = append(busy[h.name], t.id())
 			}
-		default:
 		}
 	}
-	return object{"DRAINED": drained, "SCHEDULED": scheduled, "DRAINING": busy}
+	return object{"DRAINED": names["DRAINED"], "SCHEDULED": names["SCHEDULED"], "DRAINING": busy}
 }
 
 func (s *Scheduler) quotasPage() object {
@@ -75,7 +70,8 @@ func (s *Scheduler) cronPage() object {
 // agentsPage leaves its cells unclosed and escapes nothing, as the real one does.
 func (s *Scheduler) agentsPage() string {
 	var page strings.Builder
-	page.WriteString("<html>\n<title>Agents</title>\n<table>\n<thead><th>Host<th>Agent ID<th>Maintenance mode<th>Attributes</thead>\n<tbody>\n")
+	page.WriteString("<html>\n<title>Agents</title>\n<table>\n")
+	page.WriteString("<thead><th>Host<th>Agent ID<th>Maintenance mode<th>Attributes</thead>\n<tbody>\n")
 	for _, h := range s.hosts {
 		var attributes []string
 		for _, name := range slices.Sorted(maps.Keys(h.attributes)) {

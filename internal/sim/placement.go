@@ -235,8 +235,8 @@ func (s *Scheduler) veto(h *host, c *config, peers map[attribute]int) veto {
 	return veto{severity, strings.Join(short, ",")}
 }
 
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(v string) bool { return slices.Contains(b, v) })
+func overlap[T comparable](a, b []T) bool {
+	return slices.ContainsFunc(a, func(v T) bool { return slices.Contains(b, v) })
 }
 
 func (s *Scheduler) launch(t *task, h *host) {

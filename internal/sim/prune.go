@@ -71,7 +71,7 @@ func (s *Scheduler) pruneTasks(a *aurora.AuroraAdminPruneTasksArgs) *aurora.Resp
 		return bareFailure()
 	case q.Statuses == nil:
 		q.Statuses = aurora.TERMINAL_STATES
-	case slices.ContainsFunc(q.Statuses, func(st aurora.ScheduleStatus) bool { return slices.Contains(aurora.ACTIVE_STATES, st) }):
+	case overlap(q.Statuses, aurora.ACTIVE_STATES):
 		return failure("Tasks in non-terminal state cannot be pruned.")
 	}
 	tasks, refusal := s.find(q)

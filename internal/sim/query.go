@@ -26,7 +26,8 @@ func (f filter[T]) admits(v T) bool { return len(f) == 0 || f[v] }
 func admitsString(want *string, v string) bool { return want == nil || *want == v }
 
 func matcher(q *aurora.TaskQuery) func(*aurora.ScheduledTask) bool {
-	ids, statuses, instances, hosts := filterOf(q.TaskIds), filterOf(q.Statuses), filterOf(q.InstanceIds), filterOf(q.SlaveHosts)
+	ids, statuses := filterOf(q.TaskIds), filterOf(q.Statuses)
+	instances, hosts := filterOf(q.InstanceIds), filterOf(q.SlaveHosts)
 	jobs := filter[aurora.JobKey]{}
 	for _, k := range q.JobKeys {
 		jobs[*k] = true
@@ -35,8 +36,9 @@ func matcher(q *aurora.TaskQuery) func(*aurora.ScheduledTask) bool {
 	return func(t *aurora.ScheduledTask) bool {
 		a := t.AssignedTask
 		key := a.Task.Job
-		return (anyRole || *q.Role == key.Role) && admitsString(q.Environment, key.Environment) && admitsString(q.JobName, key.Name) &&
-			statuses.admits(t.Status) && ids.admits(a.TaskId) && instances.admits(a.InstanceId) && hosts.admits(a.SlaveHost) && jobs.admits(*key)
+		return (anyRole || *q.Role == key.Role) && jobs.admits(*key) &&
+			admitsString(q.Environment, key.Environment) && admitsString(q.JobName, key.Name) &&
+			statuses.admits(t.Status) && ids.admits(a.TaskId) && instances.admits(a.InstanceId) && hosts.admits(a.SlaveHost)
 	}
 }
 
@@ -47,7 +49,8 @@ func (s *Scheduler) find(q *aurora.TaskQuery) ([]*task, *aurora.Response) {
 	}
 	candidates, refusal := s.candidates(q)
 	matches := matcher(q)
-	return ranked(slices.Values(slices.DeleteFunc(candidates, func(t *task) bool { return !matches(t.ScheduledTask) }))), refusal
+	candidates = slices.DeleteFunc(candidates, func(t *task) bool { return !matches(t.ScheduledTask) })
+	return ranked(slices.Values(candidates)), refusal
 }
 
 // candidates uses the first index that applies. Only the job index looks at whether keys are valid.

@@ -106,7 +106,8 @@ func (r resources) aggregate() *aurora.ResourceAggregate {
 
 func (r resources) quotaText() string {
 	return fmt.Sprintf("IResourceAggregate{resources=[IResource{setField=RAM_MB, value=%.0f}, "+
-		"IResource{setField=DISK_MB, value=%.0f}, IResource{setField=NUM_CPUS, value=%s}]}", r[ram], r[disk], doubleText(r[cpu]))
+		"IResource{setField=DISK_MB, value=%.0f}, IResource{setField=NUM_CPUS, value=%s}]}",
+		r[ram], r[disk], doubleText(r[cpu]))
 }
 
 func checkNotBlank(s string) *aurora.Response {
@@ -153,7 +154,8 @@ func (s *Scheduler) setQuota(a *aurora.AuroraAdminSetQuotaArgs) *aurora.Response
 	case min(quota[cpu], quota[ram], quota[disk]) < 0:
 		return invalid("Negative values in: %s", quota.quotaText())
 	case len(excess(used, quota)) > 0:
-		return invalid("Quota: %s is less then current prod reservation: ResourceBag{resourceVectors={CPUS=%s, RAM_MB=%s, DISK_MB=%s}}",
+		return invalid("Quota: %s is less then current prod reservation: "+
+			"ResourceBag{resourceVectors={CPUS=%s, RAM_MB=%s, DISK_MB=%s}}",
 			quota.quotaText(), doubleText(used[cpu]), doubleText(used[ram]), doubleText(used[disk]))
 	}
 	s.quotas[a.OwnerRole] = quota

@@ -79,8 +79,8 @@ var methods = map[string]method{
 	"endMaintenance":                    handle(admin, (*Scheduler).endMaintenance),
 	"slaDrainHosts":                     handle(admin, (*Scheduler).slaDrainHosts),
 	"snapshot":                          handle(admin, (*Scheduler).snapshot),
-	"triggerExplicitTaskReconciliation": handle(admin, (*Scheduler).triggerExplicitTaskReconciliation),
-	"triggerImplicitTaskReconciliation": handle(admin, (*Scheduler).triggerImplicitTaskReconciliation),
+	"triggerExplicitTaskReconciliation": handle(admin, (*Scheduler).reconcileExplicitly),
+	"triggerImplicitTaskReconciliation": handle(admin, (*Scheduler).reconcileImplicitly),
 	"pruneTasks":                        handle(admin, (*Scheduler).pruneTasks),
 }
 

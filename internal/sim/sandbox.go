@@ -71,13 +71,16 @@ func (s *Scheduler) sandboxOf(t *task) *sandbox {
 }
 
 func (s *Scheduler) newSandbox(t *task) *sandbox {
-	start := slices.IndexFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool { return e.Status == starting || e.Status == running })
+	start := slices.IndexFunc(t.TaskEvents, func(e *aurora.TaskEvent) bool {
+		return e.Status == starting || e.Status == running
+	})
 	executor := orZero(t.config.ExecutorConfig)
 	var (
 		payload struct{ Task json.RawMessage }
 		spec    struct{ Processes []*process }
 	)
-	if start < 0 || executor.Name != aurora.AURORA_EXECUTOR_NAME || json.Unmarshal([]byte(t.fillIn(executor.Data)), &payload) != nil ||
+	if start < 0 || executor.Name != aurora.AURORA_EXECUTOR_NAME ||
+		json.Unmarshal([]byte(t.fillIn(executor.Data)), &payload) != nil ||
 		json.Unmarshal(payload.Task, &spec) != nil || len(spec.Processes) == 0 || slices.Contains(spec.Processes, nil) {
 		return nil
 	}
@@ -85,7 +88,8 @@ func (s *Scheduler) newSandbox(t *task) *sandbox {
 	for _, p := range box.processes {
 		if !p.Final {
 			p.startRun(box.started)
-			s.simulate(p, "stdout", box.started, fmt.Sprintf("%s started as instance %d on %s", p.Name, t.instance(), t.AssignedTask.SlaveHost))
+			greeting := fmt.Sprintf("%s started as instance %d on %s", p.Name, t.instance(), t.AssignedTask.SlaveHost)
+			s.simulate(p, "stdout", box.started, greeting)
 			s.simulate(p, "stderr", box.started, "this task is simulated, and runs no command")
 		}
 	}
@@ -167,7 +171,8 @@ func (box *sandbox) file(path []string) (logFile, bool) {
 	run, badRun := strconv.ParseUint(path[2], 10, 16)
 	stream, suffix, _ := strings.Cut(path[3], ".")
 	backup, badBackup := strconv.ParseUint(cmp.Or(suffix, "0"), 10, 16)
-	if p == nil || badRun != nil || badBackup != nil || suffix == "0" || int(run) >= len(p.runs) || int(backup) >= len(p.runs[run].logs[stream]) {
+	if p == nil || badRun != nil || badBackup != nil || suffix == "0" ||
+		int(run) >= len(p.runs) || int(backup) >= len(p.runs[run].logs[stream]) {
 		return logFile{}, false
 	}
 	return p.runs[run].logs[stream][backup], true
@@ -245,15 +250,10 @@ func (s *Scheduler) withProcess(id, name string, change func(*process)) error {
 }
 
 func (s *Scheduler) withSandbox(id string, change func(*sandbox) error) error {
-	s.lock()
-	defer s.unlock()
-	t := s.tasks[id]
-	if t == nil {
-		return errors.New("no such task")
-	}
-	box := s.sandboxOf(t)
-	if box == nil {
+	return s.withTask(id, func(t *task) error {
+		if box := s.sandboxOf(t); box != nil {
+			return change(box)
+		}
 		return errors.New("it has no sandbox: it has not started, has no Thermos processes, or its sandbox was deleted")
-	}
-	return change(box)
+	})
 }

@@ -79,6 +79,10 @@ func New(settings Settings) *Scheduler {
 		asking:     map[string]bool{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.timer = time.AfterFunc(time.Hour, func() { // unlock sets it
+		s.lock()
+		s.unlock()
+	})
 	for _, h := range settings.Hosts {
 		s.addHost(h)
 	}
@@ -145,18 +149,10 @@ func (s *Scheduler) lock() {
 func (s *Scheduler) unlock() {
 	defer s.mu.Unlock()
 	s.endWrite()
-	idle := s.suspended || len(s.events) == 0
-	switch {
-	case idle && s.timer != nil:
+	if s.suspended || len(s.events) == 0 {
 		s.timer.Stop()
-	case idle:
-	case s.timer != nil:
+	} else {
 		s.timer.Reset(s.events[0].due.Sub(s.settings.Now()))
-	default:
-		s.timer = time.AfterFunc(s.events[0].due.Sub(s.settings.Now()), func() {
-			s.lock()
-			s.unlock()
-		})
 	}
 }
 

@@ -18,7 +18,8 @@ func (s *Scheduler) jobsOf(role string) []*job {
 		}
 	}
 	slices.SortFunc(jobs, func(a, b *job) int {
-		return cmp.Or(cmp.Compare(a.key.Name, b.key.Name), cmp.Compare(a.key.Environment, b.key.Environment), cmp.Compare(a.key.Role, b.key.Role))
+		return cmp.Or(cmp.Compare(a.key.Name, b.key.Name), cmp.Compare(a.key.Environment, b.key.Environment),
+			cmp.Compare(a.key.Role, b.key.Role))
 	})
 	return jobs
 }

@@ -218,7 +218,8 @@ func (s *Scheduler) replace(old *task) {
 	t := s.newTask(old.config, old.instance())
 	t.AncestorId, t.FailureCount = old.id(), old.FailureCount
 	lasted := old.since() - old.TaskEvents[len(old.TaskEvents)-2].Timestamp
-	if first := s.settings.Timings.Throttle; lasted < flapThreshold.Milliseconds() && !old.wasEver(restarting, draining, killing) {
+	if lasted < flapThreshold.Milliseconds() && !old.wasEver(restarting, draining, killing) {
+		first := s.settings.Timings.Throttle
 		t.penalty = min(max(first, 2*old.penalty), maxThrottle*first)
 	}
 	if old.penalty == 0 {

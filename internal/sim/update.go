@@ -26,11 +26,13 @@ type direction struct {
 var (
 	forward = &direction{
 		rollingForward, forwardPaused, forwardAwaitingPulse, aurora.JobUpdateStatus_ROLLED_FORWARD,
-		aurora.JobUpdateAction_INSTANCE_UPDATING, aurora.JobUpdateAction_INSTANCE_UPDATED, aurora.JobUpdateAction_INSTANCE_UPDATE_FAILED,
+		aurora.JobUpdateAction_INSTANCE_UPDATING, aurora.JobUpdateAction_INSTANCE_UPDATED,
+		aurora.JobUpdateAction_INSTANCE_UPDATE_FAILED,
 	}
 	backward = &direction{
 		rollingBack, backPaused, backAwaitingPulse, aurora.JobUpdateStatus_ROLLED_BACK,
-		aurora.JobUpdateAction_INSTANCE_ROLLING_BACK, aurora.JobUpdateAction_INSTANCE_ROLLED_BACK, aurora.JobUpdateAction_INSTANCE_ROLLBACK_FAILED,
+		aurora.JobUpdateAction_INSTANCE_ROLLING_BACK, aurora.JobUpdateAction_INSTANCE_ROLLED_BACK,
+		aurora.JobUpdateAction_INSTANCE_ROLLBACK_FAILED,
 	}
 )
 
@@ -82,7 +84,9 @@ func (j *job) activeUpdate() *update {
 
 func (u *update) summary() *aurora.JobUpdateSummary {
 	summary := *u.header
-	summary.State = &aurora.JobUpdateState{Status: u.status, CreatedTimestampMs: u.events[0].TimestampMs, LastModifiedTimestampMs: u.modifiedMs}
+	summary.State = &aurora.JobUpdateState{
+		Status: u.status, CreatedTimestampMs: u.events[0].TimestampMs, LastModifiedTimestampMs: u.modifiedMs,
+	}
 	return &summary
 }
 
@@ -95,9 +99,11 @@ func (u *update) details() *aurora.JobUpdateDetails {
 
 // setStatus writes an update event, and starts or stops the work to match.
 func (s *Scheduler) setStatus(u *update, to aurora.JobUpdateStatus, user, message string) {
-	u.events = append(u.events, &aurora.JobUpdateEvent{Status: to, TimestampMs: s.nowMs(), User: optional(user), Message: optional(message)})
-	u.status, u.modifiedMs, u.sequence, u.pass = to, s.nowMs(), s.next(), nil
-	s.stored()
+	e := &aurora.JobUpdateEvent{Status: to, TimestampMs: s.nowMs(), User: optional(user), Message: optional(message)}
+	u.events = append(u.events, e)
+	u.status = to
+	u.pass = nil
+	s.modified(u)
 	if d := u.direction(); d == nil {
 		s.planUpdatePruning()
 	} else if to == d.rolling {
@@ -108,8 +114,14 @@ func (s *Scheduler) setStatus(u *update, to aurora.JobUpdateStatus, user, messag
 // record writes an instance event.
 func (s *Scheduler) record(u *update, id int32, action aurora.JobUpdateAction, message string) {
 	e := &aurora.JobInstanceUpdateEvent{InstanceId: id, TimestampMs: s.nowMs(), Action: action, Message: optional(message)}
-	u.instanceEvents, u.history[id] = append(u.instanceEvents, e), append(u.history[id], e)
-	u.modifiedMs, u.sequence = s.nowMs(), s.next()
+	u.instanceEvents = append(u.instanceEvents, e)
+	u.history[id] = append(u.history[id], e)
+	s.modified(u)
+}
+
+func (s *Scheduler) modified(u *update) {
+	u.modifiedMs = s.nowMs()
+	u.sequence = s.next()
 	s.stored()
 }
 
@@ -125,13 +137,11 @@ func (u *update) recorded(id int32, action aurora.JobUpdateAction, message strin
 	})
 }
 
-func (s *Scheduler) updatesByAge() []*update {
-	return slices.SortedFunc(maps.Values(s.updates), func(a, b *update) int { return cmp.Compare(a.sequence, b.sequence) })
-}
+func oldestFirst(a, b *update) int { return cmp.Compare(a.sequence, b.sequence) }
 
 // recoverUpdates rebuilds, as a new leader does, what the last one kept in memory.
 func (s *Scheduler) recoverUpdates() {
-	for _, u := range s.updatesByAge() {
+	for _, u := range slices.SortedFunc(maps.Values(s.updates), oldestFirst) {
 		d := u.direction()
 		if d == nil {
 			continue
@@ -170,10 +180,9 @@ func (s *Scheduler) control(key *aurora.JobUpdateKey, message, unknown string,
 	switch to, ok := target(u); {
 	case !ok:
 		return invalid("Cannot transition update from %v to null", u.status)
-	case to == u.status:
-	case u.direction() == nil:
+	case to != u.status && u.direction() == nil:
 		return invalid("Cannot transition update from %v to %v", u.status, to)
-	default:
+	case to != u.status:
 		s.setStatus(u, to, s.user, message)
 	}
 	return done()
@@ -252,7 +261,7 @@ func (s *Scheduler) findUpdates(q *aurora.JobUpdateQuery) ([]*update, *aurora.Re
 		return u == nil || !statuses.admits(u.status) || q.JobKey != nil && *q.JobKey != u.job.key ||
 			!admitsString(q.Role, u.job.key.Role) || !admitsString(q.User, u.header.User)
 	})
-	slices.SortFunc(found, func(a, b *update) int { return cmp.Compare(b.sequence, a.sequence) })
+	slices.SortFunc(found, func(a, b *update) int { return oldestFirst(b, a) })
 	return page(found, q.Offset, q.Limit), nil
 }
 
@@ -280,5 +289,6 @@ func (s *Scheduler) getJobUpdateDetails(a *aurora.ReadOnlySchedulerGetJobUpdateD
 		return invalid("Invalid update: %s", updateKeyText(a.Key))
 	}
 	r.Details, r.DetailsList = s.lookUp(a.Key).details(), nil
-	return result(&aurora.Result_{GetJobUpdateDetailsResult_: r}, "The key argument is deprecated, use the query argument instead")
+	return result(&aurora.Result_{GetJobUpdateDetailsResult_: r},
+		"The key argument is deprecated, use the query argument instead")
 }

@@ -80,7 +80,8 @@ func (s *Scheduler) checkRequest(req *aurora.JobUpdateRequest) *aurora.Response 
 	case set.MaxFailedInstances < 0:
 		return invalid("maxFailedInstances must be non-negative.")
 	case set.MaxPerInstanceFailures*req.InstanceCount > maxUpdateFailures:
-		return invalid("Your update allows too many failures to occur, consider decreasing the per-instance failures or maxFailedInstances.")
+		return invalid("Your update allows too many failures to occur, " +
+			"consider decreasing the per-instance failures or maxFailedInstances.")
 	case set.MinWaitInInstanceRunningMs < 0:
 		return invalid("minWaitInInstanceRunningMs must be non-negative.")
 	case set.GetBlockIfNoPulsesAfterMs() < 0:
@@ -122,7 +123,8 @@ func (s *Scheduler) startJobUpdate(a *aurora.AuroraSchedulerManagerStartJobUpdat
 	if len(d.before)+len(d.after) == 0 {
 		return done("Job is unchanged by proposed update.")
 	}
-	refusal = cmp.Or(checkCount(int(req.InstanceCount)), s.checkUpdateQuota(c, d), checkMessage(a.Message), j.checkNoUpdate())
+	refusal = cmp.Or(checkCount(int(req.InstanceCount)), s.checkUpdateQuota(c, d), checkMessage(a.Message),
+		j.checkNoUpdate())
 	if refusal != nil {
 		return refusal
 	}
@@ -151,9 +153,10 @@ func (j *job) checkNoUpdate() *aurora.Response {
 }
 
 func (s *Scheduler) newUpdate(req *aurora.JobUpdateRequest, c *config, d diff) *update {
+	key := &aurora.JobUpdateKey{Job: c.Job, ID: s.uuid()}
 	u := &update{
 		job:      s.job(*c.Job),
-		header:   &aurora.JobUpdateSummary{Key: &aurora.JobUpdateKey{Job: c.Job, ID: s.uuid()}, User: s.user, Metadata: req.Metadata},
+		header:   &aurora.JobUpdateSummary{Key: key, User: s.user, Metadata: req.Metadata},
 		plan:     &aurora.JobUpdateInstructions{Settings: req.Settings},
 		diff:     diff{before: d.before, after: d.after},
 		order:    d.order(),

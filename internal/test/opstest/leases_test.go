@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -71,15 +72,15 @@ func begin(r *rig.Rig, do act) (kill func()) {
 	before := r.State(rig.TillKey)
 	c, cut := r.NewProcess()
 	ctx, cancel := context.WithCancel(r.Ctx)
-	done := make(chan error, 1)
-	go func() { done <- do(ctx, c) }()
+	var running sync.WaitGroup
+	running.Go(func() { r.Log("the other operation:", do(ctx, c)) })
 	for r.State(rig.TillKey) == before {
 		r.OK(ctx.Err())
 		time.Sleep(50 * time.Millisecond)
 	}
 	r.Cleanup(func() {
 		cancel()
-		<-done
+		running.Wait()
 	})
 	return func() {
 		cut()

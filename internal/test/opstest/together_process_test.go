@@ -153,7 +153,7 @@ func (p *process) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !m.dropped {
 		go func() {
 			time.Sleep(m.late + p.actor.upTo(w.latency))
-			resp, err := w.Server.Client().Transport.RoundTrip(sent)
+			resp, err := w.Server.Client().Transport.RoundTrip(sent) //nolint:bodyclose // the client closes it
 			time.Sleep(m.replyLate)
 			replies <- reply{resp, err}
 		}()
