@@ -1,6 +1,7 @@
 package otelkiruna
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/url"
@@ -26,6 +27,8 @@ const (
 )
 
 const (
+	thrift = "thrift"
+
 	statusOK        = "OK"
 	statusCancelled = "CANCELLED"
 	statusClosed    = "CLOSED"
@@ -38,18 +41,26 @@ var methods = sync.OnceValue(func() map[string]string {
 	for rpc := range aurora.NewAuroraAdminProcessor(nil).ProcessorMap() {
 		names[rpc] = "AuroraAdmin/" + rpc
 	}
-	for _, notRPC := range []string{"/agents", "/maintenance", "/offers", "schedulers"} {
-		names[notRPC] = notRPC
-	}
 	return names
 })
 
+// systemOf returns a method's rpc.system.name, which the conventions require of every call.
+func systemOf(method string) string {
+	switch method {
+	case "/agents", "/maintenance", "/offers":
+		return "http"
+	case "schedulers":
+		return "zookeeper"
+	}
+	return thrift
+}
+
 // methodName returns one of a fixed set of names, since Client.Thrift passes on any text as a method.
 func methodName(method string) string {
-	if name, ok := methods()[method]; ok {
-		return name
+	if systemOf(method) != thrift {
+		return method
 	}
-	return other
+	return cmp.Or(methods()[method], other)
 }
 
 // statuses names errors. An error can match several, and the first says most.
@@ -105,9 +116,7 @@ func serverOf(address string) []attribute.KeyValue {
 	if err != nil || u.Host == "" {
 		return nil
 	}
-	attrs := []attribute.KeyValue{semconv.ServerAddress(u.Hostname())}
-	if port, err := strconv.Atoi(u.Port()); err == nil {
-		attrs = append(attrs, semconv.ServerPort(port))
-	}
-	return attrs
+	port, _ := strconv.Atoi(u.Port()) // 0 if the URL has none
+	port = cmp.Or(port, map[string]int{"http": 80, "https": 443}[u.Scheme])
+	return []attribute.KeyValue{semconv.ServerAddress(u.Hostname()), semconv.ServerPort(port)}
 }

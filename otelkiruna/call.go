@@ -3,9 +3,11 @@ package otelkiruna
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
@@ -13,29 +15,31 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 )
 
-var thriftSystem = semconv.RPCSystemNameKey.String("thrift")
-
 // call is a call or a poll in progress. Its attempts find it in their context.
 type call struct {
 	method string
 	span   trace.Span
 
-	mu   sync.Mutex
-	last kiruna.Outcome // of the latest attempt to end
+	mu     sync.Mutex
+	last   kiruna.Outcome       // of the latest attempt to end
+	server []attribute.KeyValue // the last that was asked
 }
 
 type callKey struct{}
 
-func (c *call) lastOutcome() kiruna.Outcome {
+func (c *call) lastAttempt() (kiruna.Outcome, []attribute.KeyValue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.last
+	return c.last, c.server
 }
 
-func (c *call) setOutcome(outcome kiruna.Outcome) {
+func (c *call) attempted(outcome kiruna.Outcome, server []attribute.KeyValue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.last = outcome
+	if server != nil {
+		c.server = server
+	}
 }
 
 func (t *telemetry) startCall(ctx context.Context, method string) (context.Context, func(error)) {
@@ -62,16 +66,20 @@ func (t *telemetry) startPoll(ctx context.Context, method string) (context.Conte
 func isUnwanted(status string) bool { return status == statusCancelled || status == statusClosed }
 
 // startRPC starts the span of a call or a poll. end also records the span's duration.
-func (t *telemetry) startRPC(ctx context.Context, spanName, method string, duration metric.Float64Histogram) (_ context.Context, end func(status string, failed bool)) {
+func (t *telemetry) startRPC(ctx context.Context, spanName, method string, duration metric.Float64Histogram,
+) (_ context.Context, end func(status string, failed bool)) {
 	start := time.Now()
-	attrs := t.with(thriftSystem, semconv.RPCMethodKey.String(methodName(method)))
+	attrs := t.with(semconv.RPCSystemNameKey.String(systemOf(method)), semconv.RPCMethodKey.String(methodName(method)))
 	ctx, span := t.tracer.Start(ctx, spanName,
 		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(start), trace.WithAttributes(attrs...))
-	ctx = context.WithValue(ctx, callKey{}, &call{method: method, span: span})
+	c := &call{method: method, span: span}
+	ctx = context.WithValue(ctx, callKey{}, c)
 	return ctx, func(status string, failed bool) {
 		now, code := time.Now(), semconv.RPCStatusCodeKey.String(status)
-		span.SetAttributes(code)
-		attrs = append(attrs, code)
+		_, server := c.lastAttempt()
+		ending := append(slices.Clip(server), code)
+		span.SetAttributes(ending...)
+		attrs = append(attrs, ending...)
 		if failed {
 			markFailed(span, status)
 			attrs = append(attrs, semconv.ErrorTypeKey.String(status))
@@ -88,7 +96,7 @@ func (t *telemetry) startAttempt(ctx context.Context, method string) (context.Co
 	c, _ := ctx.Value(callKey{}).(*call)
 	isTry := c != nil && c.method == method
 	if isTry {
-		if last := c.lastOutcome(); last != "" && last != kiruna.OutcomeRedirected {
+		if last, _ := c.lastAttempt(); last != "" && last != kiruna.OutcomeRedirected {
 			t.retries.Add(ctx, 1, metric.WithAttributes(t.with(name, outcomeKey.String(string(last)))...))
 		}
 	}
@@ -106,8 +114,7 @@ func (t *telemetry) startAttempt(ctx context.Context, method string) (context.Co
 		if !isTry {
 			return
 		}
-		c.setOutcome(a.Outcome)
-		c.span.SetAttributes(server...)
+		c.attempted(a.Outcome, server)
 		_, refused := errors.AsType[*kiruna.ResponseError](a.Err) // only a leader refuses with a response code
 		if (a.Outcome == kiruna.OutcomeOK || refused) && t.leader.answered(a.Leader, start) {
 			t.leaderChanges.Add(ctx, 1, metric.WithAttributes(t.with()...))

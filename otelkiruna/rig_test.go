@@ -7,9 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
-	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -20,16 +18,14 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/otelkiruna"
 )
 
-// rig is a fake cluster and a client whose telemetry is kept in memory, on the fake clock.
-type rig struct {
-	*testing.T
-	ctx    context.Context // holds the caller's span
-	caller trace.SpanContext
-	srv    *auroratest.Server
-	c      *kiruna.Client
+// cluster is a rig with a client whose telemetry is kept in memory, on the fake clock.
+type cluster struct {
+	*rig.Rig
+	caller trace.SpanContext // the span that Ctx holds
 
 	options  []otelkiruna.Option
 	exporter *tracetest.InMemoryExporter
@@ -37,23 +33,20 @@ type rig struct {
 }
 
 // onRig runs a test, and then checks that it has left no span open.
-func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+func onRig(t *testing.T, test func(*cluster), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, exporter: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
+		r := &cluster{Rig: rig.New(t, opts...), exporter: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
 		recorder := tracetest.NewSpanRecorder()
 		tracers := sdktrace.NewTracerProvider(sdktrace.WithSyncer(r.exporter), sdktrace.WithSpanProcessor(recorder))
 		r.options = []otelkiruna.Option{
 			otelkiruna.WithTracerProvider(tracers),
 			otelkiruna.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))),
 		}
-		r.srv = auroratest.Start(t, append(opts, auroratest.WithInMemory())...)
-		r.c = r.newClient()
+		r.Client = r.newClient()
 
-		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
-		defer cancel()
-		ctx, span := tracers.Tracer("test").Start(ctx, "caller")
-		r.ctx, r.caller = ctx, span.SpanContext()
+		ctx, span := tracers.Tracer("test").Start(r.Ctx, "caller")
+		r.Ctx, r.caller = ctx, span.SpanContext()
 		test(r)
 		span.End()
 
@@ -66,48 +59,29 @@ func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 	})
 }
 
-func (r *rig) newClient(opts ...kiruna.Option) *kiruna.Client {
-	c, err := kiruna.NewClient(slices.Concat([]kiruna.Option{otelkiruna.WithTelemetry(r.options...)}, opts,
-		[]kiruna.Option{kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(r.srv.Client())})...)
-	r.ok(err)
-	r.Cleanup(func() { c.Close() })
-	return c
-}
-
-func (r *rig) ok(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func equal[T any](r *rig, what string, got, want T) {
-	r.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		r.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+func (r *cluster) newClient(opts ...kiruna.Option) *kiruna.Client {
+	return r.NewClient(append(opts, otelkiruna.WithTelemetry(r.options...))...)
 }
 
 // till returns a service that pauses between its batches.
 func till(instances int, batches ...int) kiruna.Job {
-	return kiruna.Job{
-		Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: instances, CPU: 1, RAM: 64, Disk: 64,
-		Processes: []kiruna.Process{{Name: "serve", Command: "./till"}},
-		Update:    kiruna.Update{Watch: 5 * time.Second, Batches: batches, AutoPause: len(batches) > 0},
-	}
+	job := rig.Till(instances, "v1")
+	job.Update.Batches = batches
+	job.Update.AutoPause = len(batches) > 0
+	return job
 }
 
-func (r *rig) read() error {
-	_, err := r.c.GetJobs(r.ctx, "shop")
+func (r *cluster) read() error {
+	_, err := r.Client.GetJobs(r.Ctx, "shop")
 	return err
 }
 
 // spans returns the ended spans with a name, in the order of their ends.
-func (r *rig) spans(name string) tracetest.SpanStubs {
+func (r *cluster) spans(name string) tracetest.SpanStubs {
 	return slices.DeleteFunc(r.exporter.GetSpans(), func(s tracetest.SpanStub) bool { return s.Name != name })
 }
 
-func (r *rig) span(name string) tracetest.SpanStub {
+func (r *cluster) span(name string) tracetest.SpanStub {
 	r.Helper()
 	spans := r.spans(name)
 	if len(spans) != 1 {
@@ -133,7 +107,7 @@ func describe(s tracetest.SpanStub) string {
 	return strings.Join(slices.DeleteFunc(words, func(w string) bool { return w == "" }), " ")
 }
 
-func (r *rig) described(name string) (lines []string) {
+func (r *cluster) described(name string) (lines []string) {
 	for _, s := range r.spans(name) {
 		lines = append(lines, describe(s))
 	}
@@ -141,7 +115,7 @@ func (r *rig) described(name string) (lines []string) {
 }
 
 // tree describes the spans under one, indented by depth.
-func (r *rig) tree(parent trace.SpanContext) (lines []string) {
+func (r *cluster) tree(parent trace.SpanContext) (lines []string) {
 	for _, s := range r.exporter.GetSpans() {
 		if s.Parent.Equal(parent) {
 			lines = append(lines, describe(s))
@@ -153,9 +127,9 @@ func (r *rig) tree(parent trace.SpanContext) (lines []string) {
 	return lines
 }
 
-func (r *rig) metrics() (all []metricdata.Metrics) {
+func (r *cluster) metrics() (all []metricdata.Metrics) {
 	var data metricdata.ResourceMetrics
-	r.ok(r.reader.Collect(context.Background(), &data))
+	r.OK(r.reader.Collect(context.Background(), &data))
 	for _, scope := range data.ScopeMetrics {
 		all = append(all, scope.Metrics...)
 	}
@@ -163,7 +137,7 @@ func (r *rig) metrics() (all []metricdata.Metrics) {
 }
 
 // count returns a counter's sum, or a histogram's count, over the series that have each "key=value".
-func (r *rig) count(name string, having ...string) (n int) {
+func (r *cluster) count(name string, having ...string) (n int) {
 	add := func(set attribute.Set, value int) {
 		var pairs []string
 		for _, kv := range set.ToSlice() {
