@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -19,34 +22,81 @@ import (
 // maxCheckInterval is the longest time between two runs of the checks.
 const maxCheckInterval = 10 * time.Second
 
-// bake judges some instances once.
+// errWarming is the one break that does not end a bake, since it ends by itself.
+var errWarming = errors.New("warming up")
+
+// bake judges some instances, from a pause until its resume, or after the last batch. Its methods return a [*Failure]
+// if the instances fail. Any other error is no verdict.
 type bake struct {
 	*run
-	subject
+	newInstances
+	instances []int32 // nil for all in the deploy's scope
+	event     Event   // as last reported
 
-	health task.Health
-	seen   []*aurora.ScheduledTask // the tasks of the last round that read the record
-	read   bool                    // whether any round has
+	tracker  availability.Tracker
+	seen     []*aurora.ScheduledTask // the tasks of the last round that read the record
+	spares   []int32                 // as of that round
+	read     bool                    // whether any round has read it
+	warmed   bool                    // whether every check has begun to count
+	guarding bool                    // whether a gate is being asked
 
-	began time.Time
-	asked time.Time // when the checks were last asked
-	good  time.Time // since when all has been well; zero if it is not
+	deadline time.Time // a break after this ends the bake
+	asked    time.Time // when the checks were last asked
+	good     time.Time // since when all has been well; zero if it is not
 }
 
-// watch returns nil if the bake passes, and a [*Failure] if it fails. Any other error is no verdict.
+// pass returns nil once all has been well for Options.Bake, up to the present. Called again, it carries on.
+func (b *bake) pass(ctx context.Context) error {
+	b.deadline = time.Now().Add(b.opts.Bake)
+	b.asked = time.Time{}
+	return b.conclude(ctx, b.watch(ctx))
+}
+
+// askGate asks the caller's gate, and goes on judging meanwhile. A failure ends the gate's context, and a yes counts
+// only once the bake passes again.
+func (b *bake) askGate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+	asking, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	ended := make(chan error, 1)
+	b.guarding = true
+	go func() {
+		err := b.watch(asking)
+		if asking.Err() != nil && !isFailure(err) {
+			err = nil
+		}
+		stop(err)
+		ended <- err
+	}()
+	decision, gateErr := b.opts.Gate(asking, p)
+	stop(nil)
+	err := <-ended
+	b.guarding = false
+
+	switch {
+	case gateErr == nil && decision == kiruna.Rollback:
+		return decision, nil
+	case isFailure(err), err != nil && !isFailure(gateErr):
+		return kiruna.Hold, b.conclude(ctx, err)
+	case gateErr == nil && decision == kiruna.Continue:
+		return decision, b.pass(ctx)
+	}
+	return decision, gateErr
+}
+
+// watch judges one poll after another, until the bake is over.
 func (b *bake) watch(ctx context.Context) error {
-	b.began = time.Now()
 	var opts []kiruna.MonitorOption
 	if len(b.instances) > 0 {
 		opts = append(opts, kiruna.OnlyInstances(b.instances...))
 	}
 	var last error
-	for snapshot, err := range b.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{b.event.Job}}, opts...) {
+	for snapshot, err := range b.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{b.job}}, opts...) {
 		over := false
 		if err == nil {
-			over, err = b.round(ctx, b.inScope(task.Live(snapshot.Jobs[b.event.Job].Tasks)), snapshot.Time)
+			over, err = b.round(ctx, availability.Read{Tasks: snapshot.Jobs[b.job].Tasks, Sent: snapshot.Time})
 		}
-		switch last = err; {
+		last = err
+		switch {
 		case ctx.Err() != nil && !isFailure(err):
 			return b.stopped(ctx)
 		case errors.Is(err, kiruna.ErrUnavailable): // the bake waits through a failover, but saw nothing during it
@@ -59,101 +109,152 @@ func (b *bake) watch(ctx context.Context) error {
 	return cmp.Or(last, ctx.Err()) // a watch ends only with an error
 }
 
-// round takes one read of the tasks. If the bake is over, the error is its outcome.
-func (b *bake) round(ctx context.Context, tasks []*aurora.ScheduledTask, sent time.Time) (over bool, err error) {
-	b.event.Instances = task.Instances(tasks)
-	b.health.Observe(tasks, sent, b.client.SchedulerTime())
-	if !b.read || !slices.EqualFunc(tasks, b.seen, task.SameState) {
-		if err := b.readRecord(ctx, tasks); err != nil {
-			return true, err
-		}
+// round takes one read of the active tasks. If the bake is over, the error is its outcome.
+func (b *bake) round(ctx context.Context, read availability.Read) (over bool, err error) {
+	job, err := b.observe(ctx, read, !b.read || !slices.EqualFunc(read.Tasks, b.seen, task.SameState))
+	if err != nil || !job.ReadTwice {
+		return err != nil, err
 	}
+	b.event.Instances = availability.IDs(job.Instances)
+	// A task can be replaced between two polls, and its replacement must bake too.
+	since := cmp.Or(b.good, time.Now())
+	due := !b.guarding && time.Since(since) >= b.opts.Bake && len(job.Unhealthy()) == 0
 
-	problem := b.notRunning(tasks)
+	problem := notRunning(job)
 	if problem == nil {
-		if len(b.opts.Checks) > 0 && time.Since(b.asked) < min(b.opts.Bake/10, maxCheckInterval) {
+		if len(b.opts.Checks) > 0 && time.Since(b.asked) < b.checkInterval() {
 			return false, nil
 		}
-		problem = b.ask(ctx, tasks)
+		problem = b.ask(ctx, job, due || b.good.IsZero())
 	}
 	switch {
 	case isFailure(problem), ctx.Err() != nil:
 		return true, problem
 	case problem != nil:
 		b.good = time.Time{}
-		if over = time.Since(b.began) >= b.opts.Bake; !over {
+		if b.guarding || errors.Is(problem, errWarming) || time.Now().Before(b.deadline) {
 			b.report(Waiting, problem)
+			return false, nil
 		}
-	default:
-		if b.good.IsZero() {
-			b.good = time.Now()
-			b.report(Baking, nil)
-		}
-		// A task can be replaced between two polls, and its replacement must bake too.
-		over = time.Since(b.good) >= b.opts.Bake && len(b.health.Unhealthy(tasks, b.opts.Bake)) == 0
-	}
-	if !over {
+	case !due:
+		b.good = since
+		b.report(Baking, nil)
 		return false, nil
 	}
-	return true, cmp.Or(b.readRecord(ctx, tasks), problem)
+	_, err = b.observe(ctx, read, true) // a task may have crashed while Prometheus was asked
+	return true, cmp.Or(err, problem)
 }
 
-// ask is checker.ask. If the bake's first answer is slow it says so, since nothing has yet said that the bake has begun.
-func (b *bake) ask(ctx context.Context, tasks []*aurora.ScheduledTask) error {
+func (b *bake) checkInterval() time.Duration {
+	if b.guarding {
+		return maxCheckInterval
+	}
+	return min(b.opts.Bake/10, maxCheckInterval)
+}
+
+// observe returns the instances being judged. With record, it also looks for what polls of the active tasks can miss:
+// a crash, or another deploy.
+func (b *bake) observe(ctx context.Context, read availability.Read, record bool) (availability.Job, error) {
+	var ended []*aurora.ScheduledTask
+	if record {
+		var err error
+		if ended, err = b.readRecord(ctx, read.Tasks); err != nil {
+			return availability.Job{}, err
+		}
+		b.seen = read.Tasks
+	}
+	read.Tasks = slices.DeleteFunc(slices.Concat(read.Tasks, ended), func(t *aurora.ScheduledTask) bool {
+		id := t.AssignedTask.InstanceId
+		return slices.Contains(b.spares, id) || len(b.scope) > 0 && !task.InRanges(b.scope, id)
+	})
+	read.Reached = b.client.SchedulerTime()
+	job := b.tracker.Observe(read)
+	for _, t := range job.Ended {
+		// A task is LOST with its host, which says nothing of the new code.
+		if task.Crashed(t) && t.Status != aurora.ScheduleStatus_LOST && (b.read || b.counts(t)) {
+			return job, &Failure{"a new task crashed: " + monitor.ProblemOfEnded(t).String()}
+		}
+	}
+	b.read = true
+	return job, nil
+}
+
+// readRecord returns the instances' ended tasks, or an error if another deploy has begun. It also finds any spare.
+func (b *bake) readRecord(ctx context.Context, active []*aurora.ScheduledTask) ([]*aurora.ScheduledTask, error) {
+	if b.instances == nil { // an update changes no spare
+		leases := lease.Of(b.client)
+		holder, err := leases.Read(ctx, b.job)
+		if err == nil {
+			b.spares, err = leases.Spares(ctx, b.job, holder, active)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	ended, err := b.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{
+		JobKeys: []*aurora.JobKey{&b.job}, InstanceIds: b.instances, Statuses: aurora.TERMINAL_STATES,
+	})
+	if err != nil {
+		return nil, err
+	}
+	updates, err := jobstate.ReadUpdates(ctx, b.client, b.job)
+	if latest := updates.Deploy; latest != nil && latest.Key.ID != b.latest {
+		return nil, fmt.Errorf("update %s by %q has begun meanwhile", latest.Key.ID, latest.User)
+	}
+	return ended, err
+}
+
+func notRunning(job availability.Job) error {
+	if len(job.Instances) == 0 {
+		return errors.New("there is no new instance to judge")
+	}
+	if down := job.Where(func(in availability.Instance) bool { return !in.Running() }); len(down) > 0 {
+		return errors.New("not running: " + text.List(down, ", "))
+	}
+	return nil
+}
+
+// ask asks the checks for which every task has warmed up, as checker.ask does. If the bake's first answer is slow it
+// says so, since nothing has yet said that the bake has begun.
+func (b *bake) ask(ctx context.Context, job availability.Job, each bool) error {
+	youngest := slices.MinFunc(job.Instances, func(a, b availability.Instance) int { return cmp.Compare(a.Age, b.Age) })
+	var (
+		warm    []string
+		warming error
+	)
+	for _, check := range b.opts.Checks {
+		if youngest.Age+time.Nanosecond >= b.opts.warmUp(check) {
+			warm = append(warm, check)
+		} else {
+			warming = fmt.Errorf("%w: the checks count once the new tasks have run for %v", errWarming, b.opts.longestWarmUp())
+		}
+	}
+	if !b.warmed {
+		b.deadline = time.Now().Add(b.opts.Bake)
+		b.warmed = warming == nil
+	}
+	if len(warm) == 0 {
+		return warming
+	}
+
 	var slow <-chan time.Time
 	if b.asked.IsZero() {
 		slow = time.After(slowAnswer)
 	}
 	b.asked = time.Now()
-	job, answer := b.event.Job, make(chan error)
-	go func() { answer <- b.checker.ask(ctx, job, tasks) }()
+	on, answer := canaries{b.job, availability.Tasks(job.Instances)}, make(chan error)
+	go func() { answer <- b.checker.ask(ctx, warm, on, each && warming == nil) }()
+	var err error
 	select {
-	case err := <-answer:
-		return err
+	case err = <-answer:
 	case <-slow:
 		b.report(Waiting, errors.New("no answer from Prometheus yet"))
-		return <-answer
+		err = <-answer
 	}
-}
-
-func (b *bake) notRunning(tasks []*aurora.ScheduledTask) error {
-	if len(tasks) == 0 {
-		return errors.New("there is no new instance to judge")
-	}
-	var problems []monitor.Problem
-	for _, t := range tasks {
-		if t.Status != aurora.ScheduleStatus_RUNNING {
-			problems = append(problems, monitor.ProblemOf(t, ""))
-		}
-	}
-	if len(problems) > 0 {
-		return errors.New("not running: " + text.List(problems, ", "))
-	}
-	return nil
-}
-
-// readRecord looks for what polls of the active tasks can miss: a crash, or another deploy.
-func (b *bake) readRecord(ctx context.Context, tasks []*aurora.ScheduledTask) error {
-	ended, err := b.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{
-		JobKeys: []*aurora.JobKey{&b.event.Job}, InstanceIds: b.instances, Statuses: aurora.TERMINAL_STATES,
-	})
-	if err != nil {
+	if isFailure(err) {
 		return err
 	}
-	updates, err := jobstate.ReadUpdates(ctx, b.client, b.event.Job)
-	if err != nil {
-		return err
-	}
-	if latest := updates.Deploy; latest != nil && latest.Key.ID != b.latest {
-		return fmt.Errorf("update %s by %q has begun meanwhile", latest.Key.ID, latest.User)
-	}
-	for _, t := range b.health.AddEnded(b.inScope(ended)) {
-		if task.Crashed(t) && (b.read || b.countsEarlier(t)) {
-			return &Failure{"a new task crashed: " + monitor.ProblemOfEnded(t).String()}
-		}
-	}
-	b.seen, b.read = tasks, true
-	return nil
+	return cmp.Or(warming, err)
 }
 
 // stopped returns the error for a context that has ended.
@@ -164,14 +265,55 @@ func (b *bake) stopped(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// report passes on a state, if it is new.
+// conclude reports an outcome, and returns it.
+func (b *bake) conclude(ctx context.Context, outcome error) error {
+	switch {
+	case outcome == nil:
+		b.report(Passed, nil)
+	case isFailure(outcome):
+		b.failure = outcome
+		b.report(Failed, outcome)
+	case errors.Is(context.Cause(ctx), kiruna.ErrStale):
+		b.report(Undecided, errors.New("someone else has moved the update on; "+
+			"if it goes forward, the next bake covers these instances too"))
+	case ctx.Err() == nil:
+		b.report(Undecided, outcome)
+	}
+	return outcome
+}
+
+// report passes on a state, if it is new. While a gate is asked it is silent, since the gate has the deploy's goroutine.
 func (b *bake) report(state State, why error) {
 	reason := ""
 	if why != nil {
 		reason = why.Error()
 	}
-	if state != b.event.State || reason != b.event.Reason {
-		b.event.State, b.event.Reason, b.event.bake = state, reason, b.opts.Bake
+	if !b.guarding && (state != b.event.State || reason != b.event.Reason) {
+		b.event.State = state
+		b.event.Reason = reason
 		b.emit(b.event)
 	}
+}
+
+// newBake returns the bake for a deploy that has come as far as p, or nil if there is nothing to judge.
+func (r *run) newBake(ctx context.Context, p kiruna.Progress) (*bake, error) {
+	b := &bake{
+		run:     r,
+		event:   Event{Job: r.job, Update: p.Key, Batch: p.Batch, Batches: p.Batches, bake: r.opts.Bake},
+		tracker: availability.Tracker{MinAge: r.opts.Bake},
+	}
+	inHand := kiruna.UpdateKey{Job: r.job, ID: p.Key.ID}
+	err := r.retryRead(ctx, func() (err error) {
+		b.newInstances, err = readNewInstances(ctx, r.client, inHand, r.opts.longestWarmUp()+r.opts.Bake)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, b.conclude(ctx, err)
+	case len(b.crashes) == 0 && !(r.opts.BakeUnchanged && p.Ended()):
+		return nil, nil
+	case p.Key.ID != "":
+		b.instances = slices.Sorted(maps.Keys(b.crashes))
+	}
+	return b, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // Result is how far a deploy came.
@@ -22,8 +22,9 @@ type Result struct {
 	Revert kiruna.Progress
 }
 
-// Deploy is [kiruna.Client.Deploy] with a bake at each pause, and one after the update has ended. If the options have no
-// bake, check or rollback, it is exactly that. Made again after a crash, the call carries on, and bakes afresh.
+// Deploy is [kiruna.Client.Deploy] with a bake at each pause, and one after the update has ended. It takes the job's own
+// policy too, as [Options.For] does. With no bake, check or rollback, it is a plain deploy. Made again after a crash,
+// the call carries on, and bakes afresh.
 //
 //	                 failure                  failure, with Rollback    no verdict
 //	at a pause       ErrHeld and *Failure     rolls back; *Failure      ErrHeld
@@ -39,140 +40,131 @@ func Deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options)
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Deploy(ctx, job, opts) })
 }
 
-// Plan is [kiruna.Client.PlanDeploy] for [Deploy]. If there is something to deploy, it asks each check once: it fails
-// if Prometheus cannot parse one, and warns if it does not answer, or if the canary would be judged only at the end.
-func Plan(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options) (*kiruna.Plan, error) {
-	r, err := newJobRun(c, job, opts)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := c.PlanDeploy(ctx, job, r.opts.DeployOptions)
-	if err != nil {
-		return nil, err
-	}
-	return r.review(ctx, plan)
-}
-
 // Revert is [Deploy] for a revert.
 func Revert(ctx context.Context, c *kiruna.Client, revert *history.Revert, opts Options) (Result, error) {
-	r, err := newRun(c, revert.Request, opts)
+	r, revert, err := newRevertRun(c, revert, opts)
 	if err != nil {
 		return Result{}, err
 	}
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return revert.Deploy(ctx, c, opts) })
 }
 
-// PlanRevert is [Plan] for a revert.
-func PlanRevert(ctx context.Context, c *kiruna.Client, revert *history.Revert, opts Options) (*kiruna.Plan, error) {
-	r, err := newRun(c, revert.Request, opts)
+// Attach follows an update as the [Deploy] that began it would, and judges its last batch even if it has ended. It
+// starts no update but the revert after a failure, so of one that was rolled back or reverted, it reports that.
+//
+// The scheduler does not store a job's policy: give it with [Options.For].
+func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Options) (Result, error) {
+	details, err := c.GetJobUpdate(ctx, key)
 	if err != nil {
-		return nil, err
+		return Result{}, err
 	}
-	plan, err := revert.Plan(ctx, c, opts.DeployOptions)
+	request := &aurora.JobUpdateRequest{Metadata: details.Update.Summary.Metadata}
+	if desired := details.Update.Instructions.DesiredState; desired != nil {
+		request.TaskConfig = desired.Task
+	}
+	r, err := newRun(c, key.Job, request, opts)
 	if err != nil {
-		return nil, err
+		return Result{}, err
 	}
-	return r.review(ctx, plan)
-}
-
-// Gate returns a gate for [kiruna.DeployOptions] that bakes, and then asks opts.Gate. Options that are not valid make it
-// hold. The scheduler does not pause after the last batch, so to judge that too, use [Deploy].
-func Gate(c *kiruna.Client, opts Options) func(context.Context, kiruna.Progress) (kiruna.Decision, error) {
-	return func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-		r, err := newRun(c, nil, opts)
-		if err != nil {
-			return kiruna.Hold, err
+	revert, err := r.revertOf(ctx, key)
+	if err != nil {
+		return Result{}, err
+	}
+	if revert != nil {
+		result, err := r.finishRevert(ctx, revert)
+		if revert.Update.Summary.Key.ID != key.ID {
+			result.Progress = kiruna.UpdateProgress(details)
 		}
-		r.updates = []kiruna.UpdateKey{p.Key}
-		return r.gate(ctx, p)
+		return result, err
 	}
+	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Attach(ctx, key, opts) })
 }
 
-// run is one call of Deploy or Revert.
+// run is one call of Deploy, Revert or Attach.
 type run struct {
 	client  *kiruna.Client
 	opts    Options
 	checker checker
-	request *aurora.JobUpdateRequest // nil for Gate
 
-	updates []kiruna.UpdateKey // those followed; a deploy that keeps the count can need more than one
-	failure error              // kept, since the update may move on before it is acted on
+	job      aurora.JobKey
+	request  *aurora.JobUpdateRequest // for Attach it has no settings, and no configuration if the update has none
+	scope    []*aurora.Range          // nil for all instances
+	failure  error                    // kept, since the update may move on before it is acted on
+	approved pause                    // the last at which the caller's gate said yes, so that a second bake there does not ask it again
 }
+
+// pause is how far an update had come when it paused.
+type pause struct {
+	update          string
+	batch, finished int
+}
+
+func pauseOf(p kiruna.Progress) pause { return pause{p.Key.ID, p.Batch, p.Updated + p.Failed} }
 
 func newJobRun(c *kiruna.Client, job kiruna.Job, opts Options) (*run, error) {
 	request, err := job.UpdateRequest()
 	if err != nil {
 		return nil, err
 	}
-	return newRun(c, request, opts.For(job))
+	return newRun(c, job.Key(), request, opts.For(job))
 }
 
-func newRun(c *kiruna.Client, request *aurora.JobUpdateRequest, opts Options) (*run, error) {
+// newRevertRun also returns the revert to make, which keeps its pauses if there is something to judge at them.
+func newRevertRun(c *kiruna.Client, revert *history.Revert, opts Options) (*run, *history.Revert, error) {
+	judged := *revert
+	judged.KeepPauses = revert.KeepPauses || opts.Judges()
+	r, err := newRun(c, revert.Undoes.Job, revert.Request, opts)
+	return r, &judged, err
+}
+
+func newRun(c *kiruna.Client, job aurora.JobKey, request *aurora.JobUpdateRequest, opts Options) (*run, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	if request != nil {
-		if err := checkPlaceholders(opts.Checks, *request.TaskConfig.Job, sampleTasks(request.TaskConfig)); err != nil {
-			return nil, fmt.Errorf("job %s: %w", kiruna.FormatJobKey(*request.TaskConfig.Job), err)
+	if request.TaskConfig != nil {
+		if err := madeUp(request.TaskConfig).checkPlaceholders(opts.Checks); err != nil {
+			return nil, fmt.Errorf("job %s: %w", kiruna.FormatJobKey(job), err)
 		}
 	}
 	checker, err := newChecker(opts)
-	return &run{client: c, opts: opts, checker: checker, request: request}, err
+	r := &run{client: c, opts: opts, checker: checker, job: job, request: request}
+	if request.Settings != nil {
+		r.scope = request.Settings.UpdateOnlyTheseInstances
+	}
+	return r, err
 }
 
-// review adds to a plan what the canary changes about it.
-func (r *run) review(ctx context.Context, plan *kiruna.Plan) (*kiruna.Plan, error) {
-	if plan.Blocked {
-		return r.planOwnRevert(ctx, plan)
-	}
-	if !r.opts.Judges() || len(plan.Added)+len(plan.Updated) == 0 {
-		return plan, nil
-	}
-	warnings, err := r.checker.try(ctx, r.request.TaskConfig)
-	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return nil, err
-	}
-	plan.Warnings = append(plan.Warnings, warnings...)
-	const late = "the canary will be judged only after every instance is updated: "
-	if _, pauses := task.BatchStrategy(r.request.Settings); !pauses {
-		plan.Warnings = append(plan.Warnings, late+"the update does not pause between batches")
-	} else if len(plan.Batches) < 2 && !plan.Adopts {
-		plan.Warnings = append(plan.Warnings, late+"the update has one batch")
-	}
-	return plan, nil
-}
-
-func (r *run) deploy(ctx context.Context, start func(kiruna.DeployOptions) (kiruna.Progress, error)) (Result, error) {
+// deploy judges the update that follow starts or picks up.
+func (r *run) deploy(ctx context.Context, follow func(kiruna.DeployOptions) (kiruna.Progress, error)) (Result, error) {
 	opts := r.opts.DeployOptions
 	if r.opts.Judges() || r.opts.Rollback && opts.Gate != nil {
 		opts.Gate = r.gate
 	}
-	opts.OnProgress = func(p kiruna.Progress) {
-		if !slices.Contains(r.updates, p.Key) {
-			r.updates = append(r.updates, p.Key)
-		}
-		if r.opts.OnProgress != nil {
-			r.opts.OnProgress(p)
-		}
-	}
-	p, err := start(opts)
+	p, err := follow(opts)
 	result := Result{Progress: p}
 
 	if refusal, ok := errors.AsType[*kiruna.ResponseError](err); ok && refusal.Update.ID != "" {
-		return r.finishRevert(ctx, refusal.Update, err)
+		own, readErr := r.ownRevert(ctx, refusal.Update)
+		if own == nil {
+			return result, cmp.Or(readErr, err)
+		}
+		return r.finishRevert(ctx, own)
 	}
+	var last *bake
 	switch ended := p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD; {
 	case r.failure != nil && ended: // someone resumed the update, and it ended before the failure was acted on
 		err = r.failure
 	case r.failure != nil && !errors.Is(err, r.failure):
 		return result, fmt.Errorf("%w; %w", r.failure, err)
+	case r.failure == nil && p.Status == aurora.JobUpdateStatus_ROLLED_BACK:
+		return result, r.withReason(ctx, p.Key, err)
 	case err != nil || !r.opts.Judges():
 		return result, err
 	default:
-		err = r.judge(ctx, p)
+		last, err = r.judge(ctx, p)
 	}
 
-	job := kiruna.FormatJobKey(*r.request.TaskConfig.Job)
+	job := kiruna.FormatJobKey(r.job)
 	switch {
 	case err == nil:
 		return result, nil
@@ -180,27 +172,20 @@ func (r *run) deploy(ctx context.Context, start func(kiruna.DeployOptions) (kiru
 		return result, fmt.Errorf("%s is deployed, but its canary was not finished: %w", job, err)
 	case !isFailure(err):
 		return result, fmt.Errorf("%w: %s is deployed, but its canary has no verdict: %w", kiruna.ErrHeld, job, err)
-	case r.opts.Rollback && p.Key.ID != "":
+	case r.opts.Rollback && p.Key.ID != "" && (last == nil || !last.earlier):
 		result.Revert, err = r.revert(ctx, p.Key, err)
 		return result, err
 	}
 	return result, fmt.Errorf("%s is deployed, and has failed its canary: %w", job, err)
 }
 
+// gate is the deploy's gate. It turns a failure into a rollback, if the options say so.
 func (r *run) gate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
-	err := r.failure
-	if err == nil && r.opts.Judges() {
-		if err = r.judge(ctx, p); isFailure(err) {
-			r.failure = err
-		}
-	}
-	decision := kiruna.Continue
-	if err == nil && r.opts.Gate != nil {
-		decision, err = r.opts.Gate(ctx, p)
-	}
+	decision, err := r.decide(ctx, p)
 	switch {
 	case isFailure(err) && r.opts.Rollback:
 		r.failure = err
+		kiruna.Decided(ctx, "", err.Error())
 		return kiruna.Rollback, nil
 	case err != nil:
 		return kiruna.Hold, err
@@ -208,34 +193,40 @@ func (r *run) gate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, err
 	return decision, nil
 }
 
-// judge bakes the instances that are new at p, and returns as bake.watch does.
-func (r *run) judge(ctx context.Context, p kiruna.Progress) error {
-	b := &bake{run: r}
-	err := r.retryRead(ctx, func() (err error) {
-		if p.Key.ID == "" {
-			b.subject, err = unchangedJob(ctx, r.client, r.request, r.opts.Bake)
-		} else {
-			b.subject, err = newInstances(ctx, r.client, r.updates, p)
-		}
-		return err
-	})
-	if err == nil && p.Key.ID != "" && len(b.instances) == 0 {
-		return nil // the update only removes instances
+// decide bakes, and then asks the caller's gate.
+func (r *run) decide(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
+	if r.failure != nil {
+		return kiruna.Hold, r.failure
 	}
-	if err == nil {
-		err = b.watch(ctx)
+	b, err := r.judge(ctx, p)
+	if b != nil {
+		rollout.AskAgainIfLate(ctx) // a verdict counts only for its moment, and a failover can hold up the resume
 	}
 	switch {
-	case err == nil:
-		b.report(Passed, nil)
-	case isFailure(err):
-		b.report(Failed, err)
-	case errors.Is(context.Cause(ctx), kiruna.ErrStale):
-		b.report(Undecided, errors.New("someone else has moved the update on; if it goes forward, the next bake covers these instances too"))
-	case ctx.Err() == nil:
-		b.report(Undecided, err)
+	case err != nil:
+		return kiruna.Hold, err
+	case r.opts.Gate == nil, r.approved == pauseOf(p):
+		return kiruna.Continue, nil
+	case b == nil:
+		return r.opts.Gate(ctx, p)
 	}
-	return err
+	decision, err := b.askGate(ctx, p)
+	if err == nil && decision == kiruna.Continue {
+		r.approved = pauseOf(p)
+	}
+	return decision, err
+}
+
+// judge bakes the instances that are new at p, and returns the bake, or nil if there was none to make.
+func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
+	if !r.opts.Judges() {
+		return nil, nil
+	}
+	b, err := r.newBake(ctx, p)
+	if b == nil {
+		return nil, err
+	}
+	return b, b.pass(ctx)
 }
 
 // retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does once its update has started.

@@ -1,9 +1,10 @@
 // Package canary judges the new instances of a deploy, by their crashes and their metrics, and goes back if they fail.
 //
 // After each batch it bakes: it watches all the instances that have been updated so far, and asks Prometheus about them.
-// [Deploy] does that for every batch. [Gate] is the bake alone, for [kiruna.Client.Deploy], and cannot judge the last.
+// [Deploy] does that for every batch, and [Attach] for an update that another process began.
 //
-// A bake passes, fails, or has no verdict. Only a crash or a sample of 0 fails it, and only a failure goes back.
+// A bake passes, fails, or has no verdict. Only a crash or a sample of 0 fails it, and only a failure goes back. A lost
+// host is no crash, and a 0 that comes from NaN, as with no traffic, is no failure.
 package canary
 
 import (
@@ -23,7 +24,8 @@ import (
 // Options are those of a deploy with a canary. One value may serve many deploys at once. Its functions are called on
 // each deploy's own goroutine.
 type Options struct {
-	// DeployOptions.Gate is asked at each pause, once the bake has passed. If its error is a [*Failure], Rollback applies.
+	// DeployOptions.Gate is asked at each pause, once the bake has passed. The judging goes on meanwhile: a failure ends
+	// the gate's context, and after a break its yes waits for a whole bake. If its error is a [*Failure], Rollback applies.
 	// OnProgress and OnWait also follow a revert.
 	kiruna.DeployOptions
 
@@ -37,6 +39,8 @@ type Options struct {
 	//	{{role}}, {{environment}}, {{name}}    its parts
 	//	{{instances}}, {{hosts}}               a pattern, for =~, that matches those of the new instances
 	//	{{addresses}}, {{addresses.PORT}}      the same for host:port, with all their ports or the named one
+	//
+	// A check that names instances, hosts or addresses needs samples for each of them.
 	Checks []string
 	// WarmUp is how long the new tasks must have run before Checks are asked, since until then Prometheus may answer
 	// with the old version's samples. Bake follows it, and crashes count throughout. Zero means a minute plus the
@@ -70,7 +74,7 @@ func (o Options) For(job kiruna.Job) Options {
 	return o
 }
 
-// Judges reports whether there is a bake or a check. If so, [Deploy] judges even a job that needs no change.
+// Judges reports whether there is a bake or a check.
 func (o Options) Judges() bool { return o.Bake > 0 || len(o.Checks) > 0 }
 
 // Validate reports options that cannot work. It sends nothing.
@@ -78,11 +82,26 @@ func (o Options) Validate() error {
 	switch {
 	case o.Bake < 0:
 		return fmt.Errorf("the bake of %v is negative", o.Bake)
+	case o.WarmUp < 0:
+		return fmt.Errorf("the warm-up of %v is negative", o.WarmUp)
 	case o.Detach && o.Judges():
 		return errors.New("a detached deploy cannot judge a canary")
 	}
 	_, err := newChecker(o)
-	return err
+	return cmp.Or(canaries{}.checkPlaceholders(o.Checks), err)
+}
+
+// warmUp returns how long a task must have run for a check to be about it alone. The minute is Prometheus's default
+// interval between scrapes.
+func (o Options) warmUp(check string) time.Duration {
+	return cmp.Or(o.WarmUp, time.Minute+min(longestRange(check), 10*time.Minute))
+}
+
+func (o Options) longestWarmUp() (longest time.Duration) {
+	for _, check := range o.Checks {
+		longest = max(longest, o.warmUp(check))
+	}
+	return longest
 }
 
 // Failure is a canary that has failed.
@@ -95,6 +114,8 @@ func (f *Failure) Error() string { return f.Reason }
 
 // Classify tells [kiruna.Classify] that the deploy has failed.
 func (f *Failure) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindFailed, false }
+
+func isFailure(err error) bool { return errors.As(err, new(*Failure)) }
 
 // State is where a bake stands.
 type State string

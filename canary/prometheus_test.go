@@ -1,7 +1,6 @@
 package canary_test
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,8 +16,11 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/testenv"
 )
+
+const scrapeInterval = 2 * time.Second
 
 // startPrometheus starts a real Prometheus that scrapes a handler, and returns its URL.
 func startPrometheus(t *testing.T, metrics http.HandlerFunc) string {
@@ -31,7 +32,8 @@ func startPrometheus(t *testing.T, metrics http.HandlerFunc) string {
 	t.Cleanup(target.Close)
 	dir, addr := t.TempDir(), testenv.FreeAddr(t)
 	config := filepath.Join(dir, "prometheus.yml")
-	text := fmt.Sprintf("scrape_configs: [{job_name: tasks, scrape_interval: 200ms, honor_labels: true, static_configs: [{targets: [%q]}]}]", target.Listener.Addr())
+	const form = "scrape_configs: [{job_name: tasks, scrape_interval: %v, honor_labels: true, static_configs: [{targets: [%q]}]}]"
+	text := fmt.Sprintf(form, scrapeInterval, target.Listener.Addr())
 	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -48,63 +50,69 @@ func startPrometheus(t *testing.T, metrics http.HandlerFunc) string {
 	return url
 }
 
-func TestRealPrometheus(t *testing.T) {
-	const quick = 5 * time.Millisecond
-	r := newRig(t, auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Kill: quick}),
-		auroratest.WithHosts(auroratest.Host{Name: "agent.example.com"}, auroratest.Host{Name: `odd"|.*\host`}),
-		auroratest.WithPlacement(func(task auroratest.Task) string { return []string{`odd"|.*\host`, "agent.example.com"}[task.Instance] }))
-	r.c = r.newClient(r.srv.Client(), kiruna.WithPollInterval(20*time.Millisecond))
-
-	// Each running task has an error ratio, which is high only for instance 1 of the version "bad".
-	var scrapes atomic.Int64
-	r.opts.Prometheus = startPrometheus(t, func(w http.ResponseWriter, _ *http.Request) {
-		defer scrapes.Add(1)
-		running := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&tillKey}, Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING}}
-		tasks, _ := r.c.GetTasksStatus(context.Background(), running) // no metrics are the right answer to an error
-		for _, task := range tasks {
-			t, ratio := task.AssignedTask, 0.001
-			if t.InstanceId == 1 && versionOf(t.Task) == "bad" {
-				ratio = 0.5
-			}
-			fmt.Fprintf(w, "error_ratio{job=\"shop/prod/till\",shard=\"%d\",instance=%q} %v\n", t.InstanceId, fmt.Sprintf("%s:%d", t.SlaveHost, t.AssignedPorts["http"]), ratio)
+// export writes the metrics of the running tasks. The error ratio is high only for instance 1 of the version "bad", and
+// an instance's series outlives its tasks, as one does that is scraped by a fixed address.
+func (r *cluster) export(w http.ResponseWriter, req *http.Request) {
+	running := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&rig.TillKey}, Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING}}
+	tasks, _ := r.Client.GetTasksStatus(req.Context(), running) // no metrics are the right answer to an error
+	for _, task := range tasks {
+		t, ratio := task.AssignedTask, 0.001
+		if t.InstanceId == 1 && rig.Version(t.Task) == "bad" {
+			ratio = 0.5
 		}
-		fmt.Fprintln(w, `error_ratio{job="shop/prod/till",shard="0",instance="odd"} 1`) // which an unescaped host would match
-	})
+		fmt.Fprintf(w, "error_ratio{job=\"shop/prod/till\",shard=\"%d\"} %v\n", t.InstanceId, ratio)
+		fmt.Fprintf(w, "requests{shard=\"%d\"} %d\n", t.InstanceId, t.InstanceId) // instance 0 has no traffic
+		fmt.Fprintf(w, "serving{instance=%q} 1\n", fmt.Sprintf("%s:%d", t.SlaveHost, t.AssignedPorts["http"]))
+	}
+	fmt.Fprintln(w, `serving{instance="odd"} 0`) // which an unescaped host would match
+	fmt.Fprintln(w, `lonely{shard="0"} 1`)
+}
+
+func TestRealPrometheus(t *testing.T) {
+	t.Parallel()
+	const quick = 5 * time.Millisecond
+	hosts := []auroratest.Host{{Name: `odd"|.*\host`}, {Name: "agent.example.com"}}
+	r := newRig(t, auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Kill: quick}),
+		auroratest.WithHosts(hosts...),
+		auroratest.WithPlacement(func(task auroratest.Task) string { return hosts[task.Instance].Name }))
+	r.Client = r.NewClient(kiruna.WithPollInterval(20 * time.Millisecond))
 	job := func(version string) kiruna.Job {
 		job := till(version)
-		job.Instances, job.Update = 2, kiruna.Update{AutoPause: true, NoWatch: true}
+		job.Instances, job.Update = 2, kiruna.Update{BatchSize: 2, NoWatch: true}
 		return job
 	}
-	r.opts.Bake, r.opts.Rollback = 300*time.Millisecond, true
-	r.opts.Checks = []string{
-		`error_ratio{job="{{job}}", shard=~"{{instances}}", instance=~"{{addresses.http}}"} < bool 0.01`,
-		`scalar(count(error_ratio{instance=~'{{hosts}}:.*'})) >= bool 1`,
-	}
-	// On a busy machine a scrape can be late, so each bake begins only once Prometheus has the new tasks.
-	r.opts.OnProgress = func(p kiruna.Progress) {
-		if p.AutoPaused || p.Ended() {
-			for until := scrapes.Load() + 3; scrapes.Load() < until && r.ctx.Err() == nil; {
-				time.Sleep(quick)
-			}
-		}
-	}
-	_, err := r.deploy(job("v1"))
-	r.ok(err)
-	_, err = r.deploy(job("bad"))
-	r.failed(err, false, `shard="1"} is 0`)
-	r.want("v1 v1", deployed, reverted)
+	r.Deploy(job("v1"))
+	r.opts.Prometheus = startPrometheus(t, r.export)
 
-	r.opts.Bake = 0
+	// Each bake would be over before the next scrape, so without the warm-up the version before would decide it.
+	r.opts.Bake, r.opts.WarmUp = scrapeInterval/10, 2*scrapeInterval+time.Second
+	r.opts.Checks = []string{`error_ratio{job="{{job}}", shard=~"{{instances}}"} < bool 0.01`}
+	_, err := r.deploy(job("bad"))
+	r.failed(err, false, `shard="1"} is 0`)
+	r.opts.Checks = append(r.opts.Checks,
+		`serving{instance=~"{{addresses.http}}"}`, `scalar(min(serving{instance=~'{{hosts}}:.*'})) >= bool 1`)
+	_, err = r.deploy(job("fix"))
+	r.OK(err)
+
+	r.opts.Bake, r.opts.WarmUp = 0, time.Nanosecond
 	for check, why := range map[string]string{
 		`no_such_metric < bool 1`: "no data",
 		`error_ratio{shard="1"}`:  "is 0.001, not 1 or 0",
 		`0 / 0`:                   "is NaN",
 		`error_ratio < bool`:      "parse error",
+
+		`0 * requests / requests < bool 0.01`:          "no traffic",
+		`min(0.01 > bool 0 * requests / requests)`:     "no traffic",
+		`lonely{shard=~"{{instances}}"}`:               "no data for instance 1",
+		`sum(lonely{shard=~"{{instances}}"}) > bool 0`: "no data for instance 1",
 	} {
 		r.opts.Checks = []string{check}
-		_, err := r.deploy(job("v1"))
+		_, err := r.deploy(job("fix"))
 		r.undecided(err, why)
-		_, err = canary.Plan(r.ctx, r.c, job("v2"), r.opts)
-		r.equal("whether the plan refuses "+check, err != nil, why == "parse error")
+		_, err = canary.Plan(r.Ctx, r.Client, job("v2"), r.opts)
+		r.Equal("whether the plan refuses "+check, err != nil, why == "parse error")
 	}
+	r.opts.Checks = []string{`requests / requests < bool 0.01`}
+	_, err = r.deploy(job("fix"))
+	r.failed(err, false, `shard="1"} is 0`)
 }

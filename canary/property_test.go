@@ -1,6 +1,7 @@
 package canary_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -19,15 +20,18 @@ import (
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-var schedules = flag.Int("schedules", 60, "how many seeds TestKillsAndLostReplies tries")
+var schedules = flag.Int("schedules", 0, "how many seeds each property test tries")
+
+func seeds() uint64 { return uint64(cmp.Or(*schedules, rig.Seeds(60))) }
 
 // TestKillsAndLostReplies deploys a version that may be bad on one instance. Runs are killed before or after any request,
 // replies are lost, and each run is followed by another until one gives a verdict.
 func TestKillsAndLostReplies(t *testing.T) {
 	seen := map[string]int{}
-	for seed := range uint64(*schedules) {
+	for seed := range seeds() {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := &schedule{rand: rand.New(rand.NewPCG(seed, 0)), seen: seen}
 			s.bad, s.crashes = int32(s.rand.IntN(6)), s.rand.IntN(2) == 0
@@ -36,7 +40,7 @@ func TestKillsAndLostReplies(t *testing.T) {
 	}
 	t.Log(seen)
 	for _, what := range []string{"passed", "rolled back", "reverted", "failed unchanged", "killed", "killed in a revert"} {
-		if seen[what] == 0 && *schedules >= 60 {
+		if seen[what] == 0 && seeds() >= 60 {
 			t.Errorf("no schedule has %s", what)
 		}
 	}
@@ -45,7 +49,7 @@ func TestKillsAndLostReplies(t *testing.T) {
 const shortBake = 8 * time.Second
 
 type schedule struct {
-	*rig
+	*cluster
 	rand    *rand.Rand
 	seen    map[string]int
 	bad     int32 // the instance on which v2 is bad, if the job has it
@@ -57,7 +61,7 @@ type schedule struct {
 }
 
 func (s *schedule) outcome(task auroratest.Task) auroratest.Outcome {
-	if s.crashes && task.Instance == s.bad && versionOf(task.Config) == "v2" && task.AncestorID == "" {
+	if s.crashes && task.Instance == s.bad && rig.Version(task.Config) == "v2" && task.AncestorID == "" {
 		return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: shortBake} // once, and after the update's watch
 	}
 	return auroratest.Outcome{}
@@ -65,7 +69,7 @@ func (s *schedule) outcome(task auroratest.Task) auroratest.Outcome {
 
 // noteTask checks, as each task of v2 is made, that the batches before it have been baked, and were good.
 func (s *schedule) noteTask(change auroratest.TaskChange) {
-	if change.From != aurora.ScheduleStatus_INIT || versionOf(change.Config) != "v2" || change.Instance == 0 {
+	if change.From != aurora.ScheduleStatus_INIT || rig.Version(change.Config) != "v2" || change.Instance == 0 {
 		return
 	}
 	s.mu.Lock()
@@ -76,15 +80,15 @@ func (s *schedule) noteTask(change auroratest.TaskChange) {
 	}
 }
 
-func (s *schedule) run(r *rig) {
-	s.rig = r
+func (s *schedule) run(r *cluster) {
+	s.cluster = r
 	r.opts.Bake, r.opts.Rollback = shortBake, true
 	var (
 		result canary.Result
 		err    error
 	)
 	for kills := s.rand.IntN(8); ; kills-- {
-		result, err = s.attempt(kills > 0)
+		result, err = s.attempt(kills > 0, s.deployV2)
 		if !errors.Is(err, context.Canceled) && !errors.Is(err, kiruna.ErrOutcomeUnknown) {
 			break
 		}
@@ -95,12 +99,12 @@ func (s *schedule) run(r *rig) {
 	}
 	s.checkOutcome(result, err)
 	s.checkUpdates()
-	r.equal("skipped canaries", s.skipped, []string{})
+	r.Equal("skipped canaries", s.skipped, []string{})
 }
 
 // attempt is one process. A mortal one loses replies too.
-func (s *schedule) attempt(mortal bool) (canary.Result, error) {
-	ctx, kill := context.WithCancel(s.ctx)
+func (s *schedule) attempt(mortal bool, work func(context.Context, *kiruna.Client) (canary.Result, error)) (canary.Result, error) {
+	ctx, kill := context.WithCancel(s.Ctx)
 	defer kill()
 	var left atomic.Int64 // halves of requests until the kill
 	if mortal {
@@ -112,7 +116,7 @@ func (s *schedule) attempt(mortal bool) (canary.Result, error) {
 				if method == "" {
 					fault.Kind, fault.Skip = auroratest.DropAfter, s.rand.IntN(60)
 				}
-				defer s.srv.Inject(fault)()
+				defer s.Server.Inject(fault)()
 			}
 		}
 	}
@@ -121,26 +125,29 @@ func (s *schedule) attempt(mortal bool) (canary.Result, error) {
 			kill()
 		}
 	}
-	transport := s.srv.Client().Transport
-	c := s.newClient(&http.Client{Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
+	transport := s.Server.Client().Transport
+	c := s.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: rig.RoundTripper(func(req *http.Request) (*http.Response, error) {
 		if step(); ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		defer step()
 		return transport.RoundTrip(req)
-	})}, kiruna.WithPollInterval(time.Second))
+	})}), kiruna.WithPollInterval(time.Second))
 	defer c.Close()
+	return work(ctx, c)
+}
 
+func (s *schedule) deployV2(ctx context.Context, c *kiruna.Client) (canary.Result, error) {
 	first := map[string]time.Time{}
 	s.check(func(instances string) string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		if !s.crashes && strings.Contains(instances, fmt.Sprint(s.bad)) {
 			return vector("0")
 		}
 		if first[instances].IsZero() {
 			first[instances] = time.Now()
 		} else if time.Since(first[instances]) >= shortBake {
-			s.mu.Lock()
-			defer s.mu.Unlock()
 			s.baked = append(s.baked, instances)
 		}
 		return vector("1")
@@ -152,12 +159,12 @@ func (s *schedule) checkOutcome(result canary.Result, err error) {
 	version := "v1"
 	switch {
 	case s.bad > 3:
-		s.ok(err)
-		s.equal("whether the last batch was baked", slices.Contains(s.baked, "(0|1|2|3)"), true)
+		s.OK(err)
+		s.Equal("whether the last batch was baked", slices.Contains(s.baked, "(0|1|2|3)"), true)
 		s.seen["passed"]++
 		version = "v2"
 	case result.Progress.Status == aurora.JobUpdateStatus_ROLLED_BACK:
-		s.fails(err, nil)
+		s.Fails(err, nil)
 		s.seen["rolled back"]++
 	case result.Progress.Ended() && result.Progress.Key.ID == "":
 		s.failed(err, false)
@@ -168,7 +175,7 @@ func (s *schedule) checkOutcome(result canary.Result, err error) {
 		s.seen["reverted"]++
 	}
 	for instance := range int32(4) {
-		s.equal(fmt.Sprint("the version of instance ", instance), versionOf(s.task(instance).Config), version)
+		s.Equal(fmt.Sprint("the version of instance ", instance), rig.Version(s.Task(rig.TillKey, instance).Config), version)
 	}
 }
 

@@ -1,7 +1,6 @@
 package canary
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,6 +8,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -18,69 +19,85 @@ const revertMessage = "Canary failed: "
 // revert undoes an update that has ended. It never returns nil, since the deploy has failed however the revert goes.
 func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error) (p kiruna.Progress, err error) {
 	var revert *history.Revert
+	opts := r.revertOptions()
+	opts.Message = revertMessage + failure.Error()
 	err = r.retryRead(ctx, func() (err error) {
-		revert, err = r.findRevert(ctx, update)
+		if revert, err = r.findRevert(ctx); err != nil {
+			return err
+		}
+		if revert.Undoes != update {
+			return fmt.Errorf("update %s has come after update %s", revert.Undoes.ID, update.ID)
+		}
+		opts.Plan, err = revert.Plan(ctx, r.client, opts)
 		return err
 	})
 	if err == nil {
-		r.emit(Event{Job: update.Job, Update: update, State: Reverting, Reason: "going back to the configuration from before update " + update.ID})
-		p, err = revert.Deploy(ctx, r.client, kiruna.DeployOptions{
-			Message: revertMessage + failure.Error(), OnProgress: r.opts.OnProgress, OnWait: r.opts.OnWait,
-		})
+		r.announceRevert(update.ID)
+		p, err = revert.Deploy(ctx, r.client, opts)
 	}
-	job := kiruna.FormatJobKey(update.Job)
-	if err != nil {
-		return p, fmt.Errorf("%s has failed its canary (%w), and is not reverted: %w", job, failure, err)
-	}
-	return p, fmt.Errorf("%s has failed its canary, and is reverted: %w", job, failure)
+	return p, r.revertError(failure, err)
 }
 
-// findRevert returns the revert of an update, with the mark by which a later run knows it for its own.
-func (r *run) findRevert(ctx context.Context, update kiruna.UpdateKey) (*history.Revert, error) {
-	revert, err := history.FindUndo(ctx, r.client, update)
-	if err == nil {
-		revert.Request.Metadata = append(revert.Request.Metadata, &aurora.Metadata{Key: task.CanaryKey, Value: r.configHash()})
-	}
-	return revert, err
-}
-
-// planOwnRevert returns the plan of the update that holds the job, if it is this deploy's own revert, and otherwise the
-// blocked plan.
-func (r *run) planOwnRevert(ctx context.Context, blocked *kiruna.Plan) (*kiruna.Plan, error) {
-	own, err := r.ownRevert(ctx, blocked.Active)
-	if own == nil {
-		return blocked, err
-	}
-	revert, err := r.findRevert(ctx, undoneBy(own))
-	if err != nil {
-		return nil, err
-	}
-	plan, err := revert.Plan(ctx, r.client, kiruna.DeployOptions{})
-	if err != nil {
-		return nil, err
-	}
-	plan.Warnings = append(plan.Warnings, "this configuration has failed its canary, and its revert will be finished instead")
-	return plan, nil
-}
-
-func undoneBy(revert *aurora.JobUpdateDetails) kiruna.UpdateKey {
-	summary := revert.Update.Summary
-	return kiruna.UpdateKey{Job: *summary.Key.Job, ID: task.Mark(summary, task.RevertKey)}
-}
-
-// finishRevert carries on with the update that holds the job, if it is this deploy's own revert, and otherwise returns
-// the refusal.
-func (r *run) finishRevert(ctx context.Context, active kiruna.UpdateKey, refusal error) (result Result, err error) {
-	own, err := r.ownRevert(ctx, active)
-	if own == nil {
-		return result, cmp.Or(err, refusal)
-	}
+// finishRevert follows a revert that an earlier run started, and returns as that run would have.
+func (r *run) finishRevert(ctx context.Context, revert *aurora.JobUpdateDetails) (Result, error) {
 	failure := &Failure{"in an earlier run"}
-	if len(own.UpdateEvents) > 0 {
-		failure.Reason = strings.TrimPrefix(own.UpdateEvents[0].GetMessage(), revertMessage)
+	if len(revert.UpdateEvents) > 0 {
+		failure.Reason = strings.TrimPrefix(effect.WithoutToken(revert.UpdateEvents[0].GetMessage()), revertMessage)
 	}
-	result.Revert, err = r.revert(ctx, undoneBy(own), failure)
-	return result, err
+	summary := revert.Update.Summary
+	r.announceRevert(task.Mark(summary, task.RevertKey))
+	p, err := r.client.Attach(ctx, kiruna.UpdateKeyOf(summary.Key), r.revertOptions())
+	return Result{Revert: p}, r.revertError(failure, err)
+}
+
+// withReason adds to the error of a rollback the failure for which an earlier run began it, if one did.
+func (r *run) withReason(ctx context.Context, key kiruna.UpdateKey, err error) error {
+	details, readErr := r.client.GetJobUpdate(ctx, key)
+	if readErr != nil {
+		return err
+	}
+	for _, e := range details.UpdateEvents {
+		if why, _ := rollout.GateReason(e.GetMessage()); why != "" && r.opts.Rollback {
+			return fmt.Errorf("%w; %w", &Failure{why}, err)
+		}
+	}
+	return err
+}
+
+func (r *run) revertOptions() kiruna.DeployOptions {
+	return kiruna.DeployOptions{OnProgress: r.opts.OnProgress, OnWait: r.opts.OnWait}
+}
+
+func (r *run) announceRevert(undone string) {
+	r.emit(Event{
+		Job: r.job, Update: kiruna.UpdateKey{Job: r.job, ID: undone},
+		State: Reverting, Reason: "going back to the configuration from before update " + undone,
+	})
+}
+
+// revertError tells of a failure, and of how its revert ended.
+func (r *run) revertError(failure, revertErr error) error {
+	job := kiruna.FormatJobKey(r.job)
+	if revertErr != nil {
+		return fmt.Errorf("%s has failed its canary (%w), and is not reverted: %w", job, failure, revertErr)
+	}
+	return fmt.Errorf("%s has failed its canary, and is reverted: %w", job, failure)
+}
+
+// findRevert returns the revert of the job's latest deploy, with the mark by which a later run knows it for its own.
+func (r *run) findRevert(ctx context.Context) (*history.Revert, error) {
+	// A revert that named no update is no deploy to FindRevert. To undo it is to go to the update that it undid.
+	to, marks := "", &aurora.JobUpdateSummary{Metadata: r.request.Metadata}
+	if !task.HasMark(marks, task.RevertToKey) {
+		to = task.Mark(marks, task.RevertKey)
+	}
+	revert, err := history.FindRevert(ctx, r.client, r.job, to)
+	if err != nil {
+		return nil, err
+	}
+	mark := &aurora.Metadata{Key: task.CanaryKey, Value: r.configHash()}
+	revert.Request.Metadata = append(revert.Request.Metadata, mark)
+	return revert, nil
 }
 
 // ownRevert returns an update if an earlier run of this deploy started it after a failure, and otherwise nil.
@@ -95,7 +112,19 @@ func (r *run) ownRevert(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobU
 	return details, nil
 }
 
+// revertOf returns the revert that an update's failed canary caused, or the update itself if it is such a revert.
+// Otherwise it returns nil.
+func (r *run) revertOf(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobUpdateDetails, error) {
+	updates, err := r.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &r.job})
+	for _, u := range updates {
+		if task.HasMark(u, task.CanaryKey) && (u.Key.ID == key.ID || task.Mark(u, task.RevertKey) == key.ID) {
+			return r.client.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
+		}
+	}
+	return nil, err
+}
+
 func (r *run) configHash() string {
-	hash, _ := task.Fingerprint(r.request.TaskConfig) // the deploy's own fingerprint has encoded it already
+	hash, _ := task.Fingerprint(r.request.TaskConfig) // a configuration that was sent can be encoded
 	return hash
 }

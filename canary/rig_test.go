@@ -11,63 +11,47 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 const bake = time.Minute
 
 // till returns a service of four instances, which is updated as [0] [1] [2-3].
 func till(version string) kiruna.Job {
-	return kiruna.Job{
-		Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: 4, CPU: 1, RAM: 64, Disk: 64,
-		Processes: []kiruna.Process{{Name: "serve", Command: "./till " + version}}, Ports: []string{"http"},
-		Update: kiruna.Update{Watch: 5 * time.Second, Batches: []int{1, 1, 2}, AutoPause: true},
-	}
+	job := rig.Till(4, version)
+	job.Ports = []string{"http"}
+	job.Update.Batches = []int{1, 1, 2}
+	job.Update.AutoPause = true
+	return job
 }
 
-var tillKey = till("").Key()
-
-func versionOf(config *aurora.TaskConfig) string {
-	_, rest, _ := strings.Cut(config.ExecutorConfig.Data, "./till ")
-	version, _, _ := strings.Cut(rest, `"`)
-	return version
-}
-
-// rig is a fake cluster and a client. Its options bake, and note their events.
-type rig struct {
-	*testing.T
-	ctx    context.Context
-	srv    *auroratest.Server
-	c      *kiruna.Client
+// cluster is a rig with options that bake, and note their events.
+type cluster struct {
+	*rig.Rig
 	opts   canary.Options
 	events []string          // as "2 passed"
 	on     map[string]func() // called at such an event, once
 }
 
-// onRig runs a test on the fake clock, with v1 deployed.
-func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+// onRig runs a test in simulated time, with v1 deployed.
+func onRig(t *testing.T, test func(*cluster), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, opts...)
-		_, err := r.c.Deploy(r.ctx, till("v1"), kiruna.DeployOptions{})
-		r.ok(err)
+		job := till("v1")
+		job.Update = kiruna.Update{BatchSize: 4, Watch: job.Update.Watch}
+		r.Deploy(job)
 		test(r)
 	})
 }
 
-func newRig(t *testing.T, opts ...auroratest.Option) *rig {
-	r := &rig{T: t, srv: auroratest.Start(t, append(opts, auroratest.WithInMemory())...), on: map[string]func(){}}
-	r.c = r.newClient(r.srv.Client())
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Hour)
-	t.Cleanup(cancel)
-	r.ctx = ctx
+func newRig(t *testing.T, opts ...auroratest.Option) *cluster {
+	r := &cluster{Rig: rig.New(t, opts...), on: map[string]func(){}}
 	r.opts = canary.Options{Bake: bake, OnEvent: func(e canary.Event) {
 		name := fmt.Sprintf("%d %s", e.Batch, e.State)
 		r.events = append(r.events, name)
@@ -79,36 +63,26 @@ func newRig(t *testing.T, opts ...auroratest.Option) *rig {
 	return r
 }
 
-func (r *rig) newClient(via *http.Client, opts ...kiruna.Option) *kiruna.Client {
-	c, err := kiruna.NewClient(append(opts, kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(via))...)
-	r.ok(err)
-	r.Cleanup(func() { c.Close() })
-	return c
-}
-
-func (r *rig) deploy(job kiruna.Job) (canary.Result, error) {
-	return canary.Deploy(r.ctx, r.c, job, r.opts)
+func (r *cluster) deploy(job kiruna.Job) (canary.Result, error) {
+	return canary.Deploy(r.Ctx, r.Client, job, r.opts)
 }
 
 // killAt deploys until an event.
-func (r *rig) killAt(event string, job kiruna.Job) {
+func (r *cluster) killAt(event string, job kiruna.Job) {
 	r.Helper()
-	ctx, kill := context.WithCancel(r.ctx)
+	ctx, kill := context.WithCancel(r.Ctx)
 	defer kill()
 	r.on[event] = kill
-	_, err := canary.Deploy(ctx, r.c, job, r.opts)
-	r.fails(err, context.Canceled)
+	_, err := canary.Deploy(ctx, r.Client, job, r.opts)
+	r.Fails(err, context.Canceled)
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
-// check adds a check of the new instances, to which a fake Prometheus gives answer's reply. That gets the pattern of the
-// instances, such as "(0|1)".
-func (r *rig) check(answer func(instances string) string) {
+// check adds a check of the new instances with no warm-up, to which a fake Prometheus gives answer's reply. That
+// gets the pattern of the instances, such as "(0|1)".
+func (r *cluster) check(answer func(instances string) string) {
 	r.opts.Checks, r.opts.Prometheus = []string{"{{instances}}"}, "http://prometheus.test"
-	r.opts.HTTPClient = &http.Client{Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
+	r.opts.WarmUp = time.Nanosecond
+	r.opts.HTTPClient = &http.Client{Transport: rig.RoundTripper(func(req *http.Request) (*http.Response, error) {
 		w := httptest.NewRecorder()
 		reply := answer(req.FormValue("query"))
 		if strings.Contains(reply, "bad_data") {
@@ -120,7 +94,7 @@ func (r *rig) check(answer func(instances string) string) {
 }
 
 // zeroFor adds a check that fails once it covers an instance.
-func (r *rig) zeroFor(instance string) {
+func (r *cluster) zeroFor(instance string) {
 	r.check(func(instances string) string {
 		if strings.Contains(instances, instance) {
 			return vector("1", "0")
@@ -136,88 +110,52 @@ func vector(values ...string) string {
 	return `{"status":"success","data":{"resultType":"vector","result":[` + strings.Join(values, ",") + `]}}`
 }
 
-func (r *rig) task(instance int32) (newest auroratest.Task) {
-	for _, task := range r.srv.Tasks() {
-		if task.Instance == instance {
-			newest = task
-		}
-	}
-	return newest
-}
-
 // crash ends an instance's task, and waits until its replacement runs.
-func (r *rig) crash(instance int32) {
+func (r *cluster) crash(instance int32) {
 	r.Helper()
-	r.ok(r.srv.ReportTask(r.task(instance).ID, aurora.ScheduleStatus_FAILED, "out of memory"))
+	r.OK(r.Server.ReportTask(r.Task(rig.TillKey, instance).ID, aurora.ScheduleStatus_FAILED, "out of memory"))
 	time.Sleep(5 * time.Second)
-	r.equal("the replacement", r.task(instance).Status, aurora.ScheduleStatus_RUNNING)
+	r.Equal("the replacement", r.Task(rig.TillKey, instance).Status, aurora.ScheduleStatus_RUNNING)
 }
 
-func (r *rig) history() []history.Entry {
+func (r *cluster) history() []history.Entry {
 	r.Helper()
-	h, err := history.Read(r.ctx, r.c, tillKey)
-	r.ok(err)
+	h, err := history.Read(r.Ctx, r.Client, rig.TillKey)
+	r.OK(err)
 	return h.Entries
 }
 
 // want checks the running versions by instance, and the updates after the first, as "deploy ROLLED_BACK".
-func (r *rig) want(versions string, updates ...string) {
+func (r *cluster) want(versions string, updates ...string) {
 	r.Helper()
 	var running, got []string
-	for _, task := range r.srv.Tasks() {
+	for _, task := range r.Server.Tasks() {
 		if task.Status == aurora.ScheduleStatus_RUNNING {
-			running = append(running, versionOf(task.Config))
+			running = append(running, rig.Version(task.Config))
 		}
 	}
 	entries := r.history()
 	for i := len(entries) - 2; i >= 0; i-- {
 		got = append(got, fmt.Sprintf("%s %s", entries[i].Kind, entries[i].Status))
 	}
-	r.equal("updates", got, updates)
-	r.equal("running", strings.Join(running, " "), versions)
-}
-
-func (r *rig) ok(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) equal(what string, got, want any) {
-	r.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		r.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-// fails checks that err matches want, unless that is nil, and says each of the phrases.
-func (r *rig) fails(err, want error, phrases ...string) {
-	r.Helper()
-	if err == nil || want != nil && !errors.Is(err, want) {
-		r.Fatalf("got error %v, want one that matches %v", err, want)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			r.Fatalf("error %q does not say %q", err, phrase)
-		}
-	}
+	r.Equal("updates", got, updates)
+	r.Equal("running", strings.Join(running, " "), versions)
 }
 
 func isFailure(err error) bool { return errors.As(err, new(*canary.Failure)) }
 
 // failed checks for a failure, and whether it left the update held.
-func (r *rig) failed(err error, held bool, phrases ...string) {
+func (r *cluster) failed(err error, held bool, phrases ...string) {
 	r.Helper()
-	r.fails(err, nil, phrases...)
+	r.Fails(err, nil, phrases...)
 	if !isFailure(err) || errors.Is(err, kiruna.ErrHeld) != held {
 		r.Fatalf("got error %v, want a failure with held = %v", err, held)
 	}
 }
 
-func (r *rig) undecided(err error, phrases ...string) {
+func (r *cluster) undecided(err error, phrases ...string) {
 	r.Helper()
-	if r.fails(err, kiruna.ErrHeld, phrases...); isFailure(err) {
+	if r.Fails(err, kiruna.ErrHeld, phrases...); isFailure(err) {
 		r.Fatalf("got the failure %v, want no verdict", err)
 	}
 }

@@ -21,7 +21,7 @@ import (
 
 // History is a job's updates. No list in its JSON is null.
 type History struct {
-	// Entries has the latest first. The spare instances of a drain are left out.
+	// Entries has the latest first. Leases and the spare instances of a drain are left out.
 	Entries []Entry `json:"entries"`
 	// Incomplete is true if the job is older than its oldest entry: the scheduler has pruned its earlier updates, or it
 	// was created without one. The scheduler does not record which.
@@ -55,15 +55,29 @@ type Entry struct {
 	Status aurora.JobUpdateStatus `json:"status"`
 	// Reason is why an update was rolled back, was aborted or failed, if its events say.
 	Reason string `json:"reason,omitempty"`
+	// Decisions are what people and gates did to the update after its start, in order.
+	Decisions []Decision `json:"decisions"`
 
-	// These are what the update set out to do, as in a [kiruna.Plan]. Only one that is ROLLED_FORWARD did it all.
+	// These are what the update set out to do, as in a [kiruna.Plan], with secrets masked. Only one that is
+	// ROLLED_FORWARD did it all.
 	Added   []int32               `json:"added"`
 	Updated []int32               `json:"updated"`
 	Removed []int32               `json:"removed"`
 	Changes []kiruna.ConfigChange `json:"changes"`
 }
 
-var errNoRecord = fmt.Errorf("%w: the job has no updates and no tasks; of a cron job, the scheduler keeps no history", kiruna.ErrNotFound)
+// Decision is a pause, a resume, a rollback or an abort that someone asked for.
+type Decision struct {
+	Time time.Time `json:"time"`
+	// Status is the one that the update was given.
+	Status aurora.JobUpdateStatus `json:"status"`
+	// User is the login that sent it. At a gate, Message says who decided and why, if the gate has told.
+	User    string `json:"user"`
+	Message string `json:"message"`
+}
+
+var errNoRecord = fmt.Errorf("%w: the job has no updates and no tasks; of a cron job, the scheduler keeps no history",
+	kiruna.ErrNotFound)
 
 // Read returns a job's history. If the job has neither updates nor tasks, the error matches [kiruna.ErrNotFound].
 func Read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, error) {
@@ -86,8 +100,7 @@ func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 		}
 		return History{Entries: []Entry{}, Incomplete: true}, err
 	}
-	oldest := updates[len(updates)-1]
-	h := History{Incomplete: oldest.Kind != KindDeploy || len(oldest.before) > 0 || !slices.Contains(oldest.Added, 0)}
+	h := History{Incomplete: !updates[len(updates)-1].created()}
 	for _, u := range updates {
 		u.Changes = u.changes()
 		h.Entries = append(h.Entries, u.Entry)
@@ -104,7 +117,8 @@ type update struct {
 	config   *aurora.TaskConfig           // nil if it only removes instances
 }
 
-// readUpdates returns a job's updates, the latest first, without those by which a drain added a spare instance.
+// readUpdates returns a job's updates, the latest first. Earlier releases added a drain's spare instance by an update,
+// which is left out.
 func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) ([]update, error) {
 	all, err := c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: &job})
 	if err != nil {
@@ -121,7 +135,8 @@ func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) ([]up
 		if err != nil {
 			return nil, fmt.Errorf("update %s: %w", u.Key, err)
 		}
-		if u.Kind = u.kind(previous); u.Status == aurora.JobUpdateStatus_ROLLED_FORWARD {
+		u.Kind = u.kind(previous)
+		if u.Status == aurora.JobUpdateStatus_ROLLED_FORWARD {
 			previous = cmp.Or(u.config, previous)
 		}
 		updates[i] = u
@@ -133,7 +148,7 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 	summary, instructions := details.Update.Summary, details.Update.Instructions
 	u = update{summary: summary, settings: instructions.Settings, before: instructions.InitialState, Entry: Entry{
 		Key: kiruna.UpdateKeyOf(summary.Key), User: summary.User, Status: summary.State.Status,
-		Started: time.UnixMilli(summary.State.CreatedTimestampMs).UTC(),
+		Started: time.UnixMilli(summary.State.CreatedTimestampMs).UTC(), Decisions: []Decision{},
 	}}
 	if id := task.Mark(summary, task.RevertKey); id != "" {
 		u.Undoes = kiruna.UpdateKey{Job: u.Key.Job, ID: id}
@@ -142,15 +157,20 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 		u.Ended = task.UpdateTime(summary).UTC()
 	}
 	for i, e := range details.UpdateEvents {
-		if message := effect.WithoutToken(e.GetMessage()); i == 0 {
+		message := effect.WithoutToken(e.GetMessage())
+		if i == 0 {
 			u.Message = message
-		} else if givesUp(e.Status) {
+		} else if e.GetUser() != "" {
+			u.Decisions = append(u.Decisions, Decision{time.UnixMilli(e.TimestampMs).UTC(), e.Status, e.GetUser(), message})
+		}
+		if givesUp(e.Status) {
 			u.Reason = cmp.Or(u.Reason, message)
 		}
 	}
 
 	desired := instructions.DesiredState
-	if desired != nil && desired.Task == nil || slices.ContainsFunc(u.before, func(g *aurora.InstanceTaskConfig) bool { return g.Task == nil }) {
+	lacksConfig := func(group *aurora.InstanceTaskConfig) bool { return group != nil && group.Task == nil }
+	if lacksConfig(desired) || slices.ContainsFunc(u.before, lacksConfig) {
 		return u, errors.New("the scheduler's reply lacks one of its configurations")
 	}
 	var old, next []*aurora.Range
@@ -162,13 +182,16 @@ func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
 	}
 	oldIDs, errOld := task.RangeIDs(old)
 	nextIDs, errNext := task.RangeIDs(next)
-	u.Added, u.Updated, u.Removed = outside(nextIDs, old), inside(nextIDs, old), outside(oldIDs, next)
+	u.Added = outside(nextIDs, old)
+	u.Updated = inside(nextIDs, old)
+	u.Removed = outside(oldIDs, next)
 	return u, cmp.Or(errOld, errNext)
 }
 
 func givesUp(status aurora.JobUpdateStatus) bool {
 	switch status {
-	case aurora.JobUpdateStatus_ROLLING_BACK, aurora.JobUpdateStatus_ABORTED, aurora.JobUpdateStatus_FAILED, aurora.JobUpdateStatus_ERROR:
+	case aurora.JobUpdateStatus_ROLLING_BACK, aurora.JobUpdateStatus_ABORTED, aurora.JobUpdateStatus_FAILED,
+		aurora.JobUpdateStatus_ERROR:
 		return true
 	}
 	return false
@@ -193,14 +216,10 @@ func (u update) kind(previous *aurora.TaskConfig) Kind {
 func (u update) changes() []kiruna.ConfigChange {
 	changes := []kiruna.ConfigChange{}
 	for _, group := range u.before {
-		change := kiruna.ConfigChange{Instances: inside(u.Updated, group.Instances), Fields: []kiruna.FieldChange{}}
-		if len(change.Instances) == 0 {
-			continue
+		if ids := inside(u.Updated, group.Instances); len(ids) > 0 {
+			fields := append([]kiruna.FieldChange{}, taskconfig.Changes(group.Task, u.config)...)
+			changes = append(changes, kiruna.ConfigChange{Instances: ids, Fields: fields})
 		}
-		for _, field := range taskconfig.Changes(group.Task, u.config) {
-			change.Fields = append(change.Fields, kiruna.FieldChange(field))
-		}
-		changes = append(changes, change)
 	}
 	slices.SortFunc(changes, func(a, b kiruna.ConfigChange) int { return cmp.Compare(a.Instances[0], b.Instances[0]) })
 	return changes

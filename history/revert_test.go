@@ -1,38 +1,44 @@
 package history_test
 
 import (
+	"context"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/roll"
 )
 
-func (r *rig) tryRevert(to string, opts kiruna.DeployOptions) (kiruna.Progress, error) {
-	revert, err := history.FindRevert(r.ctx, r.c, tillKey, to)
+func (r *cluster) tryRevert(to string, opts kiruna.DeployOptions) (kiruna.Progress, error) {
+	revert, err := history.FindRevert(r.Ctx, r.Client, rig.TillKey, to)
 	if err != nil {
 		return kiruna.Progress{}, err
 	}
-	return revert.Deploy(r.ctx, r.c, opts)
+	return revert.Deploy(r.Ctx, r.Client, opts)
 }
 
-func (r *rig) revert(to string) kiruna.UpdateKey {
+func (r *cluster) revert(to string) kiruna.UpdateKey {
 	r.Helper()
 	p, err := r.tryRevert(to, kiruna.DeployOptions{})
-	r.ok(err)
+	r.OK(err)
 	return p.Key
 }
 
-func (r *rig) refuses(want error, phrases ...string) {
+func (r *cluster) refuses(want error, phrases ...string) {
 	r.Helper()
 	_, err := r.tryRevert("", kiruna.DeployOptions{})
-	r.fails(err, want, phrases...)
+	r.Fails(err, want, phrases...)
 }
 
-func (r *rig) running() (configs []*aurora.TaskConfig) {
-	for _, task := range r.srv.Tasks() {
+func (r *cluster) running() (configs []*aurora.TaskConfig) {
+	for _, task := range r.Server.Tasks() {
 		if task.Status == aurora.ScheduleStatus_RUNNING {
 			configs = append(configs, task.Config)
 		}
@@ -40,14 +46,14 @@ func (r *rig) running() (configs []*aurora.TaskConfig) {
 	return configs
 }
 
-func (r *rig) wantRunning(want string) {
+func (r *cluster) wantRunning(want string) {
 	r.Helper()
 	var versions []string
 	for _, config := range r.running() {
 		_, rest, _ := strings.Cut(config.ExecutorConfig.Data, "./till ")
 		versions = append(versions, rest[:2])
 	}
-	r.equal("running", strings.Join(versions, " "), want)
+	r.Equal("running", strings.Join(versions, " "), want)
 }
 
 func only(job kiruna.Job, instance int) kiruna.Job {
@@ -56,45 +62,45 @@ func only(job kiruna.Job, instance int) kiruna.Job {
 }
 
 func TestRevertIsExact(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		request, err := till(2, "v1").UpdateRequest()
-		r.ok(err)
+		r.OK(err)
 		request.TaskConfig.ExecutorConfig.Data = " " + request.TaskConfig.ExecutorConfig.Data + "\n" // as no Job gives it
-		_, err = r.c.DeployRequest(r.ctx, request, kiruna.DeployOptions{})
-		r.ok(err)
+		_, err = r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{})
+		r.OK(err)
 		stored := r.running()[0]
 
 		v2 := till(2, "v2")
 		v2.Update = kiruna.Update{Batches: []int{1, 3}, Watch: 7 * time.Second, MaxFailedInstances: 1}
-		p, err := r.c.Deploy(r.ctx, v2, kiruna.DeployOptions{KeepCount: true}) // which names the instances that it finds
-		r.ok(err)
+		p, err := r.Client.Deploy(r.Ctx, v2, kiruna.DeployOptions{KeepCount: true}) // which names the instances that it finds
+		r.OK(err)
 		r.scale(4)
-		_, err = r.c.KillInstances(r.ctx, tillKey, 1)
-		r.ok(err)
+		_, err = r.Client.KillInstances(r.Ctx, rig.TillKey, 1)
+		r.OK(err)
 		time.Sleep(time.Second)
 
 		key := r.revert("")
-		r.equal("configurations", r.running(), []*aurora.TaskConfig{stored, stored, stored})
+		r.Equal("configurations", r.running(), []*aurora.TaskConfig{stored, stored, stored})
 		settings := func(key kiruna.UpdateKey) *aurora.JobUpdateSettings {
-			details, err := r.c.GetJobUpdate(r.ctx, key)
-			r.ok(err)
+			details, err := r.Client.GetJobUpdate(r.Ctx, key)
+			r.OK(err)
 			details.Update.Instructions.Settings.UpdateOnlyTheseInstances = nil
 			return details.Update.Instructions.Settings
 		}
-		r.equal("settings", settings(key), settings(p.Key))
+		r.Equal("settings", settings(key), settings(p.Key))
 	})
 }
 
 func TestRevertNeverUndoesItself(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		v1 := r.deploy(till(2, "v1"))
 		r.deploy(till(2, "v2"))
 		r.deploy(till(2, "v3"))
 		for _, tt := range []struct{ to, want string }{{"", "v2 v2"}, {v1.ID, "v1 v1"}} {
 			held, err := r.tryRevert(tt.to, kiruna.DeployOptions{Gate: always(kiruna.Hold)})
-			r.fails(err, kiruna.ErrHeld)
-			r.equal("the update of the second run", r.revert(tt.to), held.Key)
-			r.equal("the update of the third", r.revert(tt.to), kiruna.UpdateKey{})
+			r.Fails(err, kiruna.ErrHeld)
+			r.Equal("the update of the second run", r.revert(tt.to), held.Key)
+			r.Equal("the update of the third", r.revert(tt.to), kiruna.UpdateKey{})
 			r.wantRunning(tt.want)
 		}
 		r.revert("") // one that named an update counts as a deploy
@@ -106,19 +112,19 @@ func TestRevertNeverUndoesItself(t *testing.T) {
 }
 
 func TestRevertAfterADeployThatDidNotFinish(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.deploy(till(2, "v1"))
 		r.deploy(till(2, "v2"))
 		r.stop(till(2, "v3"), kiruna.Rollback)
-		r.equal("the update after a rollback", r.revert(""), kiruna.UpdateKey{})
+		r.Equal("the update after a rollback", r.revert(""), kiruna.UpdateKey{})
 
 		held := r.stop(till(2, "v4"), kiruna.Hold)
 		r.refuses(kiruna.ErrJobUpdating)
-		r.ok(r.c.AbortJobUpdate(r.ctx, held, ""))
+		r.OK(r.Client.AbortJobUpdate(r.Ctx, held, ""))
 		r.revert("")
 		r.wantRunning("v2 v2")
 
-		r.ok(r.c.AbortJobUpdate(r.ctx, r.stop(till(2, "v5"), kiruna.Hold), ""))
+		r.OK(r.Client.AbortJobUpdate(r.Ctx, r.stop(till(2, "v5"), kiruna.Hold), ""))
 		r.deploy(till(2, "v5")) // the same deploy, in a second update
 		r.revert("")
 		r.wantRunning("v2 v2")
@@ -132,7 +138,7 @@ func TestEarlierInstancesDiffered(t *testing.T) {
 		"one was left with its third": only(till(2, "v3"), 1),
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				v1 := r.deploy(till(2, "v1"))
 				r.deploy(only(till(2, "v2"), 0))
 				r.deploy(last)
@@ -145,22 +151,22 @@ func TestEarlierInstancesDiffered(t *testing.T) {
 }
 
 func TestNothingToGoBackTo(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.deploy(till(2, "v1"))
 		r.refuses(kiruna.ErrNotFound, "no earlier configuration")
 		r.deploy(till(2, "v2"))
 		_, err := r.tryRevert(r.deploy(till(1, "v2")).ID, kiruna.DeployOptions{})
-		r.fails(err, kiruna.ErrNotFound, "only removed instances")
-		_, err = r.c.KillJob(r.ctx, tillKey)
-		r.ok(err)
+		r.Fails(err, kiruna.ErrNotFound, "only removed instances")
+		_, err = r.Client.KillJob(r.Ctx, rig.TillKey)
+		r.OK(err)
 		r.refuses(kiruna.ErrNotFound, "no instances")
 	})
 }
 
 func TestRevertToBeforeAnSLA(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.deploy(till(3, "v1"))
-		r.ok(r.c.SetQuota(r.ctx, "shop", &aurora.ResourceAggregate{Resources: []*aurora.Resource{
+		r.OK(r.Client.SetQuota(r.Ctx, "shop", &aurora.ResourceAggregate{Resources: []*aurora.Resource{
 			{NumCpus: new(10.0)}, {RamMb: new(int64(1000))}, {DiskMb: new(int64(1000))},
 		}}))
 		v2 := till(3, "v2")
@@ -168,5 +174,202 @@ func TestRevertToBeforeAnSLA(t *testing.T) {
 		r.deploy(v2)
 		r.revert("")
 		r.wantRunning("v1 v1 v1")
+	})
+}
+
+func TestRevertGoesPastAFailedDeploy(t *testing.T) {
+	broken := auroratest.WithOutcomes(func(task auroratest.Task) (o auroratest.Outcome) {
+		if rig.Version(task.Config) == "v2" {
+			o.Exit = aurora.ScheduleStatus_FAILED
+		}
+		return o
+	})
+	for name, batch := range map[string]int{"that reached one instance": 1, "that reached both": 2} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *cluster) {
+				r.deploy(till(2, "v1"))
+				v2 := till(2, "v2")
+				v2.Update.BatchSize, v2.Update.NoRollback = batch, true
+				p, _ := r.Client.Deploy(r.Ctx, v2, kiruna.DeployOptions{})
+				r.Equal("status", p.Status, aurora.JobUpdateStatus_FAILED)
+				r.deploy(till(2, "v3"))
+				r.revert("")
+				r.wantRunning("v1 v1")
+				r.Equal("the update of a second revert", r.revert(""), kiruna.UpdateKey{})
+			}, broken)
+		})
+	}
+}
+
+func TestRevertUndoesTheCount(t *testing.T) {
+	for name, tt := range map[string]struct {
+		deploy  kiruna.Job
+		scaleTo int
+		want    string
+	}{
+		"fewer":                  {till(1, "v2"), 0, "v2 v2 v2"},
+		"more":                   {till(5, "v2"), 0, "v2 v2 v2"},
+		"fewer, and a version":   {till(1, "v3"), 0, "v2 v2 v2"},
+		"more, and a version":    {till(5, "v3"), 0, "v2 v2 v2"},
+		"fewer, and then scaled": {till(1, "v3"), 2, "v2 v2"},
+		"more, and then scaled":  {till(5, "v3"), 4, "v2 v2 v2 v2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *cluster) {
+				r.deploy(till(3, "v1"))
+				r.deploy(till(3, "v2"))
+				r.deploy(tt.deploy)
+				if tt.scaleTo > 0 {
+					r.scale(tt.scaleTo)
+				}
+				plan, err := r.find().Plan(r.Ctx, r.Client, kiruna.DeployOptions{})
+				r.OK(err)
+				r.Equal("whether the plan says that the size stays", strings.Contains(plan.String(), "been scaled since"), tt.scaleTo > 0)
+
+				held, err := r.tryRevert("", kiruna.DeployOptions{Gate: always(kiruna.Hold)})
+				r.Fails(err, kiruna.ErrHeld)
+				r.Equal("the update of the second run", r.revert(""), held.Key)
+				r.wantRunning(tt.want)
+
+				r.scale(tt.deploy.Instances)
+				r.Equal("the update of a run after another scale", r.revert(""), kiruna.UpdateKey{})
+			})
+		})
+	}
+}
+
+func (r *cluster) find() *history.Revert {
+	r.Helper()
+	revert, err := history.FindRevert(r.Ctx, r.Client, rig.TillKey, "")
+	r.OK(err)
+	return revert
+}
+
+func TestRevertKeepsBatchesAndDropsPauses(t *testing.T) {
+	for _, sizes := range [][]int{nil, {1, 2}} {
+		onRig(t, func(r *cluster) {
+			r.deploy(till(3, "v1"))
+			v2 := till(3, "v2")
+			v2.Update.Batches = sizes
+			r.deploy(v2)
+			gated := rig.Must(r.find().Plan(r.Ctx, r.Client, kiruna.DeployOptions{Gate: always(kiruna.Continue)}))
+			plain := rig.Must(r.find().Plan(r.Ctx, r.Client, kiruna.DeployOptions{}))
+			r.Equal("pauses with a gate, and without", []bool{gated.AutoPause, plain.AutoPause}, []bool{true, false})
+			r.Equal("batches", plain.Batches, gated.Batches)
+
+			_, err := r.tryRevert("", kiruna.DeployOptions{Detach: true})
+			r.OK(err)
+			time.Sleep(time.Minute)
+			r.wantRunning("v1 v1 v1")
+		})
+	}
+}
+
+func TestRevertToTheStartOfAnID(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		v1 := r.deploy(till(1, "v1"))
+		r.deploy(till(1, "v2"))
+		r.deploy(till(1, "v3"))
+		r.revert(v1.ID[:8])
+		r.wantRunning("v1")
+
+		for seen := map[byte]bool{}; r.Ctx.Err() == nil; {
+			r.deploy(till(1, "v4"+time.Now().Format(time.TimeOnly)))
+			clear(seen)
+			for _, e := range r.read().Entries {
+				if seen[e.Key.ID[0]] {
+					_, err := r.tryRevert(e.Key.ID[:1], kiruna.DeployOptions{})
+					r.Fails(err, nil, "updates start with")
+					return
+				}
+				seen[e.Key.ID[0]] = true
+			}
+		}
+	})
+}
+
+func TestRevertIsBoundToItsPlan(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.deploy(till(2, "v1"))
+		r.deploy(till(2, "v2"))
+		revert := r.find()
+		plan := rig.Must(revert.Plan(r.Ctx, r.Client, kiruna.DeployOptions{}))
+		r.deploy(till(2, "v3"))
+		_, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Plan: plan})
+		r.Fails(err, kiruna.ErrStale)
+		r.wantRunning("v3 v3")
+	})
+}
+
+func TestRevertWithDefaultDockerParameters(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		for _, version := range []string{"v1", "v2"} {
+			job := till(2, version)
+			job.Docker = &kiruna.Docker{Image: "till:" + version}
+			r.deploy(job)
+		}
+		r.revert("")
+		r.wantRunning("v1 v1")
+	}, auroratest.WithDefaultDockerParameter("log-driver", "journald"))
+}
+
+func TestRoutineWorkKeepsTheHistory(t *testing.T) {
+	for name, work := range map[string]func(*cluster){
+		"twelve scale-ups": func(r *cluster) {
+			for count := range 12 {
+				r.scale(13 + count)
+			}
+		},
+		"a surged roll of twelve hosts": func(r *cluster) {
+			var hosts []string
+			for _, host := range auroratest.Hosts(12) {
+				hosts = append(hosts, host.Name)
+			}
+			_, err := roll.Run(r.Ctx, r.Client, hosts, roll.Options{
+				StateFile: filepath.Join(r.TempDir(), "state"), Drain: surged,
+				Exec: func(context.Context, string) error { return nil },
+			})
+			r.OK(err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *cluster) {
+				for _, version := range []string{"v1", "v2"} {
+					job := till(12, version)
+					job.Update.BatchSize = 12
+					r.deploy(job)
+				}
+				work(r)
+				time.Sleep(40 * time.Minute)
+				size := len(r.running())
+				r.revert("")
+				r.wantRunning(strings.TrimSpace(strings.Repeat("v1 ", size)))
+			}, auroratest.WithHosts(auroratest.Hosts(12)...))
+		})
+	}
+}
+
+var surged = drain.Options{Surge: []drain.Pattern{"*/*/*"}}
+
+func TestRevertNeverCountsASpare(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.deploy(till(3, "v1"))
+		r.deploy(till(2, "v2"))
+		client, kill := r.NewProcess(kiruna.WithBasicAuth("ana", "pw"))
+		drained := make(chan error)
+		go func() {
+			_, err := drain.Run(r.Ctx, client, []string{r.Task(rig.TillKey, 0).Host}, surged)
+			drained <- err
+		}()
+		for len(r.Active(rig.TillKey)) < 3 && r.Ctx.Err() == nil {
+			time.Sleep(time.Second)
+		}
+		kill()
+		r.Fails(<-drained, nil)
+		r.Equal("the count to go back to", r.find().Request.InstanceCount, int32(3))
+
+		r.revert(r.read().Entries[1].Key.ID) // which keeps the size
+		time.Sleep(time.Minute)
+		r.wantRunning("v1 v1")
 	})
 }

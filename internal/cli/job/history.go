@@ -21,23 +21,43 @@ type historyJSON struct {
 }
 
 func (a commands) historyCommand() *cobra.Command {
-	return a.KeyCommand("history", "Show who deployed what, the latest first", func(ctx context.Context, job aurora.JobKey) error {
-		h, err := history.Read(ctx, a.Client, job)
-		if err != nil {
-			return err
+	var showSecrets bool
+	cmd := a.KeyCommand("history", "Show who deployed what, the latest first",
+		func(ctx context.Context, job aurora.JobKey) error { return a.history(ctx, job, showSecrets) })
+	cmd.Long = `Show each update that the scheduler has on record: who started it, what it
+changed, who decided at its gates, and how it ended. By default the scheduler
+keeps a job's last 10 updates, for 30 days.`
+	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, "show passwords and tokens in the changes")
+	return cmd
+}
+
+func (a commands) history(ctx context.Context, job aurora.JobKey, showSecrets bool) error {
+	h, err := history.Read(ctx, a.Client, job)
+	if err != nil {
+		return err
+	}
+	for i, entry := range h.Entries {
+		if i > 0 {
+			a.Out.Printf("")
 		}
-		a.Out.Emit(historyJSON{kiruna.FormatJobKey(job), h})
-		for i, entry := range h.Entries {
-			if i > 0 {
-				a.Out.Printf("")
-			}
-			a.printEntry(entry)
+		if showSecrets {
+			unmask(entry.Changes)
 		}
-		if h.Incomplete && !a.Out.JSON {
-			a.Out.Notef("Nothing earlier is on record: the scheduler has pruned it, or the job was created without an update.")
+		a.printEntry(entry)
+	}
+	a.Out.Emit(historyJSON{kiruna.FormatJobKey(job), h})
+	if h.Incomplete && !a.Out.JSON {
+		a.Out.Notef("Nothing earlier is on record: the scheduler has pruned it, or the job was created without an update.")
+	}
+	return nil
+}
+
+func unmask(changes []kiruna.ConfigChange) {
+	for _, change := range changes {
+		for i, field := range change.Fields {
+			change.Fields[i] = field.Unmasked()
 		}
-		return nil
-	})
+	}
 }
 
 func (a commands) printEntry(e history.Entry) {
@@ -50,6 +70,11 @@ func (a commands) printEntry(e history.Entry) {
 	row("by", e.User)
 	row("message", e.Message)
 	row("undoes", e.Undoes.ID)
+	for _, d := range e.Decisions {
+		if d.Message != "" || d.Status != aurora.JobUpdateStatus_ROLLING_FORWARD { // a bare resume tells nothing
+			row("decided", app.WithMessage(d.Status.String()+" by "+d.User, d.Message))
+		}
+	}
 	status := e.Status.String()
 	if !e.Ended.IsZero() {
 		status += " after " + e.Ended.Sub(e.Started).Round(time.Second).String()

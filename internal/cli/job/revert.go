@@ -27,15 +27,17 @@ func (a commands) revertCommand() *cobra.Command {
 		f  release.Flags
 		to string
 	)
-	cmd := a.KeyCommand("revert", "Go back to the configuration from before the latest deploy", func(ctx context.Context, job aurora.JobKey) error {
-		return a.revert(ctx, job, to, &f)
-	})
-	cmd.Long = `Deploy the configuration that the scheduler has stored from before the job's
-latest deploy, at the job's present size and with that deploy's settings. The
-plan and the gates are those of 'job deploy'. Run again, it carries on or changes
-nothing: to go further back, or to undo a revert, give --to.`
+	cmd := a.KeyCommand("revert", "Go back to what worked before the latest deploy",
+		func(ctx context.Context, job aurora.JobKey) error { return a.revert(ctx, job, to, &f) })
+	cmd.Long = `Deploy the configuration that last worked before the job's latest deploy, as
+the scheduler has stored it. The deploy's change to the count is undone too,
+unless the job has been scaled since. The revert keeps that deploy's batches,
+and its pauses only if there is a --gate, --bake or --check.
+
+Run again, it carries on or changes nothing: to go further back, or to undo a
+revert, give --to. The version that was taken back needs --again to go out.`
 	cmd.Example = "  kiruna job revert shop/prod/till --dry-run"
-	cmd.Flags().StringVar(&to, "to", "", "go back to the configuration that this `update` deployed: its id or key")
+	cmd.Flags().StringVar(&to, "to", "", "go back to the configuration that this `update` deployed: its key, id or start of an id")
 	f.Declare(cmd)
 	return cmd
 }
@@ -58,9 +60,9 @@ func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *r
 	case err != nil:
 		return err
 	}
-	_, pauses := task.BatchStrategy(revert.Request.Settings)
-	if f.Gates.Gate != "" && !pauses {
-		return app.Usagef("--gate would never run, since update %s, whose settings the revert takes, did not pause between batches", revert.Undoes.ID)
+	if _, pauses := task.BatchStrategy(revert.Request.Settings); f.Gates.Gate != "" && !pauses {
+		return app.Usagef("--gate would never run, since update %s, whose settings the revert takes, "+
+			"did not pause between batches", revert.Undoes.ID)
 	}
 
 	a.Out.Emit(revertEvent{app.EventOf("revert", key), revert.Undoes, revert.To})
@@ -70,7 +72,7 @@ func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *r
 		a.Out.Printf("Going back to the configuration of update %s.", revert.To.ID)
 	}
 	plan, err := release.Deploy(ctx, a.App, release.Target{
-		Job: key, Pulses: revert.Request.Settings.GetBlockIfNoPulsesAfterMs() > 0, Pauses: pauses, Again: "run the same command again",
+		Job: key, Pulses: revert.Request.Settings.GetBlockIfNoPulsesAfterMs() > 0, Pauses: revert.KeepPauses, Again: "run the same command again",
 		Plan:   func(opts canary.Options) (*kiruna.Plan, error) { return canary.PlanRevert(ctx, a.Client, revert, opts) },
 		Deploy: func(opts canary.Options) (canary.Result, error) { return canary.Revert(ctx, a.Client, revert, opts) },
 	}, f)

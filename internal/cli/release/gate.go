@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -213,6 +214,7 @@ func (k GateDecider) Ask(ctx context.Context, p kiruna.Progress) (kiruna.Decisio
 		if err != nil {
 			return kiruna.Hold, err
 		}
+		kiruna.Decided(ctx, cmp.Or(os.Getenv("USER"), os.Getenv("USERNAME"), "an operator"), "at the terminal")
 		switch strings.ToLower(answer) {
 		case "y", "yes":
 			return kiruna.Continue, nil

@@ -17,10 +17,16 @@ import (
 // placeholder has double braces because PromQL itself uses ${name}, in label_replace.
 var placeholder = regexp.MustCompile(`\{\{[^{}]*\}\}`)
 
+// canaries are the tasks that a check is asked about.
+type canaries struct {
+	job   aurora.JobKey
+	tasks []*aurora.ScheduledTask
+}
+
 // expand fills in a check's placeholders. With no tasks, it fails only for one that is unknown.
-func expand(check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) (query string, err error) {
+func (c canaries) expand(check string) (query string, err error) {
 	query = placeholder.ReplaceAllStringFunc(check, func(found string) string {
-		value, valueErr := valueOf(strings.TrimSpace(strings.Trim(found, "{}")), job, tasks)
+		value, valueErr := c.valueOf(strings.TrimSpace(strings.Trim(found, "{}")))
 		if valueErr != nil {
 			err = fmt.Errorf("%s: %w", found, valueErr)
 		}
@@ -29,17 +35,17 @@ func expand(check string, job aurora.JobKey, tasks []*aurora.ScheduledTask) (que
 	return query, err
 }
 
-func valueOf(name string, job aurora.JobKey, tasks []*aurora.ScheduledTask) (string, error) {
+func (c canaries) valueOf(name string) (string, error) {
 	var each func(*aurora.AssignedTask) []string
 	switch port, named := strings.CutPrefix(name, "addresses."); {
 	case name == "job": // a key has only letters, digits, '_', '-' and '.', which no string needs to escape
-		return kiruna.FormatJobKey(job), nil
+		return kiruna.FormatJobKey(c.job), nil
 	case name == "role":
-		return job.Role, nil
+		return c.job.Role, nil
 	case name == "environment":
-		return job.Environment, nil
+		return c.job.Environment, nil
 	case name == "name":
-		return job.Name, nil
+		return c.job.Name, nil
 	case name == "instances":
 		each = func(t *aurora.AssignedTask) []string { return []string{strconv.Itoa(int(t.InstanceId))} }
 	case name == "hosts":
@@ -58,7 +64,7 @@ func valueOf(name string, job aurora.JobKey, tasks []*aurora.ScheduledTask) (str
 	}
 
 	var patterns []string
-	for _, t := range tasks {
+	for _, t := range c.tasks {
 		values := each(t.AssignedTask)
 		if len(values) == 0 {
 			return "", errors.New("the job has no such port")
@@ -84,19 +90,20 @@ func quotePattern(s string) string {
 	})
 }
 
-// sampleTasks returns a made-up task that has the ports that a configuration asks for.
-func sampleTasks(config *aurora.TaskConfig) []*aurora.ScheduledTask {
+// madeUp returns a canary that has the ports that a configuration asks for.
+func madeUp(config *aurora.TaskConfig) canaries {
 	ports := map[string]int32{}
 	for _, name := range taskconfig.Sum(config.Resources).Ports {
 		ports[name] = 0
 	}
-	return []*aurora.ScheduledTask{{AssignedTask: &aurora.AssignedTask{SlaveHost: "host", AssignedPorts: ports}}}
+	assigned := &aurora.AssignedTask{SlaveHost: "host", AssignedPorts: ports}
+	return canaries{*config.Job, []*aurora.ScheduledTask{{AssignedTask: assigned}}}
 }
 
 // checkPlaceholders fails if a check cannot be expanded for the tasks.
-func checkPlaceholders(checks []string, job aurora.JobKey, tasks []*aurora.ScheduledTask) error {
+func (c canaries) checkPlaceholders(checks []string) error {
 	for _, check := range checks {
-		if _, err := expand(check, job, tasks); err != nil {
+		if _, err := c.expand(check); err != nil {
 			return fmt.Errorf("check %#q: %w", check, err)
 		}
 	}

@@ -24,7 +24,7 @@ func TestExpand(t *testing.T) {
 		`{{addresses}}`:                         `(a[.]dc:1|a[.]dc:2|a[.]dc:3|a[.]dc:4)`,
 		`label_replace(up{}, "a", "${name}$1")`: `label_replace(up{}, "a", "${name}$1")`,
 	} {
-		if got, err := expand(check, job, tasks); got != want || err != nil {
+		if got, err := (canaries{job, tasks}).expand(check); got != want || err != nil {
 			t.Errorf("expand(%s) = %s, %v; want %s", check, got, err, want)
 		}
 	}

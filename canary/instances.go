@@ -1,0 +1,124 @@
+package canary
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+)
+
+// The scheduler keeps no record of a verdict, and a run can be killed in its last bake. These count from the time when
+// that bake was due to end.
+const (
+	// recentDeploy is how long a later run judges the deploy again.
+	recentDeploy = time.Hour
+	// crashMargin is how long a crash counts against the deploy. With no limit, one crash would fail every such run.
+	crashMargin = 10 * time.Minute
+)
+
+// period is a span of the scheduler's time, in milliseconds.
+type period struct{ from, to int64 }
+
+// newInstances are those that have lately been given the job's newest configuration.
+type newInstances struct {
+	latest string // the id of the job's latest deploy, if it has one
+	// crashes has, for each instance, the period in which a crash from before the bake counts.
+	crashes map[int32]period
+	// earlier is set if the update in hand changed only the count, so that to undo it would leave the new configuration.
+	earlier bool
+}
+
+// readNewInstances finds the instances that the update in hand has changed, if there is one, and those that recent
+// updates gave the same configuration. One deploy can take several updates, and any run but the last may have died.
+func readNewInstances(ctx context.Context, c *kiruna.Client, inHand kiruna.UpdateKey, bake time.Duration) (newInstances, error) {
+	found := newInstances{latest: inHand.ID, crashes: map[int32]period{}}
+	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &inHand.Job})
+	if err != nil {
+		return found, err
+	}
+	if latest := jobstate.ChooseUpdates(updates).Deploy; latest != nil {
+		found.latest = cmp.Or(found.latest, latest.Key.ID)
+	}
+	var (
+		config   *aurora.TaskConfig
+		replaces bool // whether the update in hand gives any instance another configuration
+	)
+	now, until := c.SchedulerTime(), int64(math.MaxInt64)
+	if i := slices.IndexFunc(updates, func(u *aurora.JobUpdateSummary) bool { return u.Key.ID == inHand.ID }); i >= 0 {
+		updates = updates[i:]
+		now = time.UnixMilli(updates[0].State.CreatedTimestampMs)
+	}
+	for _, u := range updates { // the last changed is first
+		due, own := task.UpdateTime(u).Add(bake), u.Key.ID == inHand.ID
+		if now.Sub(due) > recentDeploy {
+			break
+		}
+		if u.State.Status == aurora.JobUpdateStatus_ROLLED_BACK && !own {
+			until = u.State.CreatedTimestampMs // later crashes may be those of a version that is gone
+			continue
+		}
+		details, err := c.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
+		if err != nil {
+			return found, err
+		}
+		desired := details.Update.Instructions.DesiredState
+		replaces = replaces || own && desired != nil && len(details.Update.Instructions.InitialState) > 0
+		if desired == nil || task.HasMark(u, task.ScaleKey) {
+			continue
+		}
+		config = cmp.Or(config, desired.Task)
+		if !taskconfig.Equal(config, desired.Task) {
+			break
+		}
+		found.earlier = !own && !replaces
+		switch {
+		case own:
+			found.add(details, until)
+		case u.State.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
+			found.add(details, min(until, due.Add(crashMargin).UnixMilli()))
+		default:
+			found.add(details, 0) // whoever deploys it again knows how it went
+		}
+	}
+	return found, nil
+}
+
+// add takes in the instances that an update has added or changed so far. A crash before an instance was done with is
+// for the update's own settings to judge.
+func (n newInstances) add(details *aurora.JobUpdateDetails, until int64) {
+	done := map[int32]int64{}
+	for _, e := range slices.Backward(details.InstanceEvents) {
+		switch e.Action {
+		case aurora.JobUpdateAction_INSTANCE_UPDATED, aurora.JobUpdateAction_INSTANCE_UPDATE_FAILED:
+			done[e.InstanceId] = e.TimestampMs
+		}
+	}
+	p, state := kiruna.UpdateProgress(details), details.Update.Summary.State
+	for _, in := range p.Instances {
+		from := cmp.Or(done[in.ID], state.CreatedTimestampMs)
+		finished := in.State == kiruna.InstanceUpdated || in.State == kiruna.InstanceFailed
+		// Aurora 0.22 pauses without storing the outcome of the batch's last instance.
+		if p.AutoPaused && in.Batch <= p.Batch && done[in.ID] == 0 {
+			from = state.LastModifiedTimestampMs
+			finished = true
+		}
+		_, known := n.crashes[in.ID]
+		if finished && !known && task.InRanges(details.Update.Instructions.DesiredState.Instances, in.ID) {
+			n.crashes[in.ID] = period{from, until}
+		}
+	}
+}
+
+// counts reports whether a crash from before the bake was one of a new task.
+func (n newInstances) counts(crash *aurora.ScheduledTask) bool {
+	within, isNew := n.crashes[crash.AssignedTask.InstanceId]
+	_, at := task.Span(crash)
+	return isNew && within.from <= at && at <= within.to
+}
