@@ -11,6 +11,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -30,7 +32,8 @@ type Result struct {
 // Jobs exports the active jobs and cron jobs in a scope, in order of key. The scope must have a role; an empty
 // environment or name matches any. If there is no such job, the error is [kiruna.ErrNotFound]. It only reads.
 //
-// Of a job whose instances differ, it exports the configuration that most of them have.
+// Of a job whose instances differ, it exports the configuration that most of them have. A drain's spare is not
+// counted, and Docker parameters that the scheduler fills in are left out.
 func Jobs(ctx context.Context, client *kiruna.Client, scope aurora.JobKey) ([]Result, error) {
 	if scope.Role == "" {
 		return nil, errors.New("export jobs: no role given")
@@ -55,47 +58,78 @@ func read(ctx context.Context, client *kiruna.Client, scope aurora.JobKey) (resu
 		return nil, err
 	}
 	for _, config := range configs {
-		key := *config.Key
-		if !task.InScope(key, scope) {
+		if !task.InScope(*config.Key, scope) || lease.IsKey(*config.Key) {
 			continue
 		}
-		if config.GetCronSchedule() != "" {
-			results = append(results, cronJob(config, tiers.DefaultTierName))
-			continue
-		}
-		summary, err := client.GetConfigSummary(ctx, key)
+		groups, err := readGroups(ctx, client, config)
 		if err != nil {
 			return nil, err
 		}
-		if groups := byMeaning(summary); len(groups) > 0 { // or else the job has ended meanwhile
-			results = append(results, runningJob(groups, tiers.DefaultTierName))
+		if len(groups) == 0 {
+			continue // the job has ended meanwhile
 		}
+		common, err := rollout.Sendable(ctx, client, groups[0].config)
+		if err != nil {
+			return nil, err
+		}
+		r := convert(common, tiers.DefaultTierName)
+		if config.GetCronSchedule() != "" {
+			r.Job.Cron, r.Job.CronCollision = config.GetCronSchedule(), config.CronCollisionPolicy
+			r.finish(int(config.InstanceCount))
+		} else {
+			r.finish(r.countInstances(groups))
+		}
+		results = append(results, r)
 	}
 	slices.SortFunc(results, func(a, b Result) int { return task.CompareJobs(a.Job.Key(), b.Job.Key()) })
 	return results, nil
 }
 
-func cronJob(config *aurora.JobConfiguration, defaultTier string) Result {
-	r := convert(config.TaskConfig, defaultTier)
-	r.Job.Cron, r.Job.CronCollision = config.GetCronSchedule(), config.CronCollisionPolicy
-	r.finish(int(config.InstanceCount))
-	return r
+// readGroups returns the groups of a job's own instances, or one for the template of a cron job.
+func readGroups(ctx context.Context, client *kiruna.Client, job *aurora.JobConfiguration) ([]group, error) {
+	if job.GetCronSchedule() != "" {
+		return []group{{config: job.TaskConfig}}, nil
+	}
+	spares, err := readSpares(ctx, client, *job.Key)
+	if err != nil {
+		return nil, err
+	}
+	summary, err := client.GetConfigSummary(ctx, *job.Key)
+	if err != nil {
+		return nil, err
+	}
+	return byMeaning(summary, spares), nil
 }
 
-func runningJob(groups []group, defaultTier string) Result {
-	r := convert(groups[0].config, defaultTier)
+func readSpares(ctx context.Context, client *kiruna.Client, job aurora.JobKey) ([]int32, error) {
+	leases := lease.Of(client)
+	holder, err := leases.Read(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
+	active, err := client.GetTasksWithoutConfigs(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return leases.Spares(ctx, job, holder, active)
+}
+
+// countInstances also notes what a deploy would change about them.
+func (r *Result) countInstances(groups []group) int {
 	all := slices.Clone(groups[0].instances)
 	for _, g := range groups[1:] {
 		all = append(all, g.instances...)
+		changed := paths(taskconfig.Changes(g.config, groups[0].config))
 		r.differs("instances differ: this is the configuration of %s, and a deploy would change %s (%s)",
-			task.NameInstances(groups[0].instances), task.NameInstances(g.instances), paths(taskconfig.Changes(g.config, groups[0].config)))
+			task.NameInstances(groups[0].instances), task.NameInstances(g.instances), changed)
 	}
 	slices.Sort(all)
-	if all = slices.Compact(all); int(all[len(all)-1]) >= len(all) {
+	all = slices.Compact(all)
+	if int(all[len(all)-1]) >= len(all) {
 		r.differs("it has %s, with gaps; a deploy would number them from 0", task.NameInstances(all))
 	}
-	r.finish(len(all))
-	return r
+	return len(all)
 }
 
 // finish sets the size, on which validity also depends.
@@ -110,7 +144,8 @@ func (r *Result) finish(instances int) {
 }
 
 func (r *Result) differs(format string, args ...any) {
-	r.Exact, r.Notes = false, append(r.Notes, fmt.Sprintf(format, args...))
+	r.Exact = false
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
 }
 
 // group is the instances whose configurations mean the same, whoever owns them.
@@ -119,22 +154,26 @@ type group struct {
 	instances []int32
 }
 
-// byMeaning returns a job's groups, the largest first.
-func byMeaning(summary *aurora.ConfigSummary) (groups []group) {
+// byMeaning returns a job's groups, the largest first, without its spares.
+func byMeaning(summary *aurora.ConfigSummary, spares []int32) (groups []group) {
 	for _, stored := range summary.Groups {
 		config := *stored.Config
 		config.Owner = nil
 		i := slices.IndexFunc(groups, func(g group) bool { return taskconfig.Same(g.config, &config) })
 		if i < 0 {
-			i, groups = len(groups), append(groups, group{config: &config})
+			i = len(groups)
+			groups = append(groups, group{config: &config})
 		}
 		for _, r := range stored.Instances {
 			for id := r.First; id <= r.Last; id++ {
-				groups[i].instances = append(groups[i].instances, id)
+				if !slices.Contains(spares, id) {
+					groups[i].instances = append(groups[i].instances, id)
+				}
 			}
 		}
 		slices.Sort(groups[i].instances)
 	}
+	groups = slices.DeleteFunc(groups, func(g group) bool { return len(g.instances) == 0 })
 	slices.SortFunc(groups, func(a, b group) int {
 		return cmp.Or(len(b.instances)-len(a.instances), slices.Compare(a.instances, b.instances))
 	})

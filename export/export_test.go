@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -19,74 +18,89 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/export"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 	"github.com/kiruna-sdk/kiruna/jobload"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+// cluster is a fake in which the tests' roles have ample quota.
+type cluster struct{ *rig.Rig }
 
-// withCluster runs a test against a fake of its own, in simulated time.
-func withCluster(t *testing.T, test func(*testing.T, *kiruna.Client)) {
-	synctest.Test(t, func(t *testing.T) {
-		srv := auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithExecutors("compose", "other"))
-		c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
-		check(t, err)
-		defer c.Close()
-		quota := &aurora.ResourceAggregate{Resources: []*aurora.Resource{{NumCpus: new(1e6)}, {RamMb: new(int64(1e12))}, {DiskMb: new(int64(1e12))}}}
+func withCluster(t *testing.T, test func(cluster), opts ...auroratest.Option) {
+	rig.Run(t, func(r *rig.Rig) {
+		ample := []*aurora.Resource{{NumCpus: new(1e6)}, {RamMb: new(int64(1e12))}, {DiskMb: new(int64(1e12))}}
 		for _, role := range []string{"r", "a", "b", "B", "web-1", "x.y"} {
-			check(t, c.SetQuota(t.Context(), role, quota))
+			r.OK(r.Client.SetQuota(r.Ctx, role, &aurora.ResourceAggregate{Resources: ample}))
 		}
-		test(t, c)
-	})
+		test(cluster{r})
+	}, append(opts, auroratest.WithExecutors("compose", "other"))...)
 }
 
-func submit(t *testing.T, c *kiruna.Client, config *aurora.JobConfiguration) {
-	t.Helper()
+func (c cluster) submit(config *aurora.JobConfiguration) {
+	c.Helper()
 	if config.IsSetCronSchedule() {
-		check(t, c.ScheduleCronJob(t.Context(), config))
+		c.OK(c.Client.ScheduleCronJob(c.Ctx, config))
 	} else {
-		check(t, c.CreateJob(t.Context(), config))
+		c.OK(c.Client.CreateJob(c.Ctx, config))
 	}
-}
-
-func compile(t *testing.T, job kiruna.Job) *aurora.JobConfiguration {
-	t.Helper()
-	config, err := job.Config()
-	check(t, err)
-	return config
 }
 
 // exported returns a job's export, with the job as it reads back from YAML.
-func exported(t *testing.T, c *kiruna.Client, key aurora.JobKey) export.Result {
-	t.Helper()
-	results, err := export.Jobs(t.Context(), c, key)
-	check(t, err)
+func (c cluster) exported(key aurora.JobKey) export.Result {
+	c.Helper()
+	results, err := export.Jobs(c.Ctx, c.Client, key)
+	c.OK(err)
 	var file bytes.Buffer
-	check(t, jobfile.Write(&file, results[0].Job))
+	c.OK(jobfile.Write(&file, results[0].Job))
 	jobs, _, err := jobfile.Read(&file, "export")
-	check(t, err)
+	c.OK(err)
 	results[0].Job = jobs[0]
 	return results[0]
 }
 
-func wantNoChange(t *testing.T, c *kiruna.Client, job kiruna.Job) {
-	t.Helper()
+func (c cluster) wantNoChange(job kiruna.Job) {
+	c.Helper()
 	if job.Cron != "" {
-		plans, err := c.PlanCron(t.Context(), job)
-		if err != nil || !plans[0].NoChange() {
-			t.Fatalf("got %v, %v; want no change", plans, err)
+		if plans, err := c.Client.PlanCron(c.Ctx, job); err != nil || !plans[0].NoChange() {
+			c.Fatalf("got %v, %v; want no change", plans, err)
 		}
-		return
+	} else if plan, err := c.Client.Plan(c.Ctx, job); err != nil || !plan.NoChange() {
+		c.Fatalf("got %v, %v; want no change", plan, err)
 	}
-	if plan, err := c.Plan(t.Context(), job); err != nil || !plan.NoChange() {
-		t.Fatalf("got %v, %v; want no change", plan, err)
-	}
+}
+
+func TestASpareIsNotCounted(t *testing.T) {
+	withCluster(t, func(c cluster) {
+		job := rig.Till(2, "v1")
+		c.Create(job)
+		drainer, kill := c.NewProcess()
+		l := rig.Must(lease.Of(drainer).Take(c.Ctx, job.Key(), lease.Purpose{Operation: "drain", Spare: new(int32(2))}, nil))
+		query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(job.Key())}}
+		c.OK(l.AddSpare(c.Ctx, rig.Must(drainer.GetTasksStatus(c.Ctx, query)), 0))
+		for _, when := range []string{"during the move", "after the drain was killed"} {
+			time.Sleep(3 * time.Minute)
+			c.Equal("tasks", len(c.Active(job.Key())), 3)
+			r := c.exported(job.Key())
+			c.Equal(when, []any{r.Job.Instances, r.Exact}, []any{2, true})
+			kill()
+		}
+		l.Abandon()
+	})
+}
+
+func TestDefaultDockerParametersAreLeftOut(t *testing.T) {
+	withCluster(t, func(c cluster) {
+		for name, cron := range map[string]string{"service": "", "cron": "0 0 * * *"} {
+			job := service(name)
+			job.Service, job.Cron, job.Docker = cron == "", cron, &kiruna.Docker{Image: "till:1"}
+			c.submit(rig.Must(job.Config()))
+			r := c.exported(job.Key())
+			c.Equal("export", r, export.Result{Job: job, Exact: true})
+			c.wantNoChange(r.Job)
+		}
+	}, auroratest.WithDefaultDockerParameter("log-driver", "journald"))
 }
 
 func TestOfficialJobsPlanAsNoChange(t *testing.T) {
@@ -95,12 +109,12 @@ func TestOfficialJobsPlanAsNoChange(t *testing.T) {
 	for _, name := range []string{"conversion", "helpers", "scopes", "updates"} {
 		file := "../aurorafile/testdata/" + name
 		data, err := os.ReadFile(file + ".json")
-		check(t, err)
+		rig.T{TB: t}.OK(err)
 		var samples []struct {
 			Key, UpdateSettingsError string
 			JobConfiguration         *aurora.JobConfiguration
 		}
-		check(t, json.Unmarshal(data, &samples))
+		rig.T{TB: t}.OK(json.Unmarshal(data, &samples))
 		for _, s := range samples {
 			// The official client refused the job or, unless it crashed on them, its update settings.
 			if s.JobConfiguration == nil || s.UpdateSettingsError != "" && !strings.HasPrefix(s.UpdateSettingsError, "AttributeError") {
@@ -108,9 +122,9 @@ func TestOfficialJobsPlanAsNoChange(t *testing.T) {
 			}
 			count++
 			t.Run(path.Base(s.Key), func(t *testing.T) {
-				withCluster(t, func(t *testing.T, c *kiruna.Client) {
+				withCluster(t, func(c cluster) {
 					jobs, _, err := jobload.Load(t.Context(), file+".aurora", jobload.Options{Jobs: []string{s.Key}})
-					check(t, err)
+					c.OK(err)
 					official, job := s.JobConfiguration.TaskConfig, jobs[0]
 					if job.Cron == "" { // a one-off job cannot be planned
 						official.IsService, job.Service = true, true
@@ -118,12 +132,12 @@ func TestOfficialJobsPlanAsNoChange(t *testing.T) {
 					if job.SLA != nil { // the scheduler refuses an SLA in the sample's tier
 						official.Tier, official.Production, job.Tier = new("preferred"), new(true), "preferred"
 					}
-					submit(t, c, s.JobConfiguration)
-					wantNoChange(t, c, job)
-					r := exported(t, c, *s.JobConfiguration.Key)
-					wantNoChange(t, c, r.Job)
+					c.submit(s.JobConfiguration)
+					c.wantNoChange(job)
+					r := c.exported(*s.JobConfiguration.Key)
+					c.wantNoChange(r.Job)
 					if !r.Exact || (len(r.Notes) > 0) != slices.Contains(keptWhole, r.Job.Name) {
-						t.Errorf("got exact %v, with notes %q", r.Exact, r.Notes)
+						c.Errorf("got exact %v, with notes %q", r.Exact, r.Notes)
 					}
 				})
 			})
@@ -136,7 +150,7 @@ func TestOfficialJobsPlanAsNoChange(t *testing.T) {
 
 func TestRandomJobsPlanAsNoChange(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 4))
-	for range 100 {
+	for range rig.Seeds(100) {
 		job := jobtest.Random(r)
 		job.Environment, job.Instances, job.Service = "prod", 10, job.Cron == ""
 		if job.SLA != nil {
@@ -144,12 +158,12 @@ func TestRandomJobsPlanAsNoChange(t *testing.T) {
 		} else if job.Tier != "" {
 			job.Tier = []string{"preferred", "preemptible", "revocable"}[r.IntN(3)]
 		}
-		withCluster(t, func(t *testing.T, c *kiruna.Client) {
-			submit(t, c, compile(t, job))
-			got := exported(t, c, job.Key())
-			wantNoChange(t, c, got.Job)
+		withCluster(t, func(c cluster) {
+			c.submit(rig.Must(job.Config()))
+			got := c.exported(job.Key())
+			c.wantNoChange(got.Job)
 			if !got.Exact || len(got.Notes) > 0 || len(got.Job.Processes) != len(job.Processes) {
-				t.Fatalf("got %+v\nfor %+v", got, job)
+				c.Fatalf("got %+v\nfor %+v", got, job)
 			}
 		})
 	}
@@ -164,43 +178,43 @@ func service(name string) kiruna.Job {
 }
 
 func TestDefaultsAreLeftOut(t *testing.T) {
-	withCluster(t, func(t *testing.T, c *kiruna.Client) {
+	withCluster(t, func(c cluster) {
 		job := service("a")
-		submit(t, c, compile(t, job))
-		if diff := cmp.Diff(export.Result{Job: job, Exact: true}, exported(t, c, job.Key())); diff != "" {
-			t.Error(diff)
+		c.submit(rig.Must(job.Config()))
+		if diff := cmp.Diff(export.Result{Job: job, Exact: true}, c.exported(job.Key())); diff != "" {
+			c.Error(diff)
 		}
 	})
 }
 
 func TestScope(t *testing.T) {
-	withCluster(t, func(t *testing.T, c *kiruna.Client) {
+	withCluster(t, func(c cluster) {
 		cron, devel := service("a"), service("c")
 		cron.Service, cron.Cron, devel.Environment = false, "0 0 * * *", "devel"
 		devel.Service = false
 		for _, job := range []kiruna.Job{service("b"), cron, devel} {
-			submit(t, c, compile(t, job))
+			c.submit(rig.Must(job.Config()))
 		}
-		check(t, c.StartCronJob(t.Context(), cron.Key()))
+		c.OK(c.Client.StartCronJob(c.Ctx, cron.Key()))
 		for scope, want := range map[aurora.JobKey]string{
 			{Role: "r"}: "cab", {Role: "r", Environment: "prod"}: "ab", cron.Key(): "a", {Role: "b"}: "", {Role: "r", Environment: "test"}: "",
 		} {
-			results, err := export.Jobs(t.Context(), c, scope)
+			results, err := export.Jobs(c.Ctx, c.Client, scope)
 			var got string
 			for _, r := range results {
 				got += r.Job.Name
 			}
 			if got != want || errors.Is(err, kiruna.ErrNotFound) != (want == "") {
-				t.Errorf("%v: got %q, %v; want %q", scope, got, err, want)
+				c.Errorf("%v: got %q, %v; want %q", scope, got, err, want)
 			}
 		}
-		if results, err := export.Jobs(t.Context(), c, aurora.JobKey{}); err == nil {
-			t.Errorf("with no role: got %v", results)
+		if results, err := export.Jobs(c.Ctx, c.Client, aurora.JobKey{}); err == nil {
+			c.Errorf("with no role: got %v", results)
 		}
 	})
 }
 
-func wantNote(t *testing.T, r export.Result, exact bool, note string) {
+func wantNote(t testing.TB, r export.Result, exact bool, note string) {
 	t.Helper()
 	if r.Exact != exact || len(r.Notes) != 1 || !strings.Contains(r.Notes[0], note) {
 		t.Errorf("got exact %v with notes %q, want %v with %q", r.Exact, r.Notes, exact, note)
@@ -208,33 +222,33 @@ func wantNote(t *testing.T, r export.Result, exact bool, note string) {
 }
 
 func TestInstancesThatDiffer(t *testing.T) {
-	withCluster(t, func(t *testing.T, c *kiruna.Client) {
+	withCluster(t, func(c cluster) {
 		job := service("a")
-		submit(t, c, compile(t, job))
+		c.submit(rig.Must(job.Config()))
 		update := func(job kiruna.Job, only int) {
 			job.Update = kiruna.Update{NoWatch: true, Only: []kiruna.InstanceRange{{First: only, Last: only}}}
 			request, err := job.UpdateRequest()
-			check(t, err)
-			_, err = c.StartJobUpdate(t.Context(), request, "")
-			check(t, err)
+			c.OK(err)
+			_, err = c.Client.StartJobUpdate(c.Ctx, request, "")
+			c.OK(err)
 			time.Sleep(time.Minute)
 		}
 		job.Owner = new("ada")
 		update(job, 1)
-		if r := exported(t, c, job.Key()); !r.Exact {
-			t.Errorf("another owner made a difference: %q", r.Notes)
+		if r := c.exported(job.Key()); !r.Exact {
+			c.Errorf("another owner made a difference: %q", r.Notes)
 		}
 		job.Contact = "ada@example.com"
 		update(job, 0)
-		r := exported(t, c, job.Key())
-		wantNote(t, r, false, "this is the configuration of instances 1-2, and a deploy would change instance 0 (contactEmail)")
+		r := c.exported(job.Key())
+		wantNote(c, r, false, "this is the configuration of instances 1-2, and a deploy would change instance 0 (contactEmail)")
 		if r.Job.Contact != "" || r.Job.Instances != 3 {
-			t.Errorf("got %+v, want the configuration of most, for all", r.Job)
+			c.Errorf("got %+v, want the configuration of most, for all", r.Job)
 		}
-		_, err := c.KillInstances(t.Context(), job.Key(), 0)
-		check(t, err)
+		_, err := c.Client.KillInstances(c.Ctx, job.Key(), 0)
+		c.OK(err)
 		time.Sleep(time.Minute)
-		wantNote(t, exported(t, c, job.Key()), false, "instances 1-2, with gaps")
+		wantNote(c, c.exported(job.Key()), false, "instances 1-2, with gaps")
 	})
 }
 
@@ -260,14 +274,14 @@ func TestWhatAJobCannotSay(t *testing.T) {
 		"invalid": {func(c *aurora.TaskConfig) { c.Metadata = []*aurora.Metadata{{Key: " "}} }, false, "must be edited before it is used"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withCluster(t, func(t *testing.T, c *kiruna.Client) {
-				config := compile(t, service("a"))
+			withCluster(t, func(c cluster) {
+				config := rig.Must(service("a").Config())
 				test.change(config.TaskConfig)
-				submit(t, c, config)
-				results, err := export.Jobs(t.Context(), c, *config.Key)
-				check(t, err)
-				if wantNote(t, results[0], test.exact, test.note); test.exact {
-					wantNoChange(t, c, exported(t, c, *config.Key).Job)
+				c.submit(config)
+				results, err := export.Jobs(c.Ctx, c.Client, *config.Key)
+				c.OK(err)
+				if wantNote(c, results[0], test.exact, test.note); test.exact {
+					c.wantNoChange(c.exported(*config.Key).Job)
 				}
 			})
 		})
@@ -283,17 +297,17 @@ func TestAuroraSettingsWithoutTheirPortPlanAsNoChange(t *testing.T) {
 		load := func(setting string) kiruna.Job {
 			file := t.TempDir() + "/a.aurora"
 			source := "jobs = [Service(cluster='c', role='r', environment='prod', name='a', task=SimpleTask('p', 'run'), " + setting + ")]"
-			check(t, os.WriteFile(file, []byte(source), 0o600))
+			rig.T{TB: t}.OK(os.WriteFile(file, []byte(source), 0o600))
 			jobs, _, err := jobload.Load(t.Context(), file, jobload.Options{})
-			check(t, err)
+			rig.T{TB: t}.OK(err)
 			return jobs[0]
 		}
-		config, job := compile(t, load("")), load(setting)
+		config, job := rig.Must(load("").Config()), load(setting)
 		config.TaskConfig.ExecutorConfig.Data = "{" + stored + "," + config.TaskConfig.ExecutorConfig.Data[1:]
-		withCluster(t, func(t *testing.T, c *kiruna.Client) {
-			submit(t, c, config)
-			wantNoChange(t, c, job)
-			wantNoChange(t, c, exported(t, c, job.Key()).Job)
+		withCluster(t, func(c cluster) {
+			c.submit(config)
+			c.wantNoChange(job)
+			c.wantNoChange(c.exported(job.Key()).Job)
 		})
 	}
 }
