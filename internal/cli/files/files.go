@@ -51,54 +51,6 @@ func TypeOf(service bool, cron string) string {
 	return TypeOneOff
 }
 
-// Flags say how job files are read. Every command that takes one has them.
-type Flags struct {
-	Jobs, vars, VarFiles []string
-	prelude              string
-}
-
-func (f *Flags) addTo(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringArrayVar(&f.vars, "var", nil, "give a variable a value, as `NAME=VALUE`")
-	flags.Var(flags.Lookup("var").Value, "bind", "the same as --var `NAME=VALUE`")
-	flags.StringArrayVar(&f.VarFiles, "var-file", nil, "read variables from this YAML or JSON `file`")
-	flags.StringVar(&f.prelude, "prelude", "", "run this `file` before a .aurora file")
-	cmd.ValidArgsFunction = nil // files
-}
-
-// AddWithJobTo also adds --job.
-func (f *Flags) AddWithJobTo(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.Jobs, "job", nil, "only the file's jobs with these `names` or keys")
-	f.addTo(cmd)
-}
-
-// Options reads the files of variables. A later file beats an earlier one, and --var beats them all.
-func (f *Flags) Options(ctx context.Context, cluster string) (jobload.Options, error) {
-	opts := jobload.Options{Variables: map[string]string{}, Strict: len(f.VarFiles) > 0, Prelude: f.prelude, Jobs: f.Jobs, Cluster: cluster}
-	for _, path := range f.VarFiles {
-		values, err := input.Await(ctx, func() (map[string]string, error) {
-			r, name, err := input.Open(path)
-			if err != nil {
-				return nil, err
-			}
-			defer r.Close()
-			return jobfile.ReadVariables(r, name)
-		})
-		if err != nil {
-			return opts, app.InputError(ctx, err)
-		}
-		maps.Copy(opts.Variables, values)
-	}
-	for _, pair := range f.vars {
-		name, value, ok := strings.Cut(pair, "=")
-		if name = strings.TrimSpace(name); !ok || name == "" {
-			return opts, app.Usagef("--var and --bind take NAME=VALUE") // not quoted, since it may be a secret
-		}
-		opts.Variables[name] = value
-	}
-	return opts, nil
-}
-
 // Command returns a command that acts on the jobs in a file, which must be of the given types and for one cluster.
 // All of them are checked, and the client is made, before run is called.
 func Command(a *app.App, name, short string, types []string, run func(context.Context, []kiruna.Job) error) *cobra.Command {
@@ -111,6 +63,9 @@ func Command(a *app.App, name, short string, types []string, run func(context.Co
 		}
 		jobs, _, err := Read(ctx, a, args[0], opts)
 		if err != nil {
+			return err
+		}
+		if err := flags.CheckUsed(); err != nil {
 			return err
 		}
 		if err := checkTypes(jobs, types); err != nil {
@@ -133,7 +88,7 @@ func useClusterOf(a *app.App, jobs []kiruna.Job, connectionGiven bool) error {
 	switch named, someNameNone := ClustersOf(jobs); {
 	case len(named) > 1:
 		return app.Advise(app.Usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
-			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME.")
+			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME. 'kiruna apply' takes them in turn.")
 	case len(named) == 0:
 		return nil
 	case connectionGiven:
@@ -164,7 +119,9 @@ func Read(ctx context.Context, a *app.App, path string, opts jobload.Options) ([
 	}
 	file, err := input.Await(ctx, func() (file contents, err error) {
 		if path == "-" {
-			stream := jobfile.Options{Variables: opts.Variables, Strict: opts.Strict, Jobs: opts.Jobs, Cluster: opts.Cluster}
+			stream := jobfile.Options{
+				Variables: opts.Variables, OnVariable: opts.OnVariable, Jobs: opts.Jobs, Cluster: opts.Cluster,
+			}
 			file.jobs, file.warnings, err = stream.Read(os.Stdin, "standard input")
 		} else {
 			file.jobs, file.warnings, err = jobload.Load(ctx, path, opts)
@@ -190,7 +147,8 @@ func checkTypes(jobs []kiruna.Job, types []string) error {
 		if slices.Contains(types, jobType) {
 			continue
 		}
-		err := app.Usagef("%s is a %s job, not a %s job: use 'kiruna %s'", app.KeyOf(job), jobType, strings.Join(types, " or "), commandFor[jobType])
+		err := app.Usagef("%s is a %s job, not a %s job: use 'kiruna %s'",
+			app.KeyOf(job), jobType, strings.Join(types, " or "), commandFor[jobType])
 		if len(jobs) > 1 {
 			return app.Advise(err, "Choose among the file's jobs with --job.")
 		}

@@ -11,19 +11,31 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
 	"github.com/kiruna-sdk/kiruna/jobfile"
-	"github.com/kiruna-sdk/kiruna/jobload"
 )
 
 func (a commands) renderCommand() *cobra.Command {
-	return a.offlineCommand("render FILE", "Print what a job file comes to, as Kiruna's YAML", 1,
-		func(ctx context.Context, paths []string, opts jobload.Options) error {
-			jobs, _, err := files.Read(ctx, a.App, paths[0], opts)
-			if err != nil {
-				return err
-			}
-			a.Out.Emit(jobs)
-			return a.printYAML(jobs)
-		})
+	var flags files.Flags
+	cmd := a.Command("render FILE", "Print what a job file comes to, as Kiruna's YAML", 1, 1,
+		func(ctx context.Context, paths []string) error { return a.render(ctx, paths[0], &flags) })
+	cmd.Long = "Print a job file of any format as Kiruna's YAML, with its defaults and variables\nfilled in. Secrets are not masked."
+	flags.AddWithJobTo(cmd)
+	return cmd
+}
+
+func (a commands) render(ctx context.Context, path string, flags *files.Flags) error {
+	opts, err := a.offlineOptions(ctx, flags)
+	if err != nil {
+		return err
+	}
+	jobs, _, err := files.Read(ctx, a.App, path, opts)
+	if err == nil {
+		err = flags.CheckUsed()
+	}
+	if err != nil {
+		return err
+	}
+	a.Out.Emit(jobs)
+	return a.printYAML(jobs)
 }
 
 func (a commands) printYAML(jobs []kiruna.Job) error {
@@ -42,6 +54,7 @@ type exportJSON struct {
 
 func (a commands) exportCommand() *cobra.Command {
 	cmd := a.Command("export ROLE[/ENV[/NAME]]", "Print running and cron jobs as Kiruna's YAML", 1, 1, a.export)
+	cmd.Long = "Print running and cron jobs as Kiruna's YAML, which deploys again without a\nrestart. Secrets are not masked."
 	cmd.ValidArgsFunction = a.CompleteJobs
 	return cmd
 }
@@ -64,7 +77,8 @@ func (a commands) export(ctx context.Context, args []string) error {
 	)
 	for _, r := range results {
 		r.Job.Cluster, _ = a.Settings.Chosen()
-		jobs, list = append(jobs, r.Job), append(list, exportJSON{app.KeyOf(r.Job), r.Job, r.Exact, app.OrEmpty(r.Notes)})
+		jobs = append(jobs, r.Job)
+		list = append(list, exportJSON{app.KeyOf(r.Job), r.Job, r.Exact, app.OrEmpty(r.Notes)})
 		for _, note := range r.Notes {
 			a.Out.Notef("warning: %s: %s", app.KeyOf(r.Job), note)
 		}
