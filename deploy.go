@@ -1,9 +1,7 @@
 package kiruna
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -12,9 +10,10 @@ import (
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // DeployOptions are the options of [Client.Deploy]. The zero value approves every batch and waits for the update to end.
@@ -58,6 +57,9 @@ type DeployOptions struct {
 // state it is. Any other update is [ErrJobUpdating], except for a scale-up by package scale, which it aborts; the
 // instances that the scale-up added stay.
 //
+// Before it starts an update, it waits for a restart, a drain or a scale that holds the job, and for the instances that
+// one has taken down, but never for one that has crashed. A drain's spare instance is not counted, and is left alone.
+//
 // An instance whose configuration means the same as the job's is left alone, whichever tool wrote it, and new instances
 // beside it get its configuration. The stored owner stays unless the job names one.
 //
@@ -66,7 +68,7 @@ type DeployOptions struct {
 //
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
-// not found; after either, the same call carries on.
+// not found; after either, the same call carries on. [Classify] sorts the errors.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
 	opts.KeepCount = opts.KeepCount || job.Release.KeepCount
 	goal, err := goalOf(job, opts.KeepCount)
@@ -101,6 +103,7 @@ func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptio
 
 	for first := true; ; first = false {
 		d := &deployment{follower: follower{client: c, opts: opts}, goal: goal, first: first}
+		d.tracker.MinAge = min(goal.Watch(), task.MinAgeAfterCrash)
 		if p, err := d.run(ctx); err != nil || !d.leftOldInstances(ctx, p) {
 			return p, err
 		}
@@ -151,25 +154,34 @@ func badJob(job aurora.JobKey, err error) error {
 // deployment is Deploy's work on one update.
 type deployment struct {
 	follower
-	goal  rollout.Goal
-	first bool // no update of this call has come before
+	goal    rollout.Goal
+	first   bool          // no update of this call has come before
+	seen    rollout.State // at the last read before the update
+	tracker availability.Tracker
+
+	lease   *lease.Lease  // while the deploy holds the job's lease
+	dead    *lease.Holder // a lease that could not be cleared, and is not waited for
+	other   *lease.Holder // another's lease at the last read, or nil
+	late    int           // how often a read was too old for its write
+	inDoubt error         // of a start that may have been applied, or may be yet
 }
 
-func (d *deployment) run(ctx context.Context) (Progress, error) {
+func (d *deployment) run(ctx context.Context) (p Progress, err error) {
 	key, err := d.begin(d.tellingOutages(ctx))
-	if errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown) {
-		if err = d.awaitHealthy(d.tellingOutages(ctx)); err == nil {
-			return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
-		}
-		err = errors.WithMessage(err, "no change, but cannot confirm that it runs")
-	}
 	switch {
+	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
+		p, err = d.unchanged(d.tellingOutages(ctx))
 	case err != nil:
 		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 	case d.opts.Detach:
-		return d.detach(ctx, key)
+		p, err = d.detach(ctx, key)
+	default:
+		p, err = d.follow(ctx, key, d.goal.Settings())
 	}
-	return d.follow(ctx, key, d.goal.Settings())
+	if p.Ended() && !d.opts.Detach {
+		d.clearUp(ctx, p)
+	}
+	return p, err
 }
 
 // detach returns the progress of an update that has started, which matters more than a failed read of it.
@@ -184,8 +196,67 @@ func (d *deployment) detach(ctx context.Context, key UpdateKey) (Progress, error
 	return p, nil
 }
 
-// leftOldInstances reports whether an update that kept the count has left old instances behind: an autoscaler can add some
-// between Deploy's read and its write. If the update's own instances differ again, someone else has changed them.
+// unchanged ends a deploy that needs no update.
+func (d *deployment) unchanged(ctx context.Context) (Progress, error) {
+	if !d.opts.Detach {
+		if err := d.awaitHealthy(ctx); err != nil {
+			return Progress{Problems: d.waitingFor},
+				errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
+		}
+	}
+	return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
+}
+
+// awaitHealthy waits until the instances of a job that needs no change are healthy.
+func (d *deployment) awaitHealthy(ctx context.Context) error {
+	tracker := availability.Tracker{MinAge: d.goal.Watch()}
+	return d.await(ctx, func(now rollout.State) ([]*aurora.ScheduledTask, error) {
+		if err := checkNoUpdate("startJobUpdate", now.Update); err != nil {
+			return nil, err
+		}
+		job, err := now.Observe(ctx, d.client, &tracker)
+		if err != nil {
+			return nil, err
+		}
+		unhealthy := slices.DeleteFunc(d.goal.InScope(now), job.Healthy)
+		for _, t := range unhealthy {
+			if instance, _ := job.Instance(t.AssignedTask.InstanceId); instance.CrashLoop() != nil {
+				return nil, newCrashLoopError(instance.Crashes)
+			}
+		}
+		if len(unhealthy) > 0 {
+			return unhealthy, nil
+		}
+		reached, err := d.goal.Reached(ctx, d.client, now)
+		switch {
+		case errors.Is(err, rollout.ErrChanged):
+			return nil, restatedError{ErrStale, err.Error() + "; plan again"}
+		case reached || err != nil:
+			return nil, err
+		}
+		return nil, errReadAgain
+	})
+}
+
+// longestClearing bounds clearUp. A lease is known to be dead after a minute.
+const longestClearing = 2 * time.Minute
+
+// clearUp clears the dead surge that an update has worked around, or the lease of an earlier run of this deploy. What it
+// cannot clear is left to the next operation, and does not undo the deploy's result.
+func (d *deployment) clearUp(ctx context.Context, p Progress) {
+	workedAround := p.Seq > 0 && (d.other != nil || len(d.seen.Spares) > 0)
+	if !workedAround && (d.other == nil || d.other.Operation != deployOperation) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, longestClearing)
+	defer cancel()
+	if err := d.client.leases.Finish(ctx, d.goal.Key(), d.reportHolder); err != nil {
+		d.client.log.WarnContext(ctx, "a dead lease is left", "job", FormatJobKey(d.goal.Key()), "error", err.Error())
+	}
+}
+
+// leftOldInstances reports whether an update that kept the count has left old instances behind: an autoscaler can add
+// some between Deploy's read and its write. If the update's own instances differ again, someone else has changed them.
 func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 	if !d.opts.KeepCount || d.opts.Detach || p.Seq == 0 {
 		return false
@@ -195,180 +266,4 @@ func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 		return false // a failed check does not undo the update's success
 	}
 	return !slices.ContainsFunc(p.Instances, func(i InstanceProgress) bool { return slices.Contains(plan.Updated, i.ID) })
-}
-
-// maxDeployAttempts bounds how often Deploy starts over because the job changed between its read and its write.
-const maxDeployAttempts = 8
-
-// begin starts the update or adopts it. It returns ErrNoChange only if no update but a scale-up is active.
-func (d *deployment) begin(ctx context.Context) (UpdateKey, error) {
-	goal, err := d.goal.Sendable(ctx, d.client)
-	if err != nil {
-		return UpdateKey{}, err
-	}
-	d.goal = goal
-	var unchanged bool
-	for range maxDeployAttempts {
-		now, updates, err := rollout.ReadAll(ctx, d.client, d.goal.Key())
-		if err != nil {
-			return UpdateKey{}, err
-		}
-		switch d.goal.Next(now) {
-		case rollout.Adopt:
-			return UpdateKeyOf(now.Update.Key), nil
-		case rollout.Refuse:
-			return UpdateKey{}, checkNoUpdate("startJobUpdate", now.Update)
-		case rollout.AwaitKills:
-			unchanged, err = false, d.awaitKills(ctx)
-		case rollout.Start:
-			if unchanged {
-				return UpdateKey{}, ErrNoChange
-			}
-			var key UpdateKey
-			switch key, err = d.start(ctx, now, updates); {
-			case err == nil, errors.Is(err, ErrOutcomeUnknown):
-				return key, err
-			case errors.Is(err, ErrNoChange): // which is also the answer if an update has just done the same
-				unchanged, err = true, nil
-			case errors.Is(err, ErrJobUpdating):
-				err = rollout.AbortScaleUp(ctx, d.client, now.Update, abortScaleUpMessage)
-			}
-		}
-		if err != nil {
-			return UpdateKey{}, err
-		}
-	}
-	return UpdateKey{}, errors.Wrap(ErrJobUpdating, "others keep changing the job")
-}
-
-func (d *deployment) start(ctx context.Context, now rollout.Job, updates []*aurora.JobUpdateSummary) (UpdateKey, error) {
-	diff, err := d.goal.Update(ctx, d.client, now)
-	if err != nil {
-		return UpdateKey{}, err
-	}
-	if diff.NoChange() && len(now.Tasks) > 0 {
-		return UpdateKey{}, ErrNoChange
-	}
-	if !d.opts.Again {
-		if held, err := d.goal.TakenBack(ctx, d.client, updates, diff); err != nil || held != "" {
-			return UpdateKey{}, cmp.Or[error](err, restatedError{ErrHeld, held})
-		}
-	}
-	if plan := d.opts.Plan; plan != nil {
-		if surprise := plan.shown.Surprise(diff); surprise != "" {
-			return UpdateKey{}, stalePlan(surprise)
-		}
-		if plan.Adopts && d.first {
-			return UpdateKey{}, stalePlan("its update has ended")
-		}
-	}
-	return d.client.StartJobUpdate(ctx, diff.Request, d.opts.Message)
-}
-
-func stalePlan(how string) error {
-	return errors.WithStack(restatedError{ErrStale, "the job has changed since it was planned: " + how + "; plan again"})
-}
-
-// awaitKills waits until the tasks that are being killed have ended, or an update holds the job.
-func (d *deployment) awaitKills(ctx context.Context) error {
-	err := d.client.awaitJob(ctx, d.goal.Key(), nil, d.report, func(job rollout.Job, _ time.Time) ([]*aurora.ScheduledTask, error) {
-		if d.goal.Next(job) != rollout.AwaitKills {
-			return nil, nil
-		}
-		return d.goal.BeingKilled(job), nil
-	})
-	if err == nil {
-		d.waitingFor = nil
-	}
-	return err
-}
-
-// awaitHealthy waits until the instances of a job that needs no change are healthy.
-func (d *deployment) awaitHealthy(ctx context.Context) error {
-	if d.opts.Detach {
-		return nil
-	}
-	health, err := rollout.NewHealth(ctx, d.client, d.goal.Key(), d.goal.Watch())
-	if err != nil {
-		return err
-	}
-	return d.client.awaitJob(ctx, d.goal.Key(), nil, d.report, func(job rollout.Job, sent time.Time) ([]*aurora.ScheduledTask, error) {
-		if err := checkNoUpdate("startJobUpdate", job.Update); err != nil {
-			return nil, err
-		}
-		if err := health.Observe(ctx, job.Tasks, sent); err != nil {
-			return nil, err
-		}
-		unhealthy := slices.DeleteFunc(d.goal.InScope(job), health.Healthy)
-		if loops := health.CrashLoops(unhealthy); len(loops) > 0 {
-			return nil, newCrashLoopError(loops[0])
-		}
-		if len(unhealthy) > 0 {
-			return unhealthy, nil
-		}
-		reached, err := d.goal.Reached(ctx, d.client, job)
-		if errors.Is(err, rollout.ErrChanged) && d.opts.Plan != nil {
-			return nil, stalePlan(err.Error())
-		}
-		if reached || err != nil {
-			return nil, err
-		}
-		return nil, errPollAgain
-	})
-}
-
-// checkNoUpdate returns the refusal that a write would meet during any update but a scale-up, for callers to treat like
-// the scheduler's own.
-func checkNoUpdate(method string, update *aurora.JobUpdateSummary) error {
-	if update == nil || task.IsScaleUp(update) {
-		return nil
-	}
-	key := UpdateKeyOf(update.Key)
-	return errors.WithStack(&ResponseError{
-		Method:   method,
-		Code:     aurora.ResponseCode_JOB_UPDATING_ERROR,
-		Messages: []string{fmt.Sprintf("update %s by %q is %s", key, update.User, update.State.Status)},
-		Update:   key,
-	})
-}
-
-// abortScaleUpMessage goes on a scale-up that a deploy or a restart aborts.
-const abortScaleUpMessage = "Making way for other work; the new instances stay"
-
-// errPollAgain is the answer to awaitJob for a read that proves to be incomplete.
-const errPollAgain = sentinel("the poll missed an instance")
-
-// awaitJob watches some instances of a job, or all if none is given, until awaited returns no tasks, or an error that will
-// not pass. awaited gets each read, and when it was sent. report gets the reasons for waiting whenever they change.
-func (c *Client) awaitJob(ctx context.Context, key aurora.JobKey, instances []int32, report func([]Problem),
-	awaited func(rollout.Job, time.Time) ([]*aurora.ScheduledTask, error),
-) error {
-	var (
-		opts     []MonitorOption
-		problems []Problem
-		failure  error
-	)
-	if len(instances) > 0 {
-		opts = append(opts, OnlyInstances(instances...))
-	}
-	for s, err := range c.Watch(ctx, Scope{Jobs: []aurora.JobKey{key}}, opts...) {
-		if failure = err; err != nil {
-			continue // the watch ends after one that will not pass
-		}
-		tasks, err := awaited(rollout.Job(s.Jobs[key]), s.Time)
-		if errors.Is(err, errPollAgain) || errors.Is(err, ErrUnavailable) {
-			continue
-		}
-		if err != nil || len(tasks) == 0 {
-			return err
-		}
-		if now := c.explainTasks(ctx, key, tasks); ctx.Err() == nil && !slices.Equal(now, problems) {
-			problems = now
-			report(problems)
-		}
-	}
-	if len(problems) > 0 {
-		return errors.WithMessage(failure, "waiting for "+text.List(problems, "; "))
-	}
-	return failure
 }

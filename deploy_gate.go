@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
@@ -52,7 +53,7 @@ type verdict struct {
 }
 
 // expired reports whether a Continue counted only for a moment that has passed.
-func (v verdict) expired() bool { return v.Expires() && time.Since(v.at) > 5*time.Second }
+func (v verdict) expired() bool { return v.Expires() && time.Since(v.at) > lease.Bound }
 
 const errExpired = sentinel("the gate's answer is too old")
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/pkg/errors"
 
@@ -127,23 +126,16 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 	if err != nil {
 		return nil, err
 	}
-	sent := time.Now()
-	job, updates, err := rollout.ReadAll(ctx, c, goal.Key())
+	job, err := rollout.Read(ctx, c, c.leases, goal.Key())
 	if err != nil {
 		return nil, err
 	}
-	tracker := availability.Tracker{MinAge: goal.Watch()}
-	read := availability.Read{Tasks: job.Tasks, Sent: sent}
-	if len(updates) > 0 {
-		read.Reached = task.UpdateTime(updates[0])
-	}
-	instances, err := tracker.Update(ctx, c, goal.Key(), read)
+	instances, err := job.Observe(ctx, c, &availability.Tracker{MinAge: goal.Watch()})
 	if err != nil {
 		return nil, err
 	}
-	step := goal.Next(job)
 	var adopted Progress
-	if step == rollout.Adopt {
+	if goal.Next(job) == rollout.Adopt {
 		details, err := c.GetJobUpdate(ctx, UpdateKeyOf(job.Update.Key))
 		if err != nil {
 			return nil, err
@@ -163,6 +155,9 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 		batches = adopted.Batches
 	}
 	p.warnOfDown(instances)
+	if job.Holder != nil && !p.NoChange() && !p.Adopts {
+		p.Warnings = append(p.Warnings, "the deploy will wait for "+job.Holder.String())
+	}
 	if goal.IgnoresSLA() && len(p.Updated)+len(p.Removed) > 0 {
 		p.Warnings = append(p.Warnings, "the job has an SLA, but the update does not keep it without update.sla_aware")
 	}
@@ -170,7 +165,7 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 		p.warnOfIdleGate(batches)
 	}
 	if !opts.Again && !p.Adopts {
-		if p.Held, err = goal.TakenBack(ctx, c, updates, diff); err != nil {
+		if p.Held, err = goal.TakenBack(ctx, c, job.Updates, diff); err != nil {
 			return nil, err
 		}
 	}
@@ -181,7 +176,7 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 }
 
 // newPlan returns the part of a plan that takes no further read.
-func newPlan(goal rollout.Goal, job rollout.Job, diff *rollout.Diff) *Plan {
+func newPlan(goal rollout.Goal, job rollout.State, diff *rollout.Diff) *Plan {
 	sizes, autoPause := task.BatchStrategy(goal.Settings())
 	p := &Plan{
 		Job:       goal.Key(),

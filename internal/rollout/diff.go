@@ -18,7 +18,7 @@ const (
 	Update
 	Remove
 	Keep
-	killed // it is being killed, and will not come back
+	killed // it is a spare or is being killed, and will not come back
 )
 
 // Diff is what an update would do to each instance.
@@ -27,22 +27,37 @@ type Diff struct {
 
 	actions map[int32]Action
 	configs map[int32]*aurora.TaskConfig // of the active instances; those that are alike share one
-	desired *aurora.TaskConfig           // nil until the scheduler has shown it
+	spares  []int32
+	desired *aurora.TaskConfig // nil until the scheduler has shown it
 }
 
 func newDiff(request *aurora.JobUpdateRequest) *Diff {
 	return &Diff{Request: request, actions: map[int32]Action{}, configs: map[int32]*aurora.TaskConfig{}}
 }
 
-func (g Goal) readDiff(ctx context.Context, c Reader, job Job) (*Diff, error) {
+// readDiff leaves the job's spares out. One whose id the deploy wants will have gone by then, so it counts as added.
+func (g Goal) readDiff(ctx context.Context, c Reader, job State) (*Diff, error) {
 	request, err := g.Request(job)
 	if err != nil {
 		return nil, err
 	}
+	read := g.match.ReadDiff
 	if g.byBytes {
-		return readDiff(ctx, c, request)
+		read = readDiff
 	}
-	return g.match.ReadDiff(ctx, c, request)
+	d, err := read(ctx, c, request)
+	if err != nil {
+		return nil, err
+	}
+	d.spares = job.Spares
+	for _, id := range job.Spares {
+		d.actions[id] = killed
+		delete(d.configs, id)
+		if g.Wants(job, id) {
+			d.actions[id] = Add
+		}
+	}
+	return d, nil
 }
 
 // readDiff returns the scheduler's own diff, which compares bytes. It has its own copy of the request.
@@ -76,7 +91,7 @@ func readDiff(ctx context.Context, c Reader, request *aurora.JobUpdateRequest) (
 }
 
 // Update returns the update that takes a job to the goal. Its request must not be sent if there is no change.
-func (g Goal) Update(ctx context.Context, c Reader, job Job) (*Diff, error) {
+func (g Goal) Update(ctx context.Context, c Reader, job State) (*Diff, error) {
 	if len(job.Tasks) > 0 {
 		return g.readDiff(ctx, c, job)
 	}
@@ -92,13 +107,13 @@ func (g Goal) Update(ctx context.Context, c Reader, job Job) (*Diff, error) {
 }
 
 // Diff returns what a deploy would do to a job, once it has waited for the instances that are being killed.
-func (g Goal) Diff(ctx context.Context, c Reader, job Job) (*Diff, error) {
+func (g Goal) Diff(ctx context.Context, c Reader, job State) (*Diff, error) {
 	d, err := g.readDiff(ctx, c, job)
 	if step := g.Next(job); err != nil || step == Adopt || step == Refuse {
 		return d, err
 	}
 	awaited := task.ByInstance(g.BeingKilled(job))
-	for _, t := range job.Tasks {
+	for _, t := range job.own() {
 		if task.IsLive(t) {
 			continue
 		}
@@ -117,22 +132,32 @@ func (g Goal) Diff(ctx context.Context, c Reader, job Job) (*Diff, error) {
 // ErrChanged means that a job which needed no update now does.
 var ErrChanged = errors.New("someone else has changed or killed its instances meanwhile")
 
-// Reached reports whether the job's tasks are all those that the goal wants. It is false if they lack an instance that
-// the scheduler has, as a read does that falls between a task's end and its replacement. It is [ErrChanged] if the
-// job needs an update.
-func (g Goal) Reached(ctx context.Context, c Reader, job Job) (bool, error) {
+// Reached reports whether the job's tasks are all those that the goal wants. It is false if the read has
+// [Diff.Missed] one, and [ErrChanged] if the job needs an update.
+func (g Goal) Reached(ctx context.Context, c Reader, job State) (bool, error) {
 	d, err := g.readDiff(ctx, c, job)
 	if err != nil {
 		return false, err
 	}
-	read := task.ByInstance(job.Tasks)
 	switch {
-	case slices.ContainsFunc(d.Instances(Keep), func(id int32) bool { return read[id] == nil && g.allows(id) }):
+	case d.Missed(job):
 		return false, nil
 	case len(job.Tasks) == 0 || !d.NoChange():
 		return false, ErrChanged
 	}
 	return true, nil
+}
+
+// Missed reports whether the read of a job lacks an instance that the scheduler has. It fell between the end of a task
+// and its replacement, or the instance has just been added.
+func (d *Diff) Missed(job State) bool {
+	read := task.ByInstance(job.Tasks)
+	for id := range d.configs {
+		if read[id] == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // NoChange reports whether the update would add, change and remove nothing.

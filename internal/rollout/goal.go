@@ -102,7 +102,7 @@ const (
 )
 
 // Next returns the step to take for a job.
-func (g Goal) Next(job Job) Step {
+func (g Goal) Next(job State) Step {
 	switch {
 	case job.Update != nil && g.started(job.Update):
 		return Adopt
@@ -120,8 +120,8 @@ func (g Goal) started(update *aurora.JobUpdateSummary) bool {
 }
 
 // KeptCount returns the size that a job keeps and the one that was asked for, if they differ. Otherwise both are zero.
-func (g Goal) KeptCount(job Job) (kept, asked int) {
-	kept, asked = len(task.Live(job.Tasks)), int(g.request.InstanceCount)
+func (g Goal) KeptCount(job State) (kept, asked int) {
+	kept, asked = len(task.Live(job.own())), int(g.request.InstanceCount)
 	if !g.keepsCount(job) || kept == asked {
 		return 0, 0
 	}
@@ -129,8 +129,8 @@ func (g Goal) KeptCount(job Job) (kept, asked int) {
 }
 
 // keepsCount reports whether the job's present size overrides the request's.
-func (g Goal) keepsCount(job Job) bool {
-	return g.keepCount && slices.ContainsFunc(job.Tasks, task.IsLive)
+func (g Goal) keepsCount(job State) bool {
+	return g.keepCount && slices.ContainsFunc(job.own(), task.IsLive)
 }
 
 // allows reports whether update.only lets the update touch an instance.
@@ -139,29 +139,34 @@ func (g Goal) allows(id int32) bool {
 	return len(only) == 0 || task.InRanges(only, id)
 }
 
+// Wants reports whether the deploy gives the job an instance with this id, if it has none.
+func (g Goal) Wants(job State, id int32) bool {
+	return !g.keepsCount(job) && id < g.request.InstanceCount && g.allows(id)
+}
+
 // InScope returns the job's tasks that the deploy is responsible for.
-func (g Goal) InScope(job Job) []*aurora.ScheduledTask {
+func (g Goal) InScope(job State) []*aurora.ScheduledTask {
 	keeps := g.keepsCount(job)
-	return slices.DeleteFunc(slices.Clone(job.Tasks), func(t *aurora.ScheduledTask) bool {
+	return slices.DeleteFunc(job.own(), func(t *aurora.ScheduledTask) bool {
 		return keeps && !task.IsLive(t) || !g.allows(t.AssignedTask.InstanceId)
 	})
 }
 
 // BeingKilled returns the tasks in scope that are being killed.
-func (g Goal) BeingKilled(job Job) []*aurora.ScheduledTask {
+func (g Goal) BeingKilled(job State) []*aurora.ScheduledTask {
 	return slices.DeleteFunc(g.InScope(job), task.IsLive)
 }
 
 // Request returns the request to send for a job. It cuts update.only to the instances that exist or will: the scheduler
-// refuses others, and lists every id of a range in memory first.
-func (g Goal) Request(job Job) (*aurora.JobUpdateRequest, error) {
+// refuses others, and lists every id of a range in memory first. A scope also keeps the update, and its rollback, off a spare.
+func (g Goal) Request(job State) (*aurora.JobUpdateRequest, error) {
 	request, settings := g.request, *g.request.Settings
 	request.Settings = &settings
-	ids := task.Instances(task.Live(job.Tasks))
+	ids := task.Instances(task.Live(job.own()))
 	switch {
 	case g.keepsCount(job):
 		request.InstanceCount = slices.Max(ids) + 1 // and only ids are named, so that gaps are not filled
-	case len(settings.UpdateOnlyTheseInstances) == 0:
+	case len(settings.UpdateOnlyTheseInstances) == 0 && len(job.Spares) == 0:
 		return &request, nil
 	default:
 		for id := range request.InstanceCount {

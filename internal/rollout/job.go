@@ -37,21 +37,6 @@ func ReadJob(ctx context.Context, c Reader, key aurora.JobKey, instances ...int3
 	return Job{Tasks: tasks, Update: update}, err
 }
 
-// ReadAll is [ReadJob] that also returns every update that the job has on record, the last changed first.
-func ReadAll(ctx context.Context, c Reader, key aurora.JobKey) (job Job, updates []*aurora.JobUpdateSummary, err error) {
-	if updates, err = c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}); err != nil {
-		return job, nil, err
-	}
-	for _, update := range updates {
-		if task.IsActiveUpdate(update.State.Status) {
-			job.Update = update
-		}
-	}
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, Statuses: aurora.ACTIVE_STATES}
-	job.Tasks, err = c.GetTasksWithoutConfigs(ctx, query)
-	return job, updates, err
-}
-
 func activeUpdate(ctx context.Context, c Reader, key aurora.JobKey) (*aurora.JobUpdateSummary, error) {
 	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
 	if len(updates) == 0 {

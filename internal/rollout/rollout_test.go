@@ -83,15 +83,15 @@ func goalOf(t *testing.T, count int32, keepCount bool, only ...*aurora.Range) Go
 func TestNextStepOfADeploy(t *testing.T) {
 	goal := goalOf(t, 2, false, &aurora.Range{First: 0, Last: 1})
 	for name, tt := range map[string]struct {
-		job  Job
+		job  State
 		want Step
 	}{
-		"absent":              {Job{}, Start},
-		"its own update":      {Job{tasksOf("HK"), updateWith(goal.fingerprint)}, Adopt},
-		"another deploy":      {Job{Update: updateWith(goalOf(t, 3, false).fingerprint)}, Refuse},
-		"a scale-up":          {Job{Update: updateWith(&aurora.Metadata{Key: task.ScaleKey})}, Start},
-		"a kill in its scope": {Job{Tasks: tasksOf("HK")}, AwaitKills},
-		"a kill outside it":   {Job{Tasks: tasksOf("HHK")}, Start},
+		"absent":              {State{}, Start},
+		"its own update":      {State{Tasks: tasksOf("HK"), Update: updateWith(goal.fingerprint)}, Adopt},
+		"another deploy":      {State{Update: updateWith(goalOf(t, 3, false).fingerprint)}, Refuse},
+		"a scale-up":          {State{Update: updateWith(&aurora.Metadata{Key: task.ScaleKey})}, Start},
+		"a kill in its scope": {State{Tasks: tasksOf("HK")}, AwaitKills},
+		"a kill outside it":   {State{Tasks: tasksOf("HHK")}, Start},
 	} {
 		if got := goal.Next(tt.job); got != tt.want {
 			t.Errorf("%s: got step %d, want %d", name, got, tt.want)
@@ -104,16 +104,16 @@ func TestRequestFitsTheJob(t *testing.T) {
 	removal := goalOf(t, 2, false, fromTwo)
 	for _, tt := range []struct {
 		goal Goal
-		job  Job
+		job  State
 		want string // the count and the scope
 	}{
-		{goalOf(t, 3, false), Job{Tasks: tasksOf("H")}, "3 "},
-		{goalOf(t, 4, false, fromTwo), Job{Tasks: tasksOf("H----HK")}, "4 2-3,5"},
-		{goalOf(t, 9, true), Job{Tasks: tasksOf("H-HK")}, "3 0,2"},
-		{goalOf(t, 4, true, fromTwo), Job{}, "4 2-3"},
-		{goalOf(t, 9, true, fromTwo), Job{Tasks: tasksOf("HH")}, "error"},
-		{removal, Job{Tasks: tasksOf("HHK")}, "error"},
-		{removal, Job{tasksOf("HHK"), updateWith(removal.fingerprint)}, "2 2"},
+		{goalOf(t, 3, false), State{Tasks: tasksOf("H")}, "3 "},
+		{goalOf(t, 4, false, fromTwo), State{Tasks: tasksOf("H----HK")}, "4 2-3,5"},
+		{goalOf(t, 9, true), State{Tasks: tasksOf("H-HK")}, "3 0,2"},
+		{goalOf(t, 4, true, fromTwo), State{}, "4 2-3"},
+		{goalOf(t, 9, true, fromTwo), State{Tasks: tasksOf("HH")}, "error"},
+		{removal, State{Tasks: tasksOf("HHK")}, "error"},
+		{removal, State{Tasks: tasksOf("HHK"), Update: updateWith(removal.fingerprint)}, "2 2"},
 	} {
 		got := "error"
 		if request, err := tt.goal.Request(tt.job); err == nil {
@@ -132,7 +132,7 @@ func configOf(cpu float64, ram int64) *aurora.TaskConfig {
 
 func TestDiffAndQuotaCountAKilledInstanceAsAdded(t *testing.T) {
 	old := []*aurora.ConfigGroup{{Config: configOf(1, 100), Instances: task.Ranges([]int32{0, 1})}}
-	diff, err := goalOf(t, 2, false).Diff(t.Context(), scheduler{diff: aurora.GetJobUpdateDiffResult_{Update: old}}, Job{Tasks: tasksOf("HK")})
+	diff, err := goalOf(t, 2, false).Diff(t.Context(), scheduler{diff: aurora.GetJobUpdateDiffResult_{Update: old}}, State{Tasks: tasksOf("HK")})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,6 +47,9 @@ func (s Shown) unshown(now *Diff, action Action) (ids []int32) {
 			continue
 		}
 		for _, id := range instances[config] {
+			if action == Update && s.Diff.actions[id] == Add && slices.Contains(s.Diff.spares, id) {
+				continue // a spare has become the instance that was to be added
+			}
 			if s.Diff.actions[id] != action || !slices.Contains(alike, s.Diff.configs[id]) {
 				ids = append(ids, id)
 			}
