@@ -33,6 +33,13 @@ type CronPlan struct {
 // NoChange reports whether the job is scheduled already, with the same meaning.
 func (p *CronPlan) NoChange() bool { return !p.New && len(p.Fields) == 0 }
 
+// Unmasked returns a copy of the plan whose changes show their secrets.
+func (p *CronPlan) Unmasked() *CronPlan {
+	exact := *p
+	exact.Fields = unmasked(p.Fields)
+	return &exact
+}
+
 // ScheduleCron creates or replaces a cron job, and returns the plan that it followed. Where the meaning is the same, it
 // sends the stored configuration back, and the stored owner stays unless the job names one. A run in progress goes on.
 func (c *Client) ScheduleCron(ctx context.Context, job Job) (*CronPlan, error) {

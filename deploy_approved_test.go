@@ -2,6 +2,7 @@ package kiruna_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -321,5 +322,17 @@ func TestPlanTellsOfCountPolicyAndSLA(t *testing.T) {
 			"after      stock", "canary     bake 1m0s, hold on failure", "without update.sla_aware")
 		job.Update.SLAAware = true
 		r.Equal("warnings", len(testrig.Must(r.Client.Plan(r.Ctx, job)).Warnings), 0)
+	})
+}
+
+func TestPlanMasksSecrets(t *testing.T) {
+	testrig.Run(t, func(r *testrig.Rig) {
+		r.Deploy(till(1, "--api-token hunter1 plain1"))
+		job := till(1, "--api-token hunter2 plain2")
+		job.Secrets = []string{"plain2"}
+		plan := testrig.Must(r.Client.Plan(r.Ctx, job))
+		r.Says(plan.Unmasked().String(), "hunter1", "hunter2", "plain2")
+		shown := plan.String() + string(testrig.Must(json.Marshal(plan)))
+		r.Equal("a secret shows", strings.Contains(shown, "hunter") || strings.Contains(shown, "plain"), false)
 	})
 }

@@ -81,10 +81,11 @@ func (f *follower) pass(ctx context.Context, p Progress) error {
 func (f *follower) decide(ctx context.Context, p Progress) verdict {
 	ctx, answer := rollout.WithAnswer(ctx)
 	v := verdict{Answer: answer, decision: Continue, point: gatePoint{p.Batch, p.Updated + p.Failed}}
+	again := f.approved != nil && f.approved.point == v.point
 	switch {
 	case f.opts.Gate == nil, p.Batch == p.Batches:
 		return v
-	case f.approved != nil && f.approved.point == v.point && !f.approved.Expires():
+	case again && !f.approved.Expires():
 		return *f.approved
 	}
 	v.decision, v.err = f.ask(ctx, p)
@@ -96,6 +97,9 @@ func (f *follower) decide(ctx context.Context, p Progress) verdict {
 		v.decision = Hold
 	}
 	if v.decision == Continue {
+		if again {
+			v.Answer = f.approved.Answer // which names whoever approved
+		}
 		f.approved = &v
 	}
 	return v

@@ -85,6 +85,24 @@ type QuotaAmount = rollout.Amount
 // NoChange reports whether the plan adds, updates and removes nothing.
 func (p *Plan) NoChange() bool { return len(p.Added)+len(p.Updated)+len(p.Removed) == 0 }
 
+// Unmasked returns a copy of the plan whose changes show their secrets.
+func (p *Plan) Unmasked() *Plan {
+	exact := *p
+	exact.Changes = slices.Clone(p.Changes)
+	for i, change := range p.Changes {
+		exact.Changes[i].Fields = unmasked(change.Fields)
+	}
+	return &exact
+}
+
+func unmasked(fields []FieldChange) []FieldChange {
+	exact := make([]FieldChange, len(fields))
+	for i, field := range fields {
+		exact[i] = field.Unmasked()
+	}
+	return exact
+}
+
 // Plan tells what deploying a service would do. It writes nothing.
 func (c *Client) Plan(ctx context.Context, job Job) (*Plan, error) {
 	return c.PlanDeploy(ctx, job, DeployOptions{})
