@@ -15,7 +15,11 @@ const latency = 5 * time.Millisecond
 
 // timeApply plans and runs on a new client, as a command does.
 func timeApply(tb testing.TB, srv *auroratest.Server, jobs []kiruna.Job, opts apply.Options) (planning, total time.Duration) {
-	opts.Connect = func(string) (*kiruna.Client, error) { return connect(tb, srv), nil }
+	opts.Connect = func(string) (*kiruna.Client, error) {
+		c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
+		tb.Cleanup(func() { c.Close() })
+		return c, err
+	}
 	srv.ResetCalls()
 	began := time.Now()
 	plan, err := apply.NewPlan(tb.Context(), jobs, opts)
@@ -64,8 +68,8 @@ func inStep(int) time.Duration { return 2 * time.Second }
 func TestJobsShareTheirReads(t *testing.T) {
 	outOfStep := func(job int) time.Duration { return time.Second + time.Duration(job)*300*time.Millisecond }
 	for _, watch := range []func(int) time.Duration{inStep, outOfStep} {
-		onRig(t, func(r *rig) {
-			if _, reads := sideBySide(r, r.west, 100, watch); reads == 0 || reads > 5 {
+		onRig(t, func(r *scene) {
+			if _, reads := sideBySide(r, r.Server, 100, watch); reads == 0 || reads > 5 {
 				r.Fatalf("a round had %d reads", reads)
 			}
 		})
@@ -74,7 +78,7 @@ func TestJobsShareTheirReads(t *testing.T) {
 
 // A bake reads for itself only as it begins and ends.
 func TestBakesShareTheirReads(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *scene) {
 		const n, bake = 100, 40 * time.Second
 		r.given(quickServices(n)...)
 		jobs := services(n, "v2")
@@ -82,11 +86,11 @@ func TestBakesShareTheirReads(t *testing.T) {
 			jobs[i].Update = kiruna.Update{Batches: []int{1, 2}, AutoPause: true, Watch: time.Second + time.Duration(i)*30*time.Millisecond}
 		}
 		began := time.Now()
-		timeApply(r, r.west, jobs, apply.Options{Parallel: n, Deploy: func(apply.Key) canary.Options { return canary.Options{Bake: bake} }})
+		timeApply(r, r.Server, jobs, apply.Options{Parallel: n, Deploy: func(apply.Key) canary.Options { return canary.Options{Bake: bake} }})
 		for _, from := range []time.Duration{10 * time.Second, bake + 20*time.Second} { // at the pause, and after the end
 			const rounds = 20
 			reads := 0
-			for _, call := range r.west.Calls() {
+			for _, call := range r.Server.Calls() {
 				if at := call.Time.Sub(began) - from; at >= 0 && at < rounds*time.Second {
 					reads++
 				}

@@ -19,13 +19,14 @@ import (
 
 // LoadOptions say how to read job files.
 type LoadOptions struct {
-	// Variables and Prelude are as in [jobload.Options]. A ${var.NAME} with no value is always an error.
-	Variables map[string]string
-	Prelude   string
+	// Variables, OnVariable and Prelude are as in [jobload.Options].
+	Variables  map[string]string
+	OnVariable func(name string)
+	Prelude    string
 	// Ignore lists files that are not job files, such as those of variables. The prelude need not be listed.
 	Ignore []string
-	// SkipFragments makes it only a warning if a .aurora file that another includes cannot be read on its own.
-	// Do not prune with it, since that file may have jobs.
+	// SkipFragments makes it only a warning if a folder is empty, or if a .aurora file that another includes cannot be
+	// read on its own. Do not prune with it, since either may stand for jobs.
 	SkipFragments bool
 }
 
@@ -34,9 +35,12 @@ type LoadOptions struct {
 // A folder is searched to any depth, through links, for the files that [jobload.IsJobFile] accepts. Names that start
 // with a dot are left out. Each file found must be a job file, or be read by a .aurora file.
 //
-// If any file is at fault, or two have the same job, there are no jobs and the error is a [*jobfile.Error].
-func Load(ctx context.Context, paths []string, opts LoadOptions) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
-	l := &loader{seen: map[string]bool{}, included: map[string]bool{}, owners: map[aurora.JobKey][]ownedJob{}}
+// If any file is at fault, two have the same job, or a job comes after an unknown one or in a cycle, there are no jobs
+// and the error is a [*jobfile.Error].
+func Load(ctx context.Context, paths []string, opts LoadOptions) (
+	jobs []kiruna.Job, warnings []jobfile.Problem, err error,
+) {
+	l := &loader{opts: opts, seen: map[string]bool{}, included: map[string]bool{}, positions: map[aurora.JobKey][]int{}}
 	for _, path := range append([]string{opts.Prelude}, opts.Ignore...) {
 		if path != "" {
 			l.seen[realPath(path)] = true
@@ -50,15 +54,20 @@ func Load(ctx context.Context, paths []string, opts LoadOptions) (jobs []kiruna.
 			l.fail(path, errors.New("the folder has no job files"))
 		}
 	}
-	read := jobload.Options{Variables: opts.Variables, Prelude: opts.Prelude, Strict: true}
+	read := jobload.Options{Variables: opts.Variables, OnVariable: opts.OnVariable, Prelude: opts.Prelude}
 	read.OnRead = func(path string) { l.included[realPath(path)] = true }
 	for _, f := range l.files {
-		if f.jobs, f.warnings, f.err = jobload.Load(ctx, f.path, read); ctx.Err() != nil {
+		read.OnAfter = func(job kiruna.Job, lines []int) { f.afterLines[keyOf(job)] = lines }
+		f.jobs, f.warnings, f.err = jobload.Load(ctx, f.path, read)
+		if ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
 	}
 	for _, f := range l.files { // only now is it known which are included
-		l.add(f, opts.SkipFragments)
+		l.add(f)
+	}
+	if len(l.problems) == 0 { // or the jobs of a faulty file would be unknown too
+		l.checkOrder()
 	}
 	switch {
 	case len(l.problems) > 0:
@@ -71,13 +80,15 @@ func Load(ctx context.Context, paths []string, opts LoadOptions) (jobs []kiruna.
 
 // loader is one call of Load.
 type loader struct {
+	opts     LoadOptions
 	seen     map[string]bool // files and folders, by realPath
 	included map[string]bool // files that a .aurora file has read, likewise
 	matches  int             // files found, and files and folders found again
 	files    []*file
 
 	jobs               []kiruna.Job
-	owners             map[aurora.JobKey][]ownedJob
+	sources            []*file                 // of each job
+	positions          map[aurora.JobKey][]int // among the jobs
 	warnings, problems []jobfile.Problem
 }
 
@@ -85,12 +96,8 @@ type file struct {
 	path, real string
 	jobs       []kiruna.Job
 	warnings   []jobfile.Problem
+	afterLines map[Key][]int // the line of each name in a job's After
 	err        error
-}
-
-type ownedJob struct {
-	job  kiruna.Job
-	file *file
 }
 
 // realPath returns one name for all the paths to a file.
@@ -116,12 +123,16 @@ func (l *loader) find(path string, named bool) error {
 		l.matches++
 		return nil
 	}
-	if l.seen[real] = true; !info.IsDir() {
+	l.seen[real] = true
+	if !info.IsDir() {
 		l.matches++
-		l.files = append(l.files, &file{path: path, real: real})
+		l.files = append(l.files, &file{path: path, real: real, afterLines: map[Key][]int{}})
 		return nil
 	}
 	entries, err := os.ReadDir(path)
+	if err == nil && !named && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != ".git" }) {
+		l.doubt(path, "the folder is empty, as a submodule is that was not checked out: fill it, or remove it")
+	}
 	for _, entry := range entries {
 		if child := filepath.Join(path, entry.Name()); !strings.HasPrefix(entry.Name(), ".") {
 			if err := l.find(child, false); err != nil {
@@ -130,6 +141,15 @@ func (l *loader) find(path string, named bool) error {
 		}
 	}
 	return err
+}
+
+// doubt reports something that may stand for jobs, which a prune would then remove.
+func (l *loader) doubt(path, message string) {
+	if l.opts.SkipFragments {
+		l.warnings = append(l.warnings, jobfile.Problem{File: path, Message: message})
+	} else {
+		l.fail(path, errors.New(message))
+	}
 }
 
 func (l *loader) fail(path string, err error) {
@@ -144,26 +164,45 @@ func (l *loader) fail(path string, err error) {
 }
 
 // add takes the jobs of a file, or its problems.
-func (l *loader) add(f *file, skipFragments bool) {
-	included, isAurora := l.included[f.real], strings.EqualFold(filepath.Ext(f.path), ".aurora")
+func (l *loader) add(f *file) {
+	included := l.included[f.real]
+	isAurora := strings.EqualFold(filepath.Ext(f.path), ".aurora")
 	switch {
 	case f.err == nil:
 		l.warnings = append(l.warnings, f.warnings...)
-	case included && (!isAurora || errors.Is(f.err, jobfile.ErrNoJobs)): // data or definitions
-	case included && skipFragments:
-		l.warnings = append(l.warnings, jobfile.Problem{File: f.path, Message: "skipped: another file includes it, and it cannot be read on its own"})
+	case included && (!isAurora || errors.Is(f.err, jobfile.ErrNoJobs)):
+		return // data or definitions
+	case included && l.opts.SkipFragments:
+		l.doubt(f.path, "skipped: another file includes it, and it cannot be read on its own")
 	default:
 		l.fail(f.path, f.err)
 	}
 	for _, job := range f.jobs {
-		owners := l.owners[job.Key()]
-		i := slices.IndexFunc(owners, func(o ownedJob) bool { return sameJob(keyOf(o.job), keyOf(job)) })
-		switch {
-		case i < 0:
-			l.jobs, l.owners[job.Key()] = append(l.jobs, job), append(owners, ownedJob{job, f})
-		case (included || l.included[owners[i].file.real]) && reflect.DeepEqual(job, owners[i].job): // it came with the include
-		default:
-			l.fail(f.path, fmt.Errorf("job %s is also in %s", keyOf(job), owners[i].file.path))
+		others := l.positions[job.Key()]
+		i := slices.IndexFunc(others, func(other int) bool { return sameJob(keyOf(l.jobs[other]), keyOf(job)) })
+		if i < 0 {
+			l.positions[job.Key()] = append(others, len(l.jobs))
+			l.jobs = append(l.jobs, job)
+			l.sources = append(l.sources, f)
+			continue
 		}
+		source := l.sources[others[i]]
+		cameWithInclude := (included || l.included[source.real]) && reflect.DeepEqual(job, l.jobs[others[i]])
+		if !cameWithInclude {
+			l.fail(f.path, fmt.Errorf("job %s is also in %s", keyOf(job), source.path))
+		}
+	}
+}
+
+// checkOrder reports each unknown name and any cycle, at the line of the name.
+func (l *loader) checkOrder() {
+	o := newOrder(l.jobs)
+	for _, fault := range append(o.unknown, o.cycles(l.jobs)...) {
+		f := l.sources[fault.job]
+		problem := jobfile.Problem{File: f.path, Field: fmt.Sprintf("release.after[%d]", fault.name), Message: fault.message}
+		if lines := f.afterLines[o.keys[fault.job]]; fault.name < len(lines) {
+			problem.Line = lines[fault.name]
+		}
+		l.problems = append(l.problems, problem)
 	}
 }

@@ -17,6 +17,11 @@ func yamlJob(name string) string {
 	return fmt.Sprintf("{role: shop, environment: prod, name: %q, service: true, cpu: 1, ram: 1GB, disk: 1GB, processes: [{name: run, command: run}]}", name)
 }
 
+// comingAfter has each name on a line of its own, from the second.
+func comingAfter(name string, others ...string) string {
+	return "{release: {after: [\n " + strings.Join(others, ",\n ") + "]}, " + yamlJob(name)[1:]
+}
+
 const auroraTask = "task = Task(processes=[Process(name='run', cmdline='run')], resources=Resources(cpu=1, ram=GB, disk=GB))\n"
 
 func auroraJob(name string) string {
@@ -58,16 +63,22 @@ func TestLoad(t *testing.T) {
 		"a job that comes with an include counts once": {jobs: "b a", files: files{
 			"j/a.aurora": "include('b.aurora')\njobs = jobs + [" + auroraJob("a") + "]", "j/b.aurora": auroraTask + "jobs = [" + auroraJob("b") + "]",
 		}},
-		"one key in two clusters": {jobs: "a a", files: files{"j/e.yaml": "{cluster: east, " + yamlJob("a")[1:], "j/w.yaml": "{cluster: west, " + yamlJob("a")[1:]}},
-		"a fragment, skipped":     {files: needsItsIncluder, opts: apply.LoadOptions{SkipFragments: true}, jobs: "a", warnings: 1},
+		"one key in two clusters":     {jobs: "a a", files: files{"j/e.yaml": "{cluster: east, " + yamlJob("a")[1:], "j/w.yaml": "{cluster: west, " + yamlJob("a")[1:]}},
+		"an empty folder, skipped":    {files: files{"j/a.yaml": yamlJob("a"), "j/sub/": ""}, opts: apply.LoadOptions{SkipFragments: true}, jobs: "a", warnings: 1},
+		"a folder that is kept empty": {files: files{"j/a.yaml": yamlJob("a"), "j/sub/.gitkeep": ""}, jobs: "a"},
+		"a fragment, skipped":         {files: needsItsIncluder, opts: apply.LoadOptions{SkipFragments: true}, jobs: "a", warnings: 1},
 
-		"a fragment":             {files: needsItsIncluder, problems: "j/b.aurora:2"},
-		"one job in two files":   {files: files{"j/a.yaml": yamlJob("a"), "j/b.yaml": yamlJob("a")}, problems: "j/b.yaml: job shop/prod/a is also in j/a.yaml"},
-		"an unset variable":      {files: files{"j/a.yaml": yamlJob("${var.name}")}, problems: "j/a.yaml:1: name"},
-		"every file at fault":    {files: files{"j/a.yaml": yamlJob("a"), "j/b.yaml": "", "j/c.aurora": auroraTask, "j/d.json": `{"x": 1}`}, problems: "j/b.yaml j/c.aurora j/d.json"},
-		"a broken link":          {files: files{"j/a.yaml": yamlJob("a"), "j/more": "-> missing"}, problems: "j/more"},
-		"a missing path":         {paths: "j missing", files: files{"j/a.yaml": yamlJob("a")}, problems: "missing:"},
-		"a folder with no files": {paths: "j empty", files: files{"j/a.yaml": yamlJob("a"), "empty/README": ""}, problems: "empty: the folder has no job files"},
+		"a fragment":                          {files: needsItsIncluder, problems: "j/b.aurora:2"},
+		"one job in two files":                {files: files{"j/a.yaml": yamlJob("a"), "j/b.yaml": yamlJob("a")}, problems: "j/b.yaml: job shop/prod/a is also in j/a.yaml"},
+		"an unset variable":                   {files: files{"j/a.yaml": yamlJob("${var.name}")}, problems: "j/a.yaml:1: name"},
+		"every file at fault":                 {files: files{"j/a.yaml": yamlJob("a"), "j/b.yaml": "", "j/c.aurora": auroraTask, "j/d.json": `{"x": 1}`}, problems: "j/b.yaml j/c.aurora j/d.json"},
+		"a broken link":                       {files: files{"j/a.yaml": yamlJob("a"), "j/more": "-> missing"}, problems: "j/more"},
+		"a submodule that is not checked out": {files: files{"j/a.yaml": yamlJob("a"), "j/team/sub/.git": ""}, problems: "j/team/sub: empty"},
+		"an empty folder":                     {files: files{"j/a.yaml": yamlJob("a"), "j/sub/": ""}, problems: "j/sub: empty"},
+		"an unknown name":                     {files: files{"j/a.yaml": comingAfter("a", "b", "c"), "j/b.yaml": yamlJob("b")}, problems: "j/a.yaml:3: release.after[1]: shop/prod/c,"},
+		"a cycle":                             {files: files{"j/a.yaml": comingAfter("a", "b"), "j/b.yaml": comingAfter("b", "a")}, problems: "j/b.yaml:2: each other"},
+		"a missing path":                      {paths: "j missing", files: files{"j/a.yaml": yamlJob("a")}, problems: "missing:"},
+		"a folder with no files":              {paths: "j empty", files: files{"j/a.yaml": yamlJob("a"), "empty/README": ""}, problems: "empty: the folder has no job files"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
@@ -75,7 +86,7 @@ func TestLoad(t *testing.T) {
 				err := os.MkdirAll(filepath.Dir(path), 0o777)
 				if target, isLink := strings.CutPrefix(text, "-> "); isLink {
 					err = errors.Join(err, os.Symlink(target, path))
-				} else {
+				} else if !strings.HasSuffix(path, "/") {
 					err = errors.Join(err, os.WriteFile(path, []byte(text+"\n"), 0o666))
 				}
 				if err != nil {

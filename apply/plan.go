@@ -15,20 +15,34 @@ import (
 )
 
 // ErrInvalid means that NewPlan refused the jobs or the options, and sent no request.
-var ErrInvalid = errors.New("cannot apply")
+var ErrInvalid error = invalidError{}
+
+type invalidError struct{}
+
+func (invalidError) Error() string { return "cannot apply" }
+
+func (invalidError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindUsage, false }
+
+func invalid(err error) error { return fmt.Errorf("%w: %w", ErrInvalid, err) }
+
+func stale(what string) error {
+	return fmt.Errorf("%w: %s since the plan was made; plan again", kiruna.ErrStale, what)
+}
 
 // Action is what a step is to do.
 type Action string
 
 // The actions.
 const (
-	Create Action = "create"
-	Update Action = "update"
-	Resume Action = "resume" // follow the update that an earlier run started
-	Keep   Action = "keep"   // there is no change
-	Remove Action = "remove"
-	Skip   Action = "skip"   // a one-off job, which would run again each time, or a job of another cluster
-	Refuse Action = "refuse" // see Step.Err
+	Create  Action = "create"
+	Update  Action = "update"
+	Migrate Action = "migrate" // run a migration
+	Resume  Action = "resume"  // follow the update or the migration that an earlier run started
+	Keep    Action = "keep"    // there is no change, or the migration has finished
+	Remove  Action = "remove"
+	Hold    Action = "hold"   // a person took this version back: see [kiruna.DeployOptions.Again]
+	Skip    Action = "skip"   // a one-off job that no change needs, or a job of another cluster
+	Refuse  Action = "refuse" // see Step.Err
 )
 
 // Step is the plan for one job.
@@ -38,29 +52,43 @@ type Step struct {
 	// Job is what was given. It is zero for a removal.
 	Job kiruna.Job
 
+	// After has the steps that must succeed first: those that the job's release names, and the same job in the cluster
+	// before. A migration also waits for the cluster before of each job that needs it.
+	After []Key
+	// Stage is the length of the longest chain of changes that must come before this step.
+	Stage int
+
 	// One of these says more, unless the job is skipped or could not be planned.
-	Service *kiruna.Plan
-	Cron    *kiruna.CronPlan
-	Removal *Removal
+	Service   *kiruna.Plan
+	Cron      *kiruna.CronPlan
+	Migration *Migration
+	Removal   *Removal
 
 	// Err says why the step is refused: [kiruna.ErrJobUpdating], or the scheduler's objection to the job.
 	Err error
 
-	client *kiruna.Client
+	client  *kiruna.Client
+	after   []int // as positions among the steps, skipped ones included
+	awaited bool  // something that comes after it has yet to change
+}
+
+func (s Step) changes() bool {
+	return slices.Contains([]Action{Create, Update, Migrate, Resume, Remove}, s.Action)
 }
 
 // Plan is what applying some jobs would do. It is for reading: to change it, make another.
 type Plan struct {
 	// Steps has one for each job, in the order given, and then one for each job to remove.
 	Steps []Step
+	// Quotas has one for each role whose changes need any.
+	Quotas []Quota
 	// Warnings are for people, and concern the whole plan. Those about one job are in its step.
 	Warnings []string
 
-	opts      Options
-	overQuota []error
+	opts Options
 }
 
-// Pending reports whether the clusters differ from the jobs: a step would create, update, resume or remove.
+// Pending reports whether the clusters differ from the jobs: some step is neither kept nor skipped.
 func (p *Plan) Pending() bool {
 	return slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Action != Keep && s.Action != Skip })
 }
@@ -74,7 +102,12 @@ func (p *Plan) Err() error {
 			errs = append(errs, fmt.Errorf("%s: %w", s.Key, s.Err))
 		}
 	}
-	return errors.Join(append(errs, p.overQuota...)...)
+	for _, q := range p.Quotas {
+		if !q.Limit.Covers(q.Needed) {
+			errs = append(errs, new(QuotaError(q)))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 const (
@@ -91,26 +124,18 @@ func NewPlan(ctx context.Context, jobs []kiruna.Job, opts Options) (*Plan, error
 	for i := range jobs {
 		jobs[i].Cluster = cmp.Or(jobs[i].Cluster, opts.Cluster)
 	}
-	if err := check(jobs, opts); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	o := newOrder(jobs)
+	if err := check(jobs, o, opts); err != nil {
+		return nil, invalid(err)
 	}
 	places, err := placesToPrune(jobs, opts)
 	if err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
 	p := &Plan{opts: opts}
-	clients := map[string]*kiruna.Client{}
-	for _, job := range jobs {
-		step := Step{Key: keyOf(job), Job: job, Action: Skip}
-		if !opts.skips(job) {
-			if clients[job.Cluster] == nil {
-				if clients[job.Cluster], err = opts.Connect(job.Cluster); err != nil {
-					return nil, fmt.Errorf("%s: %w", step.Key, err)
-				}
-			}
-			step.client = clients[job.Cluster]
-		}
-		p.Steps = append(p.Steps, step)
+	clients, err := p.addJobs(jobs, o)
+	if err != nil {
+		return nil, err
 	}
 	for _, where := range places {
 		if err := p.addRemovals(ctx, clients[where.cluster], where, jobs); err != nil {
@@ -120,17 +145,44 @@ func NewPlan(ctx context.Context, jobs []kiruna.Job, opts Options) (*Plan, error
 	if err := p.planSteps(ctx); err != nil {
 		return nil, err
 	}
-	p.overQuota = checkQuotas(p.Steps)
+	p.arrange(o)
+	p.Quotas = sumQuotas(p.Steps, o)
 	return p, nil
 }
 
-func check(jobs []kiruna.Job, opts Options) error {
+// addJobs adds a step for each job, and returns the clients of their clusters.
+func (p *Plan) addJobs(jobs []kiruna.Job, o *order) (clients map[string]*kiruna.Client, err error) {
+	clients = map[string]*kiruna.Client{}
+	named := slices.Concat(o.named...)
+	for i, job := range jobs {
+		step := Step{Key: keyOf(job), Job: job, Action: Skip}
+		if !p.opts.skips(job) && (!isOneOff(job) || slices.Contains(named, i)) {
+			if clients[job.Cluster] == nil {
+				if clients[job.Cluster], err = p.opts.Connect(job.Cluster); err != nil {
+					return nil, fmt.Errorf("%s: %w", step.Key, err)
+				}
+			}
+			step.client = clients[job.Cluster]
+		}
+		p.Steps = append(p.Steps, step)
+	}
+	for _, name := range o.unknown {
+		if !p.opts.skips(jobs[name.job]) {
+			p.Warnings = append(p.Warnings, name.message+", and so is not waited for")
+		}
+	}
+	return clients, nil
+}
+
+func check(jobs []kiruna.Job, o *order, opts Options) error {
 	switch {
 	case opts.Connect == nil:
 		return errors.New("the options have no Connect")
 	case opts.Parallel < 0:
 		return fmt.Errorf("the number of jobs at a time is %d", opts.Parallel)
-	case opts.Cluster != "" && !slices.ContainsFunc(jobs, func(job kiruna.Job) bool { return job.Cluster == opts.Cluster }):
+	case opts.Partial && len(opts.Prune) > 0:
+		return errors.New("pruning needs all the jobs")
+	case opts.Cluster != "" && !slices.ContainsFunc(o.keys, func(key Key) bool { return key.Cluster == opts.Cluster }):
 		return fmt.Errorf("no job is for cluster %q", opts.Cluster)
 	}
 	seen := map[aurora.JobKey][]Key{}
@@ -143,6 +195,12 @@ func check(jobs []kiruna.Job, opts Options) error {
 		if err := job.Validate(); err != nil {
 			return err
 		}
+	}
+	if len(o.unknown) > 0 && !opts.Partial {
+		return o.unknown[0]
+	}
+	if cycles := o.cycles(jobs); len(cycles) > 0 {
+		return cycles[0]
 	}
 	return nil
 }
@@ -158,12 +216,17 @@ func (p *Plan) planSteps(ctx context.Context) error {
 	group.SetLimit(plansAtOnce)
 	crons := map[role][]*Step{}
 	for i := range p.Steps {
-		switch s := &p.Steps[i]; {
-		case s.client == nil:
+		s := &p.Steps[i]
+		if s.client == nil {
+			continue
+		}
+		switch {
 		case s.Removal != nil:
 			group.Go(func() error { return s.refuseFor(s.planRemoval(ctx)) })
 		case s.Job.Service:
 			group.Go(func() error { return s.refuseFor(s.planService(ctx, p.opts.deploy(s.Key))) })
+		case isOneOff(s.Job):
+			group.Go(func() error { return s.refuseFor(s.planMigration(ctx)) })
 		default:
 			crons[roleOf(s.Key)] = append(crons[roleOf(s.Key)], s)
 		}
@@ -188,8 +251,10 @@ func (s *Step) refuseFor(err error) error {
 }
 
 func endsPlanning(err error) bool {
-	return slices.ContainsFunc([]error{kiruna.ErrUnavailable, kiruna.ErrUnauthenticated, kiruna.ErrClosed, context.Canceled, context.DeadlineExceeded},
-		func(target error) bool { return errors.Is(err, target) })
+	general := []error{
+		kiruna.ErrUnavailable, kiruna.ErrUnauthenticated, kiruna.ErrClosed, context.Canceled, context.DeadlineExceeded,
+	}
+	return slices.ContainsFunc(general, func(target error) bool { return errors.Is(err, target) })
 }
 
 // planCrons plans some cron jobs of one role.
@@ -206,7 +271,8 @@ func planCrons(ctx context.Context, steps []*Step) error {
 		return errors.Join(planCrons(ctx, steps[:len(steps)/2]), planCrons(ctx, steps[len(steps)/2:]))
 	}
 	for i, s := range steps {
-		switch s.Cron = plans[i]; {
+		s.Cron = plans[i]
+		switch {
 		case s.Cron.Blocked:
 			s.Action, s.Err = Refuse, errors.New("a job with that key is running, and has no schedule: kill it first")
 		case s.Cron.New:
@@ -227,6 +293,8 @@ func (s *Step) planService(ctx context.Context, opts canary.Options) (err error)
 	switch p := s.Service; {
 	case p.Blocked:
 		return blockedBy(p.Active)
+	case p.Held != "":
+		s.Action = Hold
 	case p.Adopts:
 		s.Action = Resume
 	case p.NoChange():

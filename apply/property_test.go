@@ -1,6 +1,7 @@
 package apply_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -17,9 +18,10 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-var schedules = flag.Int("schedules", 24, "how many seeds TestKillsAndLostReplies tries")
+var schedules = flag.Int("schedules", 0, "how many seeds each property test tries")
 
 const bake = 8 * time.Second
 
@@ -28,7 +30,8 @@ const bake = 8 * time.Second
 // The verdict is taken from the scheduler's records.
 func TestKillsAndLostReplies(t *testing.T) {
 	var kills, lost, resumed, rejudged int
-	for seed := range uint64(*schedules) {
+	seeds := cmp.Or(*schedules, rig.Seeds(24))
+	for seed := range uint64(seeds) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		s := &schedule{rng: rng, bad: "", badInstance: rng.Int32N(3), gated: map[string]int{}}
 		if seed%2 == 1 {
@@ -40,13 +43,13 @@ func TestKillsAndLostReplies(t *testing.T) {
 		kills, lost, resumed, rejudged = kills+s.kills, lost+s.lost, resumed+s.resumed, rejudged+s.rejudged
 	}
 	t.Logf("%d kills, %d writes with a lost reply, %d updates resumed, %d jobs judged again", kills, lost, resumed, rejudged)
-	if min(kills, lost, resumed, rejudged) == 0 {
+	if min(kills, lost, resumed, rejudged) == 0 && seeds >= 20 {
 		t.Error("the schedules miss one of those cases")
 	}
 }
 
 type schedule struct {
-	*rig
+	*scene
 	rng         *rand.Rand
 	bad         string // the job that crashes, if any
 	badInstance int32
@@ -68,8 +71,8 @@ func (s *schedule) outcome(task auroratest.Task) auroratest.Outcome {
 	return auroratest.Outcome{}
 }
 
-func (s *schedule) run(r *rig) {
-	s.rig = r
+func (s *schedule) run(r *scene) {
+	s.scene = r
 	r.given(append(services(3, "./v1"), service("old", "./v1"), cron("report", "./v1"))...)
 	jobs := append(services(3, "./v2"), cron("report", "./v2"))
 	jobs[0].Update.AutoPause, jobs[1].Update.AutoPause = true, true // s2 is judged only after its update
@@ -78,13 +81,13 @@ func (s *schedule) run(r *rig) {
 
 	err := errors.New("not run")
 	for tries := 0; err != nil && tries < 8; tries++ {
-		err = s.disturbedRun(jobs, opts)
+		err = s.disturb(func(ctx context.Context, c *kiruna.Client) error { return s.apply(ctx, c, jobs, opts) })
 		if err != nil {
 			time.Sleep(time.Duration(s.rng.IntN(3)) * time.Duration(s.rng.Int64N(int64(bake))))
 		}
 	}
 	if err != nil {
-		_, err = r.plan(opts, jobs...).Run(r.ctx)
+		_, err = r.plan(opts, jobs...).Run(r.Ctx)
 	}
 	if (err == nil) != (s.bad == "") {
 		r.Fatalf("the job that crashes is %q, and the last run gave: %v", s.bad, err)
@@ -92,19 +95,19 @@ func (s *schedule) run(r *rig) {
 	for _, job := range jobs[:3] {
 		s.checkUpdates(job, err == nil)
 	}
-	for _, task := range r.west.Tasks() {
+	for _, task := range r.Server.Tasks() {
 		if task.Job.Name == s.bad && s.bad != "s2" && task.Instance > s.badInstance && isNew(task) {
 			r.Fatalf("instance %d of %s was updated after a failed canary", task.Instance, s.bad)
 		}
 	}
 	if s.bad != "" {
-		if n := r.west.Count("killTasks"); n > 0 {
+		if n := r.Server.Count("killTasks"); n > 0 {
 			r.Fatal("a job was pruned after a failed canary")
 		}
-	} else if r.wantJobs(r.west, "report s0 s1 s2"); r.plan(opts, jobs...).Pending() {
+	} else if r.wantJobs(r.Rig, "report s0 s1 s2"); r.plan(opts, jobs...).Pending() {
 		r.Fatal("changes are pending")
 	}
-	for _, call := range r.west.Calls("startJobUpdate", "resumeJobUpdate", "killTasks", "scheduleCronJob") {
+	for _, call := range r.Server.Calls("startJobUpdate", "resumeJobUpdate", "killTasks", "scheduleCronJob") {
 		if call.Applied && call.Status != 200 {
 			s.lost++
 		}
@@ -125,9 +128,9 @@ func (s *schedule) deployOptions(key apply.Key) canary.Options {
 	return opts
 }
 
-// disturbedRun is a new process, which loses some replies and is killed at some request or time.
-func (s *schedule) disturbedRun(jobs []kiruna.Job, opts apply.Options) error {
-	methods := []string{"", "", "startJobUpdate", "resumeJobUpdate", "killTasks", "scheduleCronJob"}
+// disturb does some work in a new process, which loses some replies and is killed at some request or time.
+func (s *schedule) disturb(work func(context.Context, *kiruna.Client) error) error {
+	methods := []string{"", "", "startJobUpdate", "resumeJobUpdate", "killTasks", "scheduleCronJob", "createJob"}
 	kinds := []auroratest.FaultKind{auroratest.DropAfter, auroratest.CutReply, auroratest.StatusAfter, auroratest.PersistAfter, auroratest.DropBefore}
 	for range s.rng.IntN(4) {
 		fault := auroratest.Fault{Method: methods[s.rng.IntN(len(methods))], Kind: kinds[s.rng.IntN(len(kinds))], Times: 1 + s.rng.IntN(2)}
@@ -135,18 +138,27 @@ func (s *schedule) disturbedRun(jobs []kiruna.Job, opts apply.Options) error {
 			fault.Skip = s.rng.IntN(100)
 		}
 		fault.ReplyDelay = time.Duration(s.rng.IntN(2)) * time.Second // so that a kill can fall between a write and its reply
-		defer s.west.Inject(fault)()
+		fault.Delay = time.Duration(s.rng.IntN(2)) * time.Second      // or between its sending and its arrival
+		defer s.Server.Inject(fault)()
 	}
-	ctx, kill := context.WithTimeout(s.ctx, time.Duration(s.rng.Int64N(int64(5*bake))))
+	ctx, kill := context.WithTimeout(s.Ctx, time.Duration(s.rng.Int64N(int64(5*bake))))
 	defer kill()
 	var left atomic.Int64
 	left.Store(1 + s.rng.Int64N(200))
-	c := connect(s, s.west, kiruna.WithAttemptHook(func(context.Context, kiruna.Attempt) {
+	c, die := s.NewProcess(kiruna.WithAttemptHook(func(context.Context, kiruna.Attempt) {
 		if left.Add(-1) == 0 {
 			kill()
 		}
 	}))
-	defer c.Close()
+	context.AfterFunc(ctx, die)
+	err := work(ctx, c)
+	if ctx.Err() != nil {
+		s.kills++
+	}
+	return err
+}
+
+func (s *schedule) apply(ctx context.Context, c *kiruna.Client, jobs []kiruna.Job, opts apply.Options) error {
 	opts.Connect = func(string) (*kiruna.Client, error) { return c, nil }
 	opts.OnStart = func(step apply.Step) {
 		if step.Action == apply.Resume {
@@ -159,23 +171,20 @@ func (s *schedule) disturbedRun(jobs []kiruna.Job, opts apply.Options) error {
 	if err == nil {
 		_, err = plan.Run(ctx)
 	}
-	if ctx.Err() != nil {
-		s.kills++
-	}
 	return err
 }
 
 // checkUpdates checks that a job had one update at most, and that each of its batches had a whole bake.
 func (s *schedule) checkUpdates(job kiruna.Job, succeeded bool) {
-	updates, err := s.other.GetJobUpdateSummaries(s.ctx, aurora.JobUpdateQuery{JobKey: new(job.Key())})
-	s.ok(err)
+	updates, err := s.Client.GetJobUpdateSummaries(s.Ctx, aurora.JobUpdateQuery{JobKey: new(job.Key())})
+	s.OK(err)
 	if n := len(updates) - 1; n > 1 || n == 0 && succeeded { // one set the scene
 		s.Fatalf("%s had %d updates", job.Name, n)
 	} else if n == 0 {
 		return
 	}
-	details, err := s.other.GetJobUpdate(s.ctx, kiruna.UpdateKeyOf(updates[0].Key))
-	s.ok(err)
+	details, err := s.Client.GetJobUpdate(s.Ctx, kiruna.UpdateKeyOf(updates[0].Key))
+	s.OK(err)
 	resumes := 0
 	for i, event := range details.UpdateEvents {
 		until := time.Now()

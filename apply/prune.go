@@ -3,27 +3,32 @@ package apply
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
-	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // Removal is a job that pruning removes. A service's tasks are killed. A cron job loses its schedule, and a run in
 // progress goes on.
 type Removal struct {
-	// Instances is how many instances the job has.
+	// Instances is how many instances the job has, without any spare.
 	Instances int `json:"instances"`
 	// Cron is the schedule of a cron job, and empty for a service.
 	Cron string `json:"cron,omitempty"`
 
-	deploy kiruna.UpdateKey // its latest when it was planned, if any
+	// As they were when it was planned.
+	deploy  kiruna.UpdateKey // its latest, if any
+	configs []*aurora.TaskConfig
 }
+
+// pruneOperation is the purpose of a removal's lease.
+const pruneOperation = "prune"
 
 // place is a scope in a cluster.
 type place struct {
@@ -37,15 +42,16 @@ func placesToPrune(jobs []kiruna.Job, opts Options) (places []place, err error) 
 	for _, scope := range opts.Prune {
 		found := false
 		for _, job := range jobs {
-			if opts.skips(job) || scopeOf(job.Key()) != scope {
+			if opts.skips(job) || isOneOff(job) || scopeOf(job.Key()) != scope {
 				continue
 			}
-			if found = true; !slices.Contains(places, place{job.Cluster, scope}) {
+			found = true
+			if !slices.Contains(places, place{job.Cluster, scope}) {
 				places = append(places, place{job.Cluster, scope})
 			}
 		}
 		if !found {
-			return nil, fmt.Errorf("%w: there is no service or cron job in %s, so pruning would remove all that runs there", ErrInvalid, scope)
+			return nil, fmt.Errorf("there is no service or cron job in %s, so pruning would remove all that runs there", scope)
 		}
 	}
 	return places, nil
@@ -58,6 +64,17 @@ func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, j
 	if err != nil {
 		return fmt.Errorf("list the jobs of %s: %w", inCluster(where.cluster, where.scope.Role), err)
 	}
+	holders, err := lease.Of(c).List(ctx, where.scope.Role)
+	if err != nil {
+		return fmt.Errorf("list the leases of %s: %w", inCluster(where.cluster, where.scope.Role), err)
+	}
+	// A run that was killed as it removed a job has left its lease. Removing the job again clears that.
+	for key, holder := range holders {
+		listed := slices.ContainsFunc(configs, func(c *aurora.JobConfiguration) bool { return *c.Key == key })
+		if holder.Operation == pruneOperation && !listed {
+			configs = append(configs, &aurora.JobConfiguration{Key: &key, TaskConfig: &aurora.TaskConfig{IsService: true}})
+		}
+	}
 	slices.SortFunc(configs, func(a, b *aurora.JobConfiguration) int { return cmp.Compare(a.Key.Name, b.Key.Name) })
 	given := map[aurora.JobKey][]string{}
 	for _, job := range jobs {
@@ -65,83 +82,129 @@ func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, j
 	}
 	for _, config := range configs {
 		key := *config.Key
-		if scopeOf(key) != where.scope || config.GetCronSchedule() == "" && !config.TaskConfig.IsService {
+		if scopeOf(key) != where.scope || lease.IsKey(key) || config.GetCronSchedule() == "" && !config.TaskConfig.IsService {
 			continue
 		}
 		switch name := (Key{where.cluster, key}); {
 		case given[key] == nil:
 			removal := &Removal{Instances: int(config.InstanceCount), Cron: config.GetCronSchedule()}
+			removal.configs = append(removal.configs, config.TaskConfig)
 			p.Steps = append(p.Steps, Step{Key: name, Action: Remove, Removal: removal, client: c})
 		case !slices.Contains(given[key], where.cluster):
-			p.Warnings = append(p.Warnings, fmt.Sprintf("%s is not pruned, since the same job is given for another cluster", name))
+			p.Warnings = append(p.Warnings, name.String()+" is not pruned, since the same job is given for another cluster")
 		}
 	}
 	return nil
 }
 
 func (s *Step) planRemoval(ctx context.Context) (err error) {
-	_, s.Removal.deploy, err = s.readUpdates(ctx)
+	r := s.Removal
+	if r.deploy, err = s.latestDeploy(ctx); err != nil || r.Cron != "" {
+		return err
+	}
+	leases := lease.Of(s.client)
+	holder, err := leases.Read(ctx, s.Key.Job)
+	if err != nil {
+		return err
+	}
+	tasks, err := s.activeTasks(ctx)
+	if err != nil {
+		return err
+	}
+	for _, t := range tasks {
+		if r.isNew(t.AssignedTask.Task) {
+			r.configs = append(r.configs, t.AssignedTask.Task)
+		}
+	}
+	spares, err := leases.Spares(ctx, s.Key.Job, holder, tasks)
+	r.Instances = len(slices.DeleteFunc(task.Instances(tasks), func(id int32) bool { return slices.Contains(spares, id) }))
 	return err
 }
 
-// readUpdates returns a job's active scale-up and its latest deploy, if any. Any other active update is an error.
-func (s Step) readUpdates(ctx context.Context) (scaleUp *aurora.JobUpdateSummary, deploy kiruna.UpdateKey, err error) {
+func (r *Removal) isNew(config *aurora.TaskConfig) bool {
+	return !slices.ContainsFunc(r.configs, func(known *aurora.TaskConfig) bool { return taskconfig.Equal(known, config) })
+}
+
+func (s Step) activeTasks(ctx context.Context) ([]*aurora.ScheduledTask, error) {
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.Key.Job}, Statuses: aurora.ACTIVE_STATES}
+	return s.client.GetTasksStatus(ctx, query)
+}
+
+// latestDeploy returns the job's latest deploy, if any. An active update is an error, unless it is a scale-up.
+func (s Step) latestDeploy(ctx context.Context) (deploy kiruna.UpdateKey, err error) {
 	updates, err := jobstate.ReadUpdates(ctx, s.client, s.Key.Job)
-	active := updates.Active
-	if active != nil && !task.IsScaleUp(active) {
-		return nil, deploy, blockedBy(kiruna.UpdateKeyOf(active.Key))
+	if updates.Active != nil && !task.IsScaleUp(updates.Active) {
+		return deploy, blockedBy(kiruna.UpdateKeyOf(updates.Active.Key))
 	}
 	if updates.Deploy != nil {
 		deploy = kiruna.UpdateKeyOf(updates.Deploy.Key)
 	}
-	return active, deploy, err
+	return deploy, err
 }
 
-var errChanged = errors.New("not removed, since someone has deployed or replaced it after the plan was made")
+// checkRemoval returns an error unless the job is still the one that was planned and confirmed, or has gone.
+func (s Step) checkRemoval(ctx context.Context) error {
+	r := s.Removal
+	deploy, err := s.latestDeploy(ctx)
+	if err != nil {
+		return err
+	}
+	if deploy.ID != "" && deploy != r.deploy {
+		return stale("not removed: someone has deployed it")
+	}
+	if r.Cron != "" {
+		template, err := jobstate.CronJob(ctx, s.client, s.Key.Job)
+		if template != nil && (template.GetCronSchedule() != r.Cron || r.isNew(template.TaskConfig)) {
+			return stale("not removed: someone has scheduled it again")
+		}
+		return err
+	}
+	tasks, err := s.activeTasks(ctx)
+	if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return r.isNew(t.AssignedTask.Task) }) {
+		return stale("not removed: someone has replaced it")
+	}
+	return err
+}
 
-// remove removes a job, if it is still the one that was planned and confirmed.
-func (s Step) remove(ctx context.Context) error {
+// remove removes a job. It keeps the lease until the tasks have ended, since one that is being killed can still be
+// copied by a scale-up or for a spare.
+func (s Step) remove(ctx context.Context, report onWait) error {
 	c, key := s.client, s.Key.Job
-	scaleUp, deploy, err := s.readUpdates(ctx)
-	if err != nil {
+	if err := s.takeOverSpare(ctx, report); err != nil {
 		return err
 	}
-	if deploy.ID != "" && deploy != s.Removal.deploy {
-		return errChanged
-	}
-	if s.Removal.Cron != "" {
-		switch template, err := jobstate.CronJob(ctx, c, key); {
-		case template == nil:
+	return s.withLease(ctx, pruneOperation, report, func(l *lease.Lease) error {
+		if err := s.checkRemoval(ctx); err != nil {
 			return err
-		case template.GetCronSchedule() != s.Removal.Cron:
-			return errChanged
 		}
-		return c.DescheduleCronJob(ctx, key)
-	}
-
-	tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, Statuses: aurora.ACTIVE_STATES})
-	if err != nil {
-		return err
-	}
-	if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return !t.AssignedTask.Task.IsService }) {
-		return errChanged
-	}
-	if err := rollout.AbortScaleUp(ctx, c, scaleUp, "The job is being removed"); err != nil {
-		return err
-	}
-	if _, err := c.KillJob(ctx, key); err != nil {
-		return err
-	}
-	return s.awaitEnd(ctx)
+		if s.Removal.Cron != "" {
+			return l.Do(ctx, func(ctx context.Context) error { return c.DescheduleCronJob(ctx, key) })
+		}
+		if err := lease.Of(c).AbortScaleUp(ctx, key); err != nil {
+			return err
+		}
+		err := l.Do(ctx, func(ctx context.Context) error {
+			_, err := c.KillJob(ctx, key)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		// A task that is not being killed was created after the kill.
+		return s.awaitTasks(ctx, func(tasks []*aurora.ScheduledTask) bool { return len(task.Live(tasks)) == len(tasks) })
+	})
 }
 
-// awaitEnd waits until none of a job's tasks is being killed. Any other was created after the kill.
-func (s Step) awaitEnd(ctx context.Context) (last error) {
-	for snapshot, err := range s.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{s.Key.Job}}) {
-		if tasks := snapshot.Jobs[s.Key.Job].Tasks; err == nil && len(task.Live(tasks)) == len(tasks) {
-			return nil
-		}
-		last = err
+// takeOverSpare lets a killed drain's spare go with the job. It would otherwise hold the job until all its instances
+// were healthy, which those of an abandoned job may never be.
+func (s Step) takeOverSpare(ctx context.Context, report onWait) error {
+	leases := lease.Of(s.client)
+	dead, _, err := leases.Await(ctx, s.Key.Job, report.holder)
+	if err != nil || dead == nil || dead.Spare == nil {
+		return err
 	}
-	return fmt.Errorf("wait for its tasks to end: %w", last)
+	if err := s.checkRemoval(ctx); err != nil {
+		return err
+	}
+	return leases.Keep(ctx, dead)
 }

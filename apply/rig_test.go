@@ -1,90 +1,66 @@
 package apply_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-// rig is two clusters in simulated time. The default cluster, "", is west under another name.
-type rig struct {
-	*testing.T
-	ctx        context.Context
-	west, east *auroratest.Server
-	other      *kiruna.Client // someone else's, on west
+// scene is two clusters in simulated time: the rig's, which is west, and east. The default cluster, "", is west under
+// another name. The rig's client is someone else's.
+type scene struct {
+	*rig.Rig
+	east *rig.Rig
 }
 
-func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+func onRig(t *testing.T, test func(*scene), opts ...auroratest.Option) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
-		defer cancel()
-		opts := append(slices.Clip(opts), auroratest.WithInMemory())
-		r := &rig{T: t, ctx: ctx, west: auroratest.Start(t, opts...), east: auroratest.Start(t, opts...)}
-		r.other = connect(t, r.west)
-		test(r)
-	})
+	rig.Run(t, func(west *rig.Rig) { test(&scene{west, rig.New(west.TB, opts...)}) }, opts...)
 }
 
-func connect(t testing.TB, srv *auroratest.Server, opts ...kiruna.Option) *kiruna.Client {
-	c, err := kiruna.NewClient(append(opts, kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { c.Close() })
-	return c
-}
-
-func (r *rig) ok(err error) {
-	if r.Helper(); err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) connect(cluster string) (*kiruna.Client, error) {
+func (r *scene) connect(cluster string) (*kiruna.Client, error) {
 	if cluster == "east" {
-		return connect(r, r.east), nil
+		return r.east.NewClient(), nil
 	}
-	return connect(r, r.west), nil
+	return r.NewClient(), nil
 }
 
-func (r *rig) plan(opts apply.Options, jobs ...kiruna.Job) *apply.Plan {
+func (r *scene) plan(opts apply.Options, jobs ...kiruna.Job) *apply.Plan {
 	r.Helper()
 	opts.Connect = r.connect
-	plan, err := apply.NewPlan(r.ctx, jobs, opts)
-	r.ok(err)
+	plan, err := apply.NewPlan(r.Ctx, jobs, opts)
+	r.OK(err)
 	return plan
 }
 
 // given applies jobs to set a scene, and forgets the calls.
-func (r *rig) given(jobs ...kiruna.Job) {
+func (r *scene) given(jobs ...kiruna.Job) {
 	r.Helper()
-	_, err := r.plan(apply.Options{}, jobs...).Run(r.ctx)
-	r.ok(err)
-	r.west.ResetCalls()
-	r.east.ResetCalls()
+	_, err := r.plan(apply.Options{}, jobs...).Run(r.Ctx)
+	r.OK(err)
+	r.Server.ResetCalls()
+	r.east.Server.ResetCalls()
 }
 
 // run runs a plan, and checks the outcomes, given as "name:outcome name:outcome".
-func (r *rig) run(plan *apply.Plan, want string) error {
+func (r *scene) run(plan *apply.Plan, want string) error {
 	r.Helper()
-	results, err := plan.Run(r.ctx)
+	results, err := plan.Run(r.Ctx)
 	if got := describe(results, func(r apply.Result) (apply.Key, apply.Outcome) { return r.Step.Key, r.Outcome }); got != want {
 		r.Fatalf("got  %s\nwant %s\nerror: %v", got, want, err)
 	}
 	return err
 }
 
-func (r *rig) wantActions(plan *apply.Plan, want string) {
+func (r *scene) wantActions(plan *apply.Plan, want string) {
 	r.Helper()
 	if got := describe(plan.Steps, func(s apply.Step) (apply.Key, apply.Action) { return s.Key, s.Action }); got != want {
 		r.Fatalf("got  %s\nwant %s\nerror: %v", got, want, plan.Err())
@@ -100,9 +76,9 @@ func describe[T any, S ~string](items []T, parts func(T) (apply.Key, S)) string 
 	return strings.Join(words, " ")
 }
 
-func (r *rig) wantNoWrites() {
+func (r *scene) wantNoWrites() {
 	r.Helper()
-	for _, call := range slices.Concat(r.west.Calls(), r.east.Calls()) {
+	for _, call := range slices.Concat(r.Server.Calls(), r.east.Server.Calls()) {
 		if !strings.HasPrefix(call.Method, "get") && call.Method != "populateJobConfig" {
 			r.Fatalf("%s was called", call.Method)
 		}
@@ -110,10 +86,10 @@ func (r *rig) wantNoWrites() {
 }
 
 // wantJobs checks the names of a cluster's active and cron jobs.
-func (r *rig) wantJobs(srv *auroratest.Server, want string) {
+func (r *scene) wantJobs(cluster *rig.Rig, want string) {
 	r.Helper()
-	configs, err := connect(r, srv).GetJobs(r.ctx, "")
-	r.ok(err)
+	configs, err := cluster.Client.GetJobs(r.Ctx, "")
+	r.OK(err)
 	var names []string
 	for _, config := range configs {
 		names = append(names, config.Key.Name)
@@ -124,25 +100,19 @@ func (r *rig) wantJobs(srv *auroratest.Server, want string) {
 }
 
 // hold leaves someone else's update of a job paused.
-func (r *rig) hold(name string) {
+func (r *scene) hold(name string) {
 	job := service(name, "theirs")
 	job.Update.AutoPause = true
-	_, err := r.other.Deploy(r.ctx, job, kiruna.DeployOptions{Detach: true})
-	r.ok(err)
+	_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})
+	r.OK(err)
 	time.Sleep(time.Minute)
-	r.west.ResetCalls()
+	r.Server.ResetCalls()
 }
 
-func (r *rig) create(job kiruna.Job) {
-	config, err := job.Config()
-	r.ok(err)
-	r.ok(r.other.CreateJob(r.ctx, config))
-}
-
-func (r *rig) setQuota(cores float64) {
+func (r *scene) setQuota(cores float64) {
 	resources := []*aurora.Resource{{NumCpus: &cores}, {RamMb: new(int64(1 << 20))}, {DiskMb: new(int64(1 << 20))}}
-	_, err := r.west.Admin().SetQuota(r.ctx, "shop", &aurora.ResourceAggregate{Resources: resources})
-	r.ok(err)
+	_, err := r.Server.Admin().SetQuota(r.Ctx, "shop", &aurora.ResourceAggregate{Resources: resources})
+	r.OK(err)
 }
 
 func oneOff(name, command string) kiruna.Job {
@@ -166,6 +136,11 @@ func cron(name, command string) kiruna.Job {
 
 func in(cluster string, job kiruna.Job) kiruna.Job {
 	job.Cluster = cluster
+	return job
+}
+
+func after(job kiruna.Job, names ...string) kiruna.Job {
+	job.Release.After = names
 	return job
 }
 

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 // Outcome is how a step ended.
@@ -19,12 +19,13 @@ type Outcome string
 const (
 	Deployed   Outcome = "deployed"
 	Scheduled  Outcome = "scheduled"
+	Migrated   Outcome = "migrated"
 	Unchanged  Outcome = "unchanged" // and running, if it is a service
 	Removed    Outcome = "removed"
 	Skipped    Outcome = "skipped"     // see Skip
-	NotStarted Outcome = "not_started" // another step failed, or the context ended
+	NotStarted Outcome = "not_started" // another step failed or is held, or the context ended
 	Failed     Outcome = "failed"
-	Held       Outcome = "held"    // at a gate, or for want of a verdict
+	Held       Outcome = "held"    // at a gate, for want of a verdict, or since a person took the version back
 	Stopped    Outcome = "stopped" // the context ended; an update goes on in the scheduler
 	Unknown    Outcome = "unknown" // a write may have been applied, or may be yet
 )
@@ -38,130 +39,183 @@ type Result struct {
 	Err    error
 }
 
-// maxUnchanged is how many unchanged jobs in a row are checked at once, in the place of one that changes. They take
-// their turn like the others, since one of them may be a canary whose verdict was lost with a killed run.
-const maxUnchanged = 16
-
-// Run carries out the steps in order, Options.Parallel at a time. A service that needs no change is checked as
-// [canary.Deploy] does. After a step has failed, those in progress go on to their end. Removals come last, and only
-// if all else has succeeded.
+// Run carries out the steps in order, Options.Parallel at a time, each once those that it comes after have succeeded.
+// A job that has changed since it was planned is not written, and fails with [kiruna.ErrStale]. A service that needs no
+// change is checked as [canary.Deploy] does. After a step has failed, those in progress go on to their end. Removals
+// come last, and only if all else has succeeded.
 //
 // There is a result for each step, in the same order. The error joins those of the results, and the context's if
-// that kept a step from starting. If the plan has an [Plan.Err], Run returns that and writes nothing.
+// that kept a step from starting; [kiruna.Classify] gives the worst of their kinds. If the plan has an [Plan.Err], Run
+// returns that and writes nothing.
 func (p *Plan) Run(ctx context.Context) ([]Result, error) {
-	r := &run{opts: p.opts, results: make([]Result, len(p.Steps))}
-	var changes, removals []*Result
+	r := &run{opts: p.opts, results: make([]Result, len(p.Steps)), passed: make([]bool, len(p.Steps))}
+	var changes, removals []int
 	for i, step := range p.Steps {
-		switch r.results[i] = (Result{Step: step, Outcome: NotStarted}); step.Action {
-		case Skip:
+		r.results[i] = Result{Step: step, Outcome: NotStarted}
+		if step.Action == Skip {
 			r.results[i].Outcome = Skipped
-		case Remove:
-			removals = append(removals, &r.results[i])
-		default:
-			changes = append(changes, &r.results[i])
+		}
+		if step.Action == Remove {
+			removals = append(removals, i)
+		} else {
+			changes = append(changes, i)
 		}
 	}
 	if err := p.Err(); err != nil {
 		return r.results, err
 	}
-	if r.all(ctx, changes); len(r.errs) == 0 {
+	r.all(ctx, changes)
+	if len(r.errs) == 0 {
 		r.all(ctx, removals)
 	}
-	if slices.ContainsFunc(r.results, func(r Result) bool { return r.Outcome == NotStarted }) {
+	if ctx.Err() != nil && slices.ContainsFunc(r.results, func(r Result) bool { return r.Outcome == NotStarted }) {
 		r.errs = append(r.errs, ctx.Err())
 	}
-	return r.results, errors.Join(r.errs...)
+	if len(r.errs) == 0 {
+		return r.results, nil
+	}
+	return r.results, r.errs
 }
 
 // run is one call of Run.
 type run struct {
-	opts Options
-
-	mu      sync.Mutex // also held for the callbacks
+	opts    Options
 	results []Result
-	errs    []error
+	passed  []bool // the step has succeeded, so those that come after it may start
+	errs    stepErrors
+	stopped bool // no more steps start
 }
 
-// all carries out the steps of some results, and fills those in.
-func (r *run) all(ctx context.Context, pending []*Result) {
-	var running sync.WaitGroup
-	defer running.Wait()
-	slots := make(chan struct{}, cmp.Or(r.opts.Parallel, DefaultParallel))
-	for len(pending) > 0 {
-		group := nextGroup(pending)
-		pending = pending[len(group):]
-		slots <- struct{}{}
-		if !r.start(ctx, group) {
+// unchangedPerChange is how many unchanged jobs are checked in the place of one that changes. They take their turn like
+// the others, since one of them may be a canary whose verdict was lost with a killed run.
+const unchangedPerChange = 16
+
+// weight is a step's share of Options.Parallel, in unchanged jobs.
+func (s Step) weight() int {
+	if s.changes() {
+		return unchangedPerChange
+	}
+	return 1
+}
+
+// all carries out some steps, and returns when none is running and none can start.
+func (r *run) all(ctx context.Context, pending []int) {
+	limit := min(cmp.Or(r.opts.Parallel, DefaultParallel), len(pending)) * unchangedPerChange
+	load := 0
+	ended := make(chan int)
+	for {
+		next := slices.IndexFunc(pending, r.isReady)
+		if next >= 0 && !r.stopped && ctx.Err() == nil && load+r.results[pending[next]].Step.weight() <= limit {
+			i := pending[next]
+			pending = slices.Delete(pending, next, next+1)
+			load += r.start(ctx, i, ended)
+			continue
+		}
+		if load == 0 {
 			return
 		}
-		running.Go(func() {
-			var together sync.WaitGroup
-			for _, result := range group {
-				together.Go(func() { r.finish(result, r.do(ctx, result.Step)) })
-			}
-			together.Wait()
-			<-slots
-		})
+		i := <-ended
+		load -= r.results[i].Step.weight()
+		r.finish(i)
 	}
 }
 
-// nextGroup returns the first step, or the unchanged ones at the front.
-func nextGroup(pending []*Result) []*Result {
-	n := 0
-	for n < min(len(pending), maxUnchanged) && pending[n].Step.Action == Keep {
-		n++
-	}
-	return pending[:max(n, 1)]
+func (r *run) isReady(i int) bool {
+	return !slices.ContainsFunc(r.results[i].Step.after, func(j int) bool { return !r.passed[j] })
 }
 
-// start reports whether the steps may start, and announces them if so.
-func (r *run) start(ctx context.Context, group []*Result) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if ctx.Err() != nil || len(r.errs) > 0 && !r.opts.KeepGoing {
-		return false
+// start starts a step, and returns the load that it adds. Its number is sent on ended once it has a result.
+func (r *run) start(ctx context.Context, i int, ended chan<- int) (load int) {
+	result := &r.results[i]
+	if result.Outcome == Skipped {
+		r.passed[i] = true
+		return 0
 	}
 	if r.opts.OnStart != nil {
-		for _, result := range group {
-			r.opts.OnStart(result.Step)
-		}
+		r.opts.OnStart(result.Step)
 	}
-	return true
+	go func() {
+		result.Outcome, result.Deploy, result.Err = result.Step.do(ctx, r.opts)
+		if result.Err != nil {
+			result.Outcome = outcomeOf(ctx, result.Err)
+		}
+		ended <- i
+	}()
+	return result.Step.weight()
 }
 
-func (r *run) finish(place *Result, result Result) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if *place = result; result.Err != nil {
+func (r *run) finish(i int) {
+	result := r.results[i]
+	r.passed[i] = result.Err == nil
+	if result.Err != nil {
 		r.errs = append(r.errs, fmt.Errorf("%s: %w", result.Step.Key, result.Err))
+		// That a person took one job back says nothing against the others.
+		r.stopped = r.stopped || !r.opts.KeepGoing && result.Step.Action != Hold
 	}
 	if r.opts.OnResult != nil {
 		r.opts.OnResult(result)
 	}
 }
 
-func (r *run) do(ctx context.Context, s Step) Result {
-	result := Result{Step: s, Outcome: Unchanged}
+// do carries out a step. The outcome holds only if there is no error.
+func (s Step) do(ctx context.Context, options Options) (outcome Outcome, deploy canary.Result, err error) {
+	opts := options.deploy(s.Key)
+	report := onWait(opts.OnWait)
+	if report == nil {
+		report = func([]kiruna.Problem) {}
+	}
 	switch {
-	case s.Action == Remove:
-		result.Outcome, result.Err = Removed, s.remove(ctx)
-	case s.Service != nil:
-		if result.Deploy, result.Err = canary.Deploy(ctx, s.client, s.Job, r.opts.deploy(s.Key)); result.Deploy.Progress.Key.ID != "" {
-			result.Outcome = Deployed
-		}
-	case s.Action != Keep:
-		result.Outcome, result.Err = Scheduled, s.client.ScheduleCronJob(ctx, s.Cron.Config)
+	case s.Action == Hold:
+		return Held, deploy, fmt.Errorf("%w: %s", kiruna.ErrHeld, s.Service.Held)
+	case s.Removal != nil:
+		return Removed, deploy, s.remove(ctx, report)
+	case s.Cron != nil && s.Action == Keep:
+		return Unchanged, deploy, s.client.ScheduleCronPlan(ctx, s.Cron)
+	case s.Cron != nil:
+		return Scheduled, deploy, s.client.ScheduleCronPlan(ctx, s.Cron)
+	case s.Migration != nil && s.Action == Keep:
+		return Unchanged, deploy, lease.Of(s.client).Finish(ctx, s.Key.Job, report.holder)
+	case s.Migration != nil:
+		return Migrated, deploy, s.migrate(ctx, report)
 	}
-	switch err := result.Err; {
-	case err == nil:
+	opts.Plan = s.Service
+	opts.BakeUnchanged = opts.BakeUnchanged || s.awaited
+	deploy, err = canary.Deploy(ctx, s.client, s.Job, opts)
+	if deploy.Progress.Key.ID == "" {
+		return Unchanged, deploy, err
+	}
+	return Deployed, deploy, err
+}
+
+func outcomeOf(ctx context.Context, err error) Outcome {
+	switch {
 	case errors.Is(err, kiruna.ErrOutcomeUnknown):
-		result.Outcome = Unknown
+		return Unknown
 	case errors.Is(err, ctx.Err()):
-		result.Outcome = Stopped
+		return Stopped
 	case errors.Is(err, kiruna.ErrHeld):
-		result.Outcome = Held
-	default:
-		result.Outcome = Failed
+		return Held
 	}
-	return result
+	return Failed
+}
+
+// stepErrors is the error of a run.
+type stepErrors []error
+
+func (e stepErrors) Error() string { return errors.Join(e...).Error() }
+
+func (e stepErrors) Unwrap() []error { return e }
+
+// Classify gives the worst kind. A write in doubt comes first, since the caller must look before trying again, and
+// the last two need only another run. Even then it takes a new plan, so the call is not to be repeated.
+func (e stepErrors) Classify() (kind kiruna.Kind, repeat bool) {
+	worstFirst := []kiruna.Kind{kiruna.KindUnknown, kiruna.KindFailed, kiruna.KindError, kiruna.KindTimeout, kiruna.KindHeld}
+	for _, worst := range worstFirst {
+		for _, err := range e {
+			if kind, _ = kiruna.Classify(err); kind == worst {
+				return kind, false
+			}
+		}
+	}
+	return kind, false
 }

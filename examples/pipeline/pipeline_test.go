@@ -1,12 +1,15 @@
-// Package pipeline_test takes the repository in this folder through the steps of docs/pipeline.md.
+// Package pipeline_test takes the repository in this folder through the steps of docs/guides/releases.md.
 package pipeline_test
 
 import (
 	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -15,135 +18,164 @@ import (
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
-func TestFromFirstApplyToRevert(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPipeline(t)
-		till := aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
+var (
+	till     = aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
+	receipts = aurora.JobKey{Role: "shop", Environment: "prod", Name: "receipts"}
+)
 
-		for _, env := range []string{"staging", "prod"} {
-			p.ok(p.apply(env, "1.4", "scheduled deployed deployed"))
-		}
-		p.wantTills("1.4 1.4 1.4")
+func TestNoChangeAndDrift(t *testing.T) {
+	run(t, func(p *pipeline) {
+		p.OK(p.apply("staging", "1.4", "east/migrate:migrated west/migrate:migrated east/report:scheduled "+
+			"east/till:deployed west/till:deployed east/receipts:deployed west/receipts:deployed "+
+			"east/search:deployed west/search:deployed"))
+		p.OK(p.Client.AddInstances(p.Ctx, aurora.InstanceKey{JobKey: &receipts}, 3)) // as its autoscaler would
+		p.Server.ResetCalls()
+		p.OK(p.apply("prod", "1.4", ""))
+		p.Equal("writes", p.Server.Count("startJobUpdate", "scheduleCronJob", "createJob"), 0)
+		p.Equal("pending", p.plan("prod", "1.4").Pending(), false)
 
-		// No change.
-		p.srv.ResetCalls()
-		p.ok(p.apply("prod", "1.4", "unchanged unchanged unchanged"))
-		if n := p.srv.Count("startJobUpdate", "scheduleCronJob"); n > 0 || p.plan("prod", "1.4").Pending() {
-			t.Fatalf("changes are pending, or there were %d writes", n)
-		}
-
-		// Drift: someone kills an instance by hand.
-		_, err := p.client.KillInstances(t.Context(), till, 2)
-		p.ok(err)
-		if !p.plan("prod", "1.4").Pending() || p.plan("staging", "1.4").Pending() {
-			t.Fatal("the drift is not in prod alone")
-		}
-		p.ok(p.apply("prod", "1.4", "unchanged deployed unchanged"))
-		p.wantTills("1.4 1.4 1.4")
-
-		// 1.5 outlasts the scheduler's watch, but not the bake.
-		if err := p.apply("prod", "1.5", "unchanged failed unchanged"); !errors.As(err, new(*canary.Failure)) {
-			t.Fatalf("got %v", err)
-		}
-		p.wantTills("1.4 1.4 1.4")
-		for _, task := range p.srv.Tasks() {
-			if versionOf(task) == "1.5" && task.Instance > 0 {
-				t.Fatalf("1.5 reached instance %d", task.Instance)
-			}
-		}
-
-		// 1.6 passes, and is taken back the next day.
-		p.ok(p.apply("prod", "1.6", "unchanged deployed unchanged"))
-		p.wantTills("1.6 1.6 1.6")
-		revert, err := history.FindRevert(t.Context(), p.client, till, "")
-		p.ok(err)
-		_, err = canary.Revert(t.Context(), p.client, revert, canary.Options{})
-		p.ok(err)
-		p.wantTills("1.4 1.4 1.4")
-		if !p.plan("prod", "1.6").Pending() || p.plan("prod", "1.4").Pending() {
-			t.Fatal("the cluster does not match the earlier commit alone")
-		}
+		_, err := p.Client.KillInstances(p.Ctx, till, 2)
+		p.OK(err)
+		p.Equal("pending in prod", p.plan("prod", "1.4").Pending(), true)
+		p.Equal("pending in staging", p.plan("staging", "1.4").Pending(), false)
+		p.OK(p.apply("prod", "1.4", "east/till:deployed"))
+		p.Equal("east", versions(p.Rig, till), "1.4 1.4 1.4")
 	})
 }
 
+func TestAFailedMigrationStopsWhatComesAfter(t *testing.T) {
+	run(t, func(p *pipeline) {
+		err := p.apply("prod", "1.5", "east/migrate:failed west/migrate:not_started east/till:not_started "+
+			"west/till:not_started east/receipts:not_started west/receipts:not_started")
+		p.Equal("a migration's error", errors.As(err, new(*apply.MigrationError)), true)
+		p.Equal("instances that got it", got(p.Rig, "till-1.5"), 0)
+		p.Equal("tasks in west", got(p.west, "-1.5"), 0)
+	})
+}
+
+func TestAFailedFirstClusterStopsWhatComesAfter(t *testing.T) {
+	run(t, func(p *pipeline) {
+		err := p.apply("prod", "1.6", "east/migrate:migrated west/migrate:not_started east/till:failed "+
+			"west/till:not_started east/receipts:not_started west/receipts:not_started")
+		p.Equal("a canary's failure", errors.As(err, new(*canary.Failure)), true)
+		p.Equal("east", versions(p.Rig, till), "1.4 1.4 1.4")
+		p.Equal("instances that got it", got(p.Rig, "till-1.6"), 1)
+		p.Equal("tasks in west", got(p.west, "-1.6"), 0)
+	})
+}
+
+func TestAReleaseThatIsTakenBackStaysBack(t *testing.T) {
+	run(t, func(p *pipeline) {
+		p.OK(p.Client.AddInstances(p.Ctx, aurora.InstanceKey{JobKey: &receipts}, 1))
+		p.OK(p.apply("prod", "1.7", "east/migrate:migrated west/migrate:migrated east/till:deployed west/till:deployed "+
+			"east/receipts:deployed west/receipts:deployed"))
+		p.Equal("west", versions(p.west, till), "1.7 1.7 1.7")
+		p.Equal("the autoscaled job", versions(p.Rig, receipts), "1.7 1.7 1.7")
+
+		revert, err := history.FindRevert(p.Ctx, p.Client, till, "")
+		p.OK(err)
+		_, err = canary.Revert(p.Ctx, p.Client, revert, canary.Options{})
+		p.OK(err)
+		err = p.apply("prod", "1.7", "east/till:held west/till:not_started east/receipts:not_started west/receipts:not_started")
+		p.Fails(err, kiruna.ErrHeld)
+		p.Equal("east", versions(p.Rig, till), "1.4 1.4 1.4")
+	})
+}
+
+// pipeline is the two clusters, with 1.4 in production. The rig's is east.
 type pipeline struct {
-	*testing.T
-	srv    *auroratest.Server
-	client *kiruna.Client
+	*rig.Rig
+	west *rig.Rig
 }
 
-func newPipeline(t *testing.T) *pipeline {
-	p := &pipeline{T: t}
-	p.srv = auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithOutcomes(func(task auroratest.Task) auroratest.Outcome {
-		if versionOf(task) == "1.5" {
-			return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 30 * time.Second, Message: "out of memory"}
-		}
-		return auroratest.Outcome{}
-	}))
-	var err error
-	p.client, err = kiruna.NewClient(kiruna.WithURL(p.srv.URL), kiruna.WithHTTPClient(p.srv.Client()))
-	p.ok(err)
-	t.Cleanup(func() { p.client.Close() })
-	return p
-}
-
-func (p *pipeline) ok(err error) {
-	if p.Helper(); err != nil {
-		p.Fatal(err)
+// faults has a migration that fails, and a till that outlasts the scheduler's watch, but not the bake.
+var faults = auroratest.WithOutcomes(func(task auroratest.Task) auroratest.Outcome {
+	if data := task.Config.ExecutorConfig.Data; strings.Contains(data, "migrate-1.5") || strings.Contains(data, "till-1.6") {
+		return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 30 * time.Second, Message: "out of memory"}
 	}
+	return auroratest.Outcome{}
+})
+
+func run(t *testing.T, test func(*pipeline)) {
+	rig.Run(t, func(east *rig.Rig) {
+		p := &pipeline{east, rig.New(east.TB, faults)}
+		p.Ctx = p.Within(24 * time.Hour)
+		p.Client = p.NewClient(kiruna.WithPollInterval(10 * time.Second))
+		p.west.Client = p.west.NewClient(kiruna.WithPollInterval(10 * time.Second))
+		_, err := p.plan("prod", "1.4").Run(p.Ctx)
+		p.OK(err)
+		time.Sleep(2 * time.Hour)
+		test(p)
+	}, faults)
 }
 
-// plan is: kiruna apply jobs --var-file vars/ENV.yaml --var till_version=VERSION --prune shop/ENV --bake 1m --on-failure rollback
+// prometheus passes every check.
+var prometheus = &http.Client{Transport: rig.RoundTripper(func(*http.Request) (*http.Response, error) {
+	reply := httptest.NewRecorder()
+	_, err := io.WriteString(reply, `{"status":"success","data":{"resultType":"vector","result":[{"metric":{},"value":[0,"1"]}]}}`)
+	return reply.Result(), err
+})}
+
+// plan is: kiruna apply jobs --var-file vars/ENV.yaml --var till_version=VERSION --prune shop/ENV --keep-going --prometheus URL
 func (p *pipeline) plan(env, version string) *apply.Plan {
 	file, err := os.Open("vars/" + env + ".yaml")
-	p.ok(err)
+	p.OK(err)
 	defer file.Close()
 	variables, err := jobfile.ReadVariables(file, file.Name())
-	p.ok(err)
+	p.OK(err)
 	variables["till_version"] = version
-	jobs, _, err := apply.Load(p.Context(), []string{"jobs"}, apply.LoadOptions{Variables: variables})
-	p.ok(err)
-	plan, err := apply.NewPlan(p.Context(), jobs, apply.Options{
-		Connect: func(string) (*kiruna.Client, error) { return p.client, nil },
-		Deploy:  func(apply.Key) canary.Options { return canary.Options{Bake: time.Minute, Rollback: true} },
-		Prune:   []apply.Scope{{Role: "shop", Environment: env}},
+	jobs, _, err := apply.Load(p.Ctx, []string{"jobs"}, apply.LoadOptions{Variables: variables})
+	p.OK(err)
+	clusters := map[string]*rig.Rig{"east": p.Rig, "west": p.west}
+	plan, err := apply.NewPlan(p.Ctx, jobs, apply.Options{
+		Connect: func(cluster string) (*kiruna.Client, error) { return clusters[cluster].Client, nil },
+		Deploy: func(apply.Key) canary.Options {
+			return canary.Options{Prometheus: "http://prometheus.test", HTTPClient: prometheus}
+		},
+		Prune:     []apply.Scope{{Role: "shop", Environment: env}},
+		KeepGoing: true,
 	})
-	p.ok(err)
+	p.OK(err)
 	return plan
 }
 
-// apply checks the outcomes for report, till and search.
+// apply checks the outcomes of the jobs that are not unchanged.
 func (p *pipeline) apply(env, version, want string) error {
 	p.Helper()
-	results, err := p.plan(env, version).Run(p.Context())
-	var got []string
+	results, err := p.plan(env, version).Run(p.Ctx)
+	var outcomes []string
 	for _, result := range results {
-		got = append(got, string(result.Outcome))
+		if key := result.Step.Key; result.Outcome != apply.Unchanged {
+			outcomes = append(outcomes, key.Cluster+"/"+key.Job.Name+":"+string(result.Outcome))
+		}
 	}
-	if strings.Join(got, " ") != want {
-		p.Fatalf("got %v and %v, want %s", got, err, want)
+	if strings.Join(outcomes, " ") != want {
+		p.Fatalf("got %v and %v, want %s", outcomes, err, want)
 	}
 	return err
 }
 
-func (p *pipeline) wantTills(want string) {
-	p.Helper()
-	var got []string
-	for _, task := range p.srv.Tasks() {
-		if task.Job.Environment == "prod" && task.Job.Name == "till" && task.Status == aurora.ScheduleStatus_RUNNING {
-			got = append(got, versionOf(task))
+// got counts the instances that have ever had a command.
+func got(cluster *rig.Rig, command string) int {
+	instances := map[int32]bool{}
+	for _, task := range cluster.Server.Tasks() {
+		if strings.Contains(task.Config.ExecutorConfig.Data, command) {
+			instances[task.Instance] = true
 		}
 	}
-	if strings.Join(got, " ") != want {
-		p.Fatalf("prod runs %v, want %s", got, want)
-	}
+	return len(instances)
 }
 
-func versionOf(task auroratest.Task) string {
-	_, rest, _ := strings.Cut(task.Config.ExecutorConfig.Data, "./till-")
-	version, _, _ := strings.Cut(rest, " ")
-	return version
+var version = regexp.MustCompile(`\./\w+-([\d.]+)`)
+
+func versions(cluster *rig.Rig, job aurora.JobKey) string {
+	var found []string
+	for _, task := range cluster.Active(job) {
+		found = append(found, version.FindStringSubmatch(task.Config.ExecutorConfig.Data)[1])
+	}
+	return strings.Join(found, " ")
 }

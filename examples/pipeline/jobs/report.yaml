@@ -1,3 +1,4 @@
+cluster: east
 role: shop
 environment: ${var.env}
 name: report

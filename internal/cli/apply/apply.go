@@ -2,6 +2,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,12 @@ func Command(a *app.App) *cobra.Command {
 	cmd := a.Command("apply PATH...", "Make the clusters match job files and folders", 1, app.Many, r.run)
 	cmd.Long = `Check and plan every service and cron job in the files and folders, print the
 plan, and make the changes side by side. If any job cannot be read or would be
-refused, nothing is changed. Run again, it carries on.`
+refused, nothing is changed. Run again, it carries on.
+
+A job that has changed since it was planned fails, and is not written. The key
+"release" in a job's file gives its canary, and the jobs that it comes after; a
+one-off job among those is a migration. A job with several clusters goes to one
+at a time. The exit code is the worst among the jobs: 5, 3, 1, 4 and then 6.`
 	cmd.Example = `  kiruna apply jobs/ --var-file prod.yaml --dry-run --exit-code
   kiruna apply jobs/ --var-file prod.yaml --bake 5m --prune shop/prod --yes`
 	flags := cmd.Flags()
@@ -53,6 +59,7 @@ refused, nothing is changed. Run again, it carries on.`
 	flags.BoolVar(&r.opts.KeepGoing, "keep-going", false, "start the remaining jobs after one has failed")
 	flags.StringSliceVar(&r.prune, "prune", nil, "remove the services and cron jobs in `ROLE/ENV` that no file has")
 	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, "keep the number of instances that each service has now")
+	flags.BoolVar(&r.deploy.Again, "again", false, "deploy a version that a person has taken back")
 	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
 	r.files.AddWithJobTo(cmd)
 	app.SetRules(cmd, append(r.gate.Declare(cmd), app.Positive("parallel"),
@@ -68,7 +75,7 @@ func (r *run) run(ctx context.Context, paths []string) error {
 	if err != nil {
 		return app.Advise(err, "Nothing was changed.")
 	}
-	removals := showApplyPlan(r.App, plan)
+	removals := r.showPlan(plan)
 	switch {
 	case plan.Err() != nil:
 		return r.explainRefusals(plan)
@@ -116,13 +123,18 @@ func (r *run) plan(ctx context.Context, paths []string) (*apply.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.gate.CheckPauses(jobs); err != nil {
+	if err := r.gate.Prepare(ctx, jobs); err != nil {
 		return nil, err
 	}
 	if r.opts.Cluster, err = r.chosenCluster(jobs); err != nil {
 		return nil, err
 	}
-	r.opts.Deploy = r.deployOptions
+	byKey := map[apply.Key]kiruna.Job{}
+	for _, job := range jobs {
+		byKey[apply.Key{Cluster: cmp.Or(job.Cluster, r.opts.Cluster), Job: job.Key()}] = job
+	}
+	r.opts.Partial = len(r.files.Jobs) > 0
+	r.opts.Deploy = func(key apply.Key) canary.Options { return r.deployOptions(key, byKey[key]) }
 	r.opts.OnStart = func(s apply.Step) { r.view.started(s) }
 	r.opts.OnResult = func(result apply.Result) { r.view.ended(result) }
 	r.opts.Connect = func(cluster string) (*kiruna.Client, error) {
@@ -133,11 +145,7 @@ func (r *run) plan(ctx context.Context, paths []string) (*apply.Plan, error) {
 		r.connections[cluster] = settings
 		return r.NewClient(ctx, settings)
 	}
-	plan, err := apply.NewPlan(ctx, jobs, r.opts)
-	if errors.Is(err, apply.ErrInvalid) {
-		err = app.UsageError(err)
-	}
-	return plan, err
+	return apply.NewPlan(ctx, jobs, r.opts)
 }
 
 func (r *run) load(ctx context.Context, paths []string) ([]kiruna.Job, error) {
@@ -145,7 +153,10 @@ func (r *run) load(ctx context.Context, paths []string) ([]kiruna.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := apply.LoadOptions{Variables: read.Variables, Prelude: read.Prelude, Ignore: r.files.VarFiles, SkipFragments: len(r.prune) == 0}
+	opts := apply.LoadOptions{
+		Variables: read.Variables, OnVariable: read.OnVariable, Prelude: read.Prelude,
+		Ignore: r.files.VarFiles, SkipFragments: len(r.prune) == 0,
+	}
 	jobs, err := input.Await(ctx, func() ([]kiruna.Job, error) {
 		jobs, warnings, err := apply.Load(ctx, paths, opts)
 		for _, warning := range warnings {
@@ -179,8 +190,8 @@ func (r *run) chosenCluster(jobs []kiruna.Job) (string, error) {
 }
 
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
-func (r *run) deployOptions(key apply.Key) canary.Options {
-	gates := release.GateDecider{App: r.App, Flags: &r.gate, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": "}
+func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
+	gates := release.GateDecider{App: r.App, Flags: &r.gate, Job: job, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": "}
 	opts := gates.Options(r.deploy)
 	if r.view == nil {
 		return opts

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -13,8 +12,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
-	"github.com/kiruna-sdk/kiruna/internal/cli/files"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -24,11 +23,18 @@ func applyEventOf(eventType string, key apply.Key) app.JobEvent {
 
 type applyStepEvent struct {
 	app.JobEvent
-	Action  apply.Action     `json:"action"`
-	Service *kiruna.Plan     `json:"service,omitempty"`
-	Cron    *kiruna.CronPlan `json:"cron,omitempty"`
-	Removal *apply.Removal   `json:"removal,omitempty"`
-	Error   string           `json:"error,omitempty"`
+	Action    apply.Action     `json:"action"`
+	After     []string         `json:"after,omitempty"`
+	Service   *kiruna.Plan     `json:"service,omitempty"`
+	Cron      *kiruna.CronPlan `json:"cron,omitempty"`
+	Migration *apply.Migration `json:"migration,omitempty"`
+	Removal   *apply.Removal   `json:"removal,omitempty"`
+	Error     string           `json:"error,omitempty"`
+}
+
+type quotaEvent struct {
+	Type string `json:"type"`
+	apply.Quota
 }
 
 type applyProgressEvent struct {
@@ -56,51 +62,48 @@ func textOf(err error) string {
 	return err.Error()
 }
 
-// showApplyPlan prints what would change, counts the rest, and returns the jobs to remove.
-func showApplyPlan(a *app.App, plan *apply.Plan) (removals []string) {
-	counts := map[apply.Action]int{}
+// showPlan prints a plan, and returns the jobs to remove.
+func (r *run) showPlan(plan *apply.Plan) (removals []string) {
 	for _, s := range plan.Steps {
-		counts[s.Action]++
-		cluster := strings.TrimSuffix(s.Key.String(), kiruna.FormatJobKey(s.Key.Job))
-		a.Out.Emit(applyStepEvent{applyEventOf("step", s.Key), s.Action, s.Service, s.Cron, s.Removal, textOf(s.Err)})
-		switch {
-		case s.Action == apply.Keep:
-		case s.Action == apply.Skip && files.TypeOf(s.Job.Service, s.Job.Cron) == files.TypeOneOff:
-			a.Out.Notef("Skipping %s: a one-off job is run with 'kiruna job create'.", s.Key)
-		case s.Action == apply.Skip:
-			a.Out.Notef("Skipping %s: it is for another cluster.", s.Key)
-		case s.Service != nil:
-			release.PrintPlan(a, cluster, s.Service.String())
-		case s.Cron != nil:
-			release.PrintPlan(a, cluster, s.Cron.String())
-		case s.Removal != nil:
+		event := applyStepEvent{
+			JobEvent: applyEventOf("step", s.Key), Action: s.Action, Error: textOf(s.Err),
+			Service: s.Service, Cron: s.Cron, Migration: s.Migration, Removal: s.Removal,
+		}
+		for _, key := range s.After {
+			event.After = append(event.After, key.String())
+		}
+		r.Out.Emit(event)
+		switch s.Action {
+		case apply.Skip:
+			r.Out.Notef("Skipping %s: %s.", s.Key, r.whySkipped(s))
+		case apply.Remove:
 			removals = append(removals, s.Key.String())
-			a.Out.Colorf(console.Red, "%s: no file has it; %s", s.Key, describeRemoval(s.Removal))
-		}
-		if s.Service != nil {
-			release.PrintWarnings(a, s.Key.String(), s.Service)
 		}
 	}
-	for _, warning := range plan.Warnings {
-		a.Out.Notef("warning: %s", warning)
+	for _, quota := range plan.Quotas {
+		r.Out.Emit(quotaEvent{"quota", quota})
 	}
-	summary := fmt.Sprintf("Plan: %d to create, %d to update, %d to remove, %d unchanged",
-		counts[apply.Create], counts[apply.Update]+counts[apply.Resume], counts[apply.Remove], counts[apply.Keep])
-	if n := counts[apply.Skip]; n > 0 {
-		summary += fmt.Sprintf(", %d skipped", n)
+	for _, line := range plan.Lines() {
+		switch line.Kind {
+		case rollout.Warning:
+			r.Out.Notef("%s", line.Text)
+		case rollout.Heading:
+			r.Out.Colorf(console.Bold, "%s", line.Text)
+		default:
+			r.Out.Colorf(release.ChangeColor(line.Text), "%s", line.Text)
+		}
 	}
-	if n := counts[apply.Refuse]; n > 0 {
-		summary += fmt.Sprintf(", %d refused", n)
-	}
-	a.Out.Colorf(console.Bold, "%s.", summary)
 	return removals
 }
 
-func describeRemoval(r *apply.Removal) string {
-	if r.Cron != "" {
-		return fmt.Sprintf("remove its schedule %q", r.Cron)
+func (r *run) whySkipped(s apply.Step) string {
+	switch {
+	case s.Migration != nil:
+		return "a migration runs only when a job that names it is to change"
+	case r.opts.Cluster != "" && s.Key.Cluster != r.opts.Cluster:
+		return "it is for another cluster"
 	}
-	return "kill " + app.Plural(r.Instances, "instance")
+	return "a one-off job is run with 'kiruna job create'"
 }
 
 func showResults(a *app.App, results []apply.Result) {
@@ -173,6 +176,9 @@ func (v *printer) asking(gate gateFunc) gateFunc {
 func (v *printer) started(s apply.Step) {
 	if s.Removal != nil && s.Removal.Cron == "" {
 		v.log(console.Plain, s.Key, "killing it, and waiting for its tasks to end")
+	}
+	if s.Migration != nil && s.Action != apply.Keep {
+		v.log(console.Plain, s.Key, "running the migration, and waiting for it to finish")
 	}
 	v.showBar()
 }
