@@ -2,10 +2,12 @@ package apply
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -99,4 +101,22 @@ func (s Step) ownLines() (lines rollout.Lines) {
 		lines.AddChanges(s.Migration.Fields)
 	}
 	return lines
+}
+
+// Unmasked returns a copy of the plan that shows secrets.
+func (p *Plan) Unmasked() *Plan {
+	unmasked := *p
+	unmasked.Steps = slices.Clone(p.Steps)
+	for i := range unmasked.Steps {
+		switch s := &unmasked.Steps[i]; {
+		case s.Service != nil:
+			s.Service = s.Service.Unmasked()
+		case s.Cron != nil:
+			s.Cron = s.Cron.Unmasked()
+		case s.Migration != nil:
+			s.Migration = new(*s.Migration)
+			s.Migration.Fields = taskconfig.Unmasked(s.Migration.Fields)
+		}
+	}
+	return &unmasked
 }

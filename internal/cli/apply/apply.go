@@ -4,17 +4,13 @@ package apply
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/canary"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
@@ -33,6 +29,7 @@ type run struct {
 	opts             apply.Options
 	prune            []string
 	dryRun, exitCode bool
+	showSecrets      bool
 
 	connections map[string]*connect.Settings // by cluster
 	view        *printer                     // nil until the plan is made
@@ -60,6 +57,7 @@ at a time. The exit code is the worst among the jobs: 5, 3, 1, 4 and then 6.`
 	flags.StringSliceVar(&r.prune, "prune", nil, "remove the services and cron jobs in `ROLE/ENV` that no file has")
 	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, "keep the number of instances that each service has now")
 	flags.BoolVar(&r.deploy.Again, "again", false, "deploy a version that a person has taken back")
+	flags.BoolVar(&r.showSecrets, "show-secrets", false, "show passwords and tokens in the plan")
 	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
 	r.files.AddWithJobTo(cmd)
 	app.SetRules(cmd, append(r.gate.Declare(cmd), app.Positive("parallel"),
@@ -95,7 +93,7 @@ func (r *run) run(ctx context.Context, paths []string) error {
 	r.Out.EndProgress()
 	showResults(r.App, results)
 	if err != nil {
-		return r.explainResults(ctx, results)
+		return r.explainResults(ctx, results, err)
 	}
 	r.Out.Emit(applyDoneEvent{"done", "applied"})
 	return nil
@@ -165,6 +163,9 @@ func (r *run) load(ctx context.Context, paths []string) ([]kiruna.Job, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := r.files.CheckUsed(); err != nil {
+			return nil, err
+		}
 		return jobfile.Select(jobs, r.files.Jobs...)
 	})
 	if err != nil {
@@ -200,83 +201,4 @@ func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
 		opts.Gate = r.view.asking(gates.Ask)
 	}
 	return r.view.follow(key, opts)
-}
-
-// explainRefusals returns the error for a plan that cannot be run.
-func (r *run) explainRefusals(plan *apply.Plan) error {
-	err := app.Advise(errors.New(strings.ReplaceAll(plan.Err().Error(), "\n", "; ")), "Nothing was changed.")
-	for _, s := range plan.Steps {
-		if s.Service != nil && s.Service.Blocked {
-			err = app.Advise(err, "Wait for the update that holds "+s.Key.String()+", or end it. To see it, or to undo it:",
-				r.suggestFor(s.Key, "update", "status", s.Service.Active.String()),
-				r.suggestFor(s.Key, "update", "rollback", s.Service.Active.String()))
-		}
-	}
-	return err
-}
-
-// worstFirst orders the ways to fail. A write in doubt comes first, since the caller must look before trying again,
-// and the last two need only another run.
-var worstFirst = []kiruna.Kind{kiruna.KindUnknown, kiruna.KindFailed, kiruna.KindError, app.KindNotFound, app.KindInterrupted, kiruna.KindTimeout, kiruna.KindHeld}
-
-// explainResults returns the error for a run that did not finish, which is of the worst kind among the results.
-func (r *run) explainResults(ctx context.Context, results []apply.Result) error {
-	var (
-		kinds []kiruna.Kind
-		undo  []string
-	)
-	for _, result := range results {
-		switch {
-		case result.Err != nil:
-			kinds = append(kinds, app.KindOf(app.BlameContext(ctx, result.Err)))
-		case result.Outcome == apply.NotStarted && ctx.Err() != nil:
-			kinds = append(kinds, app.KindOf(context.Cause(ctx)))
-		}
-		switch key, update := result.Step.Key, result.Deploy.Progress; {
-		case result.Err == nil || result.Deploy.Revert.Key.ID != "":
-		case update.Key.ID == "" && !errors.As(result.Err, new(*canary.Failure)): // a failure may be that of a killed run's update
-		case update.Key.ID != "" && !update.Ended():
-			undo = append(undo, r.suggestFor(key, "update", "rollback", update.Key.String()))
-		case update.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
-			undo = append(undo, r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job)))
-		}
-	}
-	summary := describeNotApplied(results)
-	if cause := context.Cause(ctx); cause != nil {
-		summary = cause.Error() + ": " + summary // as text, or the cause would decide the kind
-	}
-	worst := slices.MinFunc(kinds, func(a, b kiruna.Kind) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) })
-	var err error = app.WithKind(worst, errors.New(summary))
-	if len(undo) > 0 {
-		err = app.Advise(app.Advise(err, "To undo the updates that are still active, or have ended without passing:"), undo...)
-	}
-	if worst != kiruna.KindFailed { // which would only fail again
-		err = app.Advise(err, "To carry on, run the same command again: it picks up its own updates.")
-	}
-	return err
-}
-
-// describeNotApplied names the jobs that went wrong, since a log's last line is often all that is read.
-func describeNotApplied(results []apply.Result) string {
-	jobs := map[apply.Outcome][]string{}
-	for _, result := range results {
-		jobs[result.Outcome] = append(jobs[result.Outcome], result.Step.Key.String())
-	}
-	var parts []string
-	notApplied := len(jobs[apply.NotStarted])
-	for _, outcome := range []apply.Outcome{apply.Unknown, apply.Failed, apply.Stopped, apply.Held} {
-		if names := jobs[outcome]; len(names) > 0 {
-			notApplied += len(names)
-			parts = append(parts, text.List(names, ", ")+" "+string(outcome))
-		}
-	}
-	if n := len(jobs[apply.NotStarted]); n > 0 {
-		parts = append(parts, fmt.Sprintf("%d not started", n))
-	}
-	return fmt.Sprintf("%d of %s not applied: %s", notApplied, app.Plural(len(results), "job"), strings.Join(parts, "; "))
-}
-
-// suggestFor is suggest for the connection of a job's cluster.
-func (r *run) suggestFor(key apply.Key, args ...string) string {
-	return (&app.App{Settings: r.connections[key.Cluster]}).Suggest(args...)
 }

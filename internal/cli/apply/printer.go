@@ -64,6 +64,9 @@ func textOf(err error) string {
 
 // showPlan prints a plan, and returns the jobs to remove.
 func (r *run) showPlan(plan *apply.Plan) (removals []string) {
+	if r.showSecrets {
+		plan = plan.Unmasked()
+	}
 	for _, s := range plan.Steps {
 		event := applyStepEvent{
 			JobEvent: applyEventOf("step", s.Key), Action: s.Action, Error: textOf(s.Err),
