@@ -12,11 +12,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
@@ -34,33 +33,33 @@ var errReboot = errors.New("no route to host")
 
 // fleet is a fake scheduler in a synctest bubble, and a record of what happened to its hosts and tasks.
 type fleet struct {
-	*auroratest.Server
-	t    *testing.T
+	*rig.Rig
 	opts roll.Options // for the next run; Exec is reboot, unless a test changes it
 
 	// around, if set, stands between the client and the fake.
 	around func(req *http.Request, next http.RoundTripper) (*http.Response, error)
 
 	mu       sync.Mutex
-	homes    map[string][]string // by job name: where each instance starts
-	crashing map[string]bool     // by job name
+	homes    map[string][]string                      // by job name: where each instance starts
+	crashing map[string]bool                          // by job name
+	patch    func(auroratest.Task) auroratest.Outcome // what a task does on a host whose command has begun
 	changes  []auroratest.TaskChange
 	commands []string // the hosts whose command began, in order
 	events   []roll.Event
 }
 
 // scenario runs a test beside six hosts in two racks, unless the options say otherwise.
-func scenario(t *testing.T, name string, test func(*testing.T, *fleet), opts ...auroratest.Option) {
+func scenario(t *testing.T, name string, test func(*fleet), opts ...auroratest.Option) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			f := &fleet{t: t, homes: map[string][]string{}, crashing: map[string]bool{}}
+			f := &fleet{homes: map[string][]string{}, crashing: map[string]bool{}}
 			f.opts = roll.Options{StateFile: filepath.Join(t.TempDir(), "roll.json"), Exec: f.reboot}
-			f.Server = auroratest.Start(t, append([]auroratest.Option{
-				auroratest.WithInMemory(), auroratest.WithHosts(auroratest.Hosts(6)...),
+			f.Rig = rig.New(t, append([]auroratest.Option{
+				auroratest.WithHosts(auroratest.Hosts(6)...),
 				auroratest.WithPlacement(f.home), auroratest.WithOutcomes(f.outcome),
 				auroratest.WithTaskHook(func(c auroratest.TaskChange) { f.locked(func() { f.changes = append(f.changes, c) }) }),
 			}, opts...)...)
-			test(t, f)
+			test(f)
 		})
 	})
 }
@@ -83,43 +82,45 @@ func (f *fleet) home(t auroratest.Task) (host string) {
 // outcome has instance 0 of a crashing job fail soon after each start, and a one-off job finish after two minutes.
 func (f *fleet) outcome(t auroratest.Task) (o auroratest.Outcome) {
 	f.locked(func() {
-		if f.crashing[t.Job.Name] && t.Instance == 0 {
-			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 3 * time.Second, Message: "segmentation fault"}
-		} else if !t.Config.IsService {
+		switch {
+		case isOfferJob(t):
+			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FINISHED, After: time.Second}
+		case f.crashing[t.Job.Name] && t.Instance == 0:
+			o = crashAfter(3 * time.Second)
+		case !t.Config.IsService:
 			o = auroratest.Outcome{Exit: aurora.ScheduleStatus_FINISHED, After: 2 * time.Minute}
+		case f.patch != nil && slices.Contains(f.commands, t.Host):
+			o = f.patch(t)
 		}
 	})
 	return o
 }
 
-func (f *fleet) RoundTrip(req *http.Request) (*http.Response, error) {
-	if f.around != nil {
-		return f.around(req, f.Client().Transport)
-	}
-	return f.Client().Transport.RoundTrip(req)
+func crashAfter(d time.Duration) auroratest.Outcome {
+	return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: d, Message: "segmentation fault"}
 }
 
-func (f *fleet) must(err error) {
-	f.t.Helper()
-	if err != nil {
-		f.t.Fatal(err)
+// isOfferJob reports whether a task is one by which the roll has a host's offer replaced.
+func isOfferJob(t auroratest.Task) bool { return strings.HasPrefix(t.Job.Name, "kiruna-offer-") }
+
+func (f *fleet) RoundTrip(req *http.Request) (*http.Response, error) {
+	if f.around != nil {
+		return f.around(req, f.Server.Client().Transport)
 	}
+	return f.Server.Client().Transport.RoundTrip(req)
 }
 
 // ok checks a call that was made behind the roll's back.
 func (f *fleet) ok(resp *aurora.Response, err error) *aurora.Result_ {
-	f.t.Helper()
+	f.Helper()
 	if err != nil || resp.ResponseCode != aurora.ResponseCode_OK {
-		f.t.Fatalf("setting the scene: %v, %v", resp, err)
+		f.Fatalf("setting the scene: %v, %v", resp, err)
 	}
 	return resp.Result_
 }
 
 func (f *fleet) newClient() *kiruna.Client {
-	c, err := kiruna.NewClient(kiruna.WithURL(f.URLs...), kiruna.WithHTTPClient(&http.Client{Transport: f}))
-	f.must(err)
-	f.t.Cleanup(func() { c.Close() })
-	return c
+	return f.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: f}))
 }
 
 func service(name string, constraints ...kiruna.Constraint) kiruna.Job {
@@ -154,12 +155,12 @@ func hostSet(hosts ...string) *aurora.Hosts { return &aurora.Hosts{HostNames: ho
 
 // start creates a job with an instance on each of the hosts, and lets it run for a while.
 func (f *fleet) start(job kiruna.Job, hosts ...string) {
-	f.t.Helper()
+	f.Helper()
 	f.locked(func() { f.homes[job.Name] = hosts })
 	job.Instances = len(hosts)
 	config, err := job.Config()
-	f.must(err)
-	f.ok(f.Admin().CreateJob(f.t.Context(), config))
+	f.OK(err)
+	f.ok(f.Server.Admin().CreateJob(f.Context(), config))
 	time.Sleep(20 * time.Second)
 }
 
@@ -167,22 +168,22 @@ func (f *fleet) start(job kiruna.Job, hosts ...string) {
 func (f *fleet) begin(host string) {
 	f.locked(func() { f.commands = append(f.commands, host) })
 	if tasks := f.active(func(t auroratest.Task) bool { return t.Host == host }); len(tasks) > 0 {
-		f.t.Errorf("the command began on %s, which has %v", host, tasks)
+		f.Errorf("the command began on %s, which has %v", host, tasks)
 	}
 	if state, err := roll.ReadState(f.opts.StateFile); err != nil || !slices.Contains(state.Names(roll.HostRunning), host) {
-		f.t.Errorf("the command began on %s before the state file said so: %v, %v", host, state, err)
+		f.Errorf("the command began on %s before the state file said so: %v, %v", host, state, err)
 	}
 }
 
 // reboot is a command that takes a host down and brings it back.
 func (f *fleet) reboot(ctx context.Context, host string) error {
 	f.begin(host)
-	if err := f.StopAgent(host); err != nil {
+	if err := f.Server.StopAgent(host); err != nil {
 		return err
 	}
 	select {
 	case <-time.After(rebootTime):
-		return f.RestartAgent(host)
+		return f.Server.RestartAgent(host)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -190,7 +191,7 @@ func (f *fleet) reboot(ctx context.Context, host string) error {
 
 // run rolls hosts for at most limit, as a new process would.
 func (f *fleet) run(limit time.Duration, hosts ...string) (roll.State, error) {
-	ctx, cancel := context.WithTimeout(f.t.Context(), limit)
+	ctx, cancel := context.WithTimeout(f.Context(), limit)
 	defer cancel()
 	return f.runUntil(ctx, hosts...)
 }
@@ -208,18 +209,18 @@ func (f *fleet) runUntil(ctx context.Context, hosts ...string) (roll.State, erro
 
 // finish is a run that must bring every host to its end.
 func (f *fleet) finish(hosts ...string) {
-	f.t.Helper()
+	f.Helper()
 	state, err := f.run(time.Hour, hosts...)
-	f.must(err)
-	equal(f.t, "finished hosts", state.Names(roll.HostDone, roll.HostSkipped), hosts)
+	f.OK(err)
+	f.Equal("finished hosts", state.Names(roll.HostDone, roll.HostSkipped), hosts)
 	for _, host := range state.Names(roll.HostDone) {
-		equal(f.t, "mode of "+host, f.mode(host), none)
+		f.Equal("mode of "+host, f.mode(host), none)
 	}
 }
 
 // stopAt is a run whose context ends at the first event of a kind.
 func (f *fleet) stopAt(kind roll.EventKind, hosts ...string) (roll.State, error) {
-	ctx, cancel := context.WithTimeout(f.t.Context(), time.Hour)
+	ctx, cancel := context.WithTimeout(f.Context(), time.Hour)
 	defer cancel()
 	f.opts.OnEvent = func(e roll.Event) {
 		if e.Kind == kind {
@@ -231,11 +232,11 @@ func (f *fleet) stopAt(kind roll.EventKind, hosts ...string) (roll.State, error)
 }
 
 func (f *fleet) mode(host string) aurora.MaintenanceMode {
-	return f.ok(f.Admin().MaintenanceStatus(f.t.Context(), hostSet(host))).MaintenanceStatusResult_.Statuses[0].Mode
+	return f.ok(f.Server.Admin().MaintenanceStatus(f.Context(), hostSet(host))).MaintenanceStatusResult_.Statuses[0].Mode
 }
 
 func (f *fleet) active(keep func(auroratest.Task) bool) []auroratest.Task {
-	return slices.DeleteFunc(f.Tasks(), func(t auroratest.Task) bool { return !slices.Contains(aurora.ACTIVE_STATES, t.Status) || !keep(t) })
+	return slices.DeleteFunc(f.Server.Tasks(), func(t auroratest.Task) bool { return !slices.Contains(aurora.ACTIVE_STATES, t.Status) || !keep(t) })
 }
 
 func (f *fleet) tasksOf(job string) []auroratest.Task {
@@ -243,7 +244,7 @@ func (f *fleet) tasksOf(job string) []auroratest.Task {
 }
 
 func (f *fleet) writes() int {
-	return f.Count("startMaintenance", "drainHosts", "slaDrainHosts", "endMaintenance", "forceTaskState", "startJobUpdate", "killTasks")
+	return f.Server.Count("startMaintenance", "drainHosts", "slaDrainHosts", "endMaintenance", "forceTaskState", "startJobUpdate", "killTasks")
 }
 
 // said returns the lines of the events of some kinds.
@@ -263,29 +264,14 @@ func states(s roll.State) (states []roll.HostState) {
 	return states
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-// wantError checks that err matches target, unless that is nil, and has each of the parts in its text.
-func wantError(t *testing.T, err, target error, parts ...string) {
-	t.Helper()
-	if err == nil || target != nil && !errors.Is(err, target) {
-		t.Fatalf("got error %v, want one that matches %v", err, target)
-	}
-	for _, part := range parts {
-		if !strings.Contains(err.Error(), part) {
-			t.Errorf("error %q does not mention %q", err, part)
-		}
-	}
-}
-
-func wantUnknown(t *testing.T, err error, hosts ...string) {
-	t.Helper()
+func (f *fleet) wantUnknown(err error, hosts ...string) {
+	f.Helper()
+	f.Fails(err, kiruna.ErrOutcomeUnknown)
 	if unknown, ok := errors.AsType[*roll.UnknownError](err); !ok || !slices.Equal(unknown.Hosts, hosts) {
-		t.Fatalf("got error %v, want the command's outcome unknown on %v", err, hosts)
+		f.Fatalf("got error %v, want the command's outcome unknown on %v", err, hosts)
 	}
+}
+
+func (f *fleet) marked() map[string]aurora.MaintenanceMode {
+	return rig.Must(f.Client.HostsInMaintenance(f.Ctx))
 }

@@ -5,26 +5,48 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// The ways in which a roll stops, besides [UnknownError] and those of the client and of package drain.
+// The ways in which a roll stops, besides [UnknownError], a gate's no, and the errors of the client and of package
+// drain. [kiruna.Classify] knows their kinds.
 var (
 	// ErrCommandFailed means that Exec failed for a host, which stays drained. The error matches Exec's too.
-	ErrCommandFailed = errors.New("the command failed")
+	ErrCommandFailed error = stopError{"the command failed", kiruna.KindFailed}
+	// ErrCrashing means that three tasks crashed within ten minutes on hosts that have had the command, though their
+	// instances had run well before and their jobs crash nowhere else. The last 50 such hosts are watched. A rerun finds
+	// the same crashes, and goes on only with IgnoreCrashes.
+	ErrCrashing error = stopError{"tasks crash on hosts that have had the command", kiruna.KindFailed}
 	// ErrNotBack means that a host, or a job that is pinned to it, was not back within the ReturnTimeout.
-	ErrNotBack = errors.New("not back")
+	ErrNotBack error = stopError{"not back", kiruna.KindTimeout}
 	// ErrMarked means that the roll is finished but for hosts that someone else has in maintenance.
-	ErrMarked = errors.New("left out, since someone else has them in maintenance")
-	// ErrState means that the state file cannot be read, is damaged, is of a later version, is for another cluster or other
-	// hosts, or contradicts the options. Nothing was changed.
-	ErrState = errors.New("unusable state file")
+	ErrMarked error = stopError{"left out, since someone else has them in maintenance", kiruna.KindFailed}
+	// ErrState means that the state file cannot be read, is damaged, is of a later version, is for another cluster or
+	// other hosts, or contradicts the options. Nothing was changed.
+	ErrState error = stopError{"unusable state file", kiruna.KindUsage}
 	// ErrOtherHosts comes with [ErrState] if the file is for another set of hosts. [ReadState] tells which.
 	ErrOtherHosts = errors.New("it is for another set of hosts")
 )
 
-// UnknownError means that the command began on some hosts, and its end was never seen. The roll does not go on until each
-// is named in the Succeeded, Failed or Skip of [Options].
+// stopError is an error that knows its kind.
+type stopError struct {
+	text string
+	kind kiruna.Kind
+}
+
+func (e stopError) Error() string { return e.text }
+
+func (e stopError) Classify() (kind kiruna.Kind, repeat bool) {
+	return e.kind, e.kind == kiruna.KindTimeout
+}
+
+func usagef(format string, args ...any) error {
+	return stopError{fmt.Sprintf(format, args...), kiruna.KindUsage}
+}
+
+// UnknownError means that the command began on some hosts, and its end was never seen. The roll does not go on until
+// each is named in the Succeeded, Failed or Skip of [Options].
 type UnknownError struct {
 	Hosts []string
 }
@@ -33,12 +55,19 @@ func (e *UnknownError) Error() string {
 	return "the command began on " + list(e.Hosts) + ", and it is not known whether it succeeded"
 }
 
+// Unwrap returns [kiruna.ErrOutcomeUnknown].
+func (e *UnknownError) Unwrap() error { return kiruna.ErrOutcomeUnknown }
+
 func list(names []string) string { return text.Escape(text.List(names, ", ")) }
 
-// join is errors.Join on one line.
-func join(a, b error) error {
-	if a == nil || b == nil || errors.Is(a, b) {
-		return cmp.Or(a, b)
+// join is errors.Join on one line, and without repeats.
+func join(errs ...error) (joined error) {
+	for _, err := range errs {
+		if joined == nil || err == nil || errors.Is(joined, err) {
+			joined = cmp.Or(joined, err)
+		} else {
+			joined = fmt.Errorf("%w; %w", joined, err)
+		}
 	}
-	return fmt.Errorf("%w; %w", a, b)
+	return joined
 }

@@ -31,7 +31,7 @@ const (
 	EventHostReturned     EventKind = "host_returned" // its maintenance was ended after the command
 	EventHostDone         EventKind = "host_done"     // it and its pinned jobs are back
 	EventHostReleased     EventKind = "host_released" // its maintenance was ended without the command, since the roll stops
-	EventWaiting          EventKind = "waiting"       // Detail is a new reason why the host is not done
+	EventWaiting          EventKind = "waiting"       // Detail is why a wait lasts; it is repeated every ten minutes
 	EventWarning          EventKind = "warning"
 )
 

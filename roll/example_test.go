@@ -34,6 +34,7 @@ func ExampleRun() {
 			return nil
 		},
 		StateFile: filepath.Join(folder, "roll.json"),
+		Settle:    time.Nanosecond, // since this command takes no host down
 		Drain:     drain.Options{MinHealthy: time.Millisecond},
 	}
 	for range 2 { // the second run finds nothing left to do

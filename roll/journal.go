@@ -9,15 +9,23 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 )
 
+const (
+	// A wait is reported once it has lasted for reportAfter, and again at every repeatAfter.
+	reportAfter = 15 * time.Second
+	repeatAfter = 10 * time.Minute
+)
+
 // journal holds a run's state, keeps the file the same, and sends the events. A group's commands use it side by side.
 type journal struct {
-	file *stateFile
-	opts Options
+	file     *stateFile
+	opts     Options
+	stopWork func() // ends the drains and waits of a roll that stops
 
 	mu      sync.Mutex // also held while an event is sent
 	state   State      // replaced, never changed, so that a copy can be read without the lock
 	group   string
-	stopErr error // why no further command may start
+	stopErr error                // why no further command may start
+	waits   map[string]time.Time // when each of the group's waits was last reported
 }
 
 func (j *journal) current() State {
@@ -37,9 +45,13 @@ func (s State) change(hosts []string, change func(*Host)) State {
 
 // record puts hosts into a state. If the file cannot be written, they stay as they were.
 func (j *journal) record(state HostState, hosts ...string) error {
+	return j.update(func(h *Host) { h.enter(state) }, hosts...)
+}
+
+func (j *journal) update(change func(*Host), hosts ...string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.write(hosts, func(h *Host) { h.enter(state) })
+	return j.write(hosts, change)
 }
 
 func (j *journal) write(hosts []string, change func(*Host)) error {
@@ -66,12 +78,10 @@ func (j *journal) recordStart(host string) error {
 
 // recordFailure records that a host's command has failed.
 func (j *journal) recordFailure(host string, cause error) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.write([]string{host}, func(h *Host) {
+	return j.update(func(h *Host) {
 		h.enter(HostFailed)
 		h.Error = cause.Error()
-	})
+	}, host)
 }
 
 // stop keeps any further command from starting, and adds to the reasons.
@@ -79,6 +89,7 @@ func (j *journal) stop(err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.stopErr = join(j.stopErr, err)
+	j.stopWork()
 }
 
 func (j *journal) stopped() error {
@@ -90,6 +101,7 @@ func (j *journal) stopped() error {
 func (j *journal) beginGroup(name, detail string) {
 	j.mu.Lock()
 	j.group = name
+	clear(j.waits)
 	j.mu.Unlock()
 	j.emit(EventGroupStarted, "", detail)
 }
@@ -98,13 +110,27 @@ func (j *journal) emit(kind EventKind, host, detail string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.opts.OnEvent != nil {
-		j.opts.OnEvent(Event{time.Now(), kind, j.group, host, detail, len(j.state.Names(HostDone, HostSkipped)), len(j.state.Hosts)})
+		finished := len(j.state.Names(HostDone, HostSkipped))
+		j.opts.OnEvent(Event{time.Now(), kind, j.group, host, detail, finished, len(j.state.Hosts)})
 	}
 }
 
-// onDrainEvent passes an event on, and notes a stopped instance. The write before the host's command puts that in the
+// reportWait gives a reason for a wait that began at the given time, if that is due.
+func (j *journal) reportWait(host string, began time.Time, reason string) {
+	j.mu.Lock()
+	due := time.Since(began) >= reportAfter && time.Since(j.waits[host+reason]) >= repeatAfter
+	if due {
+		j.waits[host+reason] = time.Now()
+	}
+	j.mu.Unlock()
+	if due {
+		j.emit(EventWaiting, host, reason)
+	}
+}
+
+// passOn sends a drain's event, and notes a stopped instance. The write before the host's command puts that in the
 // file. Until then the host is in maintenance, so the drain of a rerun would report it again.
-func (j *journal) onDrainEvent(e drain.Event) {
+func (j *journal) passOn(e drain.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if e.Kind == drain.EventTaskStopped {

@@ -3,28 +3,41 @@ package roll
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// defaultMinHealthy is that of package drain.
-const defaultMinHealthy = 10 * time.Second
+const (
+	defaultMinHealthy = 10 * time.Second // that of package drain
+	defaultSettle     = 2 * time.Minute
+)
 
 // Options says how to roll. [Run] needs Exec and StateFile.
 type Options struct {
-	// Exec is the command. It is called for a host that is drained, and should return once the host is up again. Calls for
-	// the hosts of one group may run at once.
+	// Exec is the command. It is called for a host that is drained. Calls for the hosts of one group may run at once.
 	//
 	// An error means that it failed, and may be tried again. But if ctx has ended, or the error matches
 	// kiruna.ErrOutcomeUnknown, nobody knows whether it did its work: see [UnknownError].
 	Exec func(ctx context.Context, host string) error
 	// StateFile is the path of the file that holds the [State]. Its lock is the same path with ".lock" added.
 	StateFile string
+	// Settle is how long a host may take to go down after its command has returned. It stays drained for that long,
+	// unless it is seen to go down and come back. Zero means two minutes. For a command that takes no host down, give a
+	// nanosecond, which also skips the minute for which the first tasks on rolled hosts are watched.
+	Settle time.Duration
+
+	// Gate, if set, is asked before each group is drained, and may take as long as it likes. An error is a no: the roll
+	// stops there, with an error that matches the gate's and kiruna.ErrHeld, and a rerun asks again.
+	Gate func(ctx context.Context, next Group) error
+	// IgnoreCrashes names the jobs whose crashes don't stop the roll: see [ErrCrashing].
+	IgnoreCrashes []drain.Pattern
 
 	// GroupBy is an attribute, such as "rack". Hosts with the same value are taken together, and a host with no value or
 	// several is taken alone. Without it, every host is.
@@ -38,12 +51,12 @@ type Options struct {
 	Drain drain.Options
 	// Deadline is how long each group may drain before the tasks that remain are forced off. Zero means for ever.
 	Deadline time.Duration
-	// ReturnTimeout is how long after a group's last command its hosts and their pinned jobs have to be back. Then the roll
-	// stops with [ErrNotBack]. Zero means for ever.
+	// ReturnTimeout is how long a host may be down after its command, and how long a group's pinned jobs may then take
+	// to be healthy. After either, the roll stops with [ErrNotBack]. Zero means for ever.
 	ReturnTimeout time.Duration
 
-	// Succeeded and Failed give the operator's word on hosts whose command's end was never seen. The first go on as after
-	// a success, and may also be failed hosts that were mended by hand. The second get the command again.
+	// Succeeded and Failed say what became of commands whose end was never seen. The first hosts go on as after a
+	// success, and may also be failed hosts that were mended by hand. The second get the command again.
 	Succeeded, Failed []string
 	// Skip names hosts that the roll gives up for good, and leaves as they are, drained or not.
 	Skip []string
@@ -56,21 +69,36 @@ type Options struct {
 func (o Options) Validate() error {
 	switch {
 	case !o.Drain.Deadline.IsZero() || o.Drain.PostDrain != nil:
-		return errors.New("a roll sets the drain's Deadline and PostDrain itself: give it Deadline and Exec")
+		return usagef("a roll sets the drain's Deadline and PostDrain itself: give it Deadline and Exec")
 	case o.Drain.IgnoreSystem:
-		return errors.New("a roll cannot ignore system jobs, since it runs the command only on an empty host")
-	case o.Deadline < 0 || o.ReturnTimeout < 0:
-		return fmt.Errorf("a time is negative: Deadline %v, ReturnTimeout %v", o.Deadline, o.ReturnTimeout)
+		return usagef("a roll cannot ignore system jobs, since it runs the command only on an empty host")
+	case min(o.Deadline, o.ReturnTimeout, o.Settle) < 0:
+		return usagef("a time is negative: Deadline %v, ReturnTimeout %v, Settle %v",
+			o.Deadline, o.ReturnTimeout, o.Settle)
+	}
+	for _, pattern := range o.IgnoreCrashes {
+		if _, err := path.Match(string(pattern), ""); err != nil || strings.Count(string(pattern), "/") != 2 {
+			return usagef("pattern %q can match no job: want role/environment/name, such as shop/*/*", pattern)
+		}
 	}
 	for _, host := range slices.Concat(o.Succeeded, o.Failed) {
 		if slices.Contains(o.Skip, host) || slices.Contains(o.Succeeded, host) && slices.Contains(o.Failed, host) {
-			return fmt.Errorf("%s can be only one of succeeded, failed and skipped", text.Escape(host))
+			return usagef("%s can be only one of succeeded, failed and skipped", text.Escape(host))
 		}
 	}
 	return o.Drain.Validate()
 }
 
 func (o Options) minHealthy() time.Duration { return cmp.Or(o.Drain.MinHealthy, defaultMinHealthy) }
+
+func (o Options) settle() time.Duration { return cmp.Or(o.Settle, defaultSettle) }
+
+func (o Options) ignoresCrashes(job aurora.JobKey) bool {
+	return slices.ContainsFunc(o.IgnoreCrashes, func(pattern drain.Pattern) bool {
+		matched, _ := path.Match(string(pattern), kiruna.FormatJobKey(job)) // Validate has checked it
+		return matched
+	})
+}
 
 // drainOptions returns the options for the drain of a group that begins now.
 func (o Options) drainOptions() drain.Options {

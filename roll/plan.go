@@ -37,6 +37,8 @@ type Group struct {
 
 const resumedGroup = "resumed"
 
+type hostModes = map[string]aurora.MaintenanceMode
+
 // Plan shows the groups that [Run] would take, and refuses what Run would refuse. It changes nothing, and creates no file.
 // It needs no Exec, and without a StateFile it plans a new roll.
 func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*Preview, error) {
@@ -66,8 +68,8 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	if len(p.Groups) == 0 {
 		return p, nil
 	}
-	if _, err := c.Offers(ctx); err != nil {
-		p.Warnings = append(p.Warnings, drain.Warning{Detail: "only a task on a host will show that it is back: " + err.Error()})
+	if err := p.warnOfHostsDown(ctx, c); err != nil {
+		return nil, err
 	}
 	if err := p.warnOfDrains(ctx, c, opts); err != nil {
 		return nil, err
@@ -76,9 +78,9 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 }
 
 // prepare returns the state to begin with, its groups, and the modes of their hosts.
-func prepare(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*Preview, map[string]aurora.MaintenanceMode, error) {
+func prepare(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*Preview, hostModes, error) {
 	if len(hosts) == 0 {
-		return nil, nil, errors.New("no hosts given")
+		return nil, nil, usagef("no hosts given")
 	}
 	state, err := loadState(ctx, c, slices.Compact(slices.Sorted(slices.Values(hosts))), opts)
 	if err != nil {
@@ -100,7 +102,7 @@ func prepare(ctx context.Context, c *kiruna.Client, hosts []string, opts Options
 	return p, modes, p.addGroups(ctx, c, pending, opts.GroupBy)
 }
 
-// loadState returns the state file's content, or a new state if there is none, with the operator's word applied.
+// loadState returns the state file's content, or a new state if there is none, with the options' overrides.
 func loadState(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (State, error) {
 	state, err := ReadState(opts.StateFile)
 	fresh := errors.Is(err, fs.ErrNotExist)
@@ -115,14 +117,14 @@ func loadState(ctx context.Context, c *kiruna.Client, hosts []string, opts Optio
 		state = newState(cluster, hosts)
 	}
 	if err = state.belongsTo(cluster, hosts); err == nil {
-		err = state.decide(opts)
+		err = state.override(opts)
 	}
 	return state, stateError(opts.StateFile, err)
 }
 
 // clusterName returns the schedulers' -cluster_name. Unlike an address, it is the same whichever of them leads.
 func clusterName(ctx context.Context, c *kiruna.Client) (string, error) {
-	resp, err := aurora.NewReadOnlySchedulerClient(c.Thrift()).GetTierConfigs(ctx) // any reply has it, and this one is small
+	resp, err := aurora.NewReadOnlySchedulerClient(c.Thrift()).GetTierConfigs(ctx) // the smallest reply that has it
 	if err != nil {
 		return "", err
 	}
@@ -165,13 +167,13 @@ func (p *Preview) addGroups(ctx context.Context, c *kiruna.Client, hosts []strin
 		p.Groups = append(p.Groups, Group{Name: name, Hosts: []string{name}})
 	}
 	if attribute != "" && len(alone) > 0 {
-		p.Warnings = append(p.Warnings, drain.Warning{Detail: fmt.Sprintf("taken one at a time, for having no %s or several: %s", attribute, list(alone))})
+		p.warn("", fmt.Sprintf("taken one at a time, for having no %s or several: %s", attribute, list(alone)))
 	}
 	return nil
 }
 
 // withoutMarked sets apart the hosts whose maintenance is someone else's, unless the options include those.
-func (s State) withoutMarked(hosts []string, modes map[string]aurora.MaintenanceMode, opts Options) (ours, marked []string) {
+func (s State) withoutMarked(hosts []string, modes hostModes, opts Options) (ours, marked []string) {
 	for _, name := range hosts {
 		if s.host(name).State == HostPending && modes[name] != aurora.MaintenanceMode_NONE && !opts.IncludeMarked {
 			marked = append(marked, name)
@@ -182,6 +184,29 @@ func (s State) withoutMarked(hosts []string, modes map[string]aurora.Maintenance
 	return ours, marked
 }
 
+// warnOfHostsDown names the hosts that have yet to be rolled, and show no sign of being up.
+func (p *Preview) warnOfHostsDown(ctx context.Context, c *kiruna.Client) error {
+	offers, err := c.Offers(ctx)
+	if err != nil {
+		p.warn("", "only a task on a host will show that it is back: "+err.Error())
+		return nil
+	}
+	silent := slices.DeleteFunc(p.State.Names(HostPending), func(host string) bool {
+		return hasOffer(offers, host) || slices.Contains(p.Marked, host)
+	})
+	running, err := tasksOn(ctx, c, silent, aurora.ScheduleStatus_STARTING, aurora.ScheduleStatus_RUNNING)
+	for _, host := range silent {
+		if !slices.ContainsFunc(running, func(t *aurora.ScheduledTask) bool { return t.AssignedTask.SlaveHost == host }) {
+			p.warn(host, "seems to be down, having no offer and no task; the roll will wait for it unless it is skipped")
+		}
+	}
+	return err
+}
+
+func (p *Preview) warn(host, detail string) {
+	p.Warnings = append(p.Warnings, drain.Warning{Host: host, Detail: detail})
+}
+
 // warnOfDrains adds what the drain of each group would warn of.
 func (p *Preview) warnOfDrains(ctx context.Context, c *kiruna.Client, opts Options) error {
 	var (
@@ -189,7 +214,7 @@ func (p *Preview) warnOfDrains(ctx context.Context, c *kiruna.Client, opts Optio
 		toDrain [][]string
 	)
 	for i, g := range p.Groups {
-		if hosts := p.State.among(g.Hosts, HostPending, HostDraining, HostFailed); len(hosts) > 0 {
+		if hosts := p.State.among(g.Hosts, needCommand...); len(hosts) > 0 {
 			groups, toDrain = append(groups, &p.Groups[i]), append(toDrain, hosts)
 		}
 	}

@@ -39,7 +39,7 @@ func TestRandomFleets(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts, offerFilter := 4+random.IntN(4), time.Duration(seed%2)*5*time.Second
 		skew := []time.Duration{0, -3 * time.Hour, 3 * time.Hour}[random.IntN(3)]
-		scenario(t, fmt.Sprint("seed ", seed), func(t *testing.T, f *fleet) {
+		scenario(t, fmt.Sprint("seed ", seed), func(f *fleet) {
 			x := &trial{fleet: f, Rand: random, hosts: agents(hosts), met: met, script: map[string][]attempt{}, last: map[string]bool{}, upAt: map[string]time.Time{}}
 			played++
 			x.build()
@@ -144,7 +144,7 @@ func (x *trial) injectFaults() (stop func()) {
 	sometime := func(do func()) { timers = append(timers, time.AfterFunc(x.upTo(90*time.Second), do)) }
 	for range x.IntN(3) {
 		gap := x.upTo(8 * time.Second)
-		sometime(func() { x.meet("failover"); x.Failover(gap) })
+		sometime(func() { x.meet("failover"); x.Server.Failover(gap) })
 	}
 	kinds := []auroratest.FaultKind{auroratest.Transient, auroratest.DropBefore, auroratest.DropAfter, auroratest.CutReply, auroratest.PersistAfter}
 	methods := []string{"forceTaskState", "drainHosts", "drainHosts", "startMaintenance", "endMaintenance", "startJobUpdate", "killTasks", ""}
@@ -153,7 +153,7 @@ func (x *trial) injectFaults() (stop func()) {
 		if (fault.Method == "forceTaskState" || fault.Method == "drainHosts") && x.IntN(2) == 0 {
 			fault.Kind = auroratest.ApplyLate
 		}
-		sometime(func() { x.Inject(fault) })
+		sometime(func() { x.Server.Inject(fault) })
 	}
 	return func() {
 		for _, timer := range timers {
@@ -194,7 +194,7 @@ func (x *trial) rollToTheEnd() {
 			return
 		case errors.Is(err, roll.ErrNotBack) && x.mendOnceHealthyJob(err):
 		case runs > 40 || !errors.Is(err, roll.ErrCommandFailed) && !errors.Is(err, kiruna.ErrOutcomeUnknown):
-			x.t.Fatal(err)
+			x.Fatal(err)
 		}
 		x.opts.Succeeded, x.opts.Failed = nil, nil
 		state, _ := roll.ReadState(x.opts.StateFile) // there may be none yet
@@ -205,7 +205,7 @@ func (x *trial) rollToTheEnd() {
 		}
 		if unknown := state.Names(roll.HostRunning); len(unknown) > 0 {
 			_, err := x.runOnce(false)
-			wantUnknown(x.t, err, unknown...)
+			x.wantUnknown(err, unknown...)
 			x.orphans.Wait()
 			for _, host := range unknown {
 				if x.last[host] {
@@ -238,7 +238,7 @@ func (x *trial) mendOnceHealthyJob(err error) (mended bool) {
 // runOnce runs the roll. A kill comes at a request, its reply, an event, or the start or end of a command.
 func (x *trial) runOnce(kill bool) (killed bool, err error) {
 	p := &process{path: x.opts.StateFile, steps: 1 << 30}
-	p.ctx, p.cancel = context.WithTimeout(x.t.Context(), time.Hour)
+	p.ctx, p.cancel = context.WithTimeout(x.Context(), time.Hour)
 	defer p.cancel()
 	request, event := 1, 1 // what each counts for, so that some kills fall between the steps that make no request
 	if kill {
@@ -277,7 +277,7 @@ func (x *trial) runOnce(kill bool) (killed bool, err error) {
 	case p.state == nil:
 		_ = os.Remove(p.path) // it may never have been written
 	default:
-		x.must(os.WriteFile(p.path, p.state, 0o644))
+		x.OK(os.WriteFile(p.path, p.state, 0o644))
 	}
 	return true, err
 }
@@ -286,7 +286,7 @@ func (x *trial) runOnce(kill bool) (killed bool, err error) {
 func (x *trial) command(ctx context.Context, host string) error {
 	x.locked(func() { x.commands = append(x.commands, host) })
 	if tasks := x.active(func(t auroratest.Task) bool { return t.Host == host }); len(tasks) > 0 {
-		x.t.Errorf("the command began on %s, which has %v", host, tasks)
+		x.Errorf("the command began on %s, which has %v", host, tasks)
 	}
 	a := attempt{}
 	x.locked(func() {
@@ -298,10 +298,10 @@ func (x *trial) command(ctx context.Context, host string) error {
 		}
 		x.upAt[host] = time.Now().Add(a.takes + a.lag)
 	})
-	_ = x.StopAgent(host) // the host is known
+	_ = x.Server.StopAgent(host) // the host is known
 	time.AfterFunc(a.takes+a.lag, func() {
 		if !a.fails {
-			_ = x.RestartAgent(host)
+			_ = x.Server.RestartAgent(host)
 		}
 	})
 	ended := make(chan struct{})
@@ -339,11 +339,11 @@ func (x *trial) checkEvent(e roll.Event) {
 			changes []auroratest.TaskChange
 		)
 		if x.locked(func() { up, changes = x.upAt[e.Host], slices.Clone(x.changes) }); up.IsZero() || e.Time.Before(up) {
-			x.t.Errorf("%s is called done at %v, but is up at %v", e.Host, e.Time, up)
+			x.Errorf("%s is called done at %v, but is up at %v", e.Host, e.Time, up)
 		}
 		for name, homes := range x.homes {
 			if kind := kindOf(name); kind == "pinned" && homes[0] == e.Host && !x.healthyAt(changes, e.Time, name)[0] {
-				x.t.Errorf("%s is called done before %s is healthy", e.Host, name)
+				x.Errorf("%s is called done before %s is healthy", e.Host, name)
 			}
 		}
 	}
@@ -355,17 +355,17 @@ func kindOf(job string) string {
 }
 
 func (x *trial) checkHosts() {
-	equal(x.t, "hosts whose command succeeded", slices.Sorted(slices.Values(x.successes)), x.hosts)
+	x.Equal("hosts whose command succeeded", slices.Sorted(slices.Values(x.successes)), x.hosts)
 	for _, host := range x.hosts {
-		equal(x.t, "mode of "+host, x.mode(host), none)
+		x.Equal("mode of "+host, x.mode(host), none)
 	}
 	for name, size := range x.sizes {
 		if tasks := x.tasksOf(name); kindOf(name) != "once" && (len(tasks) != size || int(tasks[size-1].Instance) != size-1) {
-			x.t.Errorf("%s had %d instances, and ends with %v", name, size, tasks)
+			x.Errorf("%s had %d instances, and ends with %v", name, size, tasks)
 		}
 	}
-	updates := x.ok(x.Admin().GetJobUpdateSummaries(x.t.Context(), &aurora.JobUpdateQuery{UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}))
-	equal(x.t, "active updates", len(updates.GetJobUpdateSummariesResult_.UpdateSummaries), 0)
+	updates := x.ok(x.Server.Admin().GetJobUpdateSummaries(x.Context(), &aurora.JobUpdateQuery{UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}))
+	x.Equal("active updates", len(updates.GetJobUpdateSummariesResult_.UpdateSummaries), 0)
 }
 
 // healthyAt says, for each instance of a job that the changes have, whether they leave it healthy at a time.
@@ -388,7 +388,7 @@ func (x *trial) checkTasks() {
 		spare := int(c.Instance) >= x.sizes[name]
 		switch {
 		case c.Status == aurora.ScheduleStatus_LOST:
-			x.t.Errorf("%s was lost with its host", c.ID)
+			x.Errorf("%s was lost with its host", c.ID)
 		case c.Status == aurora.ScheduleStatus_FAILED:
 			x.meet("crashing job")
 			continue
@@ -399,12 +399,12 @@ func (x *trial) checkTasks() {
 			continue
 		}
 		if kind == "once" || !spare && c.Status != aurora.ScheduleStatus_DRAINING {
-			x.t.Errorf("%s was made %s", c.ID, c.Status)
+			x.Errorf("%s was made %s", c.ID, c.Status)
 		}
 		x.meet("moved " + kind)
 		healthy := x.healthyAt(changes[:i+1], c.Time, name)
 		if kind == "surged" && !slices.Contains(slices.Collect(maps.Values(healthy)), true) {
-			x.t.Errorf("%s left %s with no healthy instance, %v into the roll", c.ID, name, c.Time.Sub(x.began))
+			x.Errorf("%s left %s with no healthy instance, %v into the roll", c.ID, name, c.Time.Sub(x.began))
 		}
 		down, budget := 0, x.opts.Drain.MaxParallel
 		if kind == "crashing" {
@@ -417,13 +417,13 @@ func (x *trial) checkTasks() {
 		}
 		// To stop a task that never serves costs nothing.
 		if down > budget && !spare && (kind != "crashing" || c.Instance > 0) {
-			x.t.Errorf("moving %s, %v into the roll, left %d instances unhealthy, with a budget of %d", c.ID, c.Time.Sub(x.began), down, budget)
+			x.Errorf("moving %s, %v into the roll, left %d instances unhealthy, with a budget of %d", c.ID, c.Time.Sub(x.began), down, budget)
 		}
 	}
 }
 
 func (x *trial) countFaults() {
-	for _, call := range x.Calls("forceTaskState", "drainHosts", "startMaintenance", "endMaintenance", "startJobUpdate", "killTasks") {
+	for _, call := range x.Server.Calls("forceTaskState", "drainHosts", "startMaintenance", "endMaintenance", "startJobUpdate", "killTasks") {
 		switch {
 		case call.Applied && call.Method == "drainHosts" && call.AppliedAt.After(call.Time):
 			x.meet("late drainHosts")

@@ -2,27 +2,27 @@ package roll
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// lateRequest is how long a request that got no reply is given to arrive.
-const lateRequest = 10 * time.Second
-
 // Run rolls hosts, or carries on with the roll in the state file. It returns nil once every host is [HostDone] or
-// [HostSkipped]. It outlasts failovers, and waits for as long as ctx lets it. Once it has begun, the state comes with an
-// error too.
+// [HostSkipped]. It outlasts failovers, and waits for as long as ctx lets it. Once it has begun, the state comes with
+// an error too.
 //
-// The first command that fails stops it, and that host stays drained. Commands that are running go on to their end, and
-// the group's hosts whose command has not begun are returned to service.
+// It stops at a command that fails, whose host stays drained, at [ErrCrashing], and at a gate's no. Commands that are
+// running go on to their end, and hosts whose command has not begun are returned to service.
+//
+// It holds a lease on each host in hand, so that another roll or a drain of that host is refused.
 //
 // When ctx ends, nothing is undone: hosts stay marked, spares stay, and Run can be called again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (State, error) {
@@ -30,7 +30,7 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 		return State{}, err
 	}
 	if opts.Exec == nil || opts.StateFile == "" {
-		return State{}, errors.New("a roll needs Exec and StateFile")
+		return State{}, usagef("a roll needs Exec and StateFile")
 	}
 	file, err := lockState(opts.StateFile, false)
 	if err != nil {
@@ -41,13 +41,22 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 	if err != nil {
 		return State{}, err
 	}
+	canRun := len(p.State.Names(HostRunning)) == 0
+	if canRun && p.State.Lease == "" {
+		p.State.Lease = rand.Text()
+	}
 	if err := file.write(p.State); err != nil {
 		return State{}, err
 	}
 
-	r := &roller{client: c, journal: &journal{file: file, opts: opts, state: p.State}}
-	if len(p.State.Names(HostRunning)) == 0 {
-		err = r.rollGroups(ctx, p.Groups)
+	r := &roller{
+		journal: &journal{file: file, opts: opts, state: p.State, waits: map[string]time.Time{}},
+		client:  c,
+		leases:  map[string]*lease.Lease{},
+		waiting: make(chan aurora.JobKey, 100),
+	}
+	if canRun {
+		err = r.run(lease.WithOwner(ctx, p.State.Lease), p.Groups)
 	}
 	state := r.current()
 	if unknown := state.Names(HostRunning); len(unknown) > 0 {
@@ -60,21 +69,93 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 type roller struct {
 	*journal
 	client *kiruna.Client
+	leases map[string]*lease.Lease // on the hosts in hand
+	offers offerCache
+
+	cleared sync.Map // its keys are the ids of crashed tasks that are not the command's doing
+	proven  bool     // tasks have been seen to last on hosts that have had the command
+
+	waiting chan aurora.JobKey // jobs that may be waiting for a host that the scheduler passes over
 }
 
-func (r *roller) rollGroups(ctx context.Context, groups []Group) error {
+// run takes the groups, while it looks after the hosts that have had the command.
+//
+// Some of its steps take two contexts. work ends when the roll stops, and ends drains and waits. ctx goes on, so that
+// a stop cuts off no command and hosts can be returned to service.
+func (r *roller) run(ctx context.Context, groups []Group) error {
+	defer r.releaseLeases(ctx)
+	if err := r.resume(ctx); err != nil {
+		return err
+	}
+	work, stopWork := context.WithCancel(ctx)
+	r.stopWork = stopWork
+	var background sync.WaitGroup
+	background.Go(func() { r.watchCrashes(work) })
+	background.Go(func() { r.replaceOffers(work) })
+	err := r.rollGroups(ctx, work, groups)
+	stopWork()
+	background.Wait()
+
+	switch stopErr := r.stopped(); {
+	case stopErr == nil:
+		return err
+	case ctx.Err() != nil:
+		return join(stopErr, ctx.Err())
+	default:
+		return join(stopErr, r.release(ctx, r.current().Names(HostDraining)))
+	}
+}
+
+// resume takes up what an earlier run has left: its leases, its one-off jobs, and the hosts whose command succeeded.
+func (r *roller) resume(ctx context.Context) error {
+	state := r.current()
+	held, err := lease.Of(r.client).OwnHosts(ctx)
+	if err != nil {
+		return err
+	}
+	begun := state.Names(begunStates...)
+	if err := r.takeLeases(ctx, slices.Concat(held, begun)); err != nil {
+		return err
+	}
+	r.releaseLeases(ctx, begun...)
+	for _, h := range state.Hosts {
+		if err := r.removeOfferJob(ctx, h.Name); err != nil {
+			return err
+		}
+	}
+	succeeded := state.Names(HostSucceeded)
+	errs := make([]error, len(succeeded))
+	var hosts sync.WaitGroup
+	for i, host := range succeeded {
+		hosts.Go(func() { errs[i] = r.returnToService(ctx, &reboot{host: host}) })
+	}
+	hosts.Wait()
+	return join(errs...)
+}
+
+func (r *roller) rollGroups(ctx, work context.Context, groups []Group) error {
 	for i, g := range groups {
-		hosts, err := r.claim(ctx, g.Hosts)
+		if err := r.admit(work, g); err != nil {
+			return err
+		}
+		hosts, err := r.claim(work, g.Hosts)
 		if err == nil && len(hosts) > 0 {
 			r.beginGroup(g.Name, fmt.Sprintf("Group %d of %d: %s", i+1, len(groups), describe(g.Name, hosts)))
-			err = r.rollGroup(ctx, hosts)
+			err = r.rollGroup(ctx, work, hosts)
 		}
 		if err != nil {
 			return err
 		}
+		r.releaseLeases(ctx)
+		if err := r.watchFirstTasks(work); err != nil {
+			return err
+		}
+	}
+	if err := r.checkCrashes(work); err != nil {
+		return err
 	}
 	if len(groups) > 0 {
-		r.warnOfMaintenance(ctx)
+		r.warnOfMaintenance(work)
 	}
 	if left := r.current().Names(HostPending); len(left) > 0 {
 		return fmt.Errorf("%w: %s", ErrMarked, list(left))
@@ -89,166 +170,66 @@ func describe(group string, hosts []string) string {
 	return group + " (" + text.List(hosts, ", ") + ")"
 }
 
+// admit stops the roll before a group, if the hosts that have had the command or the gate say so.
+func (r *roller) admit(ctx context.Context, g Group) error {
+	if err := r.checkCrashes(ctx); err != nil {
+		return err
+	}
+	g.Hosts = r.current().among(g.Hosts, needCommand...)
+	if r.opts.Gate == nil || len(g.Hosts) == 0 {
+		return nil
+	}
+	if err := r.opts.Gate(ctx, g); err != nil && ctx.Err() == nil {
+		r.stop(fmt.Errorf("%w before %s: %w", kiruna.ErrHeld, text.Escape(g.Name), err))
+	}
+	return ctx.Err()
+}
+
 // claim returns the hosts of a group that are the roll's to take. It records them before they are marked, so that a
 // rerun can tell its own marks from those of others.
 func (r *roller) claim(ctx context.Context, group []string) ([]string, error) {
+	if err := r.takeLeases(ctx, group); err != nil {
+		return nil, err
+	}
 	modes, err := r.client.MaintenanceStatus(ctx, group...)
 	if err != nil {
 		return nil, err
 	}
 	state := r.current()
 	hosts, marked := state.withoutMarked(group, modes, r.opts)
+	r.releaseLeases(ctx, hosts...)
 	for _, name := range marked {
 		r.emit(EventWarning, name, fmt.Sprintf("left out, since someone else has it in maintenance (%s)", modes[name]))
 	}
 	return hosts, r.record(HostDraining, state.among(hosts, HostPending)...)
 }
 
-// rollGroup takes each host from whatever state it is in to the end.
-func (r *roller) rollGroup(ctx context.Context, hosts []string) error {
-	before := r.current()
-	if succeeded := before.among(hosts, HostSucceeded); len(succeeded) > 0 {
-		if err := r.returnToService(ctx, time.Now(), succeeded...); err != nil {
-			return err
+// takeLeases keeps other rolls and drains off hosts. It fails if a roll that is running has one of them.
+func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
+	for _, host := range hosts {
+		if r.leases[host] != nil {
+			continue
 		}
-	}
-	if err := r.drainAndRun(ctx, before.among(hosts, HostDraining, HostFailed)); err != nil {
-		return err
-	}
-	// A drain removes its own spares, but that of an earlier run may have been cut short after the command.
-	if err := r.removeSpares(ctx, before.among(hosts, HostSucceeded, HostReturned)); err != nil {
-		return err
-	}
-	// Only now, since a job with a task on every host may give one host's place to the instance that left another.
-	return r.awaitHosts(ctx, hosts)
-}
-
-// drainAndRun drains hosts, and runs the command on each and returns it to service as soon as it is drained.
-func (r *roller) drainAndRun(ctx context.Context, hosts []string) error {
-	if len(hosts) == 0 {
-		return nil
-	}
-	drainCtx, stopDrain := context.WithCancel(ctx)
-	defer stopDrain()
-	opts := r.opts.drainOptions()
-	opts.OnEvent, opts.MaxPostDrains = r.onDrainEvent, len(hosts)
-	opts.PostDrain = func(_ context.Context, host string) error {
-		began := time.Now()
-		err := r.runCommand(ctx, host) // not drainCtx, so that one host's failure cuts off no other's command
-		if err == nil {
-			err = r.returnToService(ctx, began, host)
+		onWait := func(h *lease.Holder) { r.emit(EventWaiting, host, "waiting for "+h.String()) }
+		l, _, err := lease.Of(r.client).TakeHost(ctx, host, onWait)
+		if held, ok := errors.AsType[*lease.HeldError](err); ok {
+			return stopError{held.Error(), kiruna.KindFailed}
 		}
 		if err != nil {
-			r.stop(err)
-			stopDrain()
+			return err
 		}
-		return err
-	}
-	result, err := drain.Run(drainCtx, r.client, hosts, opts)
-	switch stopErr := r.stopped(); {
-	case stopErr == nil:
-		return join(err, r.forgetCancelled(result))
-	case ctx.Err() != nil:
-		return join(stopErr, ctx.Err())
-	default:
-		return join(stopErr, r.release(ctx, r.current().among(hosts, HostDraining)))
-	}
-}
-
-// forgetCancelled makes pending again the hosts whose drain someone has cancelled. Otherwise a rerun would take any later
-// maintenance of theirs for its own, and end it.
-func (r *roller) forgetCancelled(result drain.Result) error {
-	var cancelled []string
-	for _, h := range result.Hosts {
-		if h.State == drain.HostCancelled {
-			cancelled = append(cancelled, h.Host)
-		}
-	}
-	return r.record(HostPending, r.current().among(cancelled, HostDraining)...)
-}
-
-// runCommand runs the command for a drained host, and records its start and its end.
-func (r *roller) runCommand(ctx context.Context, host string) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if err := r.recordStart(host); err != nil {
-		return err
-	}
-	r.emit(EventCommandStarted, host, "running the command")
-	err, name := r.opts.Exec(ctx, host), text.Escape(host)
-	switch {
-	case err == nil:
-		if err := r.record(HostSucceeded, host); err != nil {
-			return fmt.Errorf("%s: it did succeed, but: %w", name, err)
-		}
-		r.emit(EventCommandSucceeded, host, "the command succeeded")
-		return nil
-	case ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown):
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	failure := fmt.Errorf("%w on %s: %w", ErrCommandFailed, name, err)
-	r.stop(failure) // before the write, during which another command could start
-	if err := r.recordFailure(host, err); err != nil {
-		return err
-	}
-	r.emit(EventCommandFailed, host, "the command failed: "+err.Error())
-	return failure
-}
-
-// returnToService ends the maintenance of hosts whose command has succeeded, and that were drained by the given time.
-func (r *roller) returnToService(ctx context.Context, drained time.Time, hosts ...string) error {
-	if err := r.endMaintenance(ctx, drained, hosts); err != nil {
-		return err
-	}
-	if err := r.record(HostReturned, hosts...); err != nil {
-		return err
-	}
-	for _, host := range hosts {
-		r.emit(EventHostReturned, host, "returned to service")
+		r.leases[host] = l
 	}
 	return nil
 }
 
-// release undoes the drain of hosts whose command has not begun, since a roll that has stopped may not be run again soon.
-func (r *roller) release(ctx context.Context, hosts []string) error {
-	if len(hosts) == 0 {
-		return nil
+func (r *roller) releaseLeases(ctx context.Context, except ...string) {
+	for host, l := range r.leases {
+		if !slices.Contains(except, host) {
+			l.Release(ctx)
+			delete(r.leases, host)
+		}
 	}
-	if err := r.endMaintenance(ctx, time.Now(), hosts); err != nil {
-		return err
-	}
-	if err := r.removeSpares(ctx, hosts); err != nil {
-		return err
-	}
-	if err := r.record(HostPending, hosts...); err != nil {
-		return err
-	}
-	for _, host := range hosts {
-		r.emit(EventHostReleased, host, "returned to service without the command, since the roll has stopped")
-	}
-	return nil
-}
-
-func (r *roller) removeSpares(ctx context.Context, hosts []string) error {
-	if len(hosts) == 0 {
-		return nil
-	}
-	opts := r.opts.Drain
-	opts.OnEvent = r.onDrainEvent
-	return drain.RemoveSpares(ctx, r.client, hosts, opts)
-}
-
-// endMaintenance first lets any drainHosts arrive that was sent up to the given time. On a host in service, that would
-// evict every task at once. A reboot takes longer anyway, and a short MinHealthy asks for no such caution.
-func (r *roller) endMaintenance(ctx context.Context, lastRequest time.Time, hosts []string) error {
-	if !poll.Sleep(ctx, time.Until(lastRequest.Add(min(lateRequest, r.opts.minHealthy())))) {
-		return ctx.Err()
-	}
-	if _, err := r.client.EndMaintenance(ctx, hosts...); err != nil {
-		return fmt.Errorf("returning %s to service: %w", list(hosts), err)
-	}
-	return nil
 }
 
 // warnOfMaintenance names the finished hosts that are not in service. The roll leaves them so, as it cannot tell a very

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -21,7 +22,9 @@ type State struct {
 	Version int `json:"version"`
 	// Cluster is the name that all of a cluster's schedulers give in their replies.
 	Cluster string `json:"cluster"`
-	Hosts   []Host `json:"hosts"` // sorted by name
+	// Lease is a random word in the roll's leases on hosts, by which a rerun knows them for its own.
+	Lease string `json:"lease,omitempty"`
+	Hosts []Host `json:"hosts"` // sorted by name
 }
 
 // Host is one host's part of a [State].
@@ -32,6 +35,10 @@ type Host struct {
 	Error   string    `json:"error,omitempty"`  // why the command failed
 	// Stopped are the instances that can run nowhere else, and are waited for once the host has returned.
 	Stopped []Instance `json:"stopped,omitempty"`
+	// Rolled is a time on the scheduler's clock. The host's tasks that end after it have run since its command.
+	Rolled time.Time `json:"rolled,omitzero"`
+	// OfferJob is the key of a one-off job that the roll may have started on the host, and has yet to remove.
+	OfferJob string `json:"offer_job,omitempty"`
 }
 
 // Instance is an instance that a drain stopped.
@@ -39,6 +46,11 @@ type Instance struct {
 	Job      string `json:"job"` // role/environment/name
 	Instance int32  `json:"instance"`
 	TaskID   string `json:"task_id"` // of the task that was stopped
+}
+
+func (in Instance) key() aurora.JobKey {
+	key, _ := kiruna.ParseJobKey(in.Job) // checked when the state was read
+	return key
 }
 
 // HostState is how far a host has come.
@@ -49,7 +61,7 @@ const (
 	HostPending   HostState = "pending"   // the roll has yet to touch it
 	HostDraining  HostState = "draining"  // its maintenance is the roll's, and its command has not begun
 	HostRunning   HostState = "running"   // its command has begun, and the end has not been seen
-	HostSucceeded HostState = "succeeded" // its command succeeded, and it is to be returned to service
+	HostSucceeded HostState = "succeeded" // its command succeeded, and it stays drained until it has settled
 	HostReturned  HostState = "returned"  // it was returned to service, and it or its pinned jobs are waited for
 	HostDone      HostState = "done"
 	HostFailed    HostState = "failed"  // its command failed, and it stays drained until the next run tries again
@@ -59,6 +71,7 @@ const (
 var (
 	// begunStates are those of a host that an earlier run has left half way.
 	begunStates = []HostState{HostDraining, HostRunning, HostSucceeded, HostReturned, HostFailed}
+	needCommand = []HostState{HostPending, HostDraining, HostFailed}
 	allStates   = append([]HostState{HostPending, HostDone, HostSkipped}, begunStates...)
 )
 
@@ -75,20 +88,26 @@ func (s State) Names(states ...HostState) []string {
 
 // among returns those of the given hosts that are in any of the states.
 func (s State) among(hosts []string, states ...HostState) []string {
-	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !slices.Contains(states, s.host(name).State) })
+	return slices.DeleteFunc(slices.Clone(hosts), func(name string) bool {
+		return !slices.Contains(states, s.host(name).State)
+	})
 }
 
 // host returns a host's record, or nil.
 func (s State) host(name string) *Host {
-	i, found := slices.BinarySearchFunc(s.Hosts, name, func(h Host, name string) int { return strings.Compare(h.Name, name) })
+	i, found := slices.BinarySearchFunc(s.Hosts, Host{Name: name}, byName)
 	if !found {
 		return nil
 	}
 	return &s.Hosts[i]
 }
 
+func byName(a, b Host) int { return strings.Compare(a.Name, b.Name) }
+
 func (h *Host) enter(state HostState) {
-	h.State, h.Changed, h.Error = state, time.Now().UTC().Truncate(time.Second), ""
+	h.State = state
+	h.Changed = time.Now().UTC().Truncate(time.Second)
+	h.Error = ""
 	if state == HostDone {
 		h.Stopped = nil
 	}
@@ -135,7 +154,7 @@ func (s State) normalize() error {
 	if len(s.Hosts) == 0 {
 		return errors.New("it has no hosts")
 	}
-	slices.SortFunc(s.Hosts, func(a, b Host) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Hosts, byName)
 	for i := range s.Hosts {
 		h := &s.Hosts[i]
 		h.State = HostState(strings.ToLower(string(h.State)))
@@ -146,6 +165,8 @@ func (s State) normalize() error {
 			return fmt.Errorf("host %q is in it twice", h.Name)
 		case !slices.Contains(allStates, h.State):
 			return fmt.Errorf("host %q has the state %q, which is none of %s", h.Name, h.State, text.List(allStates, ", "))
+		case h.OfferJob != "" && !strings.HasSuffix(h.OfferJob, "/"+offerJobPrefix+h.Name): // a rerun kills it
+			return fmt.Errorf("host %q has the offer_job %q, which is not a roll's", h.Name, h.OfferJob)
 		}
 		for _, stopped := range h.Stopped {
 			if _, err := kiruna.ParseJobKey(stopped.Job); err != nil {
@@ -162,7 +183,8 @@ func (s State) belongsTo(cluster string, hosts []string) error {
 		return fmt.Errorf("it is for cluster %q, and this is %q", s.Cluster, cluster)
 	}
 	var differences []string
-	if lacks := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return s.host(name) != nil }); len(lacks) > 0 {
+	lacks := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return s.host(name) != nil })
+	if len(lacks) > 0 {
 		differences = append(differences, "it lacks "+list(lacks))
 	}
 	extra := slices.DeleteFunc(s.Names(), func(name string) bool {
@@ -178,25 +200,26 @@ func (s State) belongsTo(cluster string, hosts []string) error {
 	return nil
 }
 
-// decide applies the operator's word on some hosts, unless that contradicts what is known of them.
-func (s State) decide(opts Options) error {
-	for _, word := range []struct {
+// override applies Succeeded, Failed and Skip, unless that contradicts what is known of their hosts.
+func (s State) override(opts Options) error {
+	afterSuccess := []HostState{HostSucceeded, HostReturned, HostDone}
+	for _, o := range []struct {
 		hosts        []string
 		to           HostState
 		from, agrees []HostState // the states that it changes, and those that it leaves
 	}{
-		{opts.Succeeded, HostSucceeded, []HostState{HostRunning, HostFailed}, []HostState{HostSucceeded, HostReturned, HostDone}},
+		{opts.Succeeded, HostSucceeded, []HostState{HostRunning, HostFailed}, afterSuccess},
 		{opts.Failed, HostFailed, []HostState{HostRunning}, []HostState{HostFailed}},
 		{opts.Skip, HostSkipped, append([]HostState{HostPending}, begunStates...), []HostState{HostSkipped, HostDone}},
 	} {
-		for _, name := range word.hosts {
+		for _, name := range o.hosts {
 			switch h := s.host(name); {
 			case h == nil:
 				return fmt.Errorf("%q is not one of the roll's hosts", name)
-			case slices.Contains(word.from, h.State):
-				h.enter(word.to)
-			case !slices.Contains(word.agrees, h.State):
-				return fmt.Errorf("it has %q as %s, so its command cannot be said to have %s", name, h.State, word.to)
+			case slices.Contains(o.from, h.State):
+				h.enter(o.to)
+			case !slices.Contains(o.agrees, h.State):
+				return fmt.Errorf("it has %q as %s, so its command cannot be said to have %s", name, h.State, o.to)
 			}
 		}
 	}

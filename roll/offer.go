@@ -1,0 +1,138 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// Once the scheduler has refused a pending task the offer of a drained host, it bans that offer for all tasks like it.
+// The ban outlasts the maintenance, and ends only with the offer: after five minutes, or never. So where a job waits
+// for a host that has returned, the roll uses up the offer with a task that ends at once.
+
+const (
+	// offerJobPrefix and the host are the name of that task's job.
+	offerJobPrefix = "kiruna-offer-"
+	// offerJobTimeout bounds the wait for the task, and its removal.
+	offerJobTimeout = 20 * time.Second
+)
+
+// noteWaiting has replaceOffers look at a job. If that is far behind, the job's next note will do.
+func (r *roller) noteWaiting(job aurora.JobKey) {
+	select {
+	case r.waiting <- job:
+	default:
+	}
+}
+
+// replaceOffers replaces the offers of the rolled hosts that waiting jobs could use, each host's once, until ctx ends.
+func (r *roller) replaceOffers(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	replaced := map[string]bool{}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case job := <-r.waiting:
+			hosts, config := r.hostsWithRoom(ctx, job, replaced)
+			for _, host := range hosts {
+				replaced[host] = true
+				running.Go(func() {
+					if err := r.replaceOffer(ctx, host, config); err != nil && ctx.Err() == nil {
+						r.emit(EventWarning, host, "the scheduler may pass it over until its offer expires: "+err.Error())
+					}
+				})
+			}
+		}
+	}
+}
+
+// hostsWithRoom returns a rolled host with room for each of a job's pending tasks, or for one, and their configuration.
+func (r *roller) hostsWithRoom(
+	ctx context.Context, job aurora.JobKey, except map[string]bool,
+) (hosts []string, config *aurora.TaskConfig) {
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
+	tasks, _ := r.client.GetTasksWithoutConfigs(ctx, query) // if a read fails, the job's next note will do
+	var opts kiruna.FitOptions
+	for _, t := range tasks {
+		if !task.IsUnplaced(t) {
+			opts.Running = append(opts.Running, t.AssignedTask.SlaveHost)
+		}
+		if config == nil || task.IsUnplaced(t) {
+			config = t.AssignedTask.Task
+		}
+	}
+	state := r.current()
+	for _, offer := range r.readOffers(ctx, time.Now().Add(-offerInterval)).offers {
+		h := state.host(offer.Host)
+		if h == nil || except[h.Name] || h.State != HostReturned && h.State != HostDone {
+			continue
+		}
+		if fit, _ := kiruna.FitTask(config, []kiruna.Offer{offer}, opts); fit.Count > 0 {
+			hosts = append(hosts, h.Name)
+		}
+	}
+	slices.SortStableFunc(hosts, state.latestFirst)
+	return hosts[:min(len(hosts), max(1, len(tasks)-len(opts.Running)))], config
+}
+
+// replaceOffer runs a one-off job on a host. The state file names the job meanwhile, for a rerun to remove.
+func (r *roller) replaceOffer(ctx context.Context, host string, waiting *aurora.TaskConfig) error {
+	job := offerJob(host, waiting)
+	config, err := job.Config()
+	if err != nil {
+		return err
+	}
+	if err := r.update(func(h *Host) { h.OfferJob = kiruna.FormatJobKey(job.Key()) }, host); err != nil {
+		return err
+	}
+	if err = r.client.CreateJob(ctx, config); err == nil {
+		// The offer is used once the task is placed, so it does not matter how the task ends.
+		_, _ = r.client.MonitorInstances(ctx, job.Key(), 0, kiruna.Timeout(offerJobTimeout))
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), offerJobTimeout)
+	defer cancel()
+	return join(err, r.removeOfferJob(ctx, host))
+}
+
+// offerJob returns the smallest job that can run on a host where the waiting task can: of its role, in case the host
+// is dedicated to that, and in its image, in case the scheduler allows only Docker.
+func offerJob(host string, waiting *aurora.TaskConfig) kiruna.Job {
+	job := kiruna.Job{
+		Role: waiting.Job.Role, Environment: waiting.Job.Environment, Name: offerJobPrefix + host,
+		CPU: 0.01, RAM: 16, Disk: 16,
+		Constraints: []kiruna.Constraint{{Name: "host", Values: []string{host}}},
+		Processes:   []kiruna.Process{{Name: "end", Command: "true"}},
+	}
+	for _, c := range waiting.Constraints {
+		if c.Name == "dedicated" {
+			job.Constraints = append(job.Constraints, kiruna.Constraint{Name: c.Name, Values: c.Constraint.Value.Values})
+		}
+	}
+	if waiting.Container != nil && waiting.Container.Docker != nil {
+		job.Docker = &kiruna.Docker{Image: waiting.Container.Docker.Image}
+	}
+	return job
+}
+
+func (r *roller) removeOfferJob(ctx context.Context, host string) error {
+	name := r.current().host(host).OfferJob
+	if name == "" {
+		return nil
+	}
+	job, err := kiruna.ParseJobKey(name)
+	if err == nil {
+		_, err = r.client.KillJob(ctx, job)
+	}
+	if err != nil {
+		return fmt.Errorf("removing %s: %w", name, err)
+	}
+	return r.update(func(h *Host) { h.OfferJob = "" }, host)
+}

@@ -1,0 +1,129 @@
+package roll
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/text"
+)
+
+const (
+	// offerInterval is how often offers are read while a host is watched.
+	offerInterval = 2 * time.Second
+	// offerTimeout bounds that read, which the roll can do without.
+	offerTimeout = 10 * time.Second
+	// downAfter is how long an offer must be missing to show that its host is down. One that the scheduler hands back to
+	// Mesos is missing for 5 s.
+	downAfter = 10 * time.Second
+)
+
+// offerCache lets the hosts of a group share their reads of the offers, which grow with the cluster.
+type offerCache struct {
+	mu   sync.Mutex
+	last offerRead
+}
+
+type offerRead struct {
+	sent   time.Time
+	offers []kiruna.Offer
+	err    error
+}
+
+func hasOffer(offers []kiruna.Offer, host string) bool {
+	return slices.ContainsFunc(offers, func(offer kiruna.Offer) bool { return offer.Host == host })
+}
+
+// readOffers returns a read that was sent after the given time, or now.
+func (r *roller) readOffers(ctx context.Context, after time.Time) offerRead {
+	r.offers.mu.Lock()
+	defer r.offers.mu.Unlock()
+	if r.offers.last.sent.After(after) {
+		return r.offers.last
+	}
+	bounded, cancel := context.WithTimeout(ctx, offerTimeout)
+	defer cancel()
+	read := offerRead{sent: time.Now()}
+	read.offers, read.err = r.client.Offers(bounded)
+	if ctx.Err() == nil {
+		r.offers.last = read
+	}
+	return read
+}
+
+// reboot is what the offers have shown of a drained host. An empty host has one for as long as its agent is up.
+type reboot struct {
+	host         string
+	wasUp        bool
+	missingSince time.Time
+	wentDown     bool
+}
+
+// lookFor reads the offers, and notes whether the host has gone down.
+func (r *roller) lookFor(ctx context.Context, b *reboot, after time.Time) offerRead {
+	read := r.readOffers(ctx, after)
+	up := hasOffer(read.offers, b.host)
+	b.wasUp = b.wasUp || up
+	// Without any offer, it may be Mesos or the scheduler that is away. And if the host was down from the start, its
+	// command may take it down again.
+	if up || len(read.offers) == 0 || !b.wasUp {
+		b.missingSince = time.Time{}
+		return read
+	}
+	b.missingSince = cmp.Or(b.missingSince, read.sent)
+	b.wentDown = b.wentDown || read.sent.Sub(b.missingSince) >= downAfter
+	return read
+}
+
+// keepLooking looks for a host in the background, until the function that it returns is called.
+func (r *roller) keepLooking(ctx context.Context, b *reboot) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var looking sync.WaitGroup
+	looking.Go(func() {
+		for last := time.Now(); poll.Sleep(ctx, offerInterval); last = time.Now() {
+			r.lookFor(ctx, b, last)
+		}
+	})
+	return func() {
+		cancel()
+		looking.Wait()
+	}
+}
+
+// settle waits until a host whose command has ended has gone down and come back, or has stayed up for the Settle.
+// Either gives a late drainHosts time to arrive.
+func (r *roller) settle(ctx context.Context, b *reboot) error {
+	ended, settle := time.Now(), r.opts.settle()
+	for last := ended; ctx.Err() == nil; {
+		read := r.lookFor(ctx, b, last)
+		last = time.Now()
+		waited, up := read.sent.Sub(ended), hasOffer(read.offers, b.host)
+		limit := r.opts.ReturnTimeout
+		if !b.wentDown {
+			limit += settle
+		}
+		switch {
+		case up && b.wentDown, (up || read.err != nil) && waited >= settle:
+			return ctx.Err()
+		case !up && r.opts.ReturnTimeout > 0 && waited >= limit:
+			return fmt.Errorf("%w after %v: %s: %s", ErrNotBack, r.opts.ReturnTimeout, text.Escape(b.host), awaitingOffer)
+		case b.wentDown || waited >= settle+downAfter:
+			r.reportWait(b.host, ended, awaitingOffer)
+		case waited < settle:
+			r.reportWait(b.host, ended, fmt.Sprintf("staying drained for up to %v, in case it has yet to go down", settle))
+		}
+		pause := offerInterval
+		if waited < settle {
+			pause = min(pause, settle-waited)
+		}
+		poll.Sleep(ctx, pause)
+	}
+	return fmt.Errorf("%w: %s has had its command, and has yet to settle", ctx.Err(), text.Escape(b.host))
+}
+
+const awaitingOffer = "waiting for it to come back, and make an offer"
