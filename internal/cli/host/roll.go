@@ -4,48 +4,64 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
 type rollFlags struct {
 	all, resume, dryRun bool
-	command             string
+	command, gate       string
+	ignoreCrashes       []string
 	budgets             budgetFlags
 	roll.Options
 }
 
+const rollHelp = `Take hosts one group at a time: drain each, run the command, see the host go
+down and come back, return it to service, and wait until its pinned jobs run.
+
+The roll stops at a command that fails, at three crashes within ten minutes on
+hosts that have had the command, and where the gate says no. On a terminal, the
+first Ctrl-C during a command stops it once the hosts in hand are done. Run it
+again with the same --state to carry on.
+
+The command gets $KIRUNA_HOST. The gate gets $KIRUNA_GROUP and $KIRUNA_HOSTS.`
+
 func (a commands) rollCommand() *cobra.Command {
 	var f rollFlags
-	cmd := a.hostsCommand("roll HOST...", "Drain hosts in turn, and run a command such as a reboot on each", func(ctx context.Context, choice hostChoice) error {
-		return a.roll(ctx, choice, f)
-	})
-	cmd.Long = `Take hosts one group at a time: drain each, run the command, return it to service,
-and wait until it and its jobs are back. The first failed command stops the roll.
-Run it again with the same --state to carry on.`
+	cmd := a.hostsCommand("roll HOST...", "Drain hosts in turn, and run a command such as a reboot on each",
+		func(ctx context.Context, choice hostChoice) error { return a.roll(ctx, choice, f) })
+	cmd.Long = rollHelp
 	cmd.Example = `  kiruna host roll --all --group-by rack --dry-run
   kiruna host roll --all --group-by rack --exec ./reboot.sh --state roll.json`
 	flags := cmd.Flags()
 	flags.BoolVar(&f.all, "all", false, "every host that the scheduler knows")
 	flags.BoolVar(&f.resume, "resume", false, "the hosts of the --state file")
-	flags.StringVar(&f.command, "exec", "", "the shell `command` for each drained host, with $KIRUNA_HOST; it should return once the host is up")
+	flags.StringVar(&f.command, "exec", "", "the shell `command` for each drained host")
 	flags.StringVar(&f.StateFile, "state", "", "keep in this `file` which hosts have had the command")
 	flags.StringVar(&f.GroupBy, "group-by", "", "take together the hosts that share this `attribute`, such as rack")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only show the groups, and what would be down or cannot move")
+	flags.DurationVar(&f.Settle, "settle", 2*time.Minute, "how long a host may take to go down after its command")
+	flags.StringVar(&f.gate, "gate", "", "ask this shell `command` before each group, and stop there if it fails")
+	flags.StringArrayVar(&f.ignoreCrashes, "ignore-crashes", nil,
+		"go on though the jobs that match this `pattern` crash; may be repeated")
 	f.budgets.register(flags)
 	flags.DurationVar(&f.Drain.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
 	flags.StringArrayVar(&f.Drain.System, "system", nil, "move last the jobs that match this `pattern`; may be repeated")
 	flags.DurationVar(&f.Deadline, "deadline", 0, "force off what remains after a group has drained for this long")
-	flags.DurationVar(&f.ReturnTimeout, "return-timeout", 30*time.Minute, "stop if a group is not back this long after its commands; 0 for never")
+	flags.DurationVar(&f.ReturnTimeout, "return-timeout", 30*time.Minute,
+		"stop if a host, or then a job pinned to it, is not back in this time; 0 for never")
 	flags.BoolVar(&f.IncludeMarked, "include-marked", false, "also roll hosts that someone else has in maintenance")
-	flags.StringSliceVar(&f.Succeeded, "succeeded", nil, "say that the command succeeded on these `hosts`, where its end was not seen")
+	flags.StringSliceVar(&f.Succeeded, "succeeded", nil, "say that the command succeeded, unseen, on these `hosts`")
 	flags.StringSliceVar(&f.Failed, "failed", nil, "say that it failed on these `hosts`, so that it runs again")
 	flags.StringSliceVar(&f.Skip, "skip", nil, "give up these `hosts`, and leave them as they are")
 	app.SetRules(cmd,
@@ -64,6 +80,8 @@ func (a commands) roll(ctx context.Context, choice hostChoice, f rollFlags) erro
 	opts := f.Options
 	opts.Drain = f.budgets.apply(opts.Drain)
 	opts.Drain.MinHealthy = app.Literally(opts.Drain.MinHealthy)
+	opts.Settle = app.Literally(opts.Settle)
+	opts.IgnoreCrashes = app.Convert(f.ignoreCrashes, func(s string) drain.Pattern { return drain.Pattern(s) })
 	if err := opts.Validate(); err != nil {
 		return app.UsageError(err)
 	}
@@ -75,7 +93,7 @@ func (a commands) roll(ctx context.Context, choice hostChoice, f rollFlags) erro
 	if err != nil {
 		return explainRoll(err)
 	}
-	slow := time.AfterFunc(5*time.Second, func() { a.Out.Notef("Reading the jobs of %s, to show the plan.", app.Plural(len(hosts), "host")) })
+	slow := time.AfterFunc(5*time.Second, func() { a.Out.Notef("Reading the hosts' jobs, to show the plan.") })
 	preview, err := roll.Plan(ctx, a.Client, hosts, opts)
 	slow.Stop()
 	if err != nil {
@@ -86,19 +104,20 @@ func (a commands) roll(ctx context.Context, choice hostChoice, f rollFlags) erro
 		return nil
 	}
 	if toRoll > 0 {
-		if err := a.Confirm(ctx, fmt.Sprintf("Drain %s and run the command on each?", app.Plural(toRoll, "host"))); err != nil {
+		question := fmt.Sprintf("Drain %s and run the command on each?", app.Plural(toRoll, "host"))
+		if err := a.Confirm(ctx, question); err != nil {
 			return err
 		}
 	}
 
-	view := &rollPrinter{a.App, map[string]bool{}}
-	opts.OnEvent, opts.Drain.OnEvent = view.show, a.printRollDrainEvent
-	opts.Exec = func(ctx context.Context, host string) error {
-		err := a.RunHook(ctx, f.command, "KIRUNA_HOST="+host)
-		if exit, ok := errors.AsType[*exec.ExitError](err); ok && !exit.Exited() { // killed, as when this machine shuts down
-			return fmt.Errorf("%w: %w", err, kiruna.ErrOutcomeUnknown)
-		}
-		return err
+	printer := &rollPrinter{commands: a, warned: map[drain.Warning]bool{}}
+	opts.OnEvent = printer.show
+	opts.Drain.OnEvent = printer.showDrain
+	hooks := &rollHooks{App: a.App, command: f.command, gate: f.gate}
+	opts.Exec = hooks.runCommand
+	opts.Gate = hooks.askGate
+	if a.Out.Interactive() {
+		a.OnInterrupt(hooks.interrupt)
 	}
 	state, err := roll.Run(ctx, a.Client, hosts, opts)
 	a.Out.EndProgress()
@@ -106,6 +125,47 @@ func (a commands) roll(ctx context.Context, choice hostChoice, f rollFlags) erro
 		a.printRollResult(state)
 	}
 	return a.adviseOnRoll(explainRoll(err), state)
+}
+
+var errNoAnswer = errors.New("--gate gave no answer")
+
+// rollHooks runs --exec and --gate. A Ctrl-C that comes once a group's first command has begun closes the gate.
+type rollHooks struct {
+	*app.App
+	command, gate      string
+	begun, interrupted atomic.Bool
+}
+
+func (h *rollHooks) runCommand(ctx context.Context, host string) error {
+	h.begun.Store(true)
+	return h.RunHook(ctx, h.command, "KIRUNA_HOST="+host)
+}
+
+func (h *rollHooks) interrupt() (handled bool) {
+	if !h.begun.Load() || h.interrupted.Swap(true) {
+		return false
+	}
+	h.Out.Notef("Stopping once the hosts in hand are done. Press Ctrl-C again to stop at once.")
+	return true
+}
+
+func (h *rollHooks) askGate(ctx context.Context, next roll.Group) error {
+	h.begun.Store(false)
+	if h.interrupted.Load() {
+		return errors.New("you pressed Ctrl-C")
+	}
+	if h.gate == "" {
+		return nil
+	}
+	h.Out.Notef("Running the gate for %s.", next.Name)
+	switch err := h.RunHook(ctx, h.gate, "KIRUNA_GROUP="+next.Name, "KIRUNA_HOSTS="+strings.Join(next.Hosts, " ")); {
+	case err == nil:
+		return nil
+	case hook.SaidNo(err):
+		return fmt.Errorf("--gate: %w", err)
+	default:
+		return fmt.Errorf("%w: %w", errNoAnswer, err)
+	}
 }
 
 // connectToRollHosts connects, and returns the hosts to roll.
@@ -130,25 +190,32 @@ func (a commands) connectToRollHosts(ctx context.Context, choice hostChoice, f r
 	return nil, app.Usagef("name hosts, or give --all, --where, --hosts-file or --resume")
 }
 
-// explainRoll gives an error of package roll its exit code, and says what to do about it.
+// rollAdvice says what to do about an error of package roll. The first row that matches counts.
+var rollAdvice = []struct {
+	err    error
+	advice string
+}{
+	{roll.ErrOtherHosts, "Give --resume in place of the hosts to carry on, or name another file to begin a new roll."},
+	{roll.ErrCommandFailed, "Run this again to repeat the command, or give --succeeded HOST or --skip HOST."},
+	{roll.ErrCrashing, "Look at those hosts. To go on, run this again with --ignore-crashes ROLE/ENV/JOB."},
+	{roll.ErrNotBack, "Run this again to go on waiting, or with --skip HOST. The command is not repeated."},
+	{roll.ErrMarked, "Run this again once they are in service, or with --include-marked, or with --skip HOST."},
+}
+
 func explainRoll(err error) error {
+	// In these two cases only the text is kept, so that nothing else in the error decides the exit code or the advice.
 	if unknown, ok := errors.AsType[*roll.UnknownError](err); ok {
-		// Only the text is kept, so that the Ctrl-C or timeout that cut the command off does not decide the exit code.
 		return app.Advise(app.WithKind(kiruna.KindUnknown, errors.New(err.Error())),
 			fmt.Sprintf("Find out what became of the command on %s: it may even be running still. Then run this again with "+
 				"--succeeded HOST, or with --failed HOST to repeat the command.", text.List(unknown.Hosts, ", ")))
 	}
-	switch {
-	case errors.Is(err, roll.ErrOtherHosts):
-		return app.Advise(app.UsageError(err), "To carry on with the file's hosts, give --resume in place of the hosts. To begin a new roll, name another file.")
-	case errors.Is(err, roll.ErrState):
-		return app.UsageError(err)
-	case errors.Is(err, roll.ErrCommandFailed):
-		return app.Advise(app.WithKind(kiruna.KindFailed, err), "Run this again to repeat the command, or with --succeeded HOST if you have finished it by hand, or with --skip HOST.")
-	case errors.Is(err, roll.ErrNotBack):
-		return app.Advise(app.WithKind(kiruna.KindTimeout, err), "Run this again to go on waiting, or with --skip HOST. The command is not repeated.")
-	case errors.Is(err, roll.ErrMarked):
-		return app.Advise(app.WithKind(kiruna.KindFailed, err), "Run this again once they are in service, or with --include-marked, or with --skip HOST.")
+	if errors.Is(err, errNoAnswer) && !errors.Is(err, hook.ErrKilled) {
+		return errors.New(err.Error())
+	}
+	for _, row := range rollAdvice {
+		if errors.Is(err, row.err) {
+			return app.Advise(err, row.advice)
+		}
 	}
 	return err
 }
@@ -162,7 +229,8 @@ func (a commands) adviseOnRoll(err error, state roll.State) error {
 		err = app.Advise(err, "Left in maintenance: "+text.List(drained, ", ")+".")
 	}
 	if marked := state.Names(roll.HostDraining); len(marked) > 0 {
-		err = app.Advise(err, "Hosts that were being drained stay marked, and keep any spares. If you give up the roll, undo that with:",
+		err = app.Advise(err,
+			"Hosts that were being drained stay marked, and keep any spares. If you give up the roll, undo that with:",
 			a.suggestDrain("--disable", marked))
 	}
 	return err

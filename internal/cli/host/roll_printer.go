@@ -39,8 +39,12 @@ type rollResultJSON struct {
 // printRollPreview returns how many hosts the groups have.
 func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 	finished := p.State.Names(roll.HostDone, roll.HostSkipped)
-	groups := app.Convert(p.Groups, func(g roll.Group) rollGroupJSON { return rollGroupJSON{g, app.Convert(g.Warnings, warningOf)} })
-	a.Out.Emit(rollPreviewJSON{"preview", groups, append([]string{}, finished...), append([]string{}, p.Marked...), app.Convert(p.Warnings, warningOf)})
+	groups := app.Convert(p.Groups, func(g roll.Group) rollGroupJSON {
+		return rollGroupJSON{g, app.Convert(g.Warnings, warningOf)}
+	})
+	a.Out.Emit(rollPreviewJSON{
+		"preview", groups, app.OrEmpty(finished), app.OrEmpty(p.Marked), app.Convert(p.Warnings, warningOf),
+	})
 
 	var (
 		rows     [][]string
@@ -48,16 +52,17 @@ func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 		groupsOf = map[drain.Warning][]string{}
 	)
 	for _, g := range p.Groups {
-		hosts, rows = hosts+len(g.Hosts), append(rows, []string{g.Name, strings.Join(g.Hosts, " ")})
+		hosts += len(g.Hosts)
+		rows = append(rows, []string{g.Name, strings.Join(g.Hosts, " ")})
 		for _, w := range g.Warnings {
-			if groupsOf[w] = append(groupsOf[w], g.Name); len(groupsOf[w]) == 1 {
+			if groupsOf[w] == nil {
 				warnings = append(warnings, w)
 			}
+			groupsOf[w] = append(groupsOf[w], g.Name)
 		}
 	}
-	if len(rows) > 0 {
-		a.Out.Table([]string{"GROUP", "HOSTS"}, rows)
-	}
+	header := []string{"GROUP", "HOSTS"}
+	a.Out.Table(header, a.Out.Cut(header, rows, 1))
 	for _, w := range warnings {
 		a.Out.Colorf(console.Yellow, "warning: %s (%s)", w, text.List(groupsOf[w], ", "))
 	}
@@ -65,7 +70,8 @@ func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 		a.Out.Colorf(console.Yellow, "warning: %s", w)
 	}
 	if len(p.Marked) > 0 {
-		a.Out.Colorf(console.Yellow, "warning: left out without --include-marked, since someone else has them in maintenance: %s", text.List(p.Marked, ", "))
+		a.Out.Colorf(console.Yellow, "warning: left out without --include-marked, since someone else has them in maintenance: %s",
+			text.List(p.Marked, ", "))
 	}
 	switch stuck := func(w drain.Warning) bool { return w.Kind == drain.WarningCannotMove }; {
 	case f.Deadline > 0:
@@ -74,13 +80,10 @@ func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 		a.Out.Printf("Nothing is forced without --deadline, so the roll will wait at a job that cannot move.")
 	}
 
-	if len(f.budgets.surge) > 0 && hosts > 0 {
-		a.Out.Notef(spareHistoryNote)
-	}
 	if len(finished) == len(p.State.Hosts) {
-		a.Out.Notef("The roll in %s is finished, so no command is run. To roll these hosts again, name another file.", f.StateFile)
+		a.Out.Notef("The roll in %s is finished, so no command is run. For a new one, name another file.", f.StateFile)
 	} else if len(finished) > 0 {
-		a.Out.Printf("Already finished, by %s: %d of %s.", f.StateFile, len(finished), app.Plural(len(p.State.Hosts), "host"))
+		a.Out.Printf("Already finished, by %s: %d of %d hosts.", f.StateFile, len(finished), len(p.State.Hosts))
 	}
 	if f.dryRun {
 		a.Out.Printf("Dry run: %s would be rolled, in %s.", app.Plural(hosts, "host"), app.Plural(len(p.Groups), "group"))
@@ -90,8 +93,9 @@ func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 
 // rollPrinter prints a roll's events.
 type rollPrinter struct {
-	*app.App
-	returned map[string]bool // hosts that are not done until their whole group has had the command
+	commands
+	returned int // hosts that are not done until their whole group has had the command
+	warned   map[drain.Warning]bool
 }
 
 func (v *rollPrinter) show(e roll.Event) {
@@ -100,10 +104,10 @@ func (v *rollPrinter) show(e roll.Event) {
 	case roll.EventGroupStarted:
 		color = console.Bold
 	case roll.EventHostReturned:
-		v.returned[e.Host] = true
+		v.returned++
 	case roll.EventHostDone:
 		color = console.Green
-		delete(v.returned, e.Host)
+		v.returned = max(v.returned-1, 0) // an earlier run may have returned it
 	case roll.EventCommandFailed:
 		color = console.Red
 	case roll.EventWaiting, roll.EventWarning, roll.EventHostReleased:
@@ -113,20 +117,29 @@ func (v *rollPrinter) show(e roll.Event) {
 	v.Out.Emit(rollEventJSON{"roll", e})
 	v.Out.Logf(color, "%s", e)
 	label := fmt.Sprintf("%d of %s done", e.Finished, app.Plural(e.Total, "host"))
-	if len(v.returned) > 0 {
-		label += fmt.Sprintf(", %d returned", len(v.returned))
+	if v.returned > 0 {
+		label += fmt.Sprintf(", %d returned", v.returned)
 	}
 	if e.Group != "" {
 		label += ", at " + e.Group
 	}
-	v.Out.Progress(label, min(e.Finished+len(v.returned), e.Total), e.Total)
+	v.Out.Progress(label, min(e.Finished+v.returned, e.Total), e.Total)
 }
 
-// printRollDrainEvent leaves each task's steps out of the text, which would otherwise hide the hosts' among them.
-func (a commands) printRollDrainEvent(e drain.Event) {
-	steps := []drain.EventKind{drain.EventTaskMarked, drain.EventStatusChanged, drain.EventReplaced, drain.EventHostSafe}
-	if a.Out.JSON || !slices.Contains(steps, e.Kind) {
-		a.printDrainEvent(e)
+// showDrain leaves each task's steps and the short waits to --json, since they would hide the hosts' steps.
+func (v *rollPrinter) showDrain(e drain.Event) {
+	shown := v.Out.JSON
+	switch e.Kind {
+	case drain.EventHostDrained, drain.EventHostHandedOver, drain.EventHostCancelled, drain.EventForced:
+		shown = true
+	case drain.EventBlocked:
+		shown = shown || e.Blocker.Reason != drain.ReasonBudget
+	case drain.EventWarning: // which each group's drain may give again
+		shown = shown || !v.warned[e.Warning]
+		v.warned[e.Warning] = true
+	}
+	if shown {
+		v.printDrainEvent(e)
 	}
 }
 
@@ -139,9 +152,8 @@ func (a commands) printRollResult(state roll.State) {
 			rows = append(rows, []string{h.Name, string(h.State), h.Changed.Local().Format(time.DateTime), h.Error})
 		}
 	}
-	if len(rows) > 0 {
-		a.Out.Table([]string{"HOST", "STATE", "SINCE", "ERROR"}, rows)
-	}
+	header := []string{"HOST", "STATE", "SINCE", "ERROR"}
+	a.Out.Table(header, a.Out.Cut(header, rows, 1))
 	line := fmt.Sprintf("%d of %s done", len(state.Names(roll.HostDone)), app.Plural(len(state.Hosts), "host"))
 	if pending := len(state.Names(roll.HostPending)); pending > 0 {
 		line += fmt.Sprintf(", and %d not begun", pending)

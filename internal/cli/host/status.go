@@ -25,7 +25,8 @@ type hostJSON struct {
 }
 
 func (a commands) hostStatusCommand() *cobra.Command {
-	return a.hostsCommand("status [HOST...]", "Show hosts' maintenance modes, tasks and attributes", func(ctx context.Context, choice hostChoice) error {
+	const short = "Show hosts' maintenance modes, tasks and attributes"
+	return a.hostsCommand("status [HOST...]", short, func(ctx context.Context, choice hostChoice) error {
 		names, known, err := a.hostsForStatus(ctx, choice)
 		if err != nil {
 			return err
@@ -41,24 +42,27 @@ func (a commands) hostStatusCommand() *cobra.Command {
 		hosts := app.Convert(statuses, func(s drain.HostStatus) hostJSON {
 			return hostJSON{s.Host, s.Mode, app.OrEmpty(app.DescribeTasks(s.Tasks)), attributes[s.Host]}
 		})
-		a.PrintList(hosts, "No hosts.", []string{"HOST", "MODE", "TASKS", "JOBS", "ATTRIBUTES"}, app.Convert(hosts, hostJSON.row))
+		header := []string{"HOST", "MODE", "TASKS", "JOBS", "ATTRIBUTES"}
+		a.PrintList(hosts, "No hosts.", header, a.Out.Cut(header, app.Convert(hosts, hostJSON.row), 2))
 		return nil
 	})
 }
 
 // hostsForStatus returns the chosen hosts, by default all, and a list with their attributes. Hosts that were given by
 // name do without attributes if need be, since a proxy may serve only the API.
-func (a commands) hostsForStatus(ctx context.Context, choice hostChoice) (names []string, known []kiruna.Host, err error) {
+func (a commands) hostsForStatus(ctx context.Context, choice hostChoice) ([]string, []kiruna.Host, error) {
 	if !choice.named() || len(choice.where) > 0 {
-		known, err = a.selectHosts(ctx, choice)
+		known, err := a.selectHosts(ctx, choice)
 		return app.HostNames(known), known, err
 	}
-	if names, err = a.connectToHosts(ctx, choice); err != nil {
+	names, err := a.connectToHosts(ctx, choice)
+	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if known, err = a.Client.Hosts(ctx); err != nil {
+	known, err := a.Client.Hosts(ctx)
+	if err != nil {
 		a.Out.Notef("warning: cannot read the hosts' attributes: %v", err)
 	}
 	return names, known, nil
@@ -72,5 +76,6 @@ func (h hostJSON) row() []string {
 		}
 	}
 	jobs := app.Convert(h.Tasks, func(t app.TaskJSON) string { return t.Job })
-	return []string{h.Host, h.Mode.String(), fmt.Sprint(len(h.Tasks)), text.List(slices.Compact(jobs), ", "), strings.Join(attributes, " ")}
+	names := text.List(slices.Compact(jobs), ", ")
+	return []string{h.Host, h.Mode.String(), fmt.Sprint(len(h.Tasks)), names, strings.Join(attributes, " ")}
 }
