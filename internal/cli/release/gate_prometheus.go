@@ -13,7 +13,7 @@ import (
 )
 
 // quotedValue matches where a parser's error quotes the file, whose values may be secrets.
-var quotedValue = regexp.MustCompile("(?s) ?(`.*`|'.*'|\".*\")")
+var quotedValue = regexp.MustCompile("(?s)`.*`|'.*'|" + `"(\\.|[^"\\])*"`)
 
 // prometheusClient returns the client that a file of Prometheus's HTTP client settings describes.
 func prometheusClient(path string) (*http.Client, error) {
@@ -28,7 +28,7 @@ func prometheusClient(path string) (*http.Client, error) {
 	}
 	settings, err := config.LoadHTTPConfig(string(content))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %s", path, quotedValue.ReplaceAllString(err.Error(), ""))
+		return nil, fmt.Errorf("%s: %s", path, quotedValue.ReplaceAllString(err.Error(), "..."))
 	}
 	settings.SetDirectory(filepath.Dir(path))
 	return config.NewClientFromConfig(*settings, "kiruna")
