@@ -29,7 +29,7 @@ func TestAttachCarriesOn(t *testing.T) {
 		"3 baking": {"3 baking", "3 passed"},
 	} {
 		t.Run(until, func(t *testing.T) {
-			onRig(t, func(r *cluster) {
+			onPausingSchedulers(t, func(r *cluster) {
 				key := r.begin(until)
 				time.Sleep(longAgo)
 				result, err := r.attach(key)

@@ -28,7 +28,7 @@ const (
 )
 
 func TestEveryBatchBakesBeforeTheGate(t *testing.T) {
-	onRig(t, func(r *cluster) {
+	onPausingSchedulers(t, func(r *cluster) {
 		first, last, asked := map[string]time.Time{}, map[string]time.Time{}, map[string]int{}
 		r.check(func(instances string) string {
 			if len(instances) == len("(0)") && (instances != "(0)" || len(r.events) > 2) {
@@ -71,7 +71,7 @@ func TestFailure(t *testing.T) {
 	} {
 		for _, cause := range []string{"out of memory", `{n="1"} is 0`} {
 			t.Run(name+"/"+cause, func(t *testing.T) {
-				onRig(t, func(r *cluster) {
+				onPausingSchedulers(t, func(r *cluster) {
 					if r.opts.Rollback = tt.rollback; cause == "out of memory" {
 						r.on[tt.batch+" baking"] = func() { r.crash(tt.instance) } // between two polls
 					} else {
@@ -98,7 +98,7 @@ func TestCrashJustBeforeTheVerdict(t *testing.T) {
 }
 
 func TestCrashOfAnEarlierBatch(t *testing.T) {
-	onRig(t, func(r *cluster) {
+	onPausingSchedulers(t, func(r *cluster) {
 		r.on["1 passed"] = func() { r.crash(0) }
 		_, err := r.deploy(till("v2"))
 		r.failed(err, true, "instance 0 FAILED", "after batch 2")
@@ -106,7 +106,7 @@ func TestCrashOfAnEarlierBatch(t *testing.T) {
 }
 
 func TestCrashBeforeARerun(t *testing.T) {
-	onRig(t, func(r *cluster) {
+	onPausingSchedulers(t, func(r *cluster) {
 		r.opts.Rollback = true
 		r.killAt("1 baking", till("v2"))
 		time.Sleep(20 * time.Minute)
@@ -185,7 +185,7 @@ func TestUnchangedJobIsJudgedAgain(t *testing.T) {
 }
 
 func TestKilledInTheLastBake(t *testing.T) {
-	onRig(t, func(r *cluster) {
+	onPausingSchedulers(t, func(r *cluster) {
 		r.opts.Rollback = true
 		r.killAt("3 baking", till("v2"))
 		r.crash(3)

@@ -135,14 +135,6 @@ func TestOlderSchedulers(t *testing.T) {
 			r.want("v2 v1 v1 v1", paused)
 		}, auroratest.WithVersion("0.22"))
 	})
-	t.Run("0.22 counts a crash before a rerun", func(t *testing.T) {
-		onRig(t, func(r *cluster) {
-			r.killAt("1 baking", job)
-			r.crash(0)
-			_, err := r.deploy(job)
-			r.failed(err, true, "out of memory")
-		}, auroratest.WithVersion("0.22"))
-	})
 	t.Run("0.22 bakes each batch once", func(t *testing.T) {
 		onRig(t, func(r *cluster) {
 			_, err := r.deploy(job)

@@ -50,6 +50,13 @@ func onRig(t *testing.T, test func(*cluster), opts ...auroratest.Option) {
 	})
 }
 
+// onPausingSchedulers is onRig for each version of the scheduler that can pause between batches.
+func onPausingSchedulers(t *testing.T, test func(*cluster)) {
+	t.Helper()
+	t.Run("current", func(t *testing.T) { onRig(t, test) })
+	t.Run("0.22", func(t *testing.T) { onRig(t, test, auroratest.WithVersion("0.22")) })
+}
+
 func newRig(t *testing.T, opts ...auroratest.Option) *cluster {
 	r := &cluster{Rig: rig.New(t, opts...), on: map[string]func(){}}
 	r.opts = canary.Options{Bake: bake, OnEvent: func(e canary.Event) {

@@ -26,7 +26,11 @@ func TestSecondWriterAndCrashes(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := &writers{plans: map[string]*kiruna.Plan{}}
 			w.rand, w.seen = rand.New(rand.NewPCG(seed, 1)), seen
-			onRig(t, w.run, auroratest.WithSeed(seed))
+			opts := []auroratest.Option{auroratest.WithSeed(seed)}
+			if seed%3 == 2 {
+				opts = append(opts, auroratest.WithVersion("0.22"))
+			}
+			onRig(t, w.run, opts...)
 		})
 	}
 	t.Log(seen)

@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -71,7 +72,7 @@ func (a commands) printEntry(e history.Entry) {
 	row("message", e.Message)
 	row("undoes", e.Undoes.ID)
 	for _, d := range e.Decisions {
-		if d.Message != "" || d.Status != aurora.JobUpdateStatus_ROLLING_FORWARD { // a bare resume tells nothing
+		if d.Message != new(rollout.Answer).Approval(0) { // an approval with no name or reason tells nothing
 			row("decided", app.WithMessage(d.Status.String()+" by "+d.User, d.Message))
 		}
 	}
