@@ -94,26 +94,34 @@ func readNewInstances(ctx context.Context, c *kiruna.Client, inHand kiruna.Updat
 // for the update's own settings to judge.
 func (n newInstances) add(details *aurora.JobUpdateDetails, until int64) {
 	done := map[int32]int64{}
-	for _, e := range slices.Backward(details.InstanceEvents) {
-		switch e.Action {
-		case aurora.JobUpdateAction_INSTANCE_UPDATED, aurora.JobUpdateAction_INSTANCE_UPDATE_FAILED:
-			done[e.InstanceId] = e.TimestampMs
+	for _, e := range details.InstanceEvents {
+		at := e.TimestampMs
+		if e.Action == aurora.JobUpdateAction_INSTANCE_UPDATING {
+			// Aurora 0.22 pauses before it stores the outcome of a batch's last instance, so the pause stands for that.
+			at = nextAutoPause(details.UpdateEvents, at)
+		}
+		if at != 0 {
+			done[e.InstanceId] = min(at, cmp.Or(done[e.InstanceId], at))
 		}
 	}
-	p, state := kiruna.UpdateProgress(details), details.Update.Summary.State
-	for _, in := range p.Instances {
-		from := cmp.Or(done[in.ID], state.CreatedTimestampMs)
-		finished := in.State == kiruna.InstanceUpdated || in.State == kiruna.InstanceFailed
-		// Aurora 0.22 pauses without storing the outcome of the batch's last instance.
-		if p.AutoPaused && in.Batch <= p.Batch && done[in.ID] == 0 {
-			from = state.LastModifiedTimestampMs
-			finished = true
-		}
+	for _, in := range kiruna.UpdateProgress(details).Instances {
+		finished := in.State == kiruna.InstanceUpdated || in.State == kiruna.InstanceFailed ||
+			in.State == kiruna.InstanceUpdating && done[in.ID] != 0
 		_, known := n.crashes[in.ID]
 		if finished && !known && task.InRanges(details.Update.Instructions.DesiredState.Instances, in.ID) {
-			n.crashes[in.ID] = period{from, until}
+			n.crashes[in.ID] = period{max(done[in.ID], details.Update.Summary.State.CreatedTimestampMs), until}
 		}
 	}
+}
+
+// nextAutoPause returns when the scheduler first paused an update by itself after a time, or 0.
+func nextAutoPause(events []*aurora.JobUpdateEvent, after int64) int64 {
+	for _, e := range events {
+		if e.TimestampMs > after && e.Status == aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED && e.GetUser() == "" {
+			return e.TimestampMs
+		}
+	}
+	return 0
 }
 
 // counts reports whether a crash from before the bake was one of a new task.
