@@ -112,6 +112,7 @@ func TestRefusalsAreAllListedAndNothingIsWritten(t *testing.T) {
 func TestAClusterThatIsDownEndsThePlan(t *testing.T) {
 	onRig(t, func(r *scene) {
 		r.east.Server.StepDown()
+		r.Ctx = r.Within(3 * time.Minute)
 		_, err := apply.NewPlan(r.Ctx, []kiruna.Job{in("west", service("a", "v1")), in("east", service("a", "v1"))}, apply.Options{Connect: r.connect})
 		if !errors.Is(err, kiruna.ErrUnavailable) || !strings.Contains(err.Error(), "east/shop/prod/a") {
 			r.Fatalf("got %v", err)
@@ -314,6 +315,7 @@ func TestAnOldDeployIsBakedOnlyIfSomethingAfterItIsToChange(t *testing.T) {
 				jobs[1] = after(jobs[1], "s0")
 				r.given(append(jobs, cron("old", "v1"))...)
 				time.Sleep(2 * time.Hour)
+				r.Ctx = r.Within(time.Hour)
 				var baked atomic.Bool
 				test.opts.Deploy = always(canary.Options{Bake: bake, OnEvent: func(e canary.Event) {
 					if e.Job.Name == "s0" && e.State == canary.Passed {
@@ -348,6 +350,7 @@ func TestTheEndOfTheContext(t *testing.T) {
 func TestAWriteInDoubt(t *testing.T) {
 	onRig(t, func(r *scene) {
 		r.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropBefore})
+		r.Ctx = r.Within(3 * time.Minute)
 		if err := r.run(r.plan(apply.Options{}, service("a", "v1")), "a:unknown"); !errors.Is(err, kiruna.ErrOutcomeUnknown) {
 			r.Fatalf("got %v", err)
 		}

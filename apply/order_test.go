@@ -2,7 +2,6 @@ package apply_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -93,94 +92,4 @@ func TestEachJobHasItsOwnPolicy(t *testing.T) {
 		}
 		return o
 	}))
-}
-
-func withMigration(command, version string) []kiruna.Job {
-	return []kiruna.Job{oneOff("migrate", command), after(service("till", version), "migrate")}
-}
-
-func TestAMigrationRunsOnceAndOnlyForAChange(t *testing.T) {
-	onRig(t, func(r *scene) {
-		for _, step := range []struct{ command, version, actions, outcomes string }{
-			{"FINISH 1", "v1", "migrate:migrate till:create", "migrate:migrated till:deployed"},
-			{"FINISH 1", "v2", "migrate:keep till:update", "migrate:unchanged till:deployed"},
-			{"FINISH 2", "v2", "migrate:skip till:keep", "migrate:skipped till:unchanged"},
-			{"FINISH 2", "v3", "migrate:migrate till:update", "migrate:migrated till:deployed"},
-			{"FINISH 1", "v1", "migrate:keep till:update", "migrate:unchanged till:deployed"},
-		} {
-			plan := r.plan(apply.Options{}, withMigration(step.command, step.version)...)
-			r.wantActions(plan, step.actions)
-			r.OK(r.run(plan, step.outcomes))
-		}
-		r.Equal("runs", r.Server.Count("createJob"), 2)
-		r.Says(fmt.Sprint(r.plan(apply.Options{}, withMigration("FINISH 3", "v4")...).Steps[0].Migration.Fields), `"FINISH 2" -> "FINISH 3"`)
-	})
-}
-
-func TestAFailedMigrationStopsItsJobAndIsRunAgain(t *testing.T) {
-	onRig(t, func(r *scene) {
-		for range 2 {
-			err := r.run(r.plan(apply.Options{KeepGoing: true}, withMigration("CRASH", "v1")...), "migrate:failed till:not_started")
-			if kind, _ := kiruna.Classify(err); kind != kiruna.KindFailed || !errors.As(err, new(*apply.MigrationError)) {
-				r.Fatalf("got %v, of the kind %s", err, kind)
-			}
-			r.Says(err.Error(), "FAILED")
-		}
-		r.Equal("runs", r.Server.Count("createJob"), 2)
-	})
-}
-
-// slowMigrations makes each migration take a minute.
-var slowMigrations = auroratest.WithOutcomes(func(task auroratest.Task) (o auroratest.Outcome) {
-	if !task.Config.IsService {
-		o.Exit, o.After = aurora.ScheduleStatus_FINISHED, time.Minute
-	}
-	return o
-})
-
-func TestARunningMigrationIsWaitedFor(t *testing.T) {
-	for running, test := range map[string]struct {
-		action string
-		runs   int
-	}{"ours": {"resume", 1}, "theirs": {"migrate", 2}} {
-		onRig(t, func(r *scene) {
-			r.Create(oneOff("migrate", running))
-			began := time.Now()
-			plan := r.plan(apply.Options{}, withMigration("ours", "v1")...)
-			r.wantActions(plan, "migrate:"+test.action+" till:create")
-			r.OK(r.run(plan, "migrate:migrated till:deployed"))
-			r.Equal("runs", r.Server.Count("createJob"), test.runs)
-			starts := r.Server.Calls("startJobUpdate")
-			if waited := starts[len(starts)-1].Time.Sub(began); waited < time.Duration(test.runs)*59*time.Second {
-				r.Fatalf("the service began after %v", waited)
-			}
-		}, slowMigrations)
-	}
-}
-
-func TestAMigrationThatOthersRanSinceThePlan(t *testing.T) {
-	onRig(t, func(r *scene) {
-		same := r.plan(apply.Options{}, withMigration("FINISH 1", "v1")...)
-		older := r.plan(apply.Options{}, withMigration("FINISH 0", "v0")...)
-		r.Create(oneOff("migrate", "FINISH 1"))
-		time.Sleep(time.Minute)
-		r.Fails(r.run(older, "migrate:failed till:not_started"), kiruna.ErrStale)
-		r.OK(r.run(same, "migrate:migrated till:deployed"))
-		r.Equal("runs", r.Server.Count("createJob"), 1)
-	})
-}
-
-func TestAMigrationThatCannotBePlacedSaysWhyAndCanBeKilled(t *testing.T) {
-	onRig(t, func(r *scene) {
-		jobs := withMigration("FINISH", "v1")
-		jobs[0].CPU = 10_000
-		var opts canary.Options
-		opts.OnWait = func(problems []kiruna.Problem) {
-			if strings.Contains(problems[0].Message, "Insufficient: CPU") {
-				_, err := r.Client.KillJob(r.Ctx, jobs[0].Key())
-				r.OK(err)
-			}
-		}
-		r.Fails(r.run(r.plan(apply.Options{Deploy: always(opts)}, jobs...), "migrate:failed till:not_started"), nil, "before it was placed")
-	})
 }

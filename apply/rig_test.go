@@ -23,7 +23,10 @@ type scene struct {
 
 func onRig(t *testing.T, test func(*scene), opts ...auroratest.Option) {
 	t.Helper()
-	rig.Run(t, func(west *rig.Rig) { test(&scene{west, rig.New(west.TB, opts...)}) }, opts...)
+	rig.Run(t, func(west *rig.Rig) {
+		west.Ctx = west.Within(30 * time.Minute)
+		test(&scene{west, rig.New(west.TB, opts...)})
+	}, opts...)
 }
 
 func (r *scene) connect(cluster string) (*kiruna.Client, error) {
