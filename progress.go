@@ -1,6 +1,7 @@
 package kiruna
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -79,6 +80,18 @@ type Problem = monitor.Problem
 func (p Progress) Ended() bool {
 	noChange := p.Key == UpdateKey{} && p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
 	return noChange || p.Seq > 0 && !task.IsActiveUpdate(p.Status)
+}
+
+// MarshalJSON leaves out the status of a progress that has none yet, since the zero status is ROLLING_FORWARD.
+func (p Progress) MarshalJSON() ([]byte, error) {
+	type fields Progress
+	if p.Seq > 0 || p.Ended() {
+		return json.Marshal(fields(p))
+	}
+	return json.Marshal(struct {
+		fields
+		Status *struct{} `json:"status,omitempty"`
+	}{fields: fields(p)})
 }
 
 // sameAs reports whether nothing has happened between two reads of an update.

@@ -2,44 +2,98 @@ package job
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
 )
 
-const keepCountUsage = "keep the number of instances that the job has now"
-
 func (a commands) deployCommand() *cobra.Command {
 	var f release.Flags
-	cmd := files.Command(a.App, "deploy", "Create or update a service, batch by batch", []string{files.TypeService}, func(ctx context.Context, jobs []kiruna.Job) error {
-		if err := f.Gates.CheckPauses(jobs); err != nil {
-			return err
-		}
-		return files.InTurn(jobs, func(job kiruna.Job) error {
-			_, err := release.Deploy(ctx, a.App, a.jobTarget(ctx, job), &f)
-			return err
-		})
-	})
-	cmd.Long = `Show the plan, start the update, and follow it to its end. Where the update
-pauses between batches, --bake and --check judge the new instances, and then
-the --gate runs. With none of them, go on under --yes, or else ask. Run again,
-it picks up its own update. The jobs of a file are deployed in turn, until one
-fails.`
+	cmd := files.Command(a.App, "deploy", "Create or update a service, batch by batch", []string{files.TypeService},
+		func(ctx context.Context, jobs []kiruna.Job) error { return a.deploy(ctx, jobs, &f) })
+	cmd.Long = `Show the plan, start an update that does just that, and follow it to its end.
+Where the update pauses between batches, --bake and --check judge the new
+instances, and then the --gate runs. With none of them, go on under --yes, or
+else ask. Run again, it picks up its own update.
+
+A job's release policy counts, and a flag beats its key. The jobs of a file,
+and the clusters of a job, are deployed in turn until one fails.`
 	cmd.Example = `  kiruna job deploy till.yaml --gate './smoke-test "$KIRUNA_JOB"'
   kiruna job deploy till.yaml --bake 5m --on-failure rollback`
 	f.Declare(cmd)
-	cmd.Flags().BoolVar(&f.KeepCount, "keep-count", false, keepCountUsage)
+	cmd.Flags().BoolVar(&f.KeepCount, "keep-count", false, release.KeepCountUsage)
+	cmd.Flags().BoolVar(&f.Again, "again", false, release.AgainUsage)
 	return cmd
 }
 
-func (a commands) jobTarget(ctx context.Context, job kiruna.Job) release.Target {
-	return release.Target{
-		Job: job.Key(), Pulses: job.Update.Pulse > 0, Pauses: job.Update.AutoPause, Again: "deploy the same file again",
-		Plan:   func(opts canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, a.Client, job, opts) },
-		Deploy: func(opts canary.Options) (canary.Result, error) { return canary.Deploy(ctx, a.Client, job, opts) },
+func (a commands) deploy(ctx context.Context, jobs []kiruna.Job, f *release.Flags) error {
+	if err := f.Gates.Prepare(ctx, jobs); err != nil {
+		return err
 	}
+	jobs, clusters, err := a.arrange(ctx, jobs)
+	if err != nil {
+		return err
+	}
+	return files.InTurn(jobs, func(job kiruna.Job) error {
+		in := clusters[job.Cluster]
+		_, err := release.Deploy(ctx, in.App, release.Target{
+			Job:     job.Key(),
+			Cluster: in.label,
+			File:    job,
+			Pulses:  job.Update.Pulse > 0,
+			Pauses:  job.Update.AutoPause,
+			Again:   "deploy the same file again",
+			Plan:    func(o canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, in.Client, job, o) },
+			Deploy:  func(o canary.Options) (canary.Result, error) { return canary.Deploy(ctx, in.Client, job, o) },
+		}, f)
+		return err
+	})
+}
+
+// cluster is the command as it reaches one cluster.
+type cluster struct {
+	*app.App
+	label release.Label
+}
+
+// arrange puts jobs in the order of their release, and connects to their clusters, which it returns by name.
+func (a commands) arrange(ctx context.Context, jobs []kiruna.Job) ([]kiruna.Job, map[string]cluster, error) {
+	jobs, err := apply.Order(jobs)
+	if err != nil {
+		return nil, nil, app.UsageError(err)
+	}
+	clusters := map[string]cluster{}
+	for _, job := range jobs {
+		for _, key := range job.After() {
+			if !slices.ContainsFunc(jobs, func(j kiruna.Job) bool { return j.Key() == key && j.Cluster == job.Cluster }) {
+				a.Out.Notef("%s does not wait for %s, which this command was not given.", app.KeyOf(job), kiruna.FormatJobKey(key))
+			}
+		}
+		if _, known := clusters[job.Cluster]; !known {
+			if clusters[job.Cluster], err = a.connectTo(ctx, job.Cluster); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	return jobs, clusters, nil
+}
+
+// connectTo uses the command's own connection, which it lacks only if the jobs are for several clusters.
+func (a commands) connectTo(ctx context.Context, name string) (cluster, error) {
+	if a.Client != nil {
+		return cluster{App: a.App}, nil
+	}
+	settings, err := a.Settings.ForCluster(name)
+	if err != nil {
+		return cluster{}, app.UsageError(err)
+	}
+	client, err := a.NewClient(ctx, settings)
+	return cluster{&app.App{Out: a.Out, Settings: settings, Yes: a.Yes, Client: client}, release.Label(name)}, err
 }

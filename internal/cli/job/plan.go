@@ -13,36 +13,64 @@ import (
 )
 
 type cronPlanJSON struct {
-	Type string `json:"type"`
-	Job  string `json:"job"` // hides the plan's own
+	Type    string        `json:"type"`
+	Cluster release.Label `json:"cluster,omitempty"`
+	Job     string        `json:"job"` // hides the plan's own
 	*kiruna.CronPlan
 }
 
 func (a commands) planCommand() *cobra.Command {
-	var opts kiruna.DeployOptions
-	cmd := files.Command(a.App, "plan", "Show what a deploy, or cron schedule, would do", []string{files.TypeService, files.TypeCron},
-		func(ctx context.Context, jobs []kiruna.Job) error { return a.plan(ctx, jobs, opts) })
-	cmd.Flags().BoolVar(&opts.KeepCount, "keep-count", false, keepCountUsage)
+	var (
+		cmd         *cobra.Command
+		opts        kiruna.DeployOptions
+		showSecrets bool
+	)
+	run := func(ctx context.Context, jobs []kiruna.Job) error {
+		if cmd.Flags().Changed("keep-count") {
+			for i := range jobs {
+				jobs[i].Release.KeepCount = opts.KeepCount
+			}
+		}
+		return a.plan(ctx, jobs, opts, showSecrets)
+	}
+	types := []string{files.TypeService, files.TypeCron}
+	cmd = files.Command(a.App, "plan", "Show what a deploy, or cron schedule, would do", types, run)
+	cmd.Flags().BoolVar(&opts.KeepCount, "keep-count", false, release.KeepCountUsage)
+	cmd.Flags().BoolVar(&opts.Again, "again", false, release.AgainUsage)
+	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
 	return cmd
 }
 
-func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.DeployOptions) error {
-	cronPlans, err := a.Client.PlanCron(ctx, slices.DeleteFunc(slices.Clone(jobs), func(job kiruna.Job) bool { return job.Service })...)
+func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.DeployOptions, showSecrets bool) error {
+	jobs, clusters, err := a.arrange(ctx, jobs)
 	if err != nil {
 		return err
 	}
-	var plans []any
-	for _, job := range jobs {
-		if !job.Service {
-			release.PrintPlan(a.App, "", cronPlans[0].String())
-			plans, cronPlans = append(plans, cronPlanJSON{"cron_plan", app.KeyOf(job), cronPlans[0]}), cronPlans[1:]
-			continue
-		}
-		plan, err := a.Client.PlanDeploy(ctx, job, opts)
-		if err != nil {
+	cronPlans := map[string][]*kiruna.CronPlan{} // by cluster, in the order of the jobs
+	for name, in := range clusters {
+		crons := slices.DeleteFunc(slices.Clone(jobs), func(j kiruna.Job) bool { return j.Service || j.Cluster != name })
+		if cronPlans[name], err = in.Client.PlanCron(ctx, crons...); err != nil {
 			return err
 		}
-		plans = append(plans, release.ShowPlan(a.App, plan))
+	}
+	var plans []any
+	for _, job := range jobs {
+		in := clusters[job.Cluster]
+		if job.Service {
+			plan, err := in.Client.PlanDeploy(ctx, job, opts)
+			if err != nil {
+				return err
+			}
+			plans = append(plans, release.ShowPlan(a.App, in.label, plan, showSecrets))
+			continue
+		}
+		plan := cronPlans[job.Cluster][0]
+		cronPlans[job.Cluster] = cronPlans[job.Cluster][1:]
+		if showSecrets {
+			plan = plan.Unmasked()
+		}
+		release.PrintLines(a.App, in.label.Prefix(), plan.Lines())
+		plans = append(plans, cronPlanJSON{"cron_plan", in.label, app.KeyOf(job), plan})
 	}
 	a.Out.Emit(plans)
 	return nil

@@ -13,11 +13,19 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 )
 
+// The usages of flags that several commands have.
+const (
+	KeepCountUsage   = "keep the number of instances that a service has now"
+	AgainUsage       = "deploy a version that a person has rolled back or reverted"
+	ShowSecretsUsage = "show passwords and tokens in changes, which are otherwise masked"
+)
+
 // Flags are those that deploy and revert share.
 type Flags struct {
 	kiruna.DeployOptions
-	Gates  GateFlags
-	dryRun bool
+	Gates       GateFlags
+	dryRun      bool
+	showSecrets bool
 }
 
 // Declare adds the flags to a command.
@@ -25,6 +33,7 @@ func (f *Flags) Declare(cmd *cobra.Command) {
 	rules := f.Gates.Declare(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
+	flags.BoolVar(&f.showSecrets, "show-secrets", false, ShowSecretsUsage)
 	flags.BoolVar(&f.Detach, "detach", false, "start the update, and do not wait")
 	flags.StringVarP(&f.Message, "message", "m", "", "`text` to record with the update")
 	app.SetRules(cmd, append(rules, app.Excludes("detach", "gate", "bake", "check"))...)
@@ -33,32 +42,35 @@ func (f *Flags) Declare(cmd *cobra.Command) {
 // Target is what is to be deployed: a job from a file, or a revert.
 type Target struct {
 	Job            aurora.JobKey
+	Cluster        Label
+	File           kiruna.Job // for its policy; zero for a revert
 	Pulses, Pauses bool
 	Again          string // how to carry on
 	Plan           func(canary.Options) (*kiruna.Plan, error)
 	Deploy         func(canary.Options) (canary.Result, error)
 }
 
-// Deploy shows a target's plan, and carries it out unless this is a dry run.
+// Deploy shows a target's plan, and carries out just that unless this is a dry run.
 func Deploy(ctx context.Context, a *app.App, target Target, f *Flags) (*kiruna.Plan, error) {
 	job := kiruna.FormatJobKey(target.Job)
-	gates := GateDecider{App: a, Flags: &f.Gates, Environ: a.Settings.Environ()}
+	gates := GateDecider{App: a, Flags: &f.Gates, Job: target.File, Environ: a.Settings.Environ()}
 	opts := gates.Options(f.DeployOptions)
 	plan, err := target.Plan(opts)
 	if err != nil {
 		return nil, app.AdviseIfStopped(ctx, err, "The deploy of "+job+" was not begun.")
 	}
-	a.Out.Emit(ShowPlan(a, plan))
+	a.Out.Emit(ShowPlan(a, target.Cluster, plan, f.showSecrets))
 	if f.dryRun {
 		a.Done(target.Job, "dry_run", "Dry run: %s was not changed.", job)
 		return plan, nil
 	}
 
-	if gates.Asks(opts) {
+	if target.Pauses && gates.Asks(opts) {
 		opts.Gate = gates.Ask
 	}
-	opts.OnProgress, opts.OnWait, opts.OnEvent = (&Printer{App: a}).Show, (&WaitPrinter{App: a, Job: target.Job}).Show, func(e canary.Event) { showCanary(a, e) }
-	result, err := target.Deploy(opts)
+	opts.Plan = plan
+	printer := &Printer{App: a, Job: target.Job, Cluster: string(target.Cluster)}
+	result, err := target.Deploy(printer.Follow(opts))
 	switch p := result.Progress; {
 	case err != nil:
 		return plan, explainDeploy(ctx, a, target, result, err)
@@ -95,18 +107,24 @@ func explainDeploy(ctx context.Context, a *app.App, target Target, result canary
 		return app.Advise(err, "To judge it again, "+target.Again+".")
 	case p.Ended():
 		return err
+	case errors.Is(err, kiruna.ErrHeld) && p.Key == (kiruna.UpdateKey{}):
+		return app.Advise(err, "Nothing was changed. To deploy this version all the same, add --again.")
+	case errors.Is(err, kiruna.ErrStale):
+		return app.Advise(err, "To see and carry out a new plan, run the same command again.")
 	case app.KindOf(err) == kiruna.KindHeld && ctx.Err() == nil:
 		carryOn := "To carry on, " + target.Again
 		if failed {
 			carryOn += ": without the gate, bake or check that failed, if it is to be overruled"
 		}
-		return app.Advise(err, "The update stays paused. "+carryOn+". To undo it:", a.Suggest("update", "rollback", p.Key.String()))
+		return app.Advise(err, "The update stays paused. "+carryOn+". To undo it:",
+			a.Suggest("update", "rollback", p.Key.String()))
 	case p.Key != (kiruna.UpdateKey{}):
 		return app.Advise(err, howToPickUp(a, target, p.Key)...)
 	case refusal != nil && refusal.Update != (kiruna.UpdateKey{}):
 		holder := refusal.Update.String()
 		return app.Advise(err, "To see the update that holds the job, to let it go on if it is paused, or to undo it:",
-			a.Suggest("update", "status", holder), a.Suggest("update", "resume", holder), a.Suggest("update", "rollback", holder))
+			a.Suggest("update", "status", holder), a.Suggest("update", "resume", holder),
+			a.Suggest("update", "rollback", holder))
 	case errors.Is(err, kiruna.ErrOutcomeUnknown):
 		return app.Advise(err, "The same command is safe to run again: it picks up its own update.")
 	}

@@ -3,124 +3,167 @@ package release
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
-	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/effect"
 )
 
-// WaitingEvent is a line of JSON with the instances that are waited for.
+// WaitingEvent is a line of JSON with what is waited for.
 type WaitingEvent struct {
 	app.JobEvent
 	Problems []kiruna.Problem `json:"problems"`
 }
 
-// WaitPrinter prints what is new among the instances that a deploy or a restart is waiting for.
-type WaitPrinter struct {
-	*app.App
-	Job  aurora.JobKey
-	last []kiruna.Problem
+// Progress has the fields of a [kiruna.Progress] without its methods, so that a line of JSON can embed it.
+type Progress kiruna.Progress
+
+// progressEvent has only the instances that have changed since the update's last such line, so that the lines grow with
+// the job and not with its square.
+type progressEvent struct {
+	app.JobEvent
+	Progress
 }
 
-// Show prints what is new since the last call.
-func (v *WaitPrinter) Show(problems []kiruna.Problem) {
+// Printer prints what is new in each report of one job's deploy, update or wait.
+type Printer struct {
+	*app.App
+	Job     aurora.JobKey
+	Cluster string // for JSON, if a command covers several
+	// Log, if set, is for jobs that are deployed side by side. It gets a line for each change in the counts, in place of
+	// the headings, the instances and the bar.
+	Log func(console.Color, string)
+
+	Last     kiruna.Progress
+	problems []kiruna.Problem // as last reported
+	batch    int              // the last that was given a heading
+	summary  string           // the last that Log got
+}
+
+// Follow returns options under which a deploy reports to the printer.
+func (v *Printer) Follow(opts canary.Options) canary.Options {
+	opts.OnProgress = v.Show
+	opts.OnWait = v.ShowWait
+	opts.OnEvent = func(e canary.Event) {
+		v.Out.Emit(CanaryEvent{v.event("canary"), e})
+		v.log(CanaryColors[e.State], e.String())
+	}
+	return opts
+}
+
+func (v *Printer) event(eventType string) app.JobEvent {
+	return app.JobEvent{Type: eventType, Cluster: v.Cluster, Job: kiruna.FormatJobKey(v.Job)}
+}
+
+func (v *Printer) log(color console.Color, line string) {
+	if v.Log != nil {
+		v.Log(color, strings.TrimSpace(line))
+	} else {
+		v.Out.Logf(color, "%s", line)
+	}
+}
+
+// ShowWait prints what is waited for while there is no update.
+func (v *Printer) ShowWait(problems []kiruna.Problem) {
 	if len(problems) == 0 {
 		return
 	}
-	v.Out.Emit(WaitingEvent{app.EventOf("waiting", v.Job), problems})
-	if v.last == nil {
-		v.Out.Logf(console.Bold, "Waiting for %s", kiruna.FormatJobKey(v.Job))
+	v.Out.Emit(WaitingEvent{v.event("waiting"), problems})
+	if len(v.problems) == 0 && v.Log == nil && len(NewProblems(problems, nil, console.Plain)) > 0 {
+		v.log(console.Bold, "Waiting for "+kiruna.FormatJobKey(v.Job))
 	}
-	ShowNewProblems(v.App, problems, v.last, console.Plain)
-	v.last = problems
+	v.showProblems(problems, console.Plain)
 }
 
-// InstanceChanges gathers the instances of which the same is to be said, in order of first mention.
-type InstanceChanges []instanceChange
-
-type instanceChange struct {
-	Ids   []int32
-	Color console.Color
-	What  string
+func (v *Printer) showProblems(problems []kiruna.Problem, color console.Color) {
+	NewProblems(problems, v.problems, color).print(v.log)
+	v.problems = problems
 }
 
-// Add notes what is to be said of an instance.
-func (c *InstanceChanges) Add(id int32, color console.Color, what string) {
-	i := slices.IndexFunc(*c, func(change instanceChange) bool { return change.What == what })
-	if i < 0 {
-		*c = append(*c, instanceChange{[]int32{id}, color, what})
-		return
-	}
-	(*c)[i].Ids = append((*c)[i].Ids, id)
-}
-
-// Print prints a line for each change, and forgets them.
-func (c *InstanceChanges) Print(a *app.App) {
-	for _, change := range *c {
-		a.Out.Logf(change.Color, "  %s %s", task.NameInstances(change.Ids), change.What)
-	}
-	*c = nil
-}
-
-type progressEvent struct {
-	Type string `json:"type"`
-	kiruna.Progress
-}
-
-// Printer prints what is new in each report of an update's progress.
-type Printer struct {
-	*app.App
-	Last  kiruna.Progress
-	batch int // the last that was given a heading
-}
-
-// Show prints what is new since the last call.
+// Show prints an update's progress.
 func (v *Printer) Show(p kiruna.Progress) {
 	if p.Seq == 0 {
 		return
 	}
-	v.Out.Emit(progressEvent{"progress", p})
 	if p.Key != v.Last.Key {
-		v.Last, v.batch = kiruna.Progress{}, 0
-		v.Out.Logf(console.Bold, "Update %s", p.Key)
+		v.Last = kiruna.Progress{}
+		v.batch = 0
 	}
-	// One report can hold several events. Tell them in the order that they must have had.
+	news := p
+	news.Instances = nil
+	for i, instance := range p.Instances {
+		if i >= len(v.Last.Instances) || v.Last.Instances[i] != instance {
+			news.Instances = append(news.Instances, instance)
+		}
+	}
+	v.Out.Emit(progressEvent{v.event("progress"), Progress(news)})
+	if v.Log != nil {
+		v.showSummary(news)
+	} else {
+		v.showDetail(news)
+	}
+	v.Last = p
+}
+
+func (v *Printer) showSummary(p kiruna.Progress) {
+	v.showProblems(p.Problems, console.Yellow)
+	status := "; " + DescribeStatus(p)
+	switch {
+	case p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD:
+		status = ""
+	case p.AutoPaused:
+		p.Batch = 0 // which the status gives
+	}
+	summary := DescribeCounts(p) + status
+	if summary != v.summary && !p.Ended() {
+		v.log(console.Plain, summary)
+	}
+	v.summary = summary
+}
+
+// showDetail takes a report with only the instances that have changed. It can hold several events, which are told in
+// the order that they must have had.
+func (v *Printer) showDetail(p kiruna.Progress) {
 	changed := p.Seq != v.Last.Seq
 	resumed := p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD
 	rollingBack := p.Status == aurora.JobUpdateStatus_ROLLING_BACK
-	if changed && resumed && v.Last.Seq > 0 {
-		v.Out.Logf(console.Plain, "Resumed")
+	switch {
+	case v.Last.Seq == 0:
+		v.log(console.Bold, "Update "+p.Key.String())
+	case changed && resumed:
+		v.log(console.Plain, "Resumed")
 	}
 	v.showInstances(p, kiruna.InstanceUpdating, kiruna.InstanceUpdated, kiruna.InstanceFailed)
-	ShowNewProblems(v.App, p.Problems, v.Last.Problems, console.Yellow)
+	v.showProblems(p.Problems, console.Yellow)
 	if changed && rollingBack {
-		v.Out.Logf(console.Red, "%s", DescribeStatus(p))
+		v.log(console.Red, DescribeStatus(p))
 	}
 	v.showInstances(p, kiruna.InstanceRollingBack, kiruna.InstanceRolledBack, kiruna.InstanceRollbackFailed)
-	if changed && !resumed && !rollingBack && !p.Ended() {
-		v.Out.Logf(console.Yellow, "%s", DescribeStatus(p))
-	}
-	v.Last = p
 	if p.Ended() {
 		v.Out.EndProgress()
-	} else {
-		v.Out.Progress(DescribeCounts(p), p.Updated, p.Total)
+		return
 	}
+	if changed && !resumed && !rollingBack {
+		v.log(console.Yellow, DescribeStatus(p))
+	}
+	v.Out.Progress(DescribeCounts(p), p.Updated, p.Total)
 }
 
-// showInstances prints the instances that have newly come to one of the states, under the headings of their batches.
+// showInstances prints the instances that are in one of the states, under the headings of their batches.
 func (v *Printer) showInstances(p kiruna.Progress, states ...kiruna.InstanceState) {
 	var changes InstanceChanges
-	for i, instance := range p.Instances {
-		if !slices.Contains(states, instance.State) || i < len(v.Last.Instances) && v.Last.Instances[i] == instance {
+	for _, instance := range p.Instances {
+		if !slices.Contains(states, instance.State) {
 			continue
 		}
 		if instance.Batch > v.batch {
 			changes.Print(v.App)
 			v.batch = instance.Batch
-			v.Out.Logf(console.Bold, "Batch %d of %d", v.batch, p.Batches)
+			v.log(console.Bold, fmt.Sprintf("Batch %d of %d", v.batch, p.Batches))
 		}
 		color := console.Plain
 		if instance.State == kiruna.InstanceFailed || instance.State == kiruna.InstanceRollbackFailed {
@@ -131,21 +174,11 @@ func (v *Printer) showInstances(p kiruna.Progress, states ...kiruna.InstanceStat
 	changes.Print(v.App)
 }
 
-// ShowNewProblems prints the problems that are not among the old ones.
-func ShowNewProblems(a *app.App, problems, old []kiruna.Problem, color console.Color) {
-	changes := NewProblems(problems, old, color)
-	changes.Print(a)
-}
+// WaitPrinter is a [Printer] whose Show is ShowWait.
+type WaitPrinter Printer
 
-// NewProblems returns the problems that are not among the old ones.
-func NewProblems(problems, old []kiruna.Problem, color console.Color) (changes InstanceChanges) {
-	for _, problem := range problems {
-		if !slices.Contains(old, problem) {
-			changes.Add(problem.Instance, color, app.WithMessage(problem.Status.String(), problem.Message))
-		}
-	}
-	return changes
-}
+// Show is [Printer.ShowWait].
+func (v *WaitPrinter) Show(problems []kiruna.Problem) { (*Printer)(v).ShowWait(problems) }
 
 // DescribeStatus says where an update stands, and who put it there.
 func DescribeStatus(p kiruna.Progress) string {
@@ -153,7 +186,7 @@ func DescribeStatus(p kiruna.Progress) string {
 	case p.AutoPaused:
 		return fmt.Sprintf("Paused after batch %d of %d", p.Batch, p.Batches)
 	case p.User != "":
-		return app.WithMessage(fmt.Sprintf("%s, by %s", p.Status, p.User), p.Message)
+		return app.WithMessage(fmt.Sprintf("%s, by %s", p.Status, p.User), effect.WithoutToken(p.Message))
 	}
 	return app.WithMessage(p.Status.String(), p.Message)
 }

@@ -12,13 +12,13 @@ import (
 )
 
 type updateStatusJSON struct {
-	kiruna.Progress
+	release.Progress
 	Events []updateEventJSON `json:"events"`
 }
 
 func (a commands) printUpdateStatus(p kiruna.Progress, events []updateEventJSON) {
 	p.Message = effect.WithoutToken(p.Message)
-	a.Out.Emit(updateStatusJSON{p, events})
+	a.Out.Emit(updateStatusJSON{release.Progress(p), events})
 	a.Out.Printf("Update %s", p.Key)
 	status := release.DescribeStatus(p)
 	if p.AutoPaused {
@@ -47,7 +47,8 @@ func (a commands) printUpdateStatus(p kiruna.Progress, events []updateEventJSON)
 	for i, instance := range p.Instances {
 		ids = append(ids, instance.ID)
 		if row := cells(instance); i+1 == len(p.Instances) || cells(p.Instances[i+1]) != row {
-			rows, ids = append(rows, []string{row[0], task.FormatInstances(ids), row[1], row[2]}), nil
+			rows = append(rows, []string{row[0], task.FormatInstances(ids), row[1], row[2]})
+			ids = nil
 		}
 	}
 	a.Out.Table([]string{"BATCH", "INSTANCES", "STATE", "MESSAGE"}, rows)

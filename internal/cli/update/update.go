@@ -120,7 +120,8 @@ func (a commands) listUpdates(ctx context.Context, scope aurora.JobKey, active b
 	updates, depth := []listedUpdateJSON{}, 0
 	for i, summary := range summaries {
 		if u := app.DescribeUpdate(summary); task.InScope(u.Key.Job, scope) && (limit == 0 || len(updates) < limit) {
-			if updates = append(updates, listedUpdateJSON{UpdateJSON: u}); len(updates) <= max(limit, defaultEventsLimit) {
+			updates = append(updates, listedUpdateJSON{UpdateJSON: u})
+			if len(updates) <= max(limit, defaultEventsLimit) {
 				depth = i + 1
 			}
 		}
@@ -178,7 +179,7 @@ func (a commands) updateStatus(ctx context.Context, key kiruna.UpdateKey) error 
 }
 
 func (a commands) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
-	view := &release.Printer{App: a.App}
+	view := &release.Printer{App: a.App, Job: key.Job}
 	for p, err := range a.Client.WatchJobUpdate(ctx, key) {
 		if err != nil {
 			return app.AdviseIfStopped(ctx, err, "Only the wait has ended: the update is as it was. To follow it again:",

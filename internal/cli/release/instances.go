@@ -1,0 +1,67 @@
+package release
+
+import (
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// InstanceChanges gathers the instances of which the same is to be said, in order of first mention.
+type InstanceChanges []instanceChange
+
+type instanceChange struct {
+	Ids   []int32
+	Color console.Color
+	What  string
+}
+
+// Add notes what is to be said of an instance.
+func (c *InstanceChanges) Add(id int32, color console.Color, what string) {
+	i := slices.IndexFunc(*c, func(change instanceChange) bool { return change.What == what })
+	if i < 0 {
+		*c = append(*c, instanceChange{[]int32{id}, color, what})
+		return
+	}
+	(*c)[i].Ids = append((*c)[i].Ids, id)
+}
+
+// Print prints a line for each change, and forgets them.
+func (c *InstanceChanges) Print(a *app.App) {
+	c.print(func(color console.Color, line string) { a.Out.Logf(color, "%s", line) })
+	*c = nil
+}
+
+func (c InstanceChanges) print(log func(console.Color, string)) {
+	for _, change := range c {
+		if change.Ids[0] == monitor.NoInstance {
+			log(change.Color, "  "+change.What)
+		} else {
+			log(change.Color, "  "+task.NameInstances(change.Ids)+" "+change.What)
+		}
+	}
+}
+
+// ShowNewProblems prints the problems that are not among the old ones.
+func ShowNewProblems(a *app.App, problems, old []kiruna.Problem, color console.Color) {
+	changes := NewProblems(problems, old, color)
+	changes.Print(a)
+}
+
+// NewProblems returns the problems that are not among the old ones. The connection tells of an outage by itself.
+func NewProblems(problems, old []kiruna.Problem, color console.Color) (changes InstanceChanges) {
+	for _, problem := range problems {
+		switch {
+		case slices.Contains(old, problem), problem == monitor.OutOfReach():
+			continue
+		case problem.Instance == monitor.NoInstance:
+			changes.Add(problem.Instance, color, problem.Message)
+		default:
+			changes.Add(problem.Instance, color, app.WithMessage(problem.Status.String(), problem.Message))
+		}
+	}
+	return changes
+}
