@@ -74,6 +74,7 @@ func (e *electedCluster) wantLeaderFound() {
 }
 
 func TestZooKeeperRolloutRidesOutFailures(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t)
 	e := startElectedCluster(t, ensemble, electionPath, kiruna.WithZooKeeper(electionPath, ensemble.Addr))
 	request, err := kiruna.Job{
@@ -113,6 +114,7 @@ func TestZooKeeperRolloutRidesOutFailures(t *testing.T) {
 }
 
 func TestZooKeeperAddressForms(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t)
 	host, portText, _ := net.SplitHostPort(ensemble.Addr)
 	port, err := strconv.Atoi(portText)
@@ -134,6 +136,7 @@ func TestZooKeeperAddressForms(t *testing.T) {
 }
 
 func TestZooKeeperWithNoLeaderYet(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t)
 	e := startElectedCluster(t, ensemble, "/elsewhere", kiruna.WithZooKeeper(electionPath, ensemble.Addr))
 
@@ -148,6 +151,7 @@ func TestZooKeeperWithNoLeaderYet(t *testing.T) {
 }
 
 func TestZooKeeperDownLeavesLeaderUsable(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t)
 	e := startElectedCluster(t, ensemble, electionPath, kiruna.WithZooKeeper(electionPath, ensemble.Addr))
 	e.wantLeaderFound()
@@ -168,6 +172,7 @@ func TestZooKeeperDownLeavesLeaderUsable(t *testing.T) {
 }
 
 func TestZooKeeperSessionExpiry(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t, "maxSessionTimeout=2500")
 	link := ensemble.Link()
 	e := startElectedCluster(t, ensemble, electionPath, kiruna.WithZooKeeper(electionPath, link.Addr))
@@ -192,6 +197,7 @@ func TestZooKeeperSessionExpiry(t *testing.T) {
 }
 
 func TestZooKeeperWithAFrozenMember(t *testing.T) {
+	t.Parallel()
 	ensemble := zktest.Start(t)
 	frozen := ensemble.Link()
 	defer frozen.Cut()()
