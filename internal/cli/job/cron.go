@@ -29,7 +29,7 @@ func (a commands) schedule(ctx context.Context, jobs []kiruna.Job) error {
 			return err
 		}
 		if !plan.New {
-			release.PrintPlan(a.App, "", plan.String())
+			release.PrintLines(a.App, "", plan.Lines())
 		}
 		a.Done(job.Key(), "scheduled", "Scheduled %s for %q, in GMT.", app.KeyOf(job), job.Cron)
 		return nil

@@ -51,7 +51,7 @@ func (v *taskPrinter) awaitHealthy(ctx context.Context, count int, minHealthy ti
 	followed := make(chan error)
 	go func() { followed <- v.follow(following, func([]*aurora.ScheduledTask) bool { return false }) }()
 	tasks, err := v.Client.MonitorInstances(ctx, v.job, count,
-		kiruna.MinHealthy(minHealthy), kiruna.OnWait((&release.WaitPrinter{App: v.App, Job: v.job}).Show))
+		kiruna.MinHealthy(minHealthy), kiruna.OnWait((&release.Printer{App: v.App, Job: v.job}).ShowWait))
 	if ctx.Err() == nil { // otherwise its cause, and not ours, must reach the follower
 		stop()
 	}
