@@ -223,7 +223,7 @@ func (b *bake) ask(ctx context.Context, job availability.Job, each bool) error {
 		warming error
 	)
 	for _, check := range b.opts.Checks {
-		if youngest.Age+time.Nanosecond >= b.opts.warmUp(check) {
+		if youngest.Age+time.Nanosecond >= b.opts.warmUp(check) { // a nanosecond stands for none
 			warm = append(warm, check)
 		} else {
 			warming = fmt.Errorf("%w: the checks count once the new tasks have run for %v", errWarming, b.opts.longestWarmUp())
@@ -282,7 +282,7 @@ func (b *bake) conclude(ctx context.Context, outcome error) error {
 	return outcome
 }
 
-// report passes on a state, if it is new. While a gate is asked it is silent, since the gate has the deploy's goroutine.
+// report passes on a state, if it is new. It is silent while a gate has the deploy's goroutine.
 func (b *bake) report(state State, why error) {
 	reason := ""
 	if why != nil {
@@ -302,9 +302,8 @@ func (r *run) newBake(ctx context.Context, p kiruna.Progress) (*bake, error) {
 		event:   Event{Job: r.job, Update: p.Key, Batch: p.Batch, Batches: p.Batches, bake: r.opts.Bake},
 		tracker: availability.Tracker{MinAge: r.opts.Bake},
 	}
-	inHand := kiruna.UpdateKey{Job: r.job, ID: p.Key.ID}
 	err := r.retryRead(ctx, func() (err error) {
-		b.newInstances, err = readNewInstances(ctx, r.client, inHand, r.opts.longestWarmUp()+r.opts.Bake)
+		b.newInstances, err = r.readNewInstances(ctx, p.Key.ID)
 		return err
 	})
 	switch {

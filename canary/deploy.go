@@ -22,9 +22,9 @@ type Result struct {
 	Revert kiruna.Progress
 }
 
-// Deploy is [kiruna.Client.Deploy] with a bake at each pause, and one after the update has ended. It takes the job's own
-// policy too, as [Options.For] does. With no bake, check or rollback, it is a plain deploy. Made again after a crash,
-// the call carries on, and bakes afresh.
+// Deploy is [kiruna.Client.Deploy] with a bake at each pause, and one after the update has ended. It takes the job's
+// own policy too, as [Options.For] does. With no bake, check or rollback, it is a plain deploy. Made again after a
+// crash, the call carries on, and bakes afresh.
 //
 //	                 failure                  failure, with Rollback    no verdict
 //	at a pause       ErrHeld and *Failure     rolls back; *Failure      ErrHeld
@@ -90,7 +90,7 @@ type run struct {
 	request  *aurora.JobUpdateRequest // for Attach it has no settings, and no configuration if the update has none
 	scope    []*aurora.Range          // nil for all instances
 	failure  error                    // kept, since the update may move on before it is acted on
-	approved pause                    // the last at which the caller's gate said yes, so that a second bake there does not ask it again
+	approved pause                    // the last that the caller's gate approved, which is not asked about twice
 }
 
 // pause is how far an update had come when it paused.
@@ -229,7 +229,7 @@ func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
 	return b, b.pass(ctx)
 }
 
-// retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does once its update has started.
+// retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does during its update.
 func (r *run) retryRead(ctx context.Context, read func() error) error {
 	unavailable := func(err error) bool {
 		return errors.Is(err, kiruna.ErrUnavailable) && !errors.Is(err, kiruna.ErrClosed)

@@ -35,11 +35,12 @@ type newInstances struct {
 	earlier bool
 }
 
-// readNewInstances finds the instances that the update in hand has changed, if there is one, and those that recent
+// readNewInstances finds the instances that the update with an id has changed, if there is one, and those that recent
 // updates gave the same configuration. One deploy can take several updates, and any run but the last may have died.
-func readNewInstances(ctx context.Context, c *kiruna.Client, inHand kiruna.UpdateKey, bake time.Duration) (newInstances, error) {
-	found := newInstances{latest: inHand.ID, crashes: map[int32]period{}}
-	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &inHand.Job})
+func (r *run) readNewInstances(ctx context.Context, inHand string) (newInstances, error) {
+	bake := r.opts.longestWarmUp() + r.opts.Bake
+	found := newInstances{latest: inHand, crashes: map[int32]period{}}
+	updates, err := r.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &r.job})
 	if err != nil {
 		return found, err
 	}
@@ -50,13 +51,15 @@ func readNewInstances(ctx context.Context, c *kiruna.Client, inHand kiruna.Updat
 		config   *aurora.TaskConfig
 		replaces bool // whether the update in hand gives any instance another configuration
 	)
-	now, until := c.SchedulerTime(), int64(math.MaxInt64)
-	if i := slices.IndexFunc(updates, func(u *aurora.JobUpdateSummary) bool { return u.Key.ID == inHand.ID }); i >= 0 {
+	now := r.client.SchedulerTime()
+	until := int64(math.MaxInt64)
+	if i := slices.IndexFunc(updates, func(u *aurora.JobUpdateSummary) bool { return u.Key.ID == inHand }); i >= 0 {
 		updates = updates[i:]
 		now = time.UnixMilli(updates[0].State.CreatedTimestampMs)
 	}
 	for _, u := range updates { // the last changed is first
-		due, own := task.UpdateTime(u).Add(bake), u.Key.ID == inHand.ID
+		due := task.UpdateTime(u).Add(bake)
+		own := u.Key.ID == inHand
 		if now.Sub(due) > recentDeploy {
 			break
 		}
@@ -64,7 +67,7 @@ func readNewInstances(ctx context.Context, c *kiruna.Client, inHand kiruna.Updat
 			until = u.State.CreatedTimestampMs // later crashes may be those of a version that is gone
 			continue
 		}
-		details, err := c.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
+		details, err := r.client.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
 		if err != nil {
 			return found, err
 		}

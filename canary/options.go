@@ -1,6 +1,6 @@
 // Package canary judges the new instances of a deploy, by their crashes and their metrics, and goes back if they fail.
 //
-// After each batch it bakes: it watches all the instances that have been updated so far, and asks Prometheus about them.
+// After each batch it bakes: it watches all the instances updated so far, and asks Prometheus about them.
 // [Deploy] does that for every batch, and [Attach] for an update that another process began.
 //
 // A bake passes, fails, or has no verdict. Only a crash or a sample of 0 fails it, and only a failure goes back. A lost
@@ -24,9 +24,9 @@ import (
 // Options are those of a deploy with a canary. One value may serve many deploys at once. Its functions are called on
 // each deploy's own goroutine.
 type Options struct {
-	// DeployOptions.Gate is asked at each pause, once the bake has passed. The judging goes on meanwhile: a failure ends
-	// the gate's context, and after a break its yes waits for a whole bake. If its error is a [*Failure], Rollback applies.
-	// OnProgress and OnWait also follow a revert.
+	// DeployOptions.Gate is asked at each pause, once the bake has passed. The judging goes on meanwhile: a failure
+	// ends the gate's context, and after a break its yes waits for a whole bake. If its error is a [*Failure], Rollback
+	// applies. OnProgress and OnWait also follow a revert.
 	kiruna.DeployOptions
 
 	// Bake is how long the new instances must be RUNNING, and all checks pass, without a break. A break starts the time

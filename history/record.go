@@ -32,7 +32,8 @@ func readRecord(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (recor
 		return record{}, err
 	}
 	// Tasks are read before updates, so that any update that made one of them is on record.
-	tasks, err := c.GetTasksStatus(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES})
+	active := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
+	tasks, err := c.GetTasksStatus(ctx, active)
 	if err != nil {
 		return record{}, err
 	}
@@ -77,7 +78,8 @@ func (r record) revert(to string) (*Revert, error) {
 	}
 	revert := r.newRevert(found[0].config, r.updates[latest])
 	revert.To = found[0].Key
-	revert.Request.Metadata = append(revert.Request.Metadata, &aurora.Metadata{Key: task.RevertToKey, Value: revert.To.ID})
+	mark := &aurora.Metadata{Key: task.RevertToKey, Value: revert.To.ID}
+	revert.Request.Metadata = append(revert.Request.Metadata, mark)
 	return revert, nil
 }
 

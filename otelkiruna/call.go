@@ -62,7 +62,7 @@ func (t *telemetry) startPoll(ctx context.Context, method string) (context.Conte
 	}
 }
 
-// isUnwanted reports whether work ended because nobody waited for it any more. For a poll or an attempt, that is no failure.
+// isUnwanted reports whether work ended because nobody waited for it. For a poll or an attempt, that is no failure.
 func isUnwanted(status string) bool { return status == statusCancelled || status == statusClosed }
 
 // startRPC starts the span of a call or a poll. end also records the span's duration.

@@ -37,7 +37,7 @@ and its pauses only if there is a --gate, --bake or --check.
 Run again, it carries on or changes nothing: to go further back, or to undo a
 revert, give --to. The version that was taken back needs --again to go out.`
 	cmd.Example = "  kiruna job revert shop/prod/till --dry-run"
-	cmd.Flags().StringVar(&to, "to", "", "go back to the configuration that this `update` deployed: its key, id or start of an id")
+	cmd.Flags().StringVar(&to, "to", "", "go back to what this `update` deployed: its key, id or start of an id")
 	f.Declare(cmd)
 	return cmd
 }
@@ -72,7 +72,8 @@ func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *r
 		a.Out.Printf("Going back to the configuration of update %s.", revert.To.ID)
 	}
 	plan, err := release.Deploy(ctx, a.App, release.Target{
-		Job: key, Pulses: revert.Request.Settings.GetBlockIfNoPulsesAfterMs() > 0, Pauses: revert.KeepPauses, Again: "run the same command again",
+		Job: key, Again: "run the same command again",
+		Pulses: revert.Request.Settings.GetBlockIfNoPulsesAfterMs() > 0, Pauses: revert.KeepPauses,
 		Plan:   func(opts canary.Options) (*kiruna.Plan, error) { return canary.PlanRevert(ctx, a.Client, revert, opts) },
 		Deploy: func(opts canary.Options) (canary.Result, error) { return canary.Revert(ctx, a.Client, revert, opts) },
 	}, f)

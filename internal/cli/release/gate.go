@@ -36,7 +36,7 @@ type GateFlags struct {
 func (g *GateFlags) Declare(cmd *cobra.Command) []app.Rule {
 	flags := cmd.Flags()
 	g.flags = flags
-	flags.StringVar(&g.Gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, and any other fails")
+	flags.StringVar(&g.Gate, "gate", "", "at each pause, run this shell `command`: exit 0 continues, any other fails")
 	flags.DurationVar(&g.opts.Bake, "bake", 0, "after each batch, watch the new instances for this long: a crash fails")
 	flags.StringArrayVar(&g.opts.Checks, "check", nil,
 		"a PromQL `query` to ask during the bake: 1 passes, and 0 fails (repeatable)")
@@ -45,7 +45,7 @@ func (g *GateFlags) Declare(cmd *cobra.Command) []app.Rule {
 	flags.StringVar(&g.opts.Prometheus, "prometheus", "", "the `URL` to ask each check of")
 	flags.StringVar(&g.prometheusConfig, "prometheus-config", "",
 		"a `file` of Prometheus's HTTP client settings, as promtool takes: a token, headers, a CA")
-	flags.StringVar(&g.onFailure, "on-failure", "hold", "the `action` when a gate, bake or check fails: hold or rollback")
+	flags.StringVar(&g.onFailure, "on-failure", "hold", "the `action` on a failed gate, bake or check: hold or rollback")
 	_ = cmd.RegisterFlagCompletionFunc("on-failure", // fails only for an unknown flag
 		cobra.FixedCompletions([]string{"hold", "rollback"}, cobra.ShellCompDirectiveNoFileComp))
 	return []app.Rule{func(*pflag.FlagSet) error { return g.validate() }}
@@ -106,7 +106,9 @@ func (g *GateFlags) Prepare(ctx context.Context, jobs []kiruna.Job) error {
 		return nil
 	}
 	var err error
-	g.opts.HTTPClient, err = input.Await(ctx, func() (*http.Client, error) { return prometheusClient(g.prometheusConfig) })
+	g.opts.HTTPClient, err = input.Await(ctx, func() (*http.Client, error) {
+		return prometheusClient(g.prometheusConfig)
+	})
 	if err != nil {
 		return app.InputError(ctx, fmt.Errorf("--prometheus-config: %w", err))
 	}
