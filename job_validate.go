@@ -88,7 +88,8 @@ const (
 
 var (
 	jobIdentifier = regexp.MustCompile(`^[\w.-]{1,255}$`)
-	// These are looser than Docker's grammar, so as to refuse only what no registry can have. A tag may end in a digest.
+	// These are looser than Docker's grammar, so as to refuse only what no registry can have. A tag may end in a
+	// digest.
 	imageName = regexp.MustCompile(`^[\w.:@/+~\[\]-]*[\w.-]$`)
 	imageTag  = regexp.MustCompile(`^\w[\w.-]{0,127}(@[\w.+-]+:\w+)?$`)
 )
@@ -248,7 +249,8 @@ func (c *jobChecker) image(field, s string, pattern *regexp.Regexp) {
 }
 
 func (c *jobChecker) cron(j Job) {
-	c.require(j.CronCollision == aurora.CronCollisionPolicy_KILL_EXISTING || j.CronCollision == aurora.CronCollisionPolicy_CANCEL_NEW,
+	c.require(j.CronCollision == aurora.CronCollisionPolicy_KILL_EXISTING ||
+		j.CronCollision == aurora.CronCollisionPolicy_CANCEL_NEW,
 		"cron_collision", "must be KILL_EXISTING or CANCEL_NEW")
 	if j.Cron == "" {
 		return

@@ -1,9 +1,9 @@
 // Package aurorafile reads jobs from the .aurora files of the official Aurora client, without Python.
 //
-// Such a file is a Python 2 program. This package runs the part of the language that job files use, and refuses the rest
-// by name: it never gives a construct another meaning than Python 2's. A file can read the environment, and files under
-// the working directory or its own. It can do nothing else, and the work that it may do is limited. The language and the
-// limits are in docs/reference/aurora-files.md.
+// Such a file is a Python 2 program. This package runs the part of the language that job files use, and refuses the
+// rest by name: it never gives a construct another meaning than Python 2's. A file can read the environment, and files
+// under the working directory or its own. It can do nothing else, and the work that it may do is limited. The language
+// and the limits are in docs/reference/aurora-files.md.
 //
 // Package jobfile reads the formats that run no code.
 package aurorafile

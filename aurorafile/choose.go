@@ -33,7 +33,8 @@ func (e *evaluation) candidate(job *pystachio.Object) (candidate, error) {
 	for _, name := range slices.Sorted(maps.Keys(e.options.Bindings)) {
 		pairs = append(pairs, starlark.String(name), starlark.String(e.options.Bindings[name]))
 	}
-	for _, s := range []starlark.String{"mesos.role", "{{role}}", "thermos.user", "{{role}}", "mesos.cluster", "{{cluster}}"} {
+	standard := []starlark.String{"mesos.role", "{{role}}", "thermos.user", "{{role}}", "mesos.cluster", "{{cluster}}"}
+	for _, s := range standard {
 		pairs = append(pairs, s)
 	}
 	bindings, err := e.machine.Dict(pairs...)

@@ -3,7 +3,6 @@ package aurorafile
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"go.starlark.net/starlark"
 
@@ -76,10 +75,14 @@ func (e *evaluation) run() ([]candidate, error) {
 	}
 	names["include"] = python.Function("include", e.include)
 	e.globals = e.machine.Globals(names)
-	for _, path := range slices.DeleteFunc([]string{e.options.Prelude, e.path}, func(path string) bool { return path == "" }) {
-		if err := e.runFile(path); err != nil {
-			return nil, err
-		}
+	if e.options.Prelude != "" {
+		err = e.runFile(e.options.Prelude)
+	}
+	if err == nil {
+		err = e.runFile(e.path)
+	}
+	if err != nil {
+		return nil, err
 	}
 	given, defined := e.globals["jobs"]
 	if !defined {

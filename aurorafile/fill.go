@@ -27,7 +27,8 @@ func officialJSON(job *pystachio.Object) ([]byte, error) {
 		return nil, err
 	}
 	without, err := fillWith(job, "production", starlark.False)
-	if err == nil && !bytes.Equal(without, bytes.Replace(with, []byte(`"production":true`), []byte(`"production":false`), 1)) {
+	with = bytes.Replace(with, []byte(`"production":true`), []byte(`"production":false`), 1)
+	if err == nil && !bytes.Equal(with, without) {
 		return nil, python.At(job.Where("tier"), python.Unsupported("{{production}} with a tier of the cluster's own", "bind another name"))
 	}
 	return fill(job)

@@ -3,7 +3,6 @@ package aurorafile
 import (
 	_ "embed"
 	"maps"
-	"strings"
 
 	"go.starlark.net/starlark"
 
@@ -20,8 +19,8 @@ var (
 	jobSchema string
 )
 
-// runSchema returns the names that every file starts with, and adds the modules from which a file can import them again.
-// The schema has globals of its own, so that a file which reuses a name does not break its functions.
+// runSchema returns the names that every file starts with, and adds the modules from which a file can import them
+// again. The schema has globals of its own, so that a file which reuses a name does not break its functions.
 func runSchema(m *python.Machine) (starlark.StringDict, error) {
 	types := pystachio.Names(m)
 	globals := m.Globals(privateFunctions(m))
@@ -33,7 +32,7 @@ func runSchema(m *python.Machine) (starlark.StringDict, error) {
 			return nil, err
 		}
 		added := maps.Clone(globals)
-		maps.DeleteFunc(added, func(name string, _ starlark.Value) bool { return before.Has(name) || strings.HasPrefix(name, "_") })
+		maps.DeleteFunc(added, func(name string, _ starlark.Value) bool { return before.Has(name) || name[0] == '_' })
 		parts = append(parts, added)
 	}
 	task, helpers, job := parts[0], parts[1], parts[2]
@@ -60,20 +59,8 @@ func privateFunctions(m *python.Machine) starlark.StringDict {
 			}
 			return python.Namespace(string(c.Args[0].(starlark.String)), members), nil
 		}),
-		"_identity": python.Function("_identity", func(c python.Call) (starlark.Value, error) {
-			var object *pystachio.Object
-			if err := c.Unpack("object", &object); err != nil {
-				return nil, err
-			}
-			identity, err := object.Identity()
-			return starlark.String(identity), err
-		}),
 		"_distinct": python.Function("_distinct", func(c python.Call) (starlark.Value, error) {
-			objects, err := m.Items(c.Args[0])
-			if err != nil {
-				return nil, err
-			}
-			return pystachio.Distinct(m, objects)
+			return pystachio.Distinct(m, c.Args[0])
 		}),
 	}
 }

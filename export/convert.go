@@ -12,8 +12,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
-// convert returns the job that comes nearest to a stored configuration. It trusts no conversion: each is compiled again,
-// and compared with what is stored.
+// convert returns the job that comes nearest to a stored configuration. It trusts no conversion: each is compiled
+// again, and compared with what is stored.
 func convert(config *aurora.TaskConfig, defaultTier string) Result {
 	r := Result{Job: jobOf(config), Exact: true}
 	want := stored{config, defaultTier}
@@ -81,15 +81,16 @@ func constraintsOf(set []*aurora.Constraint) (constraints []kiruna.Constraint) {
 	return constraints
 }
 
-func slaOf(p *aurora.SlaPolicy) *kiruna.SLAPolicy {
-	switch {
-	case p == nil:
-	case p.CountSlaPolicy != nil:
-		return &kiruna.SLAPolicy{Count: new(int(p.CountSlaPolicy.Count)), Duration: seconds(p.CountSlaPolicy.DurationSecs)}
-	case p.PercentageSlaPolicy != nil:
-		return &kiruna.SLAPolicy{Percentage: new(p.PercentageSlaPolicy.Percentage), Duration: seconds(p.PercentageSlaPolicy.DurationSecs)}
-	case p.CoordinatorSlaPolicy != nil:
-		return &kiruna.SLAPolicy{Coordinator: p.CoordinatorSlaPolicy.CoordinatorUrl, StatusKey: p.CoordinatorSlaPolicy.GetStatusKey()}
+func slaOf(policy *aurora.SlaPolicy) *kiruna.SLAPolicy {
+	policy = cmp.Or(policy, new(aurora.SlaPolicy))
+	if p := policy.CountSlaPolicy; p != nil {
+		return &kiruna.SLAPolicy{Count: new(int(p.Count)), Duration: seconds(p.DurationSecs)}
+	}
+	if p := policy.PercentageSlaPolicy; p != nil {
+		return &kiruna.SLAPolicy{Percentage: new(p.Percentage), Duration: seconds(p.DurationSecs)}
+	}
+	if p := policy.CoordinatorSlaPolicy; p != nil {
+		return &kiruna.SLAPolicy{Coordinator: p.CoordinatorUrl, StatusKey: p.GetStatusKey()}
 	}
 	return nil
 }

@@ -25,7 +25,8 @@ type Result struct {
 	Job kiruna.Job
 	// Exact says that Job is valid, and was found to mean the same as every instance or the cron template.
 	Exact bool
-	// Notes say why Job is not exact, or why it has its Thermos data whole under Executor. They repeat no command or data.
+	// Notes say why Job is not exact, or why it has its Thermos data whole under Executor. They repeat no command or
+	// data.
 	Notes []string
 }
 

@@ -69,7 +69,8 @@ func (s stored) leaveOutDefaults(job *kiruna.Job, lost []taskconfig.Change) {
 	}
 	for _, port := range job.Ports {
 		before := job.Ports
-		if job.Ports = slices.DeleteFunc(slices.Clone(before), func(p string) bool { return p == port }); !same() {
+		job.Ports = slices.DeleteFunc(slices.Clone(before), func(p string) bool { return p == port })
+		if !same() {
 			job.Ports = before
 		}
 	}
@@ -91,7 +92,8 @@ func clearFields(v reflect.Value, allowed func() bool) {
 				continue
 			}
 			before := reflect.ValueOf(value.Interface())
-			if value.SetZero(); !allowed() {
+			value.SetZero()
+			if !allowed() {
 				value.Set(before)
 				clearFields(value, allowed)
 			}

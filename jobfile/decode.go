@@ -58,7 +58,8 @@ func newDecoder(f *file, root, defaults *yaml.Node) *decoder {
 
 // decode fills what target points to from n, which is at path.
 func (d *decoder) decode(n *yaml.Node, target any, path string) {
-	d.value(entry{line: d.line(path), value: n, defaults: d.given[path].defaults}, reflect.ValueOf(target).Elem(), path, "")
+	e := entry{line: d.line(path), value: n, defaults: d.given[path].defaults}
+	d.value(e, reflect.ValueOf(target).Elem(), path, "")
 }
 
 func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
@@ -227,7 +228,8 @@ func (d *decoder) mergedEntries(n *yaml.Node, path string) []entry {
 	}
 	var entries []entry
 	for _, source := range sources {
-		if source = unalias(source); source.Kind == yaml.MappingNode {
+		source = unalias(source)
+		if source.Kind == yaml.MappingNode {
 			entries = append(entries, d.entries(source, path)...)
 		} else {
 			d.errorf(source.Line, path, "<< can merge only mappings")

@@ -138,7 +138,7 @@ func (f *file) readJob(n jobNode, known []format, alone bool) []kiruna.Job {
 	if len(d.jobErrors()) > 0 || f.tooManyErrors() {
 		return nil
 	}
-	d.announce(jobs)
+	d.tellCaller(jobs)
 	return jobs
 }
 
@@ -168,8 +168,8 @@ func (d *decoder) validate(job kiruna.Job) {
 	}
 }
 
-// announce tells the caller what its options ask to know of a valid job, which comes once for each of its clusters.
-func (d *decoder) announce(jobs []kiruna.Job) {
+// tellCaller warns if a valid job is left out for its clusters, and calls Options.OnAfter.
+func (d *decoder) tellCaller(jobs []kiruna.Job) {
 	isHere := func(job kiruna.Job) bool { return !nameOf(job).IsElsewhere(d.options.Cluster) }
 	if len(d.options.Jobs) == 0 && !slices.ContainsFunc(jobs, isHere) {
 		d.warn("cluster", "is not %.64q, so the job is skipped (job %s)", d.options.Cluster, nameOf(jobs[0]))

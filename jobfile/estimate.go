@@ -1,7 +1,7 @@
 package jobfile
 
-// estimateNodes counts the keys, values and comments of YAML or JSON by the punctuation that is not inside text. The YAML
-// library takes about 200 bytes for each and cannot be stopped, so too many must be refused before it is called.
+// estimateNodes counts the keys, values and comments of YAML or JSON by the punctuation that is not inside text. The
+// YAML library takes about 200 bytes for each and cannot be stopped, so too many must be refused before it is called.
 func estimateNodes(data []byte) (nodes int) {
 	var perItem []int                // for each open bracket: 1 node in a list, 2 in a mapping
 	var line, indent, textIndent int // where the line starts; its indent; that of the text under | or >
@@ -17,7 +17,8 @@ func estimateNodes(data []byte) (nodes int) {
 		case textIndent > 0:
 			i, textIndent = i-1, 0
 		case c == '#' && isBlank(i-1), (c == '|' || c == '>') && !inWord:
-			if nodes++; c != '#' {
+			nodes++
+			if c != '#' {
 				textIndent = indent + 1
 			}
 			for i+1 < len(data) && data[i+1] != '\n' {
@@ -28,7 +29,8 @@ func estimateNodes(data []byte) (nodes int) {
 		case depth > 0 && (c == ']' || c == '}'):
 			perItem, inWord = perItem[:depth-1], false
 		case (c == ':' || c == '?' && !inWord) && (isBlank(i+1) || depth > 0 && !inWord):
-			if inWord = false; depth == 0 || perItem[depth-1] == 1 {
+			inWord = false
+			if depth == 0 || perItem[depth-1] == 1 {
 				nodes += 2
 			}
 		case inWord:

@@ -30,16 +30,16 @@ type format struct {
 // formats lists ours first, to win a tie: a job with only the keys that we share with australis means the same in both.
 func formats() []format {
 	// "cluster" and "release" tell nothing of the format: australis files may have them, and mean nothing by them.
-	ours := slices.DeleteFunc(keysOf(reflect.TypeFor[kiruna.Job]()), func(key string) bool {
-		return key == "cluster" || key == "release"
-	})
+	ours := slices.DeleteFunc(keysFor[kiruna.Job](), func(k string) bool { return k == "cluster" || k == "release" })
 	return []format{
 		{name: "a Kiruna job", keys: ours, read: readNative, native: true},
-		{name: "an australis job", keys: keysOf(reflect.TypeFor[australisJob]()), read: readAustralisJob, australis: true},
-		{name: "an australis update", keys: keysOf(reflect.TypeFor[australisUpdate]()), read: readAustralisUpdate, australis: true},
-		{name: "a job of the official client", keys: keysOf(reflect.TypeFor[officialJob]()), read: readOfficial, oldKeys: oldOfficialKeys()},
+		{name: "an australis job", keys: keysFor[australisJob](), read: readAustralisJob, australis: true},
+		{name: "an australis update", keys: keysFor[australisUpdate](), read: readAustralisUpdate, australis: true},
+		{name: "a job of the official client", keys: keysFor[officialJob](), read: readOfficial, oldKeys: oldKeys()},
 	}
 }
+
+func keysFor[T any]() []string { return keysOf(reflect.TypeFor[T]()) }
 
 // detectFormat returns the format that knows most of the keys.
 func detectFormat(candidates []format, entries []entry) format {

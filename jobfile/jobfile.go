@@ -8,8 +8,8 @@
 // .aurora files, which do.
 //
 // It refuses what it would have to guess at, such as a repeated key, a misspelt key or a duration with no unit, and
-// names the line. It also refuses a file of more than 8 MiB, or whose YAML aliases expand to more than 32 MiB, and a job
-// of more than 250,000 keys and values.
+// names the line. It also refuses a file of more than 8 MiB, or whose YAML aliases expand to more than 32 MiB, and a
+// job of more than 250,000 keys and values.
 package jobfile
 
 import (
@@ -37,8 +37,8 @@ func Load(path string) ([]kiruna.Job, error) {
 	return jobs, err
 }
 
-// Read is like [Load] for any reader, and also returns warnings: of keys that have no effect, and [kiruna.Job.Warnings].
-// The name stands for the file in messages.
+// Read is like [Load] for any reader, and also returns warnings: of keys that have no effect, and
+// [kiruna.Job.Warnings]. The name stands for the file in messages.
 func Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err error) {
 	return Options{}.Read(r, name)
 }

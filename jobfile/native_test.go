@@ -118,6 +118,23 @@ func TestEveryKeyIsFrozenAndDocumented(t *testing.T) {
 	check(reflect.TypeFor[kiruna.Job]())
 }
 
+func TestTheManualsExamplesAreValid(t *testing.T) {
+	manual, err := os.ReadFile("../docs/reference/job-files.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1)
+	if len(examples) < 2 {
+		t.Fatalf("found %d examples", len(examples))
+	}
+	for _, example := range examples {
+		_, warnings, err := readWith(string(example[1]), jobfile.Options{Variables: variables{"version": "1.4"}})
+		if err != nil || len(warnings) > 0 {
+			t.Errorf("%v %v\n%s", err, warnings, example[1])
+		}
+	}
+}
+
 func TestMarshalledJobsReadBack(t *testing.T) {
 	for name, marshal := range map[string]func(any) ([]byte, error){"JSON": json.Marshal, "YAML": yaml.Marshal} {
 		t.Run(name, func(t *testing.T) {

@@ -95,7 +95,7 @@ type officialImage struct {
 	AppcID string `yaml:"image_id"`
 }
 
-func oldOfficialKeys() map[string]string {
+func oldKeys() map[string]string {
 	const move = "move it into health_checker.http"
 	return map[string]string{
 		"daemon":                                     "use service",
@@ -151,8 +151,8 @@ func (o officialJob) warnIgnored(d *decoder) {
 	}
 }
 
-// dockerTemplate matches a template of Docker's own, such as {{.Name}}, with the escapes that carry it through the official
-// client. That client takes off up to three more than "aurora job inspect" does.
+// dockerTemplate matches a template of Docker's own, such as {{.Name}}, with the escapes that carry it through the
+// official client. That client takes off up to three more than "aurora job inspect" does.
 var dockerTemplate = regexp.MustCompile(`\{\{&{1,3}(\.[A-Z][\w.]*)\}\}`)
 
 // refuseTemplates refuses placeholders that the official client would fill in, and we would send as they are.

@@ -129,7 +129,8 @@ func (o officialJob) payload(d *decoder, job kiruna.Job) (thermos.Job, error) {
 
 // onlyGiven returns a decoded value for encoding/json, without the keys that the file does not have.
 func (d *decoder) onlyGiven(v reflect.Value, path string) any {
-	switch v = reflect.Indirect(v); v.Kind() {
+	v = reflect.Indirect(v)
+	switch v.Kind() {
 	case reflect.Struct:
 		members := thermos.Object{}
 		for i, key := range keysOf(v.Type()) {

@@ -51,7 +51,8 @@ func (f *file) parse(data []byte) []*yaml.Node {
 	}
 	// YAML is nearly a superset of JSON, but lacks escapes that JSON writers use: \/ and surrogate pairs.
 	parse := parseYAML
-	if f.isJSON = json.Valid(data); f.isJSON {
+	f.isJSON = json.Valid(data)
+	if f.isJSON {
 		parse = parseJSON
 	}
 	documents, err := parse(data)
@@ -70,7 +71,8 @@ func (f *file) parse(data []byte) []*yaml.Node {
 func firstInvalidLine(data []byte) int {
 	number := 0
 	for line := range bytes.Lines(data) {
-		if number++; !utf8.Valid(line) {
+		number++
+		if !utf8.Valid(line) {
 			return number
 		}
 	}
@@ -85,7 +87,8 @@ var (
 
 // syntaxError reports text that neither parser takes, with the error of the one it was meant for.
 func (f *file) syntaxError(data []byte, err error) {
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok && startsLikeJSON.Match(data) {
+	syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
+	if ok && startsLikeJSON.Match(data) {
 		f.errorf(1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), "", "not valid JSON: %v", syntax)
 		return
 	}
@@ -103,8 +106,10 @@ func (f *file) grow(size int) bool {
 	if f.expandedSize > maxExpandedSize {
 		return false
 	}
-	if f.expandedSize += size; f.expandedSize > maxExpandedSize {
-		f.errorf(0, "", "the file holds too much: with any aliases, defaults and variables expanded, its values pass the limit of %d MiB", maxExpandedSize>>20)
+	f.expandedSize += size
+	if f.expandedSize > maxExpandedSize {
+		f.errorf(0, "", "the file holds too much: with any aliases, defaults and variables expanded, "+
+			"its values pass the limit of %d MiB", maxExpandedSize>>20)
 	}
 	return f.expandedSize <= maxExpandedSize
 }

@@ -58,8 +58,8 @@ func (d *decoder) fill(text string, line int, path string) (filled string, ok bo
 	return filled, ok
 }
 
-// hideValues returns a message about the job with what it quotes from a variable, which may be a secret, put back as the
-// file has it.
+// hideValues returns a message about the job with what it quotes from a variable, which may be a secret, put back as
+// the file has it.
 func (d *decoder) hideValues(message string) string {
 	return quotedText.ReplaceAllStringFunc(message, func(quoted string) string {
 		part, _ := strconv.Unquote(quoted) // if it fails, part is "", which every text contains
@@ -72,8 +72,8 @@ func (d *decoder) hideValues(message string) string {
 	})
 }
 
-// ReadVariables reads values for [Options.Variables] from a YAML or JSON mapping of names to single values. Each is kept
-// as it is written: 1.10 stays "1.10". The name stands for the file in messages, which repeat no value.
+// ReadVariables reads values for [Options.Variables] from a YAML or JSON mapping of names to single values. Each is
+// kept as it is written: 1.10 stays "1.10". The name stands for the file in messages, which repeat no value.
 // If the file's contents are at fault, the error is an [*Error].
 func ReadVariables(r io.Reader, name string) (map[string]string, error) {
 	f := &file{name: name}
@@ -86,7 +86,8 @@ func ReadVariables(r io.Reader, name string) (map[string]string, error) {
 	}
 	values := map[string]string{}
 	for i, document := range documents {
-		if document = unalias(document); i > 0 || document.Kind != yaml.MappingNode {
+		document = unalias(document)
+		if i > 0 || document.Kind != yaml.MappingNode {
 			f.errorf(document.Line, "", `expected one mapping of variables, with lines such as "version: 1.4"`)
 			break
 		}

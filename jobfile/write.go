@@ -112,7 +112,8 @@ func repeatsKey(pairs []kiruna.KeyValue) bool {
 	return len(keys) < len(pairs)
 }
 
-// encodeText leaves the style to the library, which writes several lines as a block, but for the texts that it gets wrong.
+// encodeText leaves the style to the library, which writes several lines as a block, but for the texts that it gets
+// wrong.
 func encodeText(s string) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ReplaceAll(s, variablePrefix, escapedPrefix)}
 	if s == "<<" || strings.TrimLeft(s, " \t\n") != s || strings.ContainsFunc(s, isInvisible) {

@@ -1,8 +1,8 @@
-// Package jobload reads jobs from a file in any format that Kiruna knows: a .aurora file with package aurorafile, and any
-// other with package jobfile.
+// Package jobload reads jobs from a file in any format that Kiruna knows: a .aurora file with package aurorafile, and
+// any other with package jobfile.
 //
-// A .aurora file is a program, which can read the environment and the files around it. To be sure that no file runs code,
-// use package jobfile itself.
+// A .aurora file is a program, which can read the environment and the files around it. To be sure that no file runs
+// code, use package jobfile itself.
 package jobload
 
 import (
@@ -48,7 +48,8 @@ func IsJobFile(path string) bool {
 }
 
 // Load returns the chosen jobs of the file at path, in the file's order. Each is valid. Jobs of different clusters may
-// have the same key. If the file's contents are at fault, the error is a [*jobfile.Error]; see also [jobfile.ErrNoJobs].
+// have the same key. If the file's contents are at fault, the error is a [*jobfile.Error]; see also
+// [jobfile.ErrNoJobs].
 func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
 	if strings.EqualFold(filepath.Ext(path), auroraExtension) {
 		return aurorafile.Load(ctx, path, options.forAurora())

@@ -1,4 +1,5 @@
-// Jobschema writes the JSON Schema of Kiruna's job files. It is a command, so that no importer of the SDK builds its library.
+// Jobschema writes the JSON Schema of Kiruna's job files. It is a command, so that no importer of the SDK builds its
+// library.
 package main
 
 //go:generate go run . ../../jobfile/schema.json
@@ -64,8 +65,8 @@ func generate() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-// loosen lets any key be null, which drops a default. A key may also be absent, since defaults may give it, unless it is
-// in a list: lists are not merged.
+// loosen lets any key be null, which drops a default. A key may also be absent, since defaults may give it, unless it
+// is in a list: lists are not merged.
 func loosen(s *schema, inList bool) {
 	if !inList {
 		s.Required = nil

@@ -119,7 +119,8 @@ func BlockedProcess(orders [][]string) (name string, found bool) {
 	}
 	for ; len(ready) > 0; ready = ready[1:] {
 		for _, next := range followers[ready[0]] {
-			if waitsFor[next]--; waitsFor[next] == 0 {
+			waitsFor[next]--
+			if waitsFor[next] == 0 {
 				ready = append(ready, next)
 			}
 		}

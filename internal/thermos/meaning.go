@@ -136,7 +136,8 @@ func object(rules map[string]rule) rule {
 	return func(value any) any {
 		if o, ok := value.(Object); ok {
 			for key, normal := range rules {
-				if o[key] = normal(o[key]); o[key] == nil {
+				o[key] = normal(o[key])
+				if o[key] == nil {
 					delete(o, key)
 				}
 			}
@@ -241,7 +242,8 @@ func logger(value any) any {
 
 func announcer(value any) any {
 	if o, ok := value.(Object); ok {
-		if o["primary_port"] = or("http")(o["primary_port"]); o["portmap"] == nil {
+		o["primary_port"] = or("http")(o["primary_port"])
+		if o["portmap"] == nil {
 			o["portmap"] = Object{"aurora": o["primary_port"]}
 		}
 	}
@@ -274,7 +276,8 @@ func processesByName(value any) any {
 	}
 	byName := Object{}
 	for name, processes := range named {
-		if byName[name] = processes; len(processes) == 1 {
+		byName[name] = processes
+		if len(processes) == 1 {
 			byName[name] = processes[0]
 		}
 	}
@@ -291,7 +294,8 @@ func orderedPairs(value any) any {
 	for _, item := range list {
 		constraint, _ := item.(Object)
 		order, _ := constraint["order"].([]any)
-		if len(constraint) != 1 || len(order) == 0 || slices.ContainsFunc(order, func(name any) bool { return unread[string](name) != nil }) {
+		isOdd := func(name any) bool { return unread[string](name) != nil }
+		if len(constraint) != 1 || len(order) == 0 || slices.ContainsFunc(order, isOdd) {
 			return value
 		}
 		for i := 1; i < len(order); i++ {
@@ -301,7 +305,8 @@ func orderedPairs(value any) any {
 		}
 	}
 	sorted := []any{}
-	for _, pair := range slices.SortedFunc(maps.Keys(pairs), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+	byNames := func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }
+	for _, pair := range slices.SortedFunc(maps.Keys(pairs), byNames) {
 		sorted = append(sorted, Object{"order": []any{pair[0], pair[1]}})
 	}
 	return sorted

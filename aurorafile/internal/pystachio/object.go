@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.starlark.net/starlark"
@@ -196,7 +195,8 @@ func (o *Object) bindCall(c python.Call) (starlark.Value, error) {
 
 // get returns the object as plain Python values.
 func (o *Object) get(depth int) (starlark.Value, error) {
-	if err := cmp.Or(o.class.m.Descend(depth), o.class.m.Spend(objectCost*(1+len(o.items)))); err != nil || o.class.kind.isScalar() {
+	err := cmp.Or(o.class.m.Descend(depth), o.class.m.Spend(objectCost*(1+len(o.items))))
+	if err != nil || o.class.kind.isScalar() {
 		return o.value, err
 	}
 	var values starlark.Tuple
@@ -243,21 +243,25 @@ func (o *Object) Equal(v starlark.Value) (bool, error) {
 	if !o.class.Has(v) {
 		return false, nil
 	}
-	mine, err := o.Identity()
-	theirs, theirErr := v.(*Object).Identity()
+	mine, err := o.identity()
+	theirs, theirErr := v.(*Object).identity()
 	return mine == theirs, cmp.Or(err, theirErr)
 }
 
 // Distinct is list(set(objects)).
-func Distinct(m *python.Machine, objects []starlark.Value) (starlark.Value, error) {
+func Distinct(m *python.Machine, objects starlark.Value) (starlark.Value, error) {
+	items, err := m.Items(objects)
+	if err != nil {
+		return nil, err
+	}
 	var distinct, values []starlark.Value
 	seen := map[string]bool{}
-	for _, v := range objects {
-		o, ok := v.(*Object)
+	for _, item := range items {
+		o, ok := item.(*Object)
 		if !ok {
-			return nil, fmt.Errorf("expected an object, not %s", v.Type())
+			return nil, fmt.Errorf("expected an object, not %s", item.Type())
 		}
-		identity, err := o.Identity()
+		identity, err := o.identity()
 		value, getErr := o.get(0)
 		if err = cmp.Or(err, getErr); err != nil {
 			return nil, err
@@ -270,12 +274,12 @@ func Distinct(m *python.Machine, objects []starlark.Value) (starlark.Value, erro
 	return m.InSetOrder(distinct, values)
 }
 
-// Identity returns ASCII text that is the same for objects of one type just if they are equal.
-func (o *Object) Identity() (string, error) {
+// identity returns text that is the same for objects of one type just if they are equal.
+func (o *Object) identity() (string, error) {
 	filled, err := o.Fill()
 	if err != nil {
 		return "", err
 	}
 	data, err := filled.JSON()
-	return strconv.QuoteToASCII(string(data)), err
+	return string(data), err
 }

@@ -73,7 +73,8 @@ func (o *Object) fillScalar(v starlark.Value, s *scope, depth int) (err error) {
 			o.bindings = []finder{s} // what is unescaped here is filled in the next time, in this scope
 		}
 		text = unescape(text)
-		if v = starlark.String(text); open {
+		v = starlark.String(text)
+		if open {
 			o.value = v
 			return nil
 		}
@@ -156,10 +157,13 @@ func (c *class) coerce(v starlark.Value) (starlark.Value, error) {
 	case kindFloat:
 		return c.m.Float(v)
 	case kindBoolean:
-		if !isText {
+		switch lower := strings.ToLower(text); {
+		case !isText:
 			return v.Truth(), nil
-		} else if isTrue := text == "1" || strings.EqualFold(text, "true"); isTrue || text == "0" || strings.EqualFold(text, "false") {
-			return starlark.Bool(isTrue), nil
+		case lower == "1" || lower == "true":
+			return starlark.True, nil
+		case lower == "0" || lower == "false":
+			return starlark.False, nil
 		}
 		return nil, errors.New("must be True or False")
 	case kindEnum:
@@ -172,8 +176,8 @@ func (c *class) coerce(v starlark.Value) (starlark.Value, error) {
 	return starlark.String(text), err
 }
 
-// Check returns the first fault of an object that has been filled in: a required field that is not set, text that is not
-// UTF-8, or a reference that is still open. For one in a string, the error is that of checkOpen.
+// Check returns the first fault of an object that has been filled in: a required field that is not set, text that is
+// not UTF-8, or a reference that is still open. For one in a string, the error is that of checkOpen.
 func (o *Object) Check(checkOpen func(reference string) error) error {
 	return python.At(o.at, o.check(checkOpen))
 }

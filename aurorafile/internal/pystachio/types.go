@@ -57,7 +57,9 @@ const empty = python.Opaque("Empty")
 // Names returns the library's global names.
 func Names(m *python.Machine) starlark.StringDict {
 	names := starlark.StringDict{"Empty": empty}
-	for name, k := range map[string]kind{"String": kindString, "Integer": kindInteger, "Float": kindFloat, "Boolean": kindBoolean, "Struct": kindStruct} {
+	for name, k := range map[string]kind{
+		"String": kindString, "Integer": kindInteger, "Float": kindFloat, "Boolean": kindBoolean, "Struct": kindStruct,
+	} {
 		names[name] = &class{Opaque: "type", m: m, name: name, kind: k}
 	}
 	for name, f := range map[string]func(python.Call) (starlark.Value, error){
@@ -180,8 +182,8 @@ func (c *class) index(name string) int {
 	return slices.Index(c.names, name)
 }
 
-// Has implements [python.Class]. Types are compared by their shape, since List(String) makes a new one each time, and so
-// does a class statement in a file that is included twice.
+// Has implements [python.Class]. Types are compared by their shape, since List(String) makes a new one each time, and
+// so does a class statement in a file that is included twice.
 func (c *class) Has(v starlark.Value) bool {
 	o, ok := v.(*Object)
 	if !ok || o.class == c {

@@ -14,9 +14,9 @@ import (
 )
 
 // lackingBuiltins are Python's other built-in functions, so that an error can tell them from a misspelt name.
-const lackingBuiltins = `__import__ apply bin bytearray bytes callable chr classmethod cmp compile complex delattr dir divmod eval
-	execfile file format frozenset getattr globals hasattr hash hex id input issubclass iter locals next object oct ord pow
-	property raw_input reduce reload repr set setattr slice staticmethod super type unichr vars`
+const lackingBuiltins = `__import__ apply bin bytearray bytes callable chr classmethod cmp compile complex delattr dir
+	divmod eval execfile file format frozenset getattr globals hasattr hash hex id input issubclass iter locals next
+	object oct ord pow property raw_input reduce reload repr set setattr slice staticmethod super type unichr vars`
 
 func (m *Machine) builtins() map[string]function {
 	text := unary(func(v starlark.Value) (starlark.Value, error) {
@@ -33,8 +33,8 @@ func (m *Machine) builtins() map[string]function {
 		"range": m.numbers, "xrange": m.numbers,
 		"list": m.collect, "tuple": m.collect, "dict": m.dict,
 		"sorted": m.sorted, "min": m.extreme, "max": m.extreme, "sum": m.sum, "any": m.anyOrAll, "all": m.anyOrAll,
-		"enumerate": m.enumerate, "reversed": unary(m.reversed), "zip": m.zip, "map": m.mapOrFilter, "filter": m.mapOrFilter,
-		"open": m.open,
+		"enumerate": m.enumerate, "reversed": unary(m.reversed), "zip": m.zip, "map": m.mapOrFilter,
+		"filter": m.mapOrFilter, "open": m.open,
 	}
 }
 

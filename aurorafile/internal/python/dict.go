@@ -152,8 +152,8 @@ func (m *Machine) storePairs(d *starlark.Dict, pairs starlark.Value) error {
 }
 
 // withKeywords returns f for a call that names so many keywords, and may have * or **. A plain call of a function of
-// the file passes its keywords as they are written. Any other passes a dict: a copy of that after **, to which the named
-// ones are added, last to first.
+// the file passes its keywords as they are written. Any other passes a dict: a copy of that after **, to which the
+// named ones are added, last to first.
 func (m *Machine) withKeywords(f starlark.Value, named int, starred bool) starlark.Value {
 	if _, isBuiltin := f.(*starlark.Builtin); !isBuiltin && !starred {
 		return f

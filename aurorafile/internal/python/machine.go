@@ -49,7 +49,8 @@ func At(at Position, err error) error {
 	return &Error{at, err}
 }
 
-// Unsupported returns the error for valid Python that this package lacks. The advice, if any, says what to write instead.
+// Unsupported returns the error for valid Python that this package lacks. The advice, if any, says what to write
+// instead.
 func Unsupported(construct, advice string) error {
 	if advice != "" {
 		advice += ", or "
@@ -113,7 +114,7 @@ func New(ctx context.Context, readFile func(path string) ([]byte, error)) *Machi
 		ctx: ctx, readFile: readFile, unimported: map[string]error{}, tables: map[*starlark.Dict]*table{},
 		programs: map[sourceFile]*starlark.Program{}, keywordLines: map[callSite]map[string]int{},
 	}
-	m.modules = m.newModules()
+	m.addStandardModules()
 	m.thread = &starlark.Thread{OnMaxSteps: m.checkLimits}
 	m.thread.SetMaxExecutionSteps(stepsPerCheck)
 	return m
@@ -170,7 +171,8 @@ func (m *Machine) compile(name, source string) (*starlark.Program, error) {
 		return nil, err
 	}
 	t := tree{keywordLines: m.keywordLines}
-	if file.Stmts = t.block(file.Stmts); t.err != nil {
+	file.Stmts = t.block(file.Stmts)
+	if t.err != nil {
 		return nil, t.err
 	}
 	// Starlark looks a predeclared name up each time that it is used, as Python does with a global one.
@@ -220,7 +222,8 @@ func (m *Machine) undefined(name string, globals starlark.StringDict) error {
 	return fmt.Errorf("name %.64q is not defined; %s", name, advice)
 }
 
-// Where returns the user's line that is running. If that line makes a call with this keyword, it returns the keyword's line.
+// Where returns the user's line that is running. If that line makes a call with this keyword, it returns the keyword's
+// line.
 func (m *Machine) Where(keyword string) Position {
 	for depth := range m.thread.CallStackDepth() {
 		if p := m.thread.CallFrame(depth).Pos; isUsers(p) {

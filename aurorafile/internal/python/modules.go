@@ -65,28 +65,32 @@ func (m *Machine) AddModule(path string, members starlark.StringDict) {
 	module := m.modules
 	for name := range strings.SplitSeq(path, ".") {
 		if module.members[name] == nil {
-			module.members[name] = functions(name, nil)
+			module.members[name] = functions(strings.TrimPrefix(module.Type()+"."+name, "."), nil)
 		}
 		module = module.members[name].(*namespace)
 	}
 	maps.Copy(module.members, members)
 }
 
-func (m *Machine) newModules() *namespace {
+func (m *Machine) addStandardModules() {
 	environ := new(starlark.Dict)
 	m.forgetOrder(environ)
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		_ = environ.SetKey(starlark.String(name), starlark.String(value)) // a string is always a valid key
 	}
-	system := functions("os", map[string]function{"getenv": func(c Call) (starlark.Value, error) { return m.dictEntry(environ, c) }})
-	system.members["environ"] = environ
-	system.members["path"] = functions("os.path", map[string]function{"join": m.joinPaths, "basename": m.splitPath, "dirname": m.splitPath})
-	return &namespace{members: starlark.StringDict{
-		"os":      system,
-		"getpass": functions("getpass", map[string]function{"getuser": func(Call) (starlark.Value, error) { return m.userName(environ) }}),
-		"hashlib": functions("hashlib", map[string]function{"md5": m.hasher(md5.New), "sha1": m.hasher(sha1.New), "sha256": m.hasher(sha256.New)}),
-	}}
+	getenv := func(c Call) (starlark.Value, error) { return m.dictEntry(environ, c) }
+	getuser := func(Call) (starlark.Value, error) { return m.userName(environ) }
+	m.modules = functions("", nil)
+	m.AddModule("os", starlark.StringDict{"environ": environ})
+	for path, members := range map[string]map[string]function{
+		"os":      {"getenv": getenv},
+		"os.path": {"join": m.joinPaths, "basename": m.splitPath, "dirname": m.splitPath},
+		"getpass": {"getuser": getuser},
+		"hashlib": {"md5": m.hasher(md5.New), "sha1": m.hasher(sha1.New), "sha256": m.hasher(sha256.New)},
+	} {
+		m.AddModule(path, functions(path, members).members)
+	}
 }
 
 func (m *Machine) userName(environ *starlark.Dict) (starlark.Value, error) {

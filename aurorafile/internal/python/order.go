@@ -9,9 +9,9 @@ import (
 	"go.starlark.net/starlark"
 )
 
-// Python 2.7 goes through a dict or a set in the order of the slots of its hash table. On 64-bit Linux that order follows
-// from the keys, and from how they were added and removed. A Starlark dict holds the values, and a table beside it
-// follows the slots.
+// Python 2.7 goes through a dict or a set in the order of the slots of its hash table. On 64-bit Linux that order
+// follows from the keys, and from how they were added and removed. A Starlark dict holds the values, and a table beside
+// it follows the slots.
 
 // table is the slots of one dict.
 type table struct {
@@ -65,18 +65,19 @@ func (t *table) probe(hash uint64) iter.Seq[*slot] {
 // add puts in a key that is not there yet, by the hash of a value.
 func (t *table) add(key, hashed starlark.Value) {
 	hash, known := hashOf(hashed)
-	if t.unknown = t.unknown || !known; t.unknown {
+	if t.unknown || !known {
+		t.unknown = true
 		return
 	}
 	t.place(slot{key: key, hash: hash})
-	switch {
-	case t.fits(0):
+	if t.fits(0) {
 		return
-	case t.used > 50_000:
-		t.resize(2 * t.used)
-	default:
-		t.resize(4 * t.used)
 	}
+	growth := 4
+	if t.used > 50_000 {
+		growth = 2
+	}
+	t.resize(growth * t.used)
 }
 
 func (t *table) place(item slot) {
@@ -156,7 +157,8 @@ func errOrder() error {
 
 // hashOf is hash(v). That of None is its address, and so is not known.
 func hashOf(v starlark.Value) (hash uint64, known bool) {
-	switch v, _ = asNumber(v); v := v.(type) {
+	number, _ := asNumber(v)
+	switch v := number.(type) {
 	case starlark.String:
 		hash, known = hashText([]rune(string(v))), true
 	case starlark.Int:

@@ -182,7 +182,8 @@ func dottedName(tokens []token) string {
 	return name.String()
 }
 
-// imports writes an assignment for each name of "import a.b, c as d" or, given a module, of "from module import a, b as c".
+// imports writes an assignment for each name of "import a.b, c as d" or, given a module, of "from module import a, b as
+// c".
 func (r *rewriter) imports(at token, module string, names []token) {
 	if len(names) == 1 && names[0].is("(") {
 		names = names[0].inside

@@ -245,7 +245,8 @@ func (m *Machine) sort(items []starlark.Value, c Call) (err error) {
 	}
 	keyed := make([][2]starlark.Value, len(items))
 	for i, item := range items {
-		if keyed[i] = [2]starlark.Value{item, item}; key != starlark.None {
+		keyed[i] = [2]starlark.Value{item, item}
+		if key != starlark.None {
 			if keyed[i][0], err = m.call(key, item); err != nil {
 				return err
 			}

@@ -18,8 +18,9 @@ type tree struct {
 	err   error
 }
 
-// scope is a function, a class, a generator or a dict comprehension. In Python 2 the variable of a list comprehension belongs to
-// the scope around it, and in Starlark to the comprehension. That is the same unless the name has another use there.
+// scope is a function, a class, a generator or a dict comprehension. In Python 2 the variable of a list comprehension
+// belongs to the scope around it, and in Starlark to the comprehension. That is the same unless the name has another
+// use there.
 type scope struct {
 	outer *scope
 	// loopNames holds the variables of its list comprehensions, and looping those of the ones being walked.

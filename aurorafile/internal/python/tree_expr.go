@@ -49,7 +49,8 @@ func (t *tree) expr(expr syntax.Expr) syntax.Expr {
 	case *syntax.TupleExpr:
 		t.exprs(e.List)
 	case *syntax.BinaryExpr:
-		if e.X, e.Y = t.expr(e.X), t.expr(e.Y); e.Op != syntax.AND && e.Op != syntax.OR {
+		e.X, e.Y = t.expr(e.X), t.expr(e.Y)
+		if e.Op != syntax.AND && e.Op != syntax.OR {
 			return hook(hookBinary, e.OpPos, literal(e.Op.String(), e.OpPos), e.X, e.Y)
 		}
 	case *syntax.DotExpr:
@@ -67,7 +68,8 @@ func (t *tree) expr(expr syntax.Expr) syntax.Expr {
 		enter := t.function(e.Lambda, e.Params, func() { e.Body = t.expr(e.Body) })
 		e.Body = &syntax.BinaryExpr{X: enter, OpPos: e.Lambda, Op: syntax.OR, Y: e.Body}
 	case *syntax.Comprehension:
-		if t.comprehension(e, e.Curly); e.Curly {
+		t.comprehension(e, e.Curly)
+		if e.Curly {
 			e.Curly = false
 			return hook(hookPairs, e.Lbrack, e)
 		}
@@ -97,8 +99,10 @@ func (t *tree) call(e *syntax.CallExpr) syntax.Expr {
 		} else if star, _ := argument.(*syntax.UnaryExpr); isStar(argument) {
 			star.X = hook(hookSpread, star.OpPos, literal(star.Op.String(), star.OpPos), t.expr(star.X))
 			starred = append(starred, star)
-		} else if plain = append(plain, t.expr(argument)); len(starred) > 0 {
+		} else if len(starred) > 0 {
 			t.fail(e.Lparen, Unsupported("a plain argument after *args", ""))
+		} else {
+			plain = append(plain, t.expr(argument))
 		}
 	}
 	e.Args = slices.Concat(plain, starred)

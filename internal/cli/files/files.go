@@ -19,7 +19,8 @@ import (
 )
 
 // UseClustersFile is the advice for an address that cannot stand for the jobs' clusters.
-const UseClustersFile = "Leave out --url, --zk, AURORA_URL and AURORA_ZK, so that clusters.json is used, or choose with --cluster."
+const UseClustersFile = "Leave out --url, --zk, AURORA_URL and AURORA_ZK, so that clusters.json is used, " +
+	"or choose with --cluster."
 
 // CheckAddress refuses a connection that is known to lead elsewhere than to the jobs' cluster, and warns if it may.
 func CheckAddress(a *app.App, cluster string) error {
@@ -83,7 +84,8 @@ func Command(a *app.App, name, short string, types []string, run func(context.Co
 	return cmd
 }
 
-// useClusterOf chooses the cluster that the jobs name, unless a connection is given. No scheduler is that of two clusters.
+// useClusterOf chooses the cluster that the jobs name, unless a connection is given. No scheduler is that of two
+// clusters.
 func useClusterOf(a *app.App, jobs []kiruna.Job, connectionGiven bool) error {
 	switch named, someNameNone := ClustersOf(jobs); {
 	case len(named) > 1:

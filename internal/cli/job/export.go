@@ -17,7 +17,8 @@ func (a commands) renderCommand() *cobra.Command {
 	var flags files.Flags
 	cmd := a.Command("render FILE", "Print what a job file comes to, as Kiruna's YAML", 1, 1,
 		func(ctx context.Context, paths []string) error { return a.render(ctx, paths[0], &flags) })
-	cmd.Long = "Print a job file of any format as Kiruna's YAML, with its defaults and variables\nfilled in. Secrets are not masked."
+	cmd.Long = `Print a job file of any format as Kiruna's YAML, with its defaults and variables
+filled in. Secrets are not masked.`
 	flags.AddWithJobTo(cmd)
 	return cmd
 }
@@ -54,7 +55,8 @@ type exportJSON struct {
 
 func (a commands) exportCommand() *cobra.Command {
 	cmd := a.Command("export ROLE[/ENV[/NAME]]", "Print running and cron jobs as Kiruna's YAML", 1, 1, a.export)
-	cmd.Long = "Print running and cron jobs as Kiruna's YAML, which deploys again without a\nrestart. Secrets are not masked."
+	cmd.Long = `Print running and cron jobs as Kiruna's YAML, which deploys again without a
+restart. Secrets are not masked.`
 	cmd.ValidArgsFunction = a.CompleteJobs
 	return cmd
 }

@@ -20,8 +20,8 @@ type validJSON struct {
 	Warnings []app.ProblemJSON `json:"warnings"`
 }
 
-// offlineOptions are those of a command that needs no scheduler. Only the flag --cluster leaves out other clusters' jobs:
-// a variable that happens to be set must not.
+// offlineOptions are those of a command that needs no scheduler. Only the flag --cluster leaves out other clusters'
+// jobs: a variable that happens to be set must not.
 func (a commands) offlineOptions(ctx context.Context, flags *files.Flags) (jobload.Options, error) {
 	return flags.Options(ctx, a.Settings.Flags.Lookup("cluster").Value.String())
 }
