@@ -10,8 +10,7 @@ import (
 // Job describes a service, a one-off job or a cron job. It needs a role, an environment, a name, CPU, RAM, disk, and
 // something to run: Processes, an Executor or a Docker image. Everything else has a default.
 //
-// Where zero is a useful value but not the default, the field is a pointer: nil takes the default, and new(0) says
-// zero.
+// Where zero is useful but not the default, the field is a pointer: nil takes the default, and new(0) says zero.
 //
 // The same Job compiles to the same task configuration in every release, whatever its Instances, Update and Release.
 // So deploying it again, or scaling it, restarts nothing.
@@ -21,9 +20,8 @@ type Job struct {
 	Role        string `json:"role" yaml:"role"`
 	Environment string `json:"environment" yaml:"environment"`
 	Name        string `json:"name" yaml:"name"`
-	// Cluster names the job's cluster in clusters.json, for a tool to choose a [Client] by. Empty means any. It is no
-	// part of what the job compiles to, and a Client does not look at it. A file that lists several gives a Job for
-	// each.
+	// Cluster names the job's cluster in clusters.json, for a tool to choose a [Client] by. Empty means any.
+	// It is never sent. A file that lists several clusters gives a Job for each.
 	Cluster string `json:"cluster,omitempty" yaml:"cluster,omitempty"`
 
 	// Service makes the scheduler replace every task that ends. Only a service can be updated.
@@ -190,8 +188,7 @@ type Process struct {
 	// Name is unique in the job. It has no '/' or '%', and does not start with '.'.
 	Name string `json:"name" yaml:"name"`
 	// Command is run by bash, once Thermos has filled in {{thermos.ports[NAME]}}, {{thermos.task_id}},
-	// {{mesos.instance}}, {{mesos.hostname}}, {{role}} and {{environment}}. The job asks for each port that is named
-	// here.
+	// {{mesos.instance}}, {{mesos.hostname}}, {{role}} and {{environment}}. The job asks for each port named here.
 	Command string `json:"command" yaml:"command"`
 	// Daemon runs the process again whenever it succeeds. Thermos fails any process once it has run 100 times.
 	Daemon bool `json:"daemon,omitempty" yaml:"daemon,omitempty"`
@@ -211,8 +208,7 @@ type Process struct {
 type ProcessLogs struct {
 	// Destination is "file" (the default), "console", "both" or "none".
 	Destination string `json:"destination,omitempty" yaml:"destination,omitempty"`
-	// Rotate starts a new file at MaxBytes, 100 MiB by default, and keeps Backups old ones: at least 1, and 5 by
-	// default.
+	// Rotate starts a new file at MaxBytes, 100 MiB by default, and keeps Backups old ones: 1 or more, 5 by default.
 	Rotate   bool  `json:"rotate,omitempty" yaml:"rotate,omitempty"`
 	MaxBytes int64 `json:"max_bytes,omitempty" yaml:"max_bytes,omitempty" unit:"B"`
 	Backups  *int  `json:"backups,omitempty" yaml:"backups,omitempty"`
@@ -335,8 +331,7 @@ func (j Job) Config() (*aurora.JobConfiguration, error) {
 // UpdateRequest compiles the job for [Client.StartJobUpdate] or [Client.GetJobUpdateDiff], or returns the error of
 // [Job.Validate]. The scheduler starts updates for services only.
 //
-// The scheduler refuses an Update.Only that names instances which neither exist nor will. [Client.Deploy] cuts it to
-// fit.
+// The scheduler refuses an Update.Only with instances that neither exist nor will. [Client.Deploy] cuts it to fit.
 //
 // The result is the caller's to change: it shares nothing with j.
 func (j Job) UpdateRequest() (*aurora.JobUpdateRequest, error) {

@@ -8,8 +8,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// Release is a job's own policy for package apply and the kiruna command. It is never sent to the scheduler.
-// [Client.Deploy] heeds only KeepCount, and package canary the rest but After.
+// Release is a job's own policy for its deploys. It is never sent to the scheduler.
+// [Client.Deploy] heeds KeepCount, package canary the canary's fields too, and package apply all of them.
 type Release struct {
 	// KeepCount leaves a running job at its size, as [DeployOptions.KeepCount] does.
 	KeepCount bool `json:"keep_count,omitempty" yaml:"keep_count,omitempty"`

@@ -136,7 +136,8 @@ func (c *jobChecker) resources(j Job) {
 	c.atLeast("ip_addr", j.IPAddr, 0)
 	for i, port := range j.Ports {
 		field := indexedField("ports", i)
-		if len(j.Processes) > 0 || j.Executor == nil || !thermos.IsPortNumber(port) { // an executor's data may use such a name
+		// Data that is given whole may use a number as the name of a port.
+		if len(j.Processes) > 0 || j.Executor == nil || !thermos.IsPortNumber(port) {
 			c.portName(field, port)
 		}
 		c.require(!j.Announce.payload().IsAlias(port), field, "%.64q is also an alias in announce.portmap", port)
@@ -173,7 +174,8 @@ func (c *jobChecker) sla(p SLAPolicy) {
 		"sla", "needs exactly one of count, percentage and coordinator")
 	c.atLeast("sla.count", valueOr(p.Count, 0), 0)
 	percentage := valueOr(p.Percentage, 0)
-	c.require(percentage >= 0 && percentage < 100, "sla.percentage", "must be at least 0 and below 100, not %v", percentage)
+	c.require(percentage >= 0 && percentage < 100, "sla.percentage",
+		"must be at least 0 and below 100, not %v", percentage)
 	c.seconds("sla.duration", p.Duration)
 	if p.Coordinator == "" {
 		c.require(p.StatusKey == "", "sla.status_key", "needs a coordinator")

@@ -29,6 +29,14 @@ func invalidFieldsOf(t *testing.T, job kiruna.Job) string {
 	return strings.Join(fields, " ")
 }
 
+func TestAJobCannotHaveTheNameOfALease(t *testing.T) {
+	job := kiruna.Job{Role: "r", Environment: "prod", Name: "till.kiruna-lease", CPU: 1, RAM: 1, Disk: 1}
+	job.Docker = &kiruna.Docker{Image: "till"}
+	if err := job.Validate(); err == nil || !strings.Contains(err.Error(), "is the name of a lease") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestValidateReportsEveryProblem(t *testing.T) {
 	wantSameJobPart(t, invalidFieldsOf(t, kiruna.Job{}), "role environment name cpu ram disk processes")
 }

@@ -59,7 +59,8 @@ func (j Job) Warnings() []FieldError {
 	if e := j.Executor; e != nil && e.Name == aurora.AURORA_EXECUTOR_NAME {
 		if limit, ok := thermos.DiskLimit(e.Data); ok && limit/bytesPerMB < j.Disk {
 			warnings = append(warnings, FieldError{"disk", fmt.Sprintf(
-				"is more than the %d bytes in executor.data, and Thermos fails a task that uses more than those", limit)})
+				"is more than the %d bytes in executor.data, and Thermos fails a task that uses more than those",
+				limit)})
 		}
 	}
 	return warnings
@@ -109,7 +110,8 @@ func (c *jobChecker) logs(field string, l ProcessLogs) {
 		field+".destination", "must be file, console, both or none, not %.64q", l.Destination)
 	c.require(l.MaxBytes >= 0, field+".max_bytes", "must not be negative")
 	c.atLeast(field+".backups", valueOr(l.Backups, 0), 0)
-	c.require(l.Rotate || l.MaxBytes == 0 && l.Backups == nil, field+".rotate", "must be true for max_bytes and backups to apply")
+	c.require(l.Rotate || l.MaxBytes == 0 && l.Backups == nil, field+".rotate",
+		"must be true for max_bytes and backups to apply")
 }
 
 func (c *jobChecker) order(field string, names []string, byName map[string]Process) {
@@ -124,9 +126,11 @@ func (c *jobChecker) order(field string, names []string, byName map[string]Proce
 		if !known {
 			continue
 		}
-		c.require(p.Final == before.Final, field, "%.64q and %.64q cannot share an order: only one is final", before.Name, name)
+		c.require(p.Final == before.Final, field,
+			"%.64q and %.64q cannot share an order: only one is final", before.Name, name)
 		c.require(!before.Daemon, field, "%.64q cannot follow %.64q, a daemon that never ends", name, before.Name)
-		c.require(p.Ephemeral || !before.Ephemeral, field, "%.64q must be ephemeral to follow %.64q, which is", name, before.Name)
+		c.require(p.Ephemeral || !before.Ephemeral, field,
+			"%.64q must be ephemeral to follow %.64q, which is", name, before.Name)
 	}
 }
 
@@ -136,7 +140,8 @@ func (c *jobChecker) healthCheck(h HealthCheck, j Job) {
 		c.require(h.Endpoint == "" && h.ExpectedResponse == nil && h.ExpectedStatus == 0,
 			"health_check.command", "cannot be combined with endpoint, expected_response or expected_status")
 		for _, port := range thermos.PortsUsedBy(h.Command) {
-			c.require(!j.Announce.payload().IsAlias(port), "health_check.command", "port %.64q is an alias, which only processes can use", port)
+			c.require(!j.Announce.payload().IsAlias(port), "health_check.command",
+				"port %.64q is an alias, which only processes can use", port)
 		}
 		return
 	}
@@ -159,7 +164,8 @@ func (c *jobChecker) healthTiming(h HealthCheck) {
 
 func (c *jobChecker) lifecycle(l Lifecycle, j Job) {
 	if l.Disabled {
-		c.require(l == Lifecycle{Disabled: true}, "lifecycle.disabled", "cannot be combined with other lifecycle settings")
+		c.require(l == Lifecycle{Disabled: true}, "lifecycle.disabled",
+			"cannot be combined with other lifecycle settings")
 		return
 	}
 	port := cmp.Or(l.Port, thermos.HealthPort)
@@ -185,8 +191,9 @@ func (c *jobChecker) template(field, s string, isCommand bool) {
 	c.text(field, s)
 	c.require(!strings.Contains(s, "\x00"), field, "must not contain a NUL character")
 	for _, unknown := range thermos.UnknownPlaceholders(s, isCommand) {
-		c.failf(field, "Thermos cannot fill in %.64q; it knows {{mesos.instance}}, {{mesos.hostname}}, {{thermos.task_id}}, "+
-			"{{role}}, {{environment}} and, in a command, {{thermos.ports[NAME]}}", unknown)
+		c.failf(field,
+			"Thermos cannot fill in %.64q; it knows {{mesos.instance}}, {{mesos.hostname}}, {{thermos.task_id}}, "+
+				"{{role}}, {{environment}} and, in a command, {{thermos.ports[NAME]}}", unknown)
 	}
 }
 
@@ -208,7 +215,8 @@ func (c *jobChecker) announce(a *thermos.Announce, given map[string]string) {
 }
 
 func (c *jobChecker) portName(field, name string) {
-	c.require(portNamePattern.MatchString(name), field, "port name %.64q must be letters, digits, '_', '-', '.' and '/'", name)
+	c.require(portNamePattern.MatchString(name), field,
+		"port name %.64q must be letters, digits, '_', '-', '.' and '/'", name)
 	c.require(!thermos.IsPortNumber(name), field, "%.64q must be a port's name: the scheduler chooses the number", name)
 }
 

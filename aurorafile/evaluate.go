@@ -116,7 +116,8 @@ func (e *evaluation) include(c python.Call) (starlark.Value, error) {
 		return nil, fmt.Errorf("there are more includes than the limit of %d", maxIncludes)
 	}
 	if len(e.running) > maxIncludeDepth {
-		return nil, fmt.Errorf("includes are nested deeper than the limit of %d; does %.200q include itself?", maxIncludeDepth, path)
+		return nil, fmt.Errorf(
+			"includes are nested deeper than the limit of %d; does %.200q include itself?", maxIncludeDepth, path)
 	}
 	return starlark.None, e.runFile(beside(e.running[len(e.running)-1], path))
 }

@@ -130,7 +130,8 @@ func (f *files) open(path string) (*os.File, error) {
 		}
 		return root.Open(name)
 	}
-	return nil, errors.New("it is under neither the working directory nor that of the job file; run from a folder above both")
+	return nil, errors.New(
+		"it is under neither the working directory nor that of the job file; run from a folder above both")
 }
 
 func (f *files) data(path string) ([]byte, error) { return f.read(path, maxOpenedSize) }

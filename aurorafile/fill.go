@@ -29,7 +29,8 @@ func officialJSON(job *pystachio.Object) ([]byte, error) {
 	without, err := fillWith(job, "production", starlark.False)
 	with = bytes.Replace(with, []byte(`"production":true`), []byte(`"production":false`), 1)
 	if err == nil && !bytes.Equal(with, without) {
-		return nil, python.At(job.Where("tier"), python.Unsupported("{{production}} with a tier of the cluster's own", "bind another name"))
+		err = python.Unsupported("{{production}} with a tier of the cluster's own", "bind another name")
+		return nil, python.At(job.Where("tier"), err)
 	}
 	return fill(job)
 }
@@ -68,7 +69,8 @@ func fill(job *pystachio.Object) (_ []byte, err error) {
 
 func checkOpen(reference string) error {
 	switch {
-	case thermos.FillsIn(reference), strings.HasPrefix(reference, "{{&"): // the reader of the JSON judges what is still escaped
+	// The reader of the JSON judges what is still escaped.
+	case thermos.FillsIn(reference), strings.HasPrefix(reference, "{{&"):
 		return nil
 	case strings.HasPrefix(reference, "{{docker.image["):
 		return python.Unsupported("looking up {{docker.image}} in a registry", "write the image's name and digest")

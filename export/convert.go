@@ -42,7 +42,8 @@ func jobOf(c *aurora.TaskConfig) kiruna.Job {
 		Role: c.Job.Role, Environment: c.Job.Environment, Name: c.Job.Name,
 		CPU: sum.CPU, RAM: sum.RAM, Disk: sum.Disk, GPU: int(sum.GPU), IPAddr: int(sum.IPAddr), Ports: sum.Ports,
 		Service: c.IsService, MaxTaskFailures: int(c.MaxTaskFailures), Tier: c.GetTier(), Priority: int(c.Priority),
-		Constraints: constraintsOf(c.Constraints), SLA: slaOf(c.SlaPolicy), Contact: c.GetContactEmail(), Links: maps.Clone(c.TaskLinks),
+		Constraints: constraintsOf(c.Constraints), SLA: slaOf(c.SlaPolicy), Contact: c.GetContactEmail(),
+		Links: maps.Clone(c.TaskLinks),
 	}
 	setContainer(&job, cmp.Or(c.Container, new(aurora.Container)))
 	if p := c.PartitionPolicy; p != nil {
@@ -52,7 +53,9 @@ func jobOf(c *aurora.TaskConfig) kiruna.Job {
 		job.Executor = &kiruna.Executor{Name: e.Name, Data: e.Data}
 	}
 	for _, u := range c.MesosFetcherUris {
-		job.URIs = append(job.URIs, kiruna.FetchURI{URI: u.Value, Extract: u.GetExtract(), Cache: u.GetCache(), OutputFile: u.GetOutputFile()})
+		job.URIs = append(job.URIs, kiruna.FetchURI{
+			URI: u.Value, Extract: u.GetExtract(), Cache: u.GetCache(), OutputFile: u.GetOutputFile(),
+		})
 	}
 	for _, m := range c.Metadata {
 		job.Metadata = append(job.Metadata, kiruna.KeyValue{Key: m.Key, Value: m.Value})
@@ -113,6 +116,8 @@ func setContainer(job *kiruna.Job, c *aurora.Container) {
 		job.Image = &kiruna.Image{Name: image.Appc.Name, AppcID: image.Appc.ImageId}
 	}
 	for _, v := range c.Mesos.Volumes {
-		job.Volumes = append(job.Volumes, kiruna.Volume{HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: v.Mode == aurora.Mode_RO})
+		job.Volumes = append(job.Volumes, kiruna.Volume{
+			HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: v.Mode == aurora.Mode_RO,
+		})
 	}
 }

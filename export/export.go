@@ -44,7 +44,8 @@ func Jobs(ctx context.Context, client *kiruna.Client, scope aurora.JobKey) ([]Re
 		err = fmt.Errorf("no active job or cron job: %w", kiruna.ErrNotFound)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("export %s/%s/%s: %w", scope.Role, cmp.Or(scope.Environment, "*"), cmp.Or(scope.Name, "*"), err)
+		environment, name := cmp.Or(scope.Environment, "*"), cmp.Or(scope.Name, "*")
+		return nil, fmt.Errorf("export %s/%s/%s: %w", scope.Role, environment, name, err)
 	}
 	return results, nil
 }

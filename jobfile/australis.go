@@ -153,7 +153,8 @@ func (a australisJob) job(d *decoder, at string) kiruna.Job {
 
 func (a australisJob) ports(d *decoder, at string) []string {
 	if a.Port < 0 || a.Port > maxAustralisPorts {
-		d.fail(join(at, "port"), "is how many ports, not a port's number, and must be between 0 and %d", maxAustralisPorts)
+		d.fail(join(at, "port"),
+			"is how many ports, not a port's number, and must be between 0 and %d", maxAustralisPorts)
 		return nil
 	}
 	var names []string
@@ -223,8 +224,8 @@ func (a australisJob) image(d *decoder, path string) string {
 func (s australisSettings) update(d *decoder) kiruna.Update {
 	d.rename("updateSettings", map[string]string{
 		"update.watch": "minTimeInRunning", "update.pulse": "pulseTimeout", "update.sla_aware": "slaAware",
-		"update.max_per_instance_failures": "maxPerInstanceFailures", "update.max_failed_instances": "maxFailedInstances",
-		"update.only": "instanceRanges", "update.batches": "strategy.variableBatch.groupSizes",
+		"update.max_per_instance_failures": "maxPerInstanceFailures", "update.only": "instanceRanges",
+		"update.max_failed_instances": "maxFailedInstances", "update.batches": "strategy.variableBatch.groupSizes",
 		"update.batch_size": "strategy.batch.groupSize", "update.queue": "strategy.queue.groupSize",
 	})
 	u := kiruna.Update{

@@ -67,7 +67,8 @@ func (d *decoder) value(e entry, v reflect.Value, path, unit string) {
 	if d.tooManyErrors() || isNull(e.value) && d.skipNull(e, v.Type(), path) {
 		return
 	}
-	if e.key != "" || v.Type() != reflect.TypeFor[*yaml.Node]() { // a list of jobs may be long, and each gets its own decoder
+	// A list of jobs may be long, and each gets its own decoder.
+	if e.key != "" || v.Type() != reflect.TypeFor[*yaml.Node]() {
 		d.given[path] = e
 	}
 	switch target := v.Addr().Interface().(type) {

@@ -205,7 +205,8 @@ func (d *decoder) withDefaults(mapping entry, path string, fold func(string) str
 		case e.defaults == nil || !isNull(value):
 			entries = append(entries, e)
 		case value.Value == "":
-			d.errorf(e.line, join(path, e.key), "has no value; give it one, leave it out to take the default, or write null to drop that")
+			d.errorf(e.line, join(path, e.key),
+				"has no value; give it one, leave it out to take the default, or write null to drop that")
 		}
 	}
 	return append(entries, slices.DeleteFunc(inherited, func(e entry) bool { return given[fold(e.key)] })...)

@@ -141,7 +141,8 @@ func readOfficial(d *decoder, n *yaml.Node) kiruna.Job {
 
 func (o officialJob) warnIgnored(d *decoder) {
 	if o.Cluster != "" && o.Cluster != d.options.Cluster {
-		d.warn("cluster", "%.64q does not choose the cluster: the job goes to the scheduler that you connect to", o.Cluster)
+		d.warn("cluster",
+			"%.64q does not choose the cluster: the job goes to the scheduler that you connect to", o.Cluster)
 	}
 	if o.EnableHooks {
 		d.warn("enable_hooks", "is ignored: hooks are Python code")
@@ -202,19 +203,20 @@ func (o officialJob) setPolicies(job *kiruna.Job, d *decoder) {
 		}
 	} else if job.Update.SLAAware { // such a job can be created, and so may be running
 		job.Update.SLAAware = false
-		d.warn("update_config.sla_aware", "is ignored, since the job has no sla_policy and the scheduler would refuse the update")
+		d.warn("update_config.sla_aware",
+			"is ignored, since the job has no sla_policy and the scheduler would refuse the update")
 	}
 }
 
 func (o officialUpdate) update(d *decoder) kiruna.Update {
 	d.rename("update_config", map[string]string{
 		"update.watch": "watch_secs", "update.pulse": "pulse_interval_secs", "update.sla_aware": "sla_aware",
-		"update.max_per_instance_failures": "max_per_shard_failures", "update.max_failed_instances": "max_total_failures",
-		"update.batches": "update_strategy.batch_sizes", "update": "update_strategy",
+		"update.max_per_instance_failures": "max_per_shard_failures", "update": "update_strategy",
+		"update.max_failed_instances": "max_total_failures", "update.batches": "update_strategy.batch_sizes",
 	})
 	u := kiruna.Update{
-		Watch: o.Watch, NoWatch: o.Watch == 0, NoRollback: !o.RollbackOnFailure, Pulse: o.PulseInterval, SLAAware: o.SLAAware,
-		MaxPerInstanceFailures: o.MaxPerShardFailures, MaxFailedInstances: o.MaxTotalFailures,
+		Watch: o.Watch, NoWatch: o.Watch == 0, NoRollback: !o.RollbackOnFailure, Pulse: o.PulseInterval,
+		MaxPerInstanceFailures: o.MaxPerShardFailures, MaxFailedInstances: o.MaxTotalFailures, SLAAware: o.SLAAware,
 	}
 	const strategy = "update_config.update_strategy"
 	size, sizePath, inBatches := o.BatchSize, "update_config.batch_size", o.WaitForBatchCompletion
@@ -241,7 +243,8 @@ func (o officialUpdate) update(d *decoder) kiruna.Update {
 
 func (c officialContainer) set(job *kiruna.Job, d *decoder) {
 	d.rename("", map[string]string{
-		"docker": "container", "image": "container.image", "image.appc_id": "container.image.image_id", "volumes": "container.volumes",
+		"docker": "container", "image": "container.image", "image.appc_id": "container.image.image_id",
+		"volumes": "container.volumes",
 	})
 	switch {
 	case c.Docker != nil:
@@ -264,7 +267,9 @@ func (c officialContainer) set(job *kiruna.Job, d *decoder) {
 		if mode != "RO" && mode != "RW" {
 			d.fail(index("container.volumes", i)+".mode", "must be RO or RW")
 		}
-		job.Volumes = append(job.Volumes, kiruna.Volume{HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: mode == "RO"})
+		job.Volumes = append(job.Volumes, kiruna.Volume{
+			HostPath: v.HostPath, ContainerPath: v.ContainerPath, ReadOnly: mode == "RO",
+		})
 	}
 }
 

@@ -45,7 +45,8 @@ func (o officialJob) withTask(job kiruna.Job, d *decoder) kiruna.Job {
 	whole.Executor.Data, _ = payload.Encode() // it has just been decoded
 	if what := difference(job, whole); what != "" {
 		d.validate(job)
-		d.warn("task", "is passed to Thermos whole, as the executor's data, since Kiruna's keys cannot give the same %.200s", what)
+		d.warn("task",
+			"is passed to Thermos whole, as the executor's data, since Kiruna's keys cannot give the same %.200s", what)
 		return whole
 	}
 	return job

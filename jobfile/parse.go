@@ -46,7 +46,8 @@ func (f *file) parse(data []byte) []*yaml.Node {
 		return nil
 	}
 	if estimateNodes(data) > maxExpandedSize/nodeSize {
-		f.errorf(0, "", "the file holds too much: more than the limit of %d keys, values and comments", maxExpandedSize/nodeSize)
+		f.errorf(0, "",
+			"the file holds too much: more than the limit of %d keys, values and comments", maxExpandedSize/nodeSize)
 		return nil
 	}
 	// YAML is nearly a superset of JSON, but lacks escapes that JSON writers use: \/ and surrogate pairs.

@@ -44,7 +44,8 @@ func (d *decoder) fill(text string, line int, path string) (filled string, ok bo
 		case name == "":
 			d.errorf(line, path, "a variable is ${var.NAME}, with a name of letters, digits, '_', '-' and '.'; write $${var. for the text itself")
 		case !set:
-			d.errorf(line, path, "variable %.64q is not set; give it a value, or write $${var. for the text itself", name)
+			d.errorf(line, path,
+				"variable %.64q is not set; give it a value, or write $${var. for the text itself", name)
 		case d.grow(len(value)):
 			if d.options.OnVariable != nil {
 				d.options.OnVariable(name)
@@ -94,7 +95,8 @@ func ReadVariables(r io.Reader, name string) (map[string]string, error) {
 		for _, e := range newDecoder(f, document, nil).entries(document, "") {
 			switch value := unalias(e.value); {
 			case !variableName.MatchString(e.key):
-				f.errorf(e.line, "", `expected a line such as "version: 1.4", with a name of letters, digits, '_', '-' and '.'`)
+				f.errorf(e.line, "",
+					`expected a line such as "version: 1.4", with a name of letters, digits, '_', '-' and '.'`)
 			case isNull(value):
 				f.errorf(e.line, join("", e.key), `has no value; write "" for an empty one`)
 			case value.Kind != yaml.ScalarNode:

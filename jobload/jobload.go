@@ -76,5 +76,7 @@ func (o Options) forAurora() aurorafile.Options {
 			bindings[name] = value
 		}
 	}
-	return aurorafile.Options{Jobs: o.Jobs, Cluster: o.Cluster, Bindings: bindings, Prelude: o.Prelude, OnRead: o.OnRead}
+	return aurorafile.Options{
+		Jobs: o.Jobs, Cluster: o.Cluster, Bindings: bindings, Prelude: o.Prelude, OnRead: o.OnRead,
+	}
 }

@@ -47,7 +47,8 @@ func generate() ([]byte, error) {
 		return nil, err
 	}
 	loosen(job, false)
-	job.Properties["cluster"] = &schema{AnyOf: []*schema{ref("text"), {Type: "array", Items: ref("text"), MinItems: new(1)}}}
+	clusters := &schema{Type: "array", Items: ref("text"), MinItems: new(1)}
+	job.Properties["cluster"] = &schema{AnyOf: []*schema{ref("text"), clusters}}
 	job.Properties["release"].Properties["on_failure"] = ref("action")
 	definitions := values()
 	definitions["job"], definitions["jobs"] = job, &schema{Type: "array", Items: ref("job")}
@@ -87,16 +88,19 @@ func loosen(s *schema, inList bool) {
 // values returns the forms that a file has for Go's types. Any of them may be text with a variable in it.
 func values() map[string]*schema {
 	value := func(description, pattern string, types ...string) *schema {
-		return &schema{Description: description, Types: append(types, "string", "null"), Pattern: `^(` + pattern + `)$|\$\{var\.[\w.-]+\}`}
+		pattern = `^(` + pattern + `)$|\$\{var\.[\w.-]+\}`
+		return &schema{Description: description, Types: append(types, "string", "null"), Pattern: pattern}
 	}
 	const decimal = `(\d+\.?\d*|\.\d+)`
+	const size = `\d+|` + decimal + ` ?([Bb]|[KMGTkmgt][Ii]?[Bb]?)`
+	const duration = `0|(` + decimal + `(ns|us|µs|ms|s|m|h))+`
 	return map[string]*schema{
 		"text":      {Types: []string{"string", "number", "boolean", "null"}},
 		"switch":    value("true or false.", "true|false|yes|no|on|off", "boolean"),
 		"integer":   value("A whole number.", `[+-]?\d+`, "integer"),
 		"number":    value("A number, such as 2 or 0.5.", decimal, "number"),
-		"size":      value("A size, such as 512MB or 1.5GiB.", `\d+|`+decimal+` ?([Bb]|[KMGTkmgt][Ii]?[Bb]?)`, "integer"),
-		"duration":  value("A duration with its unit, such as 500ms, 30s or 1h30m.", `0|(`+decimal+`(ns|us|µs|ms|s|m|h))+`),
+		"size":      value("A size, such as 512MB or 1.5GiB.", size, "integer"),
+		"duration":  value("A duration with its unit, such as 500ms, 30s or 1h30m.", duration),
 		"collision": value("KILL_EXISTING or CANCEL_NEW.", "KILL_EXISTING|CANCEL_NEW|kill_existing|cancel_new"),
 		"action":    value("hold or rollback.", "hold|rollback"),
 		"pairs": {

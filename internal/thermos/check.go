@@ -69,7 +69,8 @@ func (j Job) Check() []Problem {
 
 func (c *checker) process(field string, p Process) {
 	// The runner dies only when it comes to the process, so a task with a bad final process runs until then.
-	c.add(strings.Contains(p.Name, "%"), !p.Final && strings.Contains(harmlessPercent.ReplaceAllString(p.Name, ""), "%"),
+	crashes := strings.Contains(harmlessPercent.ReplaceAllString(p.Name, ""), "%")
+	c.add(strings.Contains(p.Name, "%"), !p.Final && crashes,
 		field+".name", "has a '%', which can crash Thermos's runner and lose the task")
 	c.add(p.Logger != nil && p.Logger.Rotate != nil && p.Logger.Rotate.Backups == 0, !p.Final,
 		field+".logs.backups", "must be at least 1: with 0, Thermos's runner crashes and the task is lost")
@@ -98,7 +99,8 @@ func (c *checker) ascii(field, s string) {
 }
 
 func (c *checker) taskID(field, s string) {
-	c.warn(strings.Contains(s, "{{thermos.task_id}}"), field, "keeps {{thermos.task_id}} as written: Thermos fills it in only for processes and commands")
+	c.warn(strings.Contains(s, "{{thermos.task_id}}"), field,
+		"keeps {{thermos.task_id}} as written: Thermos fills it in only for processes and commands")
 }
 
 // BlockedProcess returns the first process that a cycle in the orders keeps from starting.

@@ -26,7 +26,8 @@ func Meaning(data string) (Object, bool) {
 	if !ok || !hasTask || job["instance"] != nil || holds(job, isUnreadable) { // "instance" selects an older format
 		return nil, false
 	}
-	if _, ok := job["container"].(Object); ok { // the executor fills nothing in there, so it may hold Docker's own {{templates}}
+	// The executor fills in nothing under "container", so it may hold Docker's own {{templates}}.
+	if _, ok := job["container"].(Object); ok {
 		delete(job, "container")
 	}
 	if holds(job, hasOpenReference) {
@@ -88,7 +89,7 @@ type rule func(any) any
 var jobSchema = object(map[string]rule{
 	"task": object(map[string]rule{
 		"name":              unread[string],
-		"resources":         object(map[string]rule{"cpu": float, "ram": wholeMB, "disk": wholeMB, "gpu": integerOr(0)}),
+		"resources":         resourcesSchema,
 		"processes":         each(processSchema),
 		"max_failures":      integerOr(1),
 		"max_concurrency":   integerOr(0),
@@ -120,6 +121,8 @@ var jobSchema = object(map[string]rule{
 	"partition_policy": unread[Object], "sla_policy": unread[Object], "task_links": unread[Object],
 	"update_config": unread[Object], "metadata": unread[[]any],
 })
+
+var resourcesSchema = object(map[string]rule{"cpu": float, "ram": wholeMB, "disk": wholeMB, "gpu": integerOr(0)})
 
 var processSchema = object(map[string]rule{
 	"max_failures": integerOr(1),

@@ -146,7 +146,8 @@ func (t table) add(m *python.Machine, prefix string, names *starlark.Dict, depth
 		name, _ := starlark.AsString(key)
 		path, ok := parsePath(name)
 		if !ok {
-			return fmt.Errorf("cannot bind %.64q: a name is letters, digits and _, followed by any number of .name and [index]", name)
+			return fmt.Errorf(
+				"cannot bind %.64q: a name is letters, digits and _, followed by any number of .name and [index]", name)
 		}
 		path = prefix + path
 		err := cmp.Or(m.Descend(depth), m.Spend(3*objectCost+len(path)))

@@ -119,7 +119,8 @@ func expand(text string, s *scope, depth int) (expanded string, open bool, err e
 			return text, open, err
 		}
 	}
-	return "", false, fmt.Errorf("the template still changes after %d rounds of filling in; does a name refer to itself?", maxRounds)
+	return "", false, fmt.Errorf(
+		"the template still changes after %d rounds of filling in; does a name refer to itself?", maxRounds)
 }
 
 // text is what a reference to the object becomes.

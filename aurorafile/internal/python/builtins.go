@@ -131,7 +131,8 @@ func (m *Machine) isInstance(c Call) (starlark.Value, error) {
 		classes = starlark.Tuple{class}
 	}
 	types := map[string]string{
-		"basestring": "string", "int": "int bool", "bool": "bool", "float": "float", "list": "list", "tuple": "tuple", "dict": "dict",
+		"basestring": "string", "int": "int bool", "bool": "bool", "float": "float", "list": "list", "tuple": "tuple",
+		"dict": "dict",
 	}
 	if err := m.Spend(sizeOf(classes)); err != nil {
 		return nil, err
@@ -211,7 +212,8 @@ func (m *Machine) extreme(c Call) (starlark.Value, error) {
 	if len(c.Args) > 1 {
 		c.Args = starlark.Tuple{c.Args}
 	}
-	c.Keywords = append(slices.Clip(c.Keywords), starlark.Tuple{starlark.String("reverse"), starlark.Bool(c.Name == "max")})
+	reverse := starlark.Tuple{starlark.String("reverse"), starlark.Bool(c.Name == "max")}
+	c.Keywords = append(slices.Clip(c.Keywords), reverse)
 	sorted, err := m.sorted(c)
 	if err != nil || starlark.Len(sorted) == 0 {
 		return nil, cmp.Or(err, errors.New(c.Name+": there are no items"))
@@ -297,7 +299,8 @@ func (m *Machine) zip(c Call) (starlark.Value, error) {
 
 func (m *Machine) mapOrFilter(c Call) (starlark.Value, error) {
 	var f, source starlark.Value
-	if c.Unpack("function", &f, "sequence", &source) != nil || c.Name == "filter" && (source.Type() == "string" || source.Type() == "tuple") {
+	if c.Unpack("function", &f, "sequence", &source) != nil ||
+		c.Name == "filter" && (source.Type() == "string" || source.Type() == "tuple") {
 		return nil, Unsupported(c.Name+"() of anything but one list", "use a list comprehension")
 	}
 	items, err := m.Items(source)

@@ -6,7 +6,8 @@ import (
 )
 
 func errClass() error {
-	return Unsupported("this kind of class", "give a Struct only fields, and another class only constants and static or class methods")
+	return Unsupported("this kind of class",
+		"give a Struct only fields, and another class only constants and static or class methods")
 }
 
 func errDecorator() error { return Unsupported("a decorator", "call it as a function") }

@@ -61,7 +61,8 @@ func (m *Machine) convert(v starlark.Value, c conversion) (string, error) {
 		if c.width+c.precision == "" || err != nil {
 			return s, err
 		}
-		return fmt.Sprintf("%"+strings.ReplaceAll(c.flags, "0", "")+c.width+c.precision+"s", s), m.countable("a width", s)
+		flags := strings.ReplaceAll(c.flags, "0", "")
+		return fmt.Sprintf("%"+flags+c.width+c.precision+"s", s), m.countable("a width", s)
 	case !isWhole && !strings.ContainsAny(c.verb, "eEfgG"), isWhole && c.precision != "":
 		return "", Unsupported(fmt.Sprintf("the format %q", c.precision+c.verb), "")
 	case !isNumber:
@@ -158,7 +159,8 @@ func (m *Machine) braceFormat(format string, call Call) (starlark.Value, error) 
 		switch {
 		case match[0] == "{{" || match[0] == "}}":
 			return match[0][:1], nil
-		case !plainField.MatchString(match[0]), strings.Contains(match[0], ":00"), align != "" && strings.Contains(match[0], align+"0"):
+		case !plainField.MatchString(match[0]), strings.Contains(match[0], ":00"),
+			align != "" && strings.Contains(match[0], align+"0"):
 			return "", Unsupported(fmt.Sprintf("the format %.64q", match[0]), "use %")
 		case name == "":
 			name = strconv.Itoa(next)

@@ -55,7 +55,8 @@ func Unsupported(construct, advice string) error {
 	if advice != "" {
 		advice += ", or "
 	}
-	return fmt.Errorf(`%s is not supported; %sconvert the job with "aurora job inspect --write-json"`, construct, advice)
+	return fmt.Errorf(
+		`%s is not supported; %sconvert the job with "aurora job inspect --write-json"`, construct, advice)
 }
 
 // Object is a value of another package that takes part in Python's operations.

@@ -152,7 +152,8 @@ func (m *Machine) InSetOrder(items, values []starlark.Value) (starlark.Value, er
 }
 
 func errOrder() error {
-	return Unsupported("going through a dict of unknown order", "pass os.environ or the result of get() to sorted() first")
+	return Unsupported("going through a dict of unknown order",
+		"pass os.environ or the result of get() to sorted() first")
 }
 
 // hashOf is hash(v). That of None is its address, and so is not known.

@@ -52,8 +52,8 @@ func (t *tree) inScope(walk func()) {
 	t.scope = s.outer
 	for _, name := range s.loopNames {
 		if s.otherUses[name.Name] {
-			t.fail(name.NamePos, Unsupported(fmt.Sprintf("using %s both in a list comprehension and around it", name.Name),
-				"rename one, since in Python 2 they are one variable"))
+			construct := fmt.Sprintf("using %s both in a list comprehension and around it", name.Name)
+			t.fail(name.NamePos, Unsupported(construct, "rename one, since in Python 2 they are one variable"))
 		}
 	}
 }

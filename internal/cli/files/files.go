@@ -96,7 +96,8 @@ func useClusterOf(a *app.App, jobs []kiruna.Job, connectionGiven bool) error {
 	case connectionGiven:
 		return CheckAddress(a, named[0])
 	case someNameNone:
-		return app.Advise(app.Usagef("some jobs are for cluster %s, and some name none", named[0]), "Choose with --cluster or --job.")
+		return app.Advise(app.Usagef("some jobs are for cluster %s, and some name none", named[0]),
+			"Choose with --cluster or --job.")
 	default:
 		return a.Settings.UseCluster(named[0])
 	}

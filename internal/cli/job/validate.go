@@ -56,7 +56,9 @@ func (a commands) validate(ctx context.Context, paths []string, flags *files.Fla
 			// Checks need a Prometheus, but Validate asks it nothing.
 			if err := (canary.Options{Prometheus: "http://prometheus.invalid"}).For(job).Validate(); err != nil {
 				message := fmt.Sprintf("%v (job %s)", err, name)
-				bad.Problems = append(bad.Problems, jobfile.Problem{File: path, Field: "release.checks", Message: message})
+				bad.Problems = append(bad.Problems, jobfile.Problem{
+					File: path, Field: "release.checks", Message: message,
+				})
 				continue
 			}
 			a.Out.Printf("%s: %s is a valid %s job", path, name, files.TypeOf(job.Service, job.Cron))
