@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // latency is added to every call, as a network and a scheduler would.
@@ -110,6 +111,23 @@ func BenchmarkSideBySide(b *testing.B) {
 		b.ReportMetric(hundred.Seconds(), "s/hundred")
 		b.ReportMetric(float64(hundred)/float64(one), "hundred/one")
 		b.ReportMetric(float64(reads), "reads/round")
+	}
+}
+
+// BenchmarkNothingToBake applies 30 services that were not deployed lately, without a bake and with one of 5 minutes.
+func BenchmarkNothingToBake(b *testing.B) {
+	srv, jobs := auroratest.Start(b), quickServices(30)
+	for _, job := range jobs {
+		rig.Must(srv.Admin().CreateJob(b.Context(), rig.Must(job.Config())))
+	}
+	timeApply(b, srv, jobs, apply.Options{}) // until they run
+	srv.Inject(auroratest.Fault{Delay: latency})
+	for b.Loop() {
+		_, plain := timeApply(b, srv, jobs, apply.Options{})
+		_, baked := timeApply(b, srv, jobs, apply.Options{Deploy: always(canary.Options{Bake: 5 * time.Minute})})
+		b.ReportMetric(plain.Seconds(), "s/plain")
+		b.ReportMetric(baked.Seconds(), "s/baked")
+		b.ReportMetric(float64(srv.Count())/float64(len(jobs)), "reads/job")
 	}
 }
 

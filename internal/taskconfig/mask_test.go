@@ -130,3 +130,15 @@ func TestAProcessIsNoSecretForItsName(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestAMarkSaysWhereSecretsAreAndHoldsNone(t *testing.T) {
+	config := withCommand(`./till hunter2 'a"&b'`)
+	mark := SecretsMark(config, []string{"hunter2", "unused", `a"&b`})
+	if got := MarkedSecrets(config, mark); !slices.Equal(got, []string{"hunter2", `a"&b`}) || strings.Trim(mark[0].Value, "0123456789- ") != "" {
+		t.Errorf("the mark %v gives %q", mark, got)
+	}
+	mark[0].Value += " 9-1 0-99999 -1-2 x"
+	if got := MarkedSecrets(nil, mark); got != nil || SecretsMark(config, []string{"unused"}) != nil {
+		t.Errorf("got %q", got)
+	}
+}

@@ -55,9 +55,9 @@ at a time. The exit code is the worst among the jobs: 5, 3, 1, 4 and then 6.`
 	flags.IntVar(&r.opts.Parallel, "parallel", apply.DefaultParallel, "change this `many` jobs at a time")
 	flags.BoolVar(&r.opts.KeepGoing, "keep-going", false, "start the remaining jobs after one has failed")
 	flags.StringSliceVar(&r.prune, "prune", nil, "remove the services and cron jobs in `ROLE/ENV` that no file has")
-	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, "keep the number of instances that each service has now")
-	flags.BoolVar(&r.deploy.Again, "again", false, "deploy a version that a person has taken back")
-	flags.BoolVar(&r.showSecrets, "show-secrets", false, "show passwords and tokens in the plan")
+	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, release.KeepCountUsage)
+	flags.BoolVar(&r.deploy.Again, "again", false, release.AgainUsage)
+	flags.BoolVar(&r.showSecrets, "show-secrets", false, release.ShowSecretsUsage)
 	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
 	r.files.AddWithJobTo(cmd)
 	app.SetRules(cmd, append(r.gate.Declare(cmd), app.Positive("parallel"),
@@ -80,7 +80,7 @@ func (r *run) run(ctx context.Context, paths []string) error {
 	case r.exitCode && plan.Pending():
 		return app.ErrChangesPending
 	case r.dryRun:
-		r.Out.Emit(applyDoneEvent{"done", "dry_run"})
+		r.Out.Emit(doneEvent{"done", "dry_run"})
 		r.Out.Printf("Dry run: nothing was changed.")
 		return nil
 	case len(removals) > 0:
@@ -95,7 +95,7 @@ func (r *run) run(ctx context.Context, paths []string) error {
 	if err != nil {
 		return r.explainResults(ctx, results, err)
 	}
-	r.Out.Emit(applyDoneEvent{"done", "applied"})
+	r.Out.Emit(doneEvent{"done", "applied"})
 	return nil
 }
 

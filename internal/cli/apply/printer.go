@@ -9,19 +9,17 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/canary"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-func applyEventOf(eventType string, key apply.Key) app.JobEvent {
+func eventOf(eventType string, key apply.Key) app.JobEvent {
 	return app.JobEvent{Type: eventType, Cluster: key.Cluster, Job: kiruna.FormatJobKey(key.Job)}
 }
 
-type applyStepEvent struct {
+type stepEvent struct {
 	app.JobEvent
 	Action    apply.Action     `json:"action"`
 	After     []string         `json:"after,omitempty"`
@@ -37,12 +35,7 @@ type quotaEvent struct {
 	apply.Quota
 }
 
-type applyProgressEvent struct {
-	app.JobEvent
-	kiruna.Progress
-}
-
-type applyResultEvent struct {
+type resultEvent struct {
 	app.JobEvent
 	Result apply.Outcome    `json:"result"`
 	Update kiruna.UpdateKey `json:"update,omitzero"`
@@ -50,7 +43,7 @@ type applyResultEvent struct {
 	Error  string           `json:"error,omitempty"`
 }
 
-type applyDoneEvent struct {
+type doneEvent struct {
 	Type   string `json:"type"`
 	Result string `json:"result"`
 }
@@ -68,8 +61,8 @@ func (r *run) showPlan(plan *apply.Plan) (removals []string) {
 		plan = plan.Unmasked()
 	}
 	for _, s := range plan.Steps {
-		event := applyStepEvent{
-			JobEvent: applyEventOf("step", s.Key), Action: s.Action, Error: textOf(s.Err),
+		event := stepEvent{
+			JobEvent: eventOf("step", s.Key), Action: s.Action, Error: textOf(s.Err),
 			Service: s.Service, Cron: s.Cron, Migration: s.Migration, Removal: s.Removal,
 		}
 		for _, key := range s.After {
@@ -86,14 +79,11 @@ func (r *run) showPlan(plan *apply.Plan) (removals []string) {
 	for _, quota := range plan.Quotas {
 		r.Out.Emit(quotaEvent{"quota", quota})
 	}
-	for _, line := range plan.Lines() {
-		switch line.Kind {
-		case rollout.Warning:
+	lines := plan.Lines()
+	release.PrintLines(r.App, "", lines)
+	for _, line := range lines {
+		if line.Kind == rollout.Warning {
 			r.Out.Notef("%s", line.Text)
-		case rollout.Heading:
-			r.Out.Colorf(console.Bold, "%s", line.Text)
-		default:
-			r.Out.Colorf(release.ChangeColor(line.Text), "%s", line.Text)
 		}
 	}
 	return removals
@@ -112,8 +102,8 @@ func (r *run) whySkipped(s apply.Step) string {
 func showResults(a *app.App, results []apply.Result) {
 	rows := make([][]string, len(results))
 	for i, r := range results {
-		a.Out.Emit(applyResultEvent{applyEventOf("result", r.Step.Key), r.Outcome, r.Deploy.Progress.Key, r.Deploy.Revert.Key, textOf(r.Err)})
 		detail := textOf(r.Err)
+		a.Out.Emit(resultEvent{eventOf("result", r.Step.Key), r.Outcome, r.Deploy.Progress.Key, r.Deploy.Revert.Key, detail})
 		if r.Outcome == apply.Deployed {
 			p := r.Deploy.Progress
 			p.Batch = 0
@@ -201,50 +191,8 @@ func (v *printer) showBar() {
 	v.Out.Progress(fmt.Sprintf("%d of %s", v.done, app.Plural(v.total, "job")), v.done, v.total)
 }
 
-func describeProgress(p kiruna.Progress) string {
-	if p.Status == aurora.JobUpdateStatus_ROLLING_FORWARD {
-		return release.DescribeCounts(p)
-	}
-	status := release.DescribeStatus(p)
-	if p.AutoPaused {
-		p.Batch = 0 // which the status gives
-	}
-	return release.DescribeCounts(p) + "; " + status
-}
-
-// follow makes a service's deploy report to the view.
+// follow makes a job's deploy, migration or removal report to the printer.
 func (v *printer) follow(key apply.Key, opts canary.Options) canary.Options {
-	var (
-		line  string
-		known []kiruna.Problem
-	)
-	showProblems := func(problems []kiruna.Problem) {
-		for _, change := range release.NewProblems(problems, known, console.Yellow) {
-			v.log(change.Color, key, task.NameInstances(change.Ids)+" "+change.What)
-		}
-		known = problems
-	}
-	opts.OnProgress = func(p kiruna.Progress) {
-		if p.Seq == 0 {
-			return
-		}
-		v.Out.Emit(applyProgressEvent{applyEventOf("progress", key), p})
-		showProblems(p.Problems)
-		now := describeProgress(p)
-		if now != line && !p.Ended() {
-			v.log(console.Plain, key, now)
-		}
-		line = now
-	}
-	opts.OnWait = func(problems []kiruna.Problem) {
-		if len(problems) > 0 {
-			v.Out.Emit(release.WaitingEvent{JobEvent: applyEventOf("waiting", key), Problems: problems})
-		}
-		showProblems(problems)
-	}
-	opts.OnEvent = func(e canary.Event) {
-		v.Out.Emit(release.CanaryEvent{JobEvent: applyEventOf("canary", key), Event: e})
-		v.log(release.CanaryColors[e.State], key, e.String())
-	}
-	return opts
+	log := func(color console.Color, news string) { v.log(color, key, news) }
+	return (&release.Printer{App: v.App, Job: key.Job, Cluster: key.Cluster, Log: log}).Follow(opts)
 }
