@@ -52,9 +52,23 @@ func TypeOf(service bool, cron string) string {
 	return TypeOneOff
 }
 
+// Run acts on the jobs of a file.
+type Run = func(context.Context, []kiruna.Job) error
+
 // Command returns a command that acts on the jobs in a file, which must be of the given types and for one cluster.
 // All of them are checked, and the client is made, before run is called.
-func Command(a *app.App, name, short string, types []string, run func(context.Context, []kiruna.Job) error) *cobra.Command {
+func Command(a *app.App, name, short string, types []string, run Run) *cobra.Command {
+	return ClustersCommand(a, name, short, types, func(ctx context.Context, jobs []kiruna.Job) error {
+		if named, _ := ClustersOf(jobs); len(named) > 1 {
+			return errSeveralClusters(named)
+		}
+		return run(ctx, jobs)
+	})
+}
+
+// ClustersCommand is like [Command], but also takes jobs of several clusters if each names one and no connection is
+// given. It then makes no client, and run connects for each job.
+func ClustersCommand(a *app.App, name, short string, types []string, run Run) *cobra.Command {
 	var flags Flags
 	cmd := a.Command(name+" FILE", short, 1, 1, func(ctx context.Context, args []string) error {
 		cluster, given := a.Settings.Chosen()
@@ -71,6 +85,9 @@ func Command(a *app.App, name, short string, types []string, run func(context.Co
 		}
 		if err := checkTypes(jobs, types); err != nil {
 			return err
+		}
+		if named, someNameNone := ClustersOf(jobs); len(named) > 1 && !someNameNone && !given {
+			return run(ctx, jobs)
 		}
 		if err := useClusterOf(a, jobs, given); err != nil {
 			return err
@@ -89,8 +106,7 @@ func Command(a *app.App, name, short string, types []string, run func(context.Co
 func useClusterOf(a *app.App, jobs []kiruna.Job, connectionGiven bool) error {
 	switch named, someNameNone := ClustersOf(jobs); {
 	case len(named) > 1:
-		return app.Advise(app.Usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
-			"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME. 'kiruna apply' takes them in turn.")
+		return errSeveralClusters(named)
 	case len(named) == 0:
 		return nil
 	case connectionGiven:
@@ -101,6 +117,11 @@ func useClusterOf(a *app.App, jobs []kiruna.Job, connectionGiven bool) error {
 	default:
 		return a.Settings.UseCluster(named[0])
 	}
+}
+
+func errSeveralClusters(named []string) error {
+	return app.Advise(app.Usagef("the jobs are for several clusters: %s", text.List(named, ", ")),
+		"Choose with --cluster, or with --job CLUSTER/ROLE/ENV/NAME.")
 }
 
 // ClustersOf returns the clusters that jobs name, sorted, and whether any job names none.
