@@ -27,6 +27,7 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 	defer kill()
 	opts := roll.Options{
 		StateFile: filepath.Join(t.TempDir(), "roll.json"),
+		Settle:    time.Nanosecond, // the command takes no host down
 		Drain: drain.Options{MinHealthy: time.Second, Surge: []drain.Pattern{drain.Pattern(kiruna.FormatJobKey(job.Key()))}, OnEvent: func(e drain.Event) {
 			if t.Log(e); e.Kind == drain.EventSpareAdded {
 				kill()
@@ -64,6 +65,7 @@ func TestPinnedJobRunsSoonAfterItsHostReturns(t *testing.T) {
 	var returned time.Time
 	_, err := roll.Run(ctx, c, hosts, roll.Options{
 		StateFile: filepath.Join(t.TempDir(), "roll.json"),
+		Settle:    time.Nanosecond, // the command takes no host down
 		Drain:     drain.Options{MinHealthy: time.Second},
 		Exec: func(ctx context.Context, host string) error {
 			err := awaitOffer(ctx, c, host)

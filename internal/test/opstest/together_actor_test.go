@@ -145,7 +145,8 @@ func (a *actor) shouldRepeat() bool {
 		a.unseen = unknown.Hosts
 		return true
 	}
-	return isAny(a.err, kiruna.ErrOutcomeUnknown, kiruna.ErrUnavailable, kiruna.ErrJobUpdating, scale.ErrSkipped)
+	return isAny(a.err, kiruna.ErrOutcomeUnknown, kiruna.ErrUnavailable, kiruna.ErrJobUpdating, kiruna.ErrStale,
+		scale.ErrSkipped)
 }
 
 // excused reports whether the last error is the right answer to what another operation did.
