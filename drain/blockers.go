@@ -8,17 +8,31 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// A blocker is reported again once it has lasted longWait, and then every remindEvery.
+const (
+	longWait    = 30 * time.Second
+	remindEvery = 10 * time.Minute
 )
 
 // reportAfter returns how long a wait lasts before it is reported. Some are part of every move.
 func reportAfter(reason Reason) time.Duration {
 	switch reason {
 	case ReasonStopping, ReasonReplacement, ReasonUnattended:
-		return 30 * time.Second
+		return longWait
+	case ReasonLease:
+		return 3 * lease.Bound
 	case ReasonOffer, ReasonSpare:
 		return 5 * time.Second
 	}
 	return 0
+}
+
+func (t Task) blocker(reason Reason, detail string) Blocker {
+	return Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: detail}
 }
 
 // blockerKey is what makes two blockers the same one.
@@ -40,95 +54,98 @@ func distinct(blockers []Blocker) []Blocker {
 	})
 }
 
-// notices are the present blockers, and what has been reported of each.
-type notices map[blockerKey]notice
-
+// notice is what has been reported of a blocker.
 type notice struct {
 	since         time.Time
-	reported      bool
+	due           time.Duration // how long it will have lasted when it is next reported
 	pendingReason string
 }
 
-// notify emits the blockers that are new, or have a new pending reason.
+// notify takes the present blockers, and emits those that are due or have a new pending reason.
 func (d *drainer) notify(blockers []Blocker) {
-	now, next := time.Now(), make(notices, len(blockers))
+	notices := make(map[blockerKey]notice, len(blockers))
 	for _, b := range blockers {
-		n, ok := d.notices[b.key()]
-		if !ok {
-			n.since = now
+		n, known := d.notices[b.key()]
+		if !known {
+			n = notice{since: time.Now(), due: reportAfter(b.Reason)}
 		}
-		due := !n.reported && now.Sub(n.since) >= reportAfter(b.Reason)
-		if due || b.PendingReason != "" && b.PendingReason != n.pendingReason {
-			n.reported, n.pendingReason = true, b.PendingReason
-			d.emit(Event{Kind: EventBlocked, Host: b.Host, Blocker: b})
+		lasted := time.Since(n.since)
+		if lasted >= n.due || b.PendingReason != "" && b.PendingReason != n.pendingReason {
+			d.emit(Event{Kind: EventBlocked, Host: b.Host, Blocker: b, Lasted: lasted})
+			n.pendingReason = b.PendingReason
+			n.due = longWait
+			if lasted >= longWait {
+				n.due = lasted + remindEvery
+			}
 		}
-		next[b.key()] = n
+		notices[b.key()] = n
 	}
-	d.notices = next
+	d.blockers = blockers
+	d.notices = notices
 }
 
-// addPendingReasons asks the scheduler why the jobs that wait for health have PENDING tasks. The drain does not depend
-// on the answer: without one, the reasons are those of the blockers before.
-func addPendingReasons(ctx context.Context, c *kiruna.Client, decisionTTL time.Duration, v view, blockers, before []Blocker) {
-	waitsForHealth := func(b Blocker) bool {
-		return b.Reason == ReasonBudget || b.Reason == ReasonReplacement || b.Reason == ReasonSLA || b.Reason == ReasonUpdating || b.Reason == ReasonSpare
-	}
+// noteReadError reports a round that failed. The blockers of the round before stand.
+func (d *drainer) noteReadError(err error) {
+	d.readErr = err
+	failure := Blocker{Reason: ReasonRequest, Detail: "cannot read from the scheduler: " + err.Error()}
+	d.notify(distinct(append([]Blocker{failure}, d.blockers...)))
+}
+
+// readPendingReasons asks the scheduler why jobs have PENDING tasks. Without an answer, the last one stands.
+func (s *state) readPendingReasons(ctx context.Context, c *kiruna.Client) {
+	isPending := func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }
 	var query aurora.TaskQuery
-	asked := map[aurora.JobKey]bool{}
-	for _, b := range blockers {
-		if job := v.jobs[b.Job]; job != nil && waitsForHealth(b) && !asked[b.Job] && slices.ContainsFunc(job.tasks, isPending) {
-			asked[b.Job], query.JobKeys = true, append(query.JobKeys, &b.Job)
+	for _, j := range s.jobs {
+		if slices.ContainsFunc(j.tasks, isPending) {
+			query.JobKeys = append(query.JobKeys, &j.key)
+		} else {
+			j.pendingReason = ""
 		}
 	}
-	if len(asked) == 0 {
+	if len(query.JobKeys) == 0 {
 		return
 	}
-
-	ctx, cancel := context.WithTimeout(ctx, decisionTTL)
-	defer cancel()
-	answers, err := c.GetPendingReason(ctx, query)
-	ofTask, ofJob := map[string]string{}, map[aurora.JobKey]string{}
-	for _, a := range answers {
-		ofTask[a.TaskId] = a.Reason
-	}
-	for key := range asked {
-		if i := slices.IndexFunc(v.jobs[key].tasks, func(t *taskView) bool { return ofTask[t.ID] != "" }); i >= 0 {
-			ofJob[key] = ofTask[v.jobs[key].tasks[i].ID]
-		}
-	}
-	for _, b := range before {
-		if err != nil && asked[b.Job] && b.PendingReason != "" {
-			ofJob[b.Job] = b.PendingReason
-		}
-	}
-	for i, b := range blockers {
-		if waitsForHealth(b) {
-			blockers[i].PendingReason = ofJob[b.Job]
+	answers, _ := c.GetPendingReason(ctx, query)
+	reasons := task.ReasonsByID(answers)
+	for _, key := range query.JobKeys {
+		j := s.jobs[*key]
+		for _, t := range slices.Backward(j.tasks) {
+			if reason := reasons[t.AssignedTask.TaskId]; reason != "" {
+				j.pendingReason = reason
+			}
 		}
 	}
 }
 
-func isPending(t *taskView) bool { return t.Status == aurora.ScheduleStatus_PENDING }
-
-// unattended returns a blocker for each thing that a Run would do now.
-func unattended(v view, next actions) []Blocker {
-	const question = ", but nobody has done so: is a drain running?"
-	var blockers []Blocker
-	for _, t := range next.move {
-		if back := v.jobs[t.Job].returned(); back != nil { // whether a Run would move it depends on the offers
-			blockers = append(blockers, t.blocker(ReasonReturned, back.cameBack()+", unless another host has an offer for it"))
-		} else {
-			blockers = append(blockers, t.blocker(ReasonUnattended, fmt.Sprintf("instance %d could be moved%s", t.Instance, question)))
+// addPendingReasons gives their jobs' pending reasons to the blockers that wait for health.
+func (s *state) addPendingReasons(blockers []Blocker) {
+	waitForHealth := []Reason{ReasonBudget, ReasonReplacement, ReasonSLA, ReasonUpdating, ReasonSpare}
+	for i, b := range blockers {
+		if j := s.jobs[b.Job]; j != nil && slices.Contains(waitForHealth, b.Reason) {
+			blockers[i].PendingReason = j.pendingReason
 		}
 	}
-	for _, t := range next.addSpare {
-		blockers = append(blockers, t.blocker(ReasonUnattended, "a spare could be added"+question))
+}
+
+// unattended returns a blocker for each thing that a Run would do now.
+func (a actions) unattended() []Blocker {
+	const question = ", but nobody has done so: is a drain running?"
+	var blockers []Blocker
+	moves := slices.Clone(a.move)
+	for _, r := range a.takeLease {
+		moves = append(moves, r.hostTask)
 	}
-	for _, s := range next.removeSpare {
-		blockers = append(blockers, Blocker{Host: s.Host, Job: s.task.Job, Reason: ReasonUnattended, Detail: "the spare could be removed" + question})
+	for _, t := range moves {
+		if t.returned {
+			blockers = append(blockers, t.blocker(ReasonReturned, t.cameBack()+", and it waits for another host's offer"))
+		} else {
+			detail := fmt.Sprintf("instance %d could be moved if a host has room for it%s", t.Instance, question)
+			blockers = append(blockers, t.blocker(ReasonUnattended, detail))
+		}
 	}
-	for _, name := range slices.Concat(next.markDrained, next.startSLADrain) {
-		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: "the scheduler could be told to drain it" + question})
+	for _, name := range namesOf(slices.Concat(a.markDrained, a.handOver)) {
+		detail := "the scheduler could be told to drain it" + question
+		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: detail})
 	}
 	return blockers
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -108,17 +107,7 @@ func (o Options) budget(job aurora.JobKey) Budget {
 	return b.or(o.defaultBudget())
 }
 
-// resolve returns the budget of a job of the given size as a number of instances, tightened to keep its SLA policy if
-// that is not nil. Like the scheduler, it always lets one instance go.
-func (b Budget) resolve(instances int, policy *aurora.SlaPolicy) Budget {
-	most, seconds := cmp.Or(b.MaxParallel, instances*b.MaxParallelPercent/100), int64(0)
-	switch {
-	case policy == nil:
-	case policy.CountSlaPolicy != nil:
-		most, seconds = min(most, instances-int(policy.CountSlaPolicy.Count)), policy.CountSlaPolicy.DurationSecs
-	case policy.PercentageSlaPolicy != nil:
-		needed := int(math.Ceil(float64(instances) * policy.PercentageSlaPolicy.Percentage / 100))
-		most, seconds = min(most, instances-needed), policy.PercentageSlaPolicy.DurationSecs
-	}
-	return Budget{MaxParallel: max(most, 1), MinHealthy: max(b.MinHealthy, time.Duration(seconds)*time.Second)}
+// maxDown returns the budget of a job of the given size as a number of instances.
+func (b Budget) maxDown(instances int) int {
+	return max(cmp.Or(b.MaxParallel, instances*b.MaxParallelPercent/100), 1)
 }

@@ -4,18 +4,16 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 const (
@@ -32,7 +30,8 @@ const (
 // cluster is a fake scheduler in a synctest bubble, and a record of what really happened in it.
 type cluster struct {
 	*auroratest.Server
-	t      *testing.T
+	rig.T
+	rig    *rig.Rig
 	client *kiruna.Client
 	events []drain.Event // of the drains that run made
 
@@ -52,10 +51,9 @@ func scenario(t *testing.T, name string, test func(*testing.T, *cluster), opts .
 	})
 }
 
-func newCluster(t *testing.T, opts ...auroratest.Option) *cluster {
-	c := &cluster{t: t, homes: map[string][]string{}, landOn: map[string]string{}, outcomes: map[string]auroratest.Outcome{}}
-	c.Server = auroratest.Start(t, append([]auroratest.Option{
-		auroratest.WithInMemory(),
+func newCluster(t testing.TB, opts ...auroratest.Option) *cluster {
+	c := &cluster{T: rig.T{TB: t}, homes: map[string][]string{}, landOn: map[string]string{}, outcomes: map[string]auroratest.Outcome{}}
+	c.rig = rig.New(t, append([]auroratest.Option{
 		auroratest.WithPlacement(func(task auroratest.Task) (host string) {
 			c.locked(func() {
 				host = c.landOn[task.Job.Name]
@@ -73,15 +71,13 @@ func newCluster(t *testing.T, opts ...auroratest.Option) *cluster {
 			c.locked(func() { c.changes = append(c.changes, change) })
 		}),
 	}, opts...)...)
+	c.Server = c.rig.Server
 	c.client = c.newClient()
 	return c
 }
 
 func (c *cluster) newClient(opts ...kiruna.Option) *kiruna.Client {
-	client, err := kiruna.NewClient(append(opts, kiruna.WithURL(c.URLs...), kiruna.WithHTTPClient(&http.Client{Transport: c}))...)
-	c.must(err)
-	c.t.Cleanup(func() { client.Close() })
-	return client
+	return c.rig.NewClient(append(opts, kiruna.WithHTTPClient(&http.Client{Transport: c}))...)
 }
 
 func (c *cluster) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -97,18 +93,11 @@ func (c *cluster) locked(f func()) {
 	f()
 }
 
-func (c *cluster) must(err error) {
-	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
-}
-
 // ok checks a call that was made behind the client's back.
 func (c *cluster) ok(resp *aurora.Response, err error) {
-	c.t.Helper()
+	c.Helper()
 	if err != nil || resp.ResponseCode != aurora.ResponseCode_OK {
-		c.t.Errorf("setting the scene: %v, %v", resp, err)
+		c.Errorf("setting the scene: %v, %v", resp, err)
 	}
 }
 
@@ -139,7 +128,7 @@ func pinned(name string, hosts ...string) kiruna.Job {
 // guarded returns a service whose own SLA policy keeps count instances running.
 func (c *cluster) guarded(name string, count int) kiruna.Job {
 	quota := &aurora.ResourceAggregate{Resources: []*aurora.Resource{{NumCpus: new(99.0)}, {RamMb: new(int64(1e5))}, {DiskMb: new(int64(1e5))}}}
-	c.ok(c.Admin().SetQuota(c.t.Context(), "shop", quota))
+	c.ok(c.Admin().SetQuota(c.Context(), "shop", quota))
 	job := service(name)
 	job.Production, job.SLA = true, &kiruna.SLAPolicy{Count: &count, Duration: 20 * time.Second}
 	return job
@@ -147,20 +136,20 @@ func (c *cluster) guarded(name string, count int) kiruna.Job {
 
 // place creates a job with an instance on each of the hosts.
 func (c *cluster) place(job kiruna.Job, hosts ...string) {
-	c.t.Helper()
+	c.Helper()
 	c.locked(func() { c.homes[job.Name] = hosts })
 	job.Instances = len(hosts)
 	config, err := job.Config()
 	if err != nil {
-		c.t.Error(err)
+		c.Error(err)
 		return
 	}
-	c.ok(c.Admin().CreateJob(c.t.Context(), config))
+	c.ok(c.Admin().CreateJob(c.Context(), config))
 }
 
 // start is place, and then an hour's wait.
 func (c *cluster) start(job kiruna.Job, hosts ...string) {
-	c.t.Helper()
+	c.Helper()
 	c.place(job, hosts...)
 	time.Sleep(time.Hour)
 }
@@ -175,7 +164,7 @@ func hostSet(hosts ...string) *aurora.Hosts { return &aurora.Hosts{HostNames: ho
 
 // run drains hosts, for at most limit, and records the events.
 func (c *cluster) run(limit time.Duration, opts drain.Options, hosts ...string) (drain.Result, error) {
-	ctx, cancel := context.WithTimeout(c.t.Context(), limit)
+	ctx, cancel := context.WithTimeout(c.Context(), limit)
 	defer cancel()
 	then := opts.OnEvent
 	opts.OnEvent = func(e drain.Event) {
@@ -188,20 +177,20 @@ func (c *cluster) run(limit time.Duration, opts drain.Options, hosts ...string) 
 
 // drain is a run that must succeed.
 func (c *cluster) drain(opts drain.Options, hosts ...string) drain.Result {
-	c.t.Helper()
+	c.Helper()
 	result, err := c.run(20*time.Minute, opts, hosts...)
-	c.must(err)
+	c.OK(err)
 	for _, host := range result.Drained() {
 		if left := c.active(func(t auroratest.Task) bool { return t.Host == host }); c.mode(host) != drained || len(left) > 0 {
-			c.t.Errorf("%s is reported drained, but is %s with %d tasks", host, c.mode(host), len(left))
+			c.Errorf("%s is reported drained, but is %s with %d tasks", host, c.mode(host), len(left))
 		}
 	}
 	return result
 }
 
 func (c *cluster) mode(host string) aurora.MaintenanceMode {
-	resp, err := c.Admin().MaintenanceStatus(c.t.Context(), hostSet(host))
-	c.must(err)
+	resp, err := c.Admin().MaintenanceStatus(c.Context(), hostSet(host))
+	c.OK(err)
 	return resp.Result_.MaintenanceStatusResult_.Statuses[0].Mode
 }
 
@@ -231,14 +220,14 @@ func (c *cluster) moves(job string) []time.Time {
 
 // wantMoves checks how many of a job's tasks were moved, and that no two moved within gap.
 func (c *cluster) wantMoves(job string, n int, gap time.Duration) {
-	c.t.Helper()
+	c.Helper()
 	moves := c.moves(job)
 	if len(moves) != n {
-		c.t.Errorf("%s had %d moves, want %d", job, len(moves), n)
+		c.Errorf("%s had %d moves, want %d", job, len(moves), n)
 	}
 	for i := 1; i < len(moves); i++ {
 		if d := moves[i].Sub(moves[i-1]); d < gap {
-			c.t.Errorf("moves %d and %d of %s were %v apart, want at least %v", i, i+1, job, d, gap)
+			c.Errorf("moves %d and %d of %s were %v apart, want at least %v", i, i+1, job, d, gap)
 		}
 	}
 }
@@ -251,8 +240,16 @@ func (c *cluster) eventsOf(kind drain.EventKind) []drain.Event {
 	return slices.DeleteFunc(slices.Clone(c.events), func(e drain.Event) bool { return e.Kind != kind })
 }
 
+// blocked returns the events that report a blocker, less those that only repeat the one before.
 func (c *cluster) blocked(reason drain.Reason) []drain.Event {
-	return slices.DeleteFunc(c.eventsOf(drain.EventBlocked), func(e drain.Event) bool { return e.Blocker.Reason != reason })
+	events := slices.DeleteFunc(c.eventsOf(drain.EventBlocked), func(e drain.Event) bool { return e.Blocker.Reason != reason })
+	since := map[string]time.Time{}
+	return slices.DeleteFunc(events, func(e drain.Event) bool {
+		which, began := e.Host+e.Blocker.Job.Name, e.Time.Add(-e.Lasted)
+		repeats := since[which].Equal(began)
+		since[which] = began
+		return repeats
+	})
 }
 
 func states(r drain.Result) (states []drain.HostState) {
@@ -260,20 +257,4 @@ func states(r drain.Result) (states []drain.HostState) {
 		states = append(states, h.State)
 	}
 	return states
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func mentions(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("error %q does not mention %q", err, part)
-		}
-	}
 }

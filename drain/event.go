@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -19,6 +20,8 @@ type Event struct {
 	Replacement Task    `json:"replacement,omitzero"`
 	Blocker     Blocker `json:"blocker,omitzero"`
 	Warning     Warning `json:"warning,omitzero"`
+	// Lasted is how long Blocker has held. One that lasts is reported again after 30 s, and then every ten minutes.
+	Lasted time.Duration `json:"-"`
 }
 
 // EventKind tells events apart. Later releases may add kinds.
@@ -35,7 +38,7 @@ const (
 	EventSpareAdded    EventKind = "spare_added"    // Task is a spare for the host's tasks, from this run or an earlier one
 	EventSpareRemoved  EventKind = "spare_removed"  // the spare, last seen as Task, has ended
 	EventWarning       EventKind = "warning"        // Warning is new
-	EventBlocked       EventKind = "blocked"        // Blocker is new, or has a new PendingReason
+	EventBlocked       EventKind = "blocked"        // Blocker is new, has a new PendingReason, or has Lasted
 
 	EventHostMarked     EventKind = "host_marked"      // the host went from NONE to SCHEDULED
 	EventHostHandedOver EventKind = "host_handed_over" // the scheduler's SLA drain has the tasks that remain
@@ -49,6 +52,9 @@ const (
 func (e Event) String() string {
 	switch e.Kind {
 	case EventBlocked:
+		if e.Lasted >= longWait {
+			return fmt.Sprintf("%s, for %s now", e.Blocker, task.FormatAge(e.Lasted))
+		}
 		return e.Blocker.String()
 	case EventWarning:
 		return "warning: " + e.Warning.String()
@@ -125,11 +131,12 @@ const (
 	ReasonFinishing   Reason = "finishing"   // the task is not a service, and is left to finish
 	ReasonSystem      Reason = "system"      // a system job waits for the host's other tasks
 	ReasonSLA         Reason = "sla"         // the task is left to the scheduler's SLA drain
-	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, and the job is not moved again
+	ReasonReturned    Reason = "returned"    // a replacement landed on a host being drained, and waits for a new offer
 	ReasonOffer       Reason = "offer"       // no host in service has an offer free for the replacement
 	ReasonPinned      Reason = "pinned"      // the job can run nowhere else, and is stopped last: see StopPinned
 	ReasonSpare       Reason = "spare"       // the job's spare is not yet healthy, or cannot be removed yet: see Surge
 	ReasonNoSpare     Reason = "no_spare"    // the job's constraints allow no spare, or the scheduler refuses one
+	ReasonLease       Reason = "lease"       // another operation has its turn with the job, or with the host
 	ReasonLock        Reason = "lock"        // another drain has the lock, or it cannot be reached
 	ReasonStopping    Reason = "stopping"    // the task has been told to stop
 	ReasonReplacement Reason = "replacement" // the task has ended, and its replacement is not yet healthy

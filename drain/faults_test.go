@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 // calls reports whether a request is for an RPC.
@@ -80,16 +81,16 @@ func TestLostWrites(t *testing.T) {
 			for _, fault.Method = range []string{"forceTaskState", "drainHosts"} {
 				c.Inject(fault)
 			}
-			equal(t, "moved", c.drain(drain.Options{}, hostA, hostB).Hosts[0].Moved, 2)
+			c.Equal("moved", c.drain(drain.Options{}, hostA, hostB).Hosts[0].Moved, 2)
 			c.wantMoves("web", 3, minHealthy)
-			equal(t, "marked", len(c.eventsOf(drain.EventTaskMarked)), 3)
+			c.Equal("marked", len(c.eventsOf(drain.EventTaskMarked)), 3)
 		})
 	}
 	scenario(t, "a killed run's move lands during the rerun", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostB, hostA, hostB, hostA)
 		remove := c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.ApplyLate})
 		_, err := c.run(15*time.Second, drain.Options{}, hostA, hostB)
-		mentions(t, err, "outcome unknown")
+		c.Fails(err, nil, "outcome unknown")
 		remove()
 		c.drain(drain.Options{OnEvent: func(e drain.Event) {
 			if e.Kind == drain.EventTaskMarked {
@@ -120,21 +121,21 @@ func TestLostWrites(t *testing.T) {
 			time.AfterFunc(3*time.Second, remove)
 		})
 		_, err := c.run(time.Minute, drain.Options{}, hostA)
-		mentions(t, err, "instance 1 is STARTING")
+		c.Fails(err, nil, "instance 1 is STARTING")
 		c.wantMoves("web", 0, 0)
 	})
 	scenario(t, "a failover is outlasted, and reported once", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		time.AfterFunc(15*time.Second, func() { c.Failover(5 * time.Minute) })
 		c.drain(drain.Options{}, hostA)
-		equal(t, "blocked events", len(c.blocked(drain.ReasonRequest)), 1)
+		c.Equal("blocked events", len(c.blocked(drain.ReasonRequest)), 1)
 	}, auroratest.WithEndpoints(2))
 	scenario(t, "a timeout says that the scheduler is away", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		time.AfterFunc(5*time.Second, c.StepDown)
 		_, err := c.run(time.Minute, drain.Options{}, hostA)
-		wantIs(t, err, context.DeadlineExceeded)
-		mentions(t, err, "the last read failed")
+		c.Fails(err, context.DeadlineExceeded)
+		c.Fails(err, nil, "the last read failed")
 	})
 	scenario(t, "a proxy's 404 for a read of ended tasks is outlasted", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
@@ -147,20 +148,20 @@ func TestLostWrites(t *testing.T) {
 			return next.RoundTrip(req)
 		}
 		c.drain(drain.Options{}, hostA)
-		equal(t, "blocked events", len(c.blocked(drain.ReasonRequest)), 1)
+		c.Equal("blocked events", len(c.blocked(drain.ReasonRequest)), 1)
 	})
 	scenario(t, "a refusal to move ends the run", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		c.Inject(auroratest.Fault{Method: "forceTaskState", Kind: auroratest.StatusBefore, Status: http.StatusForbidden})
 		result, err := c.run(time.Hour, drain.Options{}, hostA)
-		wantIs(t, err, kiruna.ErrForbidden)
-		equal(t, "states", states(result), []drain.HostState{drain.HostUnfinished})
+		c.Fails(err, kiruna.ErrForbidden)
+		c.Equal("states", states(result), []drain.HostState{drain.HostUnfinished})
 	})
 	scenario(t, "so does closing the client", func(t *testing.T, c *cluster) {
 		c.start(oneOff("batch"), hostA)
 		time.AfterFunc(time.Minute, func() { c.client.Close() })
 		_, err := c.run(time.Hour, drain.Options{}, hostA)
-		wantIs(t, err, kiruna.ErrClosed)
+		c.Fails(err, kiruna.ErrClosed)
 	})
 }
 
@@ -174,19 +175,19 @@ func TestMisleadingReads(t *testing.T) {
 		})
 		c.drain(drain.Options{}, hostA)
 		c.wantMoves("web", 3, minHealthy)
-		equal(t, "migrations", len(c.eventsOf(drain.EventMigrated)), 3)
+		c.Equal("migrations", len(c.eventsOf(drain.EventMigrated)), 3)
 	})
 	scenario(t, "the first read lacks an instance that is down", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostC)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
-		c.must(c.ReportTask(c.tasksOf("web")[1].ID, aurora.ScheduleStatus_FAILED, ""))
+		c.OK(c.ReportTask(c.tasksOf("web")[1].ID, aurora.ScheduleStatus_FAILED, ""))
 		c.start(service("proof"), hostA) // that web's other task is old
 		began := time.Now()
 		c.editTasks(func(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 			return slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return t.AncestorId != "" && time.Since(began) < time.Second })
 		})
 		_, err := c.run(time.Minute, drain.Options{}, hostA)
-		wantIs(t, err, context.DeadlineExceeded)
+		c.Fails(err, context.DeadlineExceeded)
 		c.wantMoves("web", 0, 0)
 	})
 	for name, skew := range map[string]time.Duration{"behind": -3 * time.Hour, "ahead": 3 * time.Hour} {
@@ -199,7 +200,7 @@ func TestMisleadingReads(t *testing.T) {
 					kill() // so that the rerun meets a task that has only just started
 				}
 			}})
-			wantIs(t, err, context.Canceled)
+			c.Fails(err, context.Canceled)
 			c.wantMoves("web", 1, 0)
 			c.drain(drain.Options{}, hostA)
 			c.wantMoves("web", 3, minHealthy)
@@ -210,7 +211,7 @@ func TestMisleadingReads(t *testing.T) {
 		c.start(service("api"), hostA)
 		began := time.Now()
 		c.drain(drain.Options{MinHealthy: time.Minute}, hostA)
-		if waited := max(c.moves("web")[0].Sub(began), c.moves("api")[0].Sub(began)); waited > 3*time.Second {
+		if waited := max(c.moves("web")[0].Sub(began), c.moves("api")[0].Sub(began)); waited > lease.Bound+3*time.Second {
 			t.Errorf("waited %v to move tasks that are an hour old", waited)
 		}
 	}, auroratest.WithoutDate())
@@ -218,7 +219,7 @@ func TestMisleadingReads(t *testing.T) {
 		c.start(service("web"), hostA)
 		began := time.Now()
 		c.drain(drain.Options{MinHealthy: time.Minute}, hostA)
-		if waited := c.moves("web")[0].Sub(began); waited > 3*time.Second {
+		if waited := c.moves("web")[0].Sub(began); waited > lease.Bound+3*time.Second {
 			t.Errorf("waited %v to move a task that is an hour old", waited)
 		}
 	})
@@ -230,8 +231,8 @@ func TestLateMark(t *testing.T) {
 		c.Inject(late)
 		c.drain(drain.Options{}, hostA)
 		time.Sleep(time.Minute)
-		equal(t, "mode", c.mode(hostA), drained)
-		equal(t, "marks sent", c.Count("startMaintenance"), 1)
+		c.Equal("mode", c.mode(hostA), drained)
+		c.Equal("marks sent", c.Count("startMaintenance"), 1)
 	})
 	scenario(t, "does not cancel the scheduler's SLA drain", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 1), hostA, hostC)
@@ -271,16 +272,16 @@ func TestMarkingDrained(t *testing.T) {
 			c.place(service("late"), hostA)
 			time.Sleep(20 * time.Millisecond)
 		})
-		equal(t, "moved", c.drain(drain.Options{}, hostA).Hosts[0].Moved, 1)
-		equal(t, "migrations", len(c.eventsOf(drain.EventMigrated)), 1)
+		c.Equal("moved", c.drain(drain.Options{}, hostA).Hosts[0].Moved, 1)
+		c.Equal("migrations", len(c.eventsOf(drain.EventMigrated)), 1)
 	})
 	scenario(t, "a host is not drained while a task is slow to die", func(t *testing.T, c *cluster) {
 		c.setOutcome("web", auroratest.Outcome{Kill: 2 * time.Minute})
 		c.start(service("web"), hostA)
 		result, err := c.run(time.Minute, drain.Options{Deadline: time.Now()}, hostA)
-		equal(t, "states", states(result), []drain.HostState{drain.HostUnfinished})
-		mentions(t, err, "instance 0 is DRAINING")
-		equal(t, "blocked events", len(c.blocked(drain.ReasonStopping)), 1)
+		c.Equal("states", states(result), []drain.HostState{drain.HostUnfinished})
+		c.Fails(err, nil, "instance 0 is DRAINING")
+		c.Equal("blocked events", len(c.blocked(drain.ReasonStopping)), 1)
 	})
 }
 
@@ -289,7 +290,7 @@ func TestOwnSLA(t *testing.T) {
 		c.start(c.guarded("db", 2), hostA, hostA, hostA)
 		c.start(service("web"), hostA, hostA)
 		_, err := c.run(30*time.Second, drain.Options{}, hostA)
-		mentions(t, err, "shop/prod/db: the scheduler is draining the host")
+		c.Fails(err, nil, "shop/prod/db: the scheduler is draining the host")
 		c.drain(drain.Options{}, hostA)
 
 		calls := c.Calls("slaDrainHosts")
@@ -300,20 +301,20 @@ func TestOwnSLA(t *testing.T) {
 			t.Errorf("with no deadline, the scheduler is to force after %d s", seconds)
 		}
 		c.wantMoves("db", 3, 20*time.Second)
-		equal(t, "moves of ours, and hand-overs", []int{c.Count("forceTaskState"), len(c.eventsOf(drain.EventHostHandedOver))}, []int{2, 1})
+		c.Equal("moves of ours, and hand-overs", []int{c.Count("forceTaskState"), len(c.eventsOf(drain.EventHostHandedOver))}, []int{2, 1})
 	})
 	scenario(t, "is forced at the deadline", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 2), hostA, hostA, hostA)
 		deadline := time.Now().Add(10500 * time.Millisecond)
-		equal(t, "forced", c.drain(drain.Options{Deadline: deadline}, hostA).Hosts[0].Forced, 2)
-		equal(t, "moves", c.moves("db")[1:], []time.Time{deadline, deadline})
+		c.Equal("forced", c.drain(drain.Options{Deadline: deadline}, hostA).Hosts[0].Forced, 2)
+		c.Equal("moves", c.moves("db")[1:], []time.Time{deadline, deadline})
 	})
 	scenario(t, "does not cost an ignored system job its task", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 1), hostA, hostB)
 		c.start(service("logs"), hostA)
 		c.drain(drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now().Add(time.Minute)}, hostA)
 		c.wantMoves("logs", 0, 0)
-		equal(t, "hand-overs, and blocked events", []int{c.Count("slaDrainHosts"), len(c.blocked(drain.ReasonSLA))}, []int{0, 1})
+		c.Equal("hand-overs, and blocked events", []int{c.Count("slaDrainHosts"), len(c.blocked(drain.ReasonSLA))}, []int{0, 1})
 	})
 	scenario(t, "comes after system jobs, which keep their budget", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 1), hostA, hostB)
@@ -326,14 +327,14 @@ func TestOwnSLA(t *testing.T) {
 		c.start(service("web"), hostB)
 		c.Inject(auroratest.Fault{Method: "slaDrainHosts", Kind: auroratest.DropBefore, Times: 1})
 		result, err := c.run(time.Hour, drain.Options{}, hostA, hostB)
-		wantIs(t, err, kiruna.ErrOutcomeUnknown)
-		equal(t, "drained", result.Drained(), []string{hostB})
-		equal(t, "hand-overs", c.Count("slaDrainHosts"), 1)
+		c.Fails(err, kiruna.ErrOutcomeUnknown)
+		c.Equal("drained", result.Drained(), []string{hostB})
+		c.Equal("hand-overs", c.Count("slaDrainHosts"), 1)
 	})
 	scenario(t, "a late hand-over is waited for", func(t *testing.T, c *cluster) {
 		c.start(c.guarded("db", 1), hostA, hostC)
 		c.Inject(auroratest.Fault{Method: "slaDrainHosts", Kind: auroratest.ApplyLate, Late: 20 * time.Second})
 		c.drain(drain.Options{}, hostA)
-		equal(t, "hand-overs", c.Count("slaDrainHosts"), 1)
+		c.Equal("hand-overs", c.Count("slaDrainHosts"), 1)
 	})
 }

@@ -85,11 +85,16 @@ func (s *hooks) wait(ctx context.Context, result Result, drainFailed bool) error
 		return nil
 	}
 	s.running.Wait()
-	var missed []string
+	var (
+		missed []string
+		causes []error
+	)
 	for i := range result.Hosts {
 		h := &result.Hosts[i]
-		if h.PostDrain = cmp.Or(s.outcomes[h.Host], HookSkipped); s.errs[h.Host] != nil {
-			missed = append(missed, fmt.Sprintf("%s for %s (%v)", h.PostDrain, h.Host, s.errs[h.Host]))
+		h.PostDrain = cmp.Or(s.outcomes[h.Host], HookSkipped)
+		if err := s.errs[h.Host]; err != nil {
+			missed = append(missed, fmt.Sprintf("%s for %s (%v)", h.PostDrain, h.Host, err))
+			causes = append(causes, err)
 		} else if h.PostDrain != HookOK && !drainFailed {
 			missed = append(missed, fmt.Sprintf("%s for %s", h.PostDrain, h.Host))
 		}
@@ -97,9 +102,18 @@ func (s *hooks) wait(ctx context.Context, result Result, drainFailed bool) error
 	if len(missed) == 0 {
 		return nil
 	}
-	err := errors.New("post-drain " + text.Escape(text.List(missed, ", ")))
+	err := &hookError{"post-drain " + text.Escape(text.List(missed, ", ")), causes}
 	if ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", err, ctx.Err())
 	}
 	return err
 }
+
+// hookError names a few of the hosts whose PostDrain did not succeed, and matches the errors of all.
+type hookError struct {
+	text   string
+	causes []error
+}
+
+func (e *hookError) Error() string   { return e.text }
+func (e *hookError) Unwrap() []error { return e.causes }

@@ -30,14 +30,14 @@ func TestPostDrain(t *testing.T) {
 			time.Sleep(5 * time.Minute)
 			return err
 		}}, hostA, hostB)
-		c.must(err)
-		equal(t, "drained", result.Drained(), []string{hostA, hostB})
-		equal(t, "cancelled", len(c.eventsOf(drain.EventHostCancelled)), 0)
+		c.OK(err)
+		c.Equal("drained", result.Drained(), []string{hostA, hostB})
+		c.Equal("cancelled", len(c.eventsOf(drain.EventHostCancelled)), 0)
 		moves := c.moves("web")
 		if after := called[hostA].Sub(moves[0]); after < minHealthy || after > 2*minHealthy || moves[3].Sub(moves[0]) > time.Minute {
 			t.Errorf("called at %v, with moves at %v", called, moves)
 		}
-		equal(t, "time between the calls", called[hostB].Sub(called[hostA]), 5*time.Minute)
+		c.Equal("time between the calls", called[hostB].Sub(called[hostA]), 5*time.Minute)
 	})
 	scenario(t, "is skipped for a host that was reopened while it waited", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostB)
@@ -46,8 +46,8 @@ func TestPostDrain(t *testing.T) {
 			c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostB)))
 			return errors.New("no route")
 		}}, hostA, hostB)
-		mentions(t, err, "failed for agent-01 (no route)", "skipped for agent-02 (it is now NONE")
-		equal(t, "outcomes", outcomes(result), []drain.HookOutcome{drain.HookFailed, drain.HookSkipped})
+		c.Fails(err, nil, "failed for agent-01 (no route)", "skipped for agent-02 (it is now NONE")
+		c.Equal("outcomes", outcomes(result), []drain.HookOutcome{drain.HookFailed, drain.HookSkipped})
 	})
 	scenario(t, "outlasts an outage of the scheduler just before its call", func(t *testing.T, c *cluster) {
 		var downUntil atomic.Int64
@@ -62,7 +62,7 @@ func TestPostDrain(t *testing.T) {
 				downUntil.Store(time.Now().Add(10 * time.Minute).Unix())
 			}
 		}})
-		c.must(err)
+		c.OK(err)
 	})
 	scenario(t, "does not wait for an instance that was scaled away", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostC, hostA)
@@ -70,7 +70,7 @@ func TestPostDrain(t *testing.T) {
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
 		time.AfterFunc(time.Minute, func() { c.ok(c.Admin().KillTasks(t.Context(), new(key("web")), []int32{1}, "")) })
 		result, err := c.run(5*time.Minute, drain.Options{PostDrain: func(context.Context, string) error { return nil }}, hostA, hostB)
-		equal(t, "outcomes", outcomes(result), []drain.HookOutcome{drain.HookOK, drain.HookSkipped})
+		c.Equal("outcomes", outcomes(result), []drain.HookOutcome{drain.HookOK, drain.HookSkipped})
 		if strings.Contains(err.Error(), "post-drain") {
 			t.Errorf("the error blames the hook for a host that was not drained: %v", err)
 		}

@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 // A Locker is a lock that drains in several processes share. Package zklock has one in ZooKeeper.
@@ -24,45 +23,21 @@ const (
 	lockWait = 5 * time.Second
 	// lockHold is the longest that a round may use the lock, so that one that hangs does not hold up the other drains.
 	lockHold = 30 * time.Second
-	// lateWrite is how long a request that got no reply is given to arrive.
-	lateWrite = 5 * time.Second
 )
 
-// needsLock reports whether a round must be decided again under the lock. The deadline forces whatever the budget, so it
-// needs none.
-func (d *drainer) needsLock(c choice) bool {
-	return d.opts.Lock != nil && !c.overdue && len(c.hostsChanged()) > 0
-}
+var errLock = errors.New("cannot take the lock")
 
-// hostsChanged returns the hosts for which there is something to write.
-func (a actions) hostsChanged() []string {
-	hosts := slices.Concat(a.markDrained, a.startSLADrain)
-	for _, t := range slices.Concat(a.move, a.addSpare) {
-		hosts = append(hosts, t.Host)
-	}
-	for _, s := range a.removeSpare {
-		hosts = append(hosts, s.Host)
-	}
-	return hosts
-}
-
-// actUnderLock takes the lock, and then reads, decides and writes, so that it sees every move of the drains before it.
-// The lock is never held while the drain waits for a task or for OnEvent.
-func (d *drainer) actUnderLock(ctx context.Context, c *choice) error {
-	blocked := func(detail string) error {
-		for _, host := range c.hostsChanged() {
-			c.blockers = append(c.blockers, Blocker{Host: host, Reason: ReasonLock, Detail: detail})
-		}
-		return nil
-	}
+// underLock calls f with the lock held, and with a context that ends if it is lost. If f does not get the lock, or
+// does not keep it, underLock says why. f reports whether a write of its may yet arrive, which the next holder must see.
+func underLock(ctx context.Context, lock Locker, f func(context.Context) (inDoubt bool, err error)) (why string, err error) {
 	waitCtx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
-	lost, unlock, err := d.opts.Lock.Lock(waitCtx)
+	lost, unlock, err := lock.Lock(waitCtx)
 	switch {
 	case err != nil && errors.Is(err, waitCtx.Err()):
-		return blocked("waiting for the lock: " + err.Error())
+		return "waiting for the lock: " + err.Error(), nil
 	case err != nil:
-		return lockError{err}
+		return "", fmt.Errorf("%w: %w", errLock, err)
 	}
 	defer unlock()
 
@@ -75,41 +50,16 @@ func (d *drainer) actUnderLock(ctx context.Context, c *choice) error {
 		case <-held.Done():
 		}
 	}()
-	again, err := d.readAndDecide(held)
-	if err == nil {
-		*c = again
-		c.lost = lost
-		err = d.act(held, c)
-	}
-	if held.Err() != nil && ctx.Err() == nil {
-		err = blocked(fmt.Sprintf("the lock was lost, or had been held for %v; it will be taken again", lockHold))
-	}
-	if c.inDoubt { // the next holder must see the effect
+	inDoubt, err := f(held)
+	cutShort := held.Err() != nil && ctx.Err() == nil
+	if inDoubt {
 		select {
-		case <-time.After(lateWrite):
+		case <-time.After(lease.Bound):
 		case <-lost:
 		}
 	}
-	return err
-}
-
-// readAndDecide decides from a new snapshot. It tries once, since the other drains may be able to read.
-func (d *drainer) readAndDecide(ctx context.Context) (choice, error) {
-	var (
-		snapshot kiruna.Snapshot
-		err      error
-	)
-	for snapshot, err = range d.client.Watch(ctx, d.scope()) {
-		break
+	if cutShort {
+		return fmt.Sprintf("the lock was lost, or had been held for %v; it will be taken again", lockHold), nil
 	}
-	if err != nil {
-		return choice{}, err
-	}
-	return d.decide(ctx, snapshot)
+	return "", err
 }
-
-// lockError is a failure of the Locker, which ends the drain.
-type lockError struct{ error }
-
-func (e lockError) Error() string { return "cannot take the lock: " + e.error.Error() }
-func (e lockError) Unwrap() error { return e.error }

@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // lockFunc is a Locker.
@@ -33,10 +35,10 @@ func newLock() lockFunc {
 
 // runApart drains a host as another process would, and may be called on any goroutine.
 func (c *cluster) runApart(opts drain.Options, host string) {
-	ctx, cancel := context.WithTimeout(c.t.Context(), time.Hour)
+	ctx, cancel := context.WithTimeout(c.Context(), time.Hour)
 	defer cancel()
 	if _, err := drain.Run(ctx, c.newClient(), []string{host}, opts); err != nil {
-		c.t.Error(err)
+		c.Error(err)
 	}
 }
 
@@ -46,11 +48,16 @@ func slowly(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 	return next.RoundTrip(req)
 }
 
+func (c *cluster) refuseLeases() {
+	c.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.StatusBefore, Status: http.StatusForbidden})
+}
+
 func TestLock(t *testing.T) {
 	// together returns how many of a job's two instances ran at the worst of two drains, and how many warnings they gave.
 	together := func(c *cluster, lock drain.Locker) (fewest, warnings int) {
 		c.start(service("web"), hostA, hostB)
 		c.around = slowly
+		c.refuseLeases()
 		opts := drain.Options{Lock: lock, OnEvent: func(e drain.Event) {
 			if e.Warning.Kind == drain.WarningOtherDrain {
 				c.locked(func() { warnings++ })
@@ -63,13 +70,27 @@ func TestLock(t *testing.T) {
 		fewest, _ = c.runningRange("web", 2)
 		return fewest, warnings
 	}
-	scenario(t, "two drains begin at the same instant, without it", func(t *testing.T, c *cluster) {
-		fewest, warnings := together(c, nil)
-		equal(t, "fewest RUNNING, and warnings", []int{fewest, warnings}, []int{0, 2})
+	scenario(t, "two drains that are refused leases warn that they need it", func(t *testing.T, c *cluster) {
+		_, warnings := together(c, nil)
+		c.Equal("warnings", warnings, 2)
+	})
+	scenario(t, "it is busy for 8 s, and the offers are slow", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA, hostA)
+		c.answerPage("/offers", 0, 1500*time.Millisecond)
+		var asked time.Time
+		c.drain(drain.Options{Lock: lockFunc(func(ctx context.Context) (<-chan struct{}, func(), error) {
+			asked = cmp.Or(asked, time.Now())
+			if !poll.Sleep(ctx, time.Until(asked.Add(8*time.Second))) {
+				return nil, nil, ctx.Err()
+			}
+			asked = time.Time{}
+			return nil, func() {}, nil
+		})}, hostA)
+		c.wantMoves("web", 2, minHealthy)
 	})
 	scenario(t, "two drains begin at the same instant, with it", func(t *testing.T, c *cluster) {
 		fewest, warnings := together(c, newLock())
-		equal(t, "fewest RUNNING, and warnings", []int{fewest, warnings}, []int{1, 0})
+		c.Equal("fewest RUNNING, and warnings", []int{fewest, warnings}, []int{1, 0})
 		c.wantMoves("web", 2, minHealthy)
 	})
 	scenario(t, "it is kept until a move with no reply has had time to arrive", func(t *testing.T, c *cluster) {
@@ -81,7 +102,7 @@ func TestLock(t *testing.T) {
 		c.start(service("web"), hostA)
 		lock := newLock()
 		_, _, err := lock(t.Context())
-		c.must(err)
+		c.OK(err)
 		deadline := time.Now().Add(time.Minute)
 		c.drain(drain.Options{Lock: lock, Deadline: deadline}, hostA)
 		if said := c.blocked(drain.ReasonLock); len(said) != 1 || !strings.HasPrefix(said[0].String(), "agent-01: waiting for the lock") || c.moves("web")[0].Before(deadline) {
@@ -96,8 +117,8 @@ func TestLock(t *testing.T) {
 			time.AfterFunc(15*time.Millisecond, func() { close(lost) })
 			return lost, func() {}, nil
 		})}, hostA)
-		mentions(t, err, "the lock was lost")
-		equal(t, "moves", c.Count("forceTaskState", "drainHosts"), 0)
+		c.Fails(err, nil, "the lock was lost")
+		c.Equal("moves", c.Count("forceTaskState", "drainHosts"), 0)
 	})
 	scenario(t, "a stuck drain does not hold it", func(t *testing.T, c *cluster) {
 		c.start(service("stuck"), hostA, hostA)
@@ -107,8 +128,8 @@ func TestLock(t *testing.T) {
 		var other sync.WaitGroup
 		other.Go(func() { time.Sleep(10 * time.Second); c.runApart(opts, hostB) })
 		_, err := c.run(2*time.Minute, opts, hostA)
-		wantIs(t, err, context.DeadlineExceeded)
-		equal(t, "the other host", c.mode(hostB), drained)
+		c.Fails(err, context.DeadlineExceeded)
+		c.Equal("the other host", c.mode(hostB), drained)
 		other.Wait()
 	})
 	scenario(t, "a holder whose reads hang gives it up", func(t *testing.T, c *cluster) {
@@ -137,8 +158,8 @@ func TestLock(t *testing.T) {
 		c.start(service("web"), hostA)
 		denied := errors.New("denied")
 		_, err := c.run(time.Hour, drain.Options{Lock: lockFunc(func(context.Context) (<-chan struct{}, func(), error) { return nil, nil, denied })}, hostA)
-		wantIs(t, err, denied)
-		mentions(t, err, "cannot take the lock")
+		c.Fails(err, denied)
+		c.Fails(err, nil, "cannot take the lock")
 		c.wantMoves("web", 0, 0)
 	})
 }

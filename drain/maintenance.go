@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // Deadline; if that has passed, Detach forces at once. IgnoreSystem and Surge are errors: it can do neither.
 //
 // Hosts that are already DRAINING keep their deadline, unless this one has passed. If one of the hosts is unknown,
-// nothing changes and the error matches [kiruna.ErrNotFound].
+// nothing changes and the error matches [kiruna.ErrNotFound]. Like [Run], it is refused a host that a roll has.
 func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (map[string]aurora.MaintenanceMode, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
@@ -36,6 +37,9 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 	}
 	if len(opts.Surge) > 0 {
 		return nil, errors.New("the scheduler's SLA drain cannot add spares")
+	}
+	if err := lease.Of(c).CheckHosts(ctx, hosts, nil); err != nil {
+		return nil, err
 	}
 	if opts.overdue(time.Now()) {
 		undrained := func(mode aurora.MaintenanceMode) bool { return mode != aurora.MaintenanceMode_DRAINED }
@@ -67,8 +71,8 @@ type CancelOptions struct {
 // Cancel returns hosts to service, drained or not, and returns their modes. A [Run] on them, in any process, reports
 // them as [HostCancelled]. Tasks that were told to move still end, and nothing moves back.
 //
-// It then removes the hosts' spares, which can take a while: see [RemoveSpares]. If that fails, the modes come with the error.
-// To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
+// It then removes the hosts' spares and dead leases, which can take a while: see [RemoveSpares]. If that fails, the
+// modes come with the error. To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
 func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions) (map[string]aurora.MaintenanceMode, error) {

@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -62,7 +63,7 @@ func TestWithheldOffers(t *testing.T) {
 			tasks := c.startServices(test.services, test.instances, hosts)
 			c.answerPage("/offers", test.status, test.delay)
 			began := time.Now()
-			equal(t, "drained", c.drain(drain.Options{}, hosts...).Drained(), hosts)
+			c.Equal("drained", c.drain(drain.Options{}, hosts...).Drained(), hosts)
 			moves := c.Count("forceTaskState")
 			t.Logf("%d tasks took %d moves and %v", tasks, moves, time.Since(began))
 			if tasks < test.services || float64(moves) > float64(tasks)*test.movesPerTask {
@@ -74,15 +75,15 @@ func TestWithheldOffers(t *testing.T) {
 		tasks := c.startServices(6, 12, []string{hostA})
 		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(agents(2, 10)...)))
 		c.drain(drain.Options{}, hostA)
-		equal(t, "moves", c.Count("forceTaskState"), tasks)
-		equal(t, "tasks on the two hosts in service", len(c.active(func(t auroratest.Task) bool { return t.Host > "agent-10" })), 3*tasks)
+		c.Equal("moves", c.Count("forceTaskState"), tasks)
+		c.Equal("tasks on the two hosts in service", len(c.active(func(t auroratest.Task) bool { return t.Host > "agent-10" })), 3*tasks)
 	}, withheld)
 	scenario(t, "nor do offers that do not suit the task", func(t *testing.T, c *cluster) {
 		for i := range 5 {
 			c.start(pinned(fmt.Sprint("job", i), hostA, hostB), hostA)
 		}
 		c.drain(drain.Options{}, hostA)
-		equal(t, "moves", c.Count("forceTaskState"), 5)
+		c.Equal("moves", c.Count("forceTaskState"), 5)
 	}, withheld)
 }
 
@@ -93,7 +94,7 @@ func TestARoundStartsABoundedNumberOfMoves(t *testing.T) {
 		c.start(job, slices.Repeat([]string{hostA, hostB, hostC}, 40)...)
 		c.drain(drain.Options{MaxParallelPercent: 100}, hostA, hostB, hostC)
 		moves := c.moves("web")
-		equal(t, "moves in the first round, and in all", []int{slices.IndexFunc(moves, moves[0].Before), len(moves)}, []int{100, 120})
+		c.Equal("moves in the first round, and in all", []int{slices.IndexFunc(moves, moves[0].Before), len(moves)}, []int{100, 120})
 	}, auroratest.WithHosts(auroratest.Hosts(130)...))
 }
 
@@ -101,17 +102,34 @@ func TestReturnedTasks(t *testing.T) {
 	scenario(t, "get a bounded number of further tries", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		c.setLanding("web", hostA)
-		_, err := c.run(time.Hour, drain.Options{}, hostA)
-		mentions(t, err, "no longer moved")
+		_, err := c.run(30*time.Minute, drain.Options{}, hostA)
+		c.Fails(err, nil, "no longer moved")
 		c.wantMoves("web", 6, minHealthy)
-	})
-	scenario(t, "are moved again once there is room, and offers are seldom read till then", func(t *testing.T, c *cluster) {
+	}, withheld)
+	scenario(t, "wait for a new offer if the one that suits is banned, and then go", func(t *testing.T, c *cluster) {
+		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostA)))
+		c.place(pinned("web", hostA, hostB), "", "") // the second waits for an offer, and is refused the first host's
+		time.Sleep(time.Minute)
+		c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA)))
+		c.drain(drain.Options{}, hostB)
+		c.wantMoves("web", 3, minHealthy)
+		c.Says(fmt.Sprint(c.blocked(drain.ReasonReturned)), "no other host has made a new offer")
+	}, withheld)
+	scenario(t, "do not arise on a full cluster, where no move can help", func(t *testing.T, c *cluster) {
+		job := service("web")
+		job.CPU = 8
+		c.start(job, hostA, hostB)
+		_, err := c.run(5*time.Minute, drain.Options{}, hostA)
+		c.Fails(err, context.DeadlineExceeded, "no host in service has an offer that suits it (agent-02: not enough CPU)")
+		c.wantMoves("web", 0, 0)
+	}, auroratest.WithHosts(auroratest.Host{Name: hostA, CPU: 10}, auroratest.Host{Name: hostB, CPU: 10}))
+	scenario(t, "are moved once there is room, and offers are seldom read till then", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(agents(2, 12)...)))
 		time.AfterFunc(10*time.Minute, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostB))) })
 		reads := c.answerPage("/offers", 0, 0)
 		c.drain(drain.Options{}, hostA)
-		c.wantMoves("web", 2, 9*time.Minute)
+		c.wantMoves("web", 1, 0)
 		if *reads > 60 {
 			t.Errorf("/offers was read %d times", *reads)
 		}
@@ -120,24 +138,24 @@ func TestReturnedTasks(t *testing.T) {
 		c.start(service("logs"), hostA)
 		c.startServices(14, 12, nil)
 		result := c.drain(drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now()}, hostA)
-		equal(t, "states", states(result), []drain.HostState{drain.HostCleared})
+		c.Equal("states", states(result), []drain.HostState{drain.HostCleared})
 	}, withheld)
 	scenario(t, "that are healthy on another of the hosts do not delay the first one's reboot", func(t *testing.T, c *cluster) {
-		c.start(pinned("web", hostA, hostB), hostA)
+		c.start(service("web"), hostA)
 		c.start(oneOff("batch"), hostB)
 		c.setLanding("web", hostB)
 		result, _ := c.run(5*time.Minute, drain.Options{PostDrain: noHook}, hostA, hostB)
-		equal(t, "the first host's hook", outcomes(result)[0], drain.HookOK)
+		c.Equal("the first host's hook", outcomes(result)[0], drain.HookOK)
 	})
 	scenario(t, "of a cancelled drain do not hold a later one that is run again", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		c.setLanding("web", hostA)
-		_, _ = c.run(5*time.Second, drain.Options{}, hostA)
+		_, _ = c.run(10*time.Second, drain.Options{}, hostA)
 		c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA)))
 		c.setLanding("web", hostC)
 		time.Sleep(time.Hour)
 		_, _ = c.run(500*time.Millisecond, drain.Options{}, hostA)
-		equal(t, "forced", c.drain(drain.Options{Deadline: time.Now().Add(10 * time.Minute)}, hostA).Hosts[0].Forced, 0)
+		c.Equal("forced", c.drain(drain.Options{Deadline: time.Now().Add(10 * time.Minute)}, hostA).Hosts[0].Forced, 0)
 		c.wantMoves("web", 3, minHealthy)
 	})
 }
@@ -154,12 +172,12 @@ func TestReadsFollowTheWork(t *testing.T) {
 			return tasks
 		})
 		_, _ = c.run(time.Minute, drain.Options{}, hostA)
-		equal(t, "most tasks in a read", most, 1)
+		c.Equal("most tasks in a read", most, 1)
 	})
 	scenario(t, "offers are read only before moves", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA, hostA)
 		reads := c.answerPage("/offers", 0, 0)
 		c.drain(drain.Options{}, hostA)
-		equal(t, "reads of /offers", *reads, 3)
+		c.Equal("reads of /offers", *reads, 3)
 	})
 }

@@ -35,17 +35,17 @@ type Options struct {
 	// DRAINED: it stays SCHEDULED, and ends as [HostCleared].
 	IgnoreSystem bool
 
-	// StopPinned is for hosts that will soon return to service. A job whose constraints allow no other host, because it
-	// is pinned or has a task on every one, is then stopped last, within its budget, and is not waited for: see
+	// StopPinned is for hosts that will soon return to service. A job that no other host may run, because it is pinned,
+	// has a task on every one or is on the only one, is then stopped last, within its budget, and is not waited for: see
 	// [HostResult.Stopped]. Without it, such a job stays until the Deadline, and its replacements are waited for.
 	StopPinned bool
 
-	// Surge names the services that get a spare instance for each host. It is healthy before a task leaves the host, and
-	// is removed afterwards, so that a service of one instance is never down. A job whose spare cannot be placed stays
-	// until the Deadline, even with StopPinned. The budget counts only the job's own instances.
+	// Surge names the services that get a spare instance, for one host at a time. It is healthy before a task leaves the
+	// host, and is removed afterwards, so that a service of one instance is never down. A job that can have no spare
+	// stays until the Deadline, even with StopPinned. The budget counts only the job's own instances.
 	Surge []Pattern
-	// Lock, if set, makes all drains that use it keep one budget: each holds it from a read to the moves that the read
-	// allows. Give them the same budgets. The Deadline forces without it.
+	// Lock, if set, makes all drains that use it keep one budget even where the scheduler refuses leases: each holds it
+	// from a read to the moves that the read allows. Give them the same budgets. The Deadline forces without it.
 	Lock Locker
 
 	// OnEvent, if set, gets every event in order, on the caller's goroutine. The drain waits for it, deadline included.

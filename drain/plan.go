@@ -10,8 +10,12 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
+
+// planTimeout is how long a plan tries to read the jobs, which is as long as a call of the client does by default.
+const planTimeout = 2 * time.Minute
 
 // Preview is what [Run] would do if it began now. Each task on the hosts is in one of Moves, Waiting and Ignored.
 type Preview struct {
@@ -41,187 +45,184 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	return previews[0], nil
 }
 
-// PlanGroups returns the [Plan] of each group of hosts, as if it alone were drained. It reads the list of all hosts only once.
+// PlanGroups returns the [Plan] of each group of hosts, as if it alone were drained. It reads each host and job once.
 func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts Options) ([]*Preview, error) {
-	var (
-		previews []*Preview
-		shared   cluster
-		hostsErr error
-	)
+	all, err := newDrainer(ctx, c, slices.Concat(groups...), opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := all.readForPlan(ctx); err != nil {
+		return nil, err
+	}
+	listErr := all.cluster.read(ctx, c)
+	marked := slices.DeleteFunc(slices.Clone(all.cluster.hosts), func(h kiruna.Host) bool { return !all.cluster.marked[h.Name] })
+	previews := make([]*Preview, len(groups))
 	for i, hosts := range groups {
-		k, err := begin(ctx, c, hosts, opts)
-		if err != nil {
-			return nil, err
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
 		}
-		if i == 0 {
-			hostsErr = shared.readHosts(ctx, c)
-		}
-		k.cluster = shared
-		k.cluster.hostsTried = time.Now() // or a plan that has taken a while would read them again
-		p, err := k.plan(ctx, c, hostsErr)
-		if err != nil {
-			return nil, err
-		}
-		previews = append(previews, p)
+		previews[i] = all.preview(hosts)
+		previews[i].warnOfHosts(marked, listErr)
 	}
 	return previews, nil
 }
 
-// plan previews the tracker's hosts. hostsErr is why the cluster's hosts could not be read, or nil.
-func (k *tracker) plan(ctx context.Context, c *kiruna.Client, hostsErr error) (*Preview, error) {
-	opts := k.opts
-	p := &Preview{Modes: map[string]aurora.MaintenanceMode{}}
-	for name, h := range k.hosts {
-		p.Modes[name] = h.Mode
+// readForPlan reads the hosts' tasks and their jobs, and takes the one read for the truth.
+func (d *drainer) readForPlan(ctx context.Context) error {
+	tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: d.names, Statuses: aurora.ACTIVE_STATES})
+	for _, t := range tasks {
+		d.watch(*t.AssignedTask.Task.Job)
 	}
-	r, v, err := simulate(ctx, c, k)
+	if err != nil || len(tasks) == 0 {
+		return err
+	}
+	var r *reading
+	began := time.Now()
+	again := func(err error) bool { return errors.Is(err, kiruna.ErrUnavailable) && time.Since(began) < planTimeout }
+	err = poll.Retry(ctx, time.Second, again, func() (err error) {
+		r, err = d.readActive(ctx, nil)
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	v.overdue = opts.overdue(r.sent)
-	next := step(v, opts)
-	p.Forced, p.Blockers = v.overdue, distinct(slices.Concat(next.blockers, k.awaited()))
-	addPendingReasons(ctx, c, r.decisionTTL(), v, p.Blockers, nil)
-	p.sortTasks(v, next, opts)
-
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	p.warnOfJobs(k, v)
-	if opts.Lock == nil {
-		p.warnOfHosts(k.cluster, hostsErr)
-	}
-	return p, nil
+	r.Time = time.Now()
+	r.reached = task.Latest(r.reached, r.Time)
+	d.observeJobs(r)
+	d.observeJobs(r) // so that the ages count from before r.Time, and the jobs as read twice
+	d.tasksOnHosts(r)
+	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
+	defer cancel()
+	d.readPendingReasons(ctx, d.client)
+	return nil
 }
 
-// simulate returns the view that a Run would have once it had marked the hosts and read their jobs.
-func simulate(ctx context.Context, c *kiruna.Client, k *tracker) (*reading, view, error) {
-	onHosts, err := readTasks(ctx, c, aurora.TaskQuery{SlaveHosts: k.names, Statuses: aurora.ACTIVE_STATES})
-	if err != nil {
-		return nil, view{}, err
+// preview decides the first round of a Run on some of the hosts, once that has marked them.
+func (s *state) preview(hosts []string) *Preview {
+	p := &Preview{Modes: map[string]aurora.MaintenanceMode{}}
+	for _, name := range hosts {
+		p.Modes[name] = s.hosts[name].Mode
 	}
-	for _, t := range onHosts {
-		k.watchJob(t.Job)
-	}
-	r, err := readOnce(ctx, c, k.scope())
-	if err != nil {
-		return nil, view{}, err
-	}
-	r.sent, r.reached = time.Now(), append(r.reached, time.Now())
-	for name, h := range r.Hosts {
+	group := newState(p.Modes, s.opts)
+	group.cluster = s.cluster
+	group.sent = time.Now()
+	group.received = group.sent
+	for name, h := range group.hosts {
 		if !rejectsTasks(h.Mode) {
 			h.Mode = aurora.MaintenanceMode_SCHEDULED
 		}
-		r.Hosts[name], k.hosts[name].Mode = h, h.Mode
-	}
-	if err := k.readSpares(ctx, c, r); err != nil {
-		return nil, view{}, err
-	}
-	k.inspectJobs(ctx, c, r)
-	v := k.observe(r)
-	for _, job := range v.jobs {
-		job.readTwice = true
-	}
-	return r, v, nil
-}
-
-// readOnce returns one snapshot. It tries for as long as a call of the client does by default.
-func readOnce(ctx context.Context, c *kiruna.Client, scope kiruna.Scope) (r *reading, err error) {
-	var snapshot kiruna.Snapshot
-	for snapshot, err = range c.Watch(ctx, scope, kiruna.Timeout(2*time.Minute)) {
-		if !errors.Is(err, kiruna.ErrUnavailable) {
-			break
+		h.tasks = s.hosts[name].tasks
+		for _, t := range h.tasks {
+			group.jobs[t.Job] = s.jobs[t.Job]
 		}
 	}
-	return newReading(snapshot, c.SchedulerTime()), err
+	next := decide(&group)
+	p.Forced = group.overdue()
+	p.Blockers = slices.DeleteFunc(distinct(next.blockers), func(b Blocker) bool {
+		return b.Reason == ReasonLease && group.jobs[b.Job].holder == nil
+	})
+	group.addPendingReasons(p.Blockers)
+	p.warnOfJobs(&group, p.sortTasks(&group, next))
+	return p
 }
 
-func (p *Preview) sortTasks(v view, next actions, opts Options) {
-	moved := map[*taskView]bool{}
-	for _, t := range slices.Concat(next.move, next.force) {
-		moved[t] = true
-	}
-	for _, h := range v.hosts {
-		whole := slices.Contains(next.markDrained, h.name) || slices.Contains(next.forceHosts, h.name) || slices.Contains(next.startSLADrain, h.name)
+// sortTasks puts each task in one of the lists, and returns those of services that would leave the hosts, by job.
+func (p *Preview) sortTasks(s *state, next actions) map[aurora.JobKey][]*hostTask {
+	moved := slices.Concat(next.move, next.force, tasksOf(slices.Concat(next.markDrained, next.handOver, next.forceHosts)))
+	leaving := map[aurora.JobKey][]*hostTask{}
+	for _, name := range s.names {
+		h := s.hosts[name]
 		for _, t := range h.tasks {
 			switch {
-			case opts.ignores(t.Job, h.mode):
+			case s.opts.ignores(t.Job, h.Mode):
 				p.Ignored = append(p.Ignored, t.Task)
-			case moved[t], whole && !t.stopping():
+				continue
+			case slices.Contains(moved, t) && !t.stopping:
 				p.Moves = append(p.Moves, t.Task)
 			default:
 				p.Waiting = append(p.Waiting, t.Task)
 			}
-		}
-	}
-}
-
-func (p *Preview) warnOfJobs(k *tracker, v view) {
-	toMove := map[aurora.JobKey][]*taskView{}
-	for _, h := range v.hosts {
-		for _, t := range h.tasks {
-			if t.service && v.jobs[t.Job] != nil && !v.jobs[t.Job].isSpare(t.Instance) && t.Status != aurora.ScheduleStatus_KILLING && !k.opts.ignores(t.Job, h.mode) {
-				toMove[t.Job] = append(toMove[t.Job], t)
+			if t.config().IsService && task.IsLive(t.raw) && !s.jobs[t.Job].isSpare(t) {
+				leaving[t.Job] = append(leaving[t.Job], t)
 			}
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(toMove), task.CompareJobs) {
-		if job := v.jobs[key]; job.surges && !job.cannotSurge() && !v.overdue {
+	return leaving
+}
+
+func (p *Preview) warnOfJobs(s *state, leaving map[aurora.JobKey][]*hostTask) {
+	for _, key := range slices.SortedFunc(maps.Keys(leaving), task.CompareJobs) {
+		first := leaving[key][0]
+		if s.surges(first) && !s.overdue() && s.hasRoomForSpare(first) {
 			p.Surge = append(p.Surge, key)
 		}
-		if kind, detail := k.risk(v, toMove[key]); kind != "" {
+		if kind, detail := s.risk(leaving[key]); kind != "" {
 			p.Warnings = append(p.Warnings, Warning{Kind: kind, Job: key, Detail: detail})
 		}
 	}
-	if k.opts.IgnoreSystem && len(k.opts.System) == 0 {
+	if s.opts.IgnoreSystem && len(s.opts.System) == 0 {
 		p.Warnings = append(p.Warnings, Warning{Detail: "system jobs are to be ignored, but none is named"})
 	}
-	inService := func(h kiruna.Offer) bool { return k.hosts[h.Host] == nil && k.cluster.modes[h.Host] == 0 }
-	if len(toMove) > 0 && k.cluster.hosts != nil && !slices.ContainsFunc(k.cluster.hosts, inService) {
+	inService := func(h kiruna.Host) bool { return s.inService(h.Name) }
+	if len(leaving) > 0 && s.cluster.hosts != nil && !slices.ContainsFunc(s.cluster.hosts, inService) {
 		const detail = "no host would be left in service, so the tasks have nowhere to go, and all that are forced off stay down"
 		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: detail})
 	}
 }
 
 // risk says what the budget does not cover, if anything, when these tasks of one job leave the hosts.
-func (k *tracker) risk(v view, tasks []*taskView) (WarningKind, string) {
-	budget := v.allowance(tasks[0].Job, k.opts)
+func (s *state) risk(tasks []*hostTask) (WarningKind, string) {
+	first := tasks[0]
+	j := s.jobs[first.Job]
+	budget, size := s.budget(j), len(j.Instances)
 	onHost := map[string]int{}
 	for _, t := range tasks {
 		onHost[t.Host]++
 	}
 	most := slices.Max(slices.Collect(maps.Values(onHost)))
-	room, known := k.room(tasks[0], budget.job)
-	nowhere := fmt.Sprintf("its constraints allow no other host for %d of its %d instances", len(tasks)-room, budget.desired)
-	surges := budget.job.surges && !v.overdue
-	switch pinned := known && room < len(tasks); {
-	case surges && budget.job.cannotSurge():
-		return WarningCannotMove, budget.job.noSpare
+	room := s.room(first.config(), s.staying(j), len(tasks))
+	nowhere := fmt.Sprintf("no other host may run %d of its %d instances", len(tasks)-room, size)
+	surges := s.surges(first) && !s.overdue()
+	switch pinned := room < len(tasks); {
+	case surges && !s.hasRoomForSpare(first):
+		return WarningCannotMove, noRoomForSpare
 	case surges && !pinned:
 		return "", ""
-	case pinned && (surges || !k.opts.StopPinned):
+	case pinned && (surges || !s.opts.StopPinned):
 		return WarningCannotMove, nowhere
-	case pinned && most-room > budget.MaxParallel:
-		return WarningCannotMove, tooManyPinned(most-room, budget.Budget)
+	case pinned && most-room > budget.MaxDown:
+		return WarningCannotMove, tooManyPinned(most-room, budget)
 	case pinned:
-		return WarningPinned, nowhere + ", so each is stopped until its host returns to service"
-	case budget.desired == 1:
+		return WarningPinned, nowhere + ", so each is stopped until its host returns to service" + s.coordinatorsBeside(tasks)
+	case size == 1:
 		return WarningDown, "has a single instance, and is down while that moves"
-	case budget.desired <= len(tasks) && (v.overdue || budget.desired <= budget.MaxParallel):
-		return WarningDown, fmt.Sprintf("all its %d instances would be down at once", budget.desired)
+	case size <= len(tasks) && (s.overdue() || size <= budget.MaxDown):
+		return WarningDown, fmt.Sprintf("all its %d instances would be down at once", size)
 	}
 	return "", ""
 }
 
-// warnOfHosts takes the cluster's hosts, or why they are not known: a proxy may serve only the API.
-func (p *Preview) warnOfHosts(cl cluster, err error) {
+// coordinatorsBeside says how much longer pinned tasks are down if only the scheduler can move a task beside them.
+func (s *state) coordinatorsBeside(pinned []*hostTask) string {
+	for _, t := range pinned {
+		beside := s.hosts[t.Host].tasks
+		if i := slices.IndexFunc(beside, (*hostTask).hasCoordinator); i >= 0 && beside[i].Job != t.Job {
+			const format = ", and is also down for as long as the coordinator of %s takes to let its tasks leave %s"
+			return fmt.Sprintf(format, kiruna.FormatJobKey(beside[i].Job), t.Host)
+		}
+	}
+	return ""
+}
+
+// warnOfHosts takes the cluster's marked hosts, or why they are not known: a proxy may serve only the API.
+func (p *Preview) warnOfHosts(marked []kiruna.Host, err error) {
 	if err != nil {
 		p.Warnings = append(p.Warnings, Warning{Detail: "cannot tell whether other hosts are in maintenance: " + err.Error()})
 	}
-	for _, name := range slices.Sorted(maps.Keys(cl.modes)) {
-		if _, ours := p.Modes[name]; !ours {
-			detail := fmt.Sprintf("also in maintenance (%s); %s", cl.modes[name], budgetPerRun)
-			p.Warnings = append(p.Warnings, Warning{Kind: WarningOtherDrain, Host: name, Detail: detail})
+	for _, h := range marked {
+		if _, ours := p.Modes[h.Name]; !ours {
+			detail := fmt.Sprintf("also in maintenance (%s)", h.Mode)
+			p.Warnings = append(p.Warnings, Warning{Kind: WarningOtherDrain, Host: h.Name, Detail: detail})
 		}
 	}
 }

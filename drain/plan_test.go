@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 type modes = map[string]aurora.MaintenanceMode
@@ -39,35 +40,35 @@ func TestPlan(t *testing.T) {
 		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostC)))
 		opts := drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true}
 		p, err := drain.Plan(t.Context(), c.client, []string{hostA, hostB}, opts)
-		c.must(err)
-		equal(t, "writes", c.writes(), 0)
-		equal(t, "modes", p.Modes, modes{hostA: none, hostB: none})
-		equal(t, "tasks", [][]string{names(p.Moves), names(p.Waiting), names(p.Ignored)}, [][]string{{"solo/0", "web/0"}, {"batch/0", "web/1"}, {"logs/0"}})
-		equal(t, "blockers", lines(p.Blockers), []string{
+		c.OK(err)
+		c.Equal("writes", c.writes(), 0)
+		c.Equal("modes", p.Modes, modes{hostA: none, hostB: none})
+		c.Equal("tasks", [][]string{names(p.Moves), names(p.Waiting), names(p.Ignored)}, [][]string{{"solo/0", "web/0"}, {"batch/0", "web/1"}, {"logs/0"}})
+		c.Equal("blockers", lines(p.Blockers), []string{
 			"agent-01: shop/prod/batch: not a service, so it is left to finish",
 			"agent-01: shop/prod/web: 3 of 3 instances count as healthy, and 1 may be down at once: the rest wait their turn",
 		})
-		equal(t, "warnings", lines(p.Warnings), []string{
+		c.Equal("warnings", lines(p.Warnings), []string{
 			"shop/prod/solo: has a single instance, and is down while that moves",
-			"agent-03: also in maintenance (SCHEDULED); the budget holds per run, so two drains at once can exceed it",
+			"agent-03: also in maintenance (SCHEDULED)",
 		})
 
-		_, err = c.run(5*time.Second, opts, hostA, hostB)
-		wantIs(t, err, context.DeadlineExceeded)
+		_, err = c.run(15*time.Second, opts, hostA, hostB)
+		c.Fails(err, context.DeadlineExceeded)
 		var moved []drain.Task
 		for _, e := range c.eventsOf(drain.EventTaskMarked) {
 			moved = append(moved, e.Task)
 		}
-		equal(t, "first moves", moved, p.Moves)
+		c.Equal("first moves", moved, p.Moves)
 	})
 	scenario(t, "past the deadline", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, drain.Options{Deadline: time.Now()})
-		c.must(err)
+		c.OK(err)
 		if !p.Forced || len(p.Moves) != 2 || c.writes() > 0 {
 			t.Errorf("got %+v, and %d writes", p, c.writes())
 		}
-		equal(t, "warnings", lines(p.Warnings), []string{"shop/prod/web: all its 2 instances would be down at once"})
+		c.Equal("warnings", lines(p.Warnings), []string{"shop/prod/web: all its 2 instances would be down at once"})
 	})
 	scenario(t, "behind a proxy that serves only the API", func(t *testing.T, c *cluster) {
 		c.around = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
@@ -77,8 +78,8 @@ func TestPlan(t *testing.T) {
 			return next.RoundTrip(req)
 		}
 		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, drain.Options{})
-		c.must(err)
-		mentions(t, errors.New(fmt.Sprint(p.Warnings)), "cannot tell whether other hosts are in maintenance")
+		c.OK(err)
+		c.Says(fmt.Sprint(p.Warnings), "cannot tell whether other hosts are in maintenance")
 	})
 }
 
@@ -98,9 +99,9 @@ func TestMonitor(t *testing.T) {
 		time.Sleep(time.Second)
 		seen := map[drain.EventKind]int{}
 		result, err := drain.Monitor(t.Context(), watcher, []string{hostA}, drain.Options{Deadline: time.Now(), OnEvent: func(e drain.Event) { seen[e.Kind]++ }})
-		c.must(errors.Join(err, <-ran))
-		equal(t, "drained", result.Drained(), []string{hostA})
-		equal(t, "events", []int{seen[drain.EventTaskMarked], seen[drain.EventMigrated], seen[drain.EventHostDrained]}, []int{2, 2, 1})
+		c.OK(errors.Join(err, <-ran))
+		c.Equal("drained", result.Drained(), []string{hostA})
+		c.Equal("events", []int{seen[drain.EventTaskMarked], seen[drain.EventMigrated], seen[drain.EventHostDrained]}, []int{2, 2, 1})
 	})
 	scenario(t, "says when nobody is draining", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
@@ -108,10 +109,10 @@ func TestMonitor(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		result, err := drain.Monitor(ctx, c.client, []string{hostA, hostB}, drain.Options{})
-		wantIs(t, err, drain.ErrCancelled)
-		wantIs(t, err, context.DeadlineExceeded)
-		mentions(t, err, "is a drain running?")
-		equal(t, "states", states(result), []drain.HostState{drain.HostUnfinished, drain.HostCancelled})
+		c.Fails(err, drain.ErrCancelled)
+		c.Fails(err, context.DeadlineExceeded)
+		c.Fails(err, nil, "is a drain running?")
+		c.Equal("states", states(result), []drain.HostState{drain.HostUnfinished, drain.HostCancelled})
 	})
 }
 
@@ -121,25 +122,25 @@ func TestDetach(t *testing.T) {
 		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB)))
 		for range 2 {
 			got, err := drain.Detach(t.Context(), c.client, []string{hostA, hostB}, drain.Options{Deadline: time.Now().Add(time.Hour)})
-			c.must(err)
-			equal(t, "modes", got, modes{hostA: draining, hostB: drained})
+			c.OK(err)
+			c.Equal("modes", got, modes{hostA: draining, hostB: drained})
 		}
-		equal(t, "writes", c.writes(), 1)
-		equal(t, "timeout", c.Calls("slaDrainHosts")[0].Args.(*aurora.AuroraAdminSlaDrainHostsArgs).TimeoutSecs, 3600)
+		c.Equal("writes", c.writes(), 1)
+		c.Equal("timeout", c.Calls("slaDrainHosts")[0].Args.(*aurora.AuroraAdminSlaDrainHostsArgs).TimeoutSecs, int64(3600))
 		result, err := drain.Monitor(t.Context(), c.client, []string{hostA}, drain.Options{})
-		c.must(err)
-		equal(t, "moved", result.Hosts[0].Moved, 2)
+		c.OK(err)
+		c.Equal("moved", result.Hosts[0].Moved, 2)
 	})
 	scenario(t, "forces past the deadline", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{Deadline: time.Now()})
-		c.must(err)
+		c.OK(err)
 		c.wantMoves("web", 2, 0)
 	})
 	scenario(t, "cannot spare system jobs", func(t *testing.T, c *cluster) {
 		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{IgnoreSystem: true})
-		mentions(t, err, "cannot ignore system jobs")
-		equal(t, "requests", c.Count(), 0)
+		c.Fails(err, nil, "cannot ignore system jobs")
+		c.Equal("requests", c.Count(), 0)
 	})
 }
 
@@ -157,13 +158,13 @@ func TestCancel(t *testing.T) {
 			c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
 			c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB, hostC)))
 			_, err := drain.Cancel(t.Context(), c.client, []string{hostB, "nope"}, test.opts)
-			wantIs(t, err, kiruna.ErrNotFound)
-			equal(t, "writes", c.writes(), 0)
+			c.Fails(err, kiruna.ErrNotFound)
+			c.Equal("writes", c.writes(), 0)
 
 			got, err := drain.Cancel(t.Context(), c.client, hosts, test.opts)
-			c.must(err)
+			c.OK(err)
 			for i, host := range hosts {
-				equal(t, host, []aurora.MaintenanceMode{got[host], c.mode(host)}, []aurora.MaintenanceMode{test.want[i], test.want[i]})
+				c.Equal(host, []aurora.MaintenanceMode{got[host], c.mode(host)}, []aurora.MaintenanceMode{test.want[i], test.want[i]})
 			}
 		})
 	}
@@ -182,7 +183,7 @@ func TestBadOptions(t *testing.T) {
 		"can match no job":           {System: []string{"infra/*"}},
 	} {
 		_, err := drain.Run(t.Context(), nil, []string{hostA}, opts) // any request would panic
-		mentions(t, err, want)
+		rig.T{TB: t}.Fails(err, nil, want)
 	}
 }
 
@@ -210,12 +211,12 @@ func TestJSON(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, "JSON", string(got), want)
+		rig.T{TB: t}.Equal("JSON", string(got), want)
 	}
 }
 
 func TestLinesCannotControlATerminal(t *testing.T) {
-	equal(t, "lines", lines([]drain.Event{
+	rig.T{TB: t}.Equal("lines", lines([]drain.Event{
 		{Kind: drain.EventBlocked, Blocker: drain.Blocker{Detail: "d", PendingReason: "\x1b[2J\n"}},
 		{Kind: drain.EventHostDrained, Host: "a\r"},
 	}), []string{`d (pending: \x1b[2J\n)`, `a\r: drained`})
@@ -234,12 +235,12 @@ func TestPlanGroups(t *testing.T) {
 		}
 		groups, opts := [][]string{{hostA}, {hostB}, {hostC}}, drain.Options{StopPinned: true}
 		previews, err := drain.PlanGroups(t.Context(), c.client, groups, opts)
-		c.must(err)
-		equal(t, "reads of /agents", reads, 1)
+		c.OK(err)
+		c.Equal("reads of /agents", reads, 1)
 		for i, hosts := range groups {
 			alone, err := drain.Plan(t.Context(), c.client, hosts, opts)
-			c.must(err)
-			equal(t, hosts[0], previews[i], alone)
+			c.OK(err)
+			c.Equal(hosts[0], previews[i], alone)
 		}
 	})
 }

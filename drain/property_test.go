@@ -17,9 +17,10 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-var clusters = flag.Int("clusters", 100, "how many random clusters TestRandomClusters drains")
+var clusters = flag.Int("clusters", 0, "how many random clusters TestRandomClusters drains, if not 40")
 
 // halfWriteWait is how long a read may be held until it can see half a write.
 const halfWriteWait = 200 * time.Millisecond
@@ -32,7 +33,8 @@ const decisionAge = 1100*time.Millisecond + 5*halfWriteWait
 // write, and deaths of the drainer. It judges each move by the scheduler's own record.
 func TestRandomClusters(t *testing.T) {
 	var moves, runs, halfWrites, stops, covered int
-	for seed := range uint64(*clusters) {
+	n := cmp.Or(*clusters, rig.Seeds(40))
+	for seed := range uint64(n) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := auroratest.Hosts(3 + random.IntN(5))
 		var timings auroratest.Timings
@@ -58,8 +60,8 @@ func TestRandomClusters(t *testing.T) {
 			auroratest.WithOfferFilter(offerFilter))
 	}
 	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write, %d pinned tasks stopped, %d moves beside a spare",
-		*clusters, runs, moves, halfWrites, stops, covered)
-	if moves < *clusters || halfWrites < *clusters/20 || stops < *clusters/20 || covered < *clusters/4 {
+		n, runs, moves, halfWrites, stops, covered)
+	if moves < n || halfWrites < n/20 || stops < n/20 || covered < n/4 {
 		t.Error("too few moves, half-seen writes, stops or spares to prove anything")
 	}
 }
@@ -131,7 +133,7 @@ func (x *trial) build(hosts []auroratest.Host) {
 func (x *trial) reboot(_ context.Context, host string) error {
 	time.Sleep(10 * time.Second)
 	for {
-		if resp, err := x.Admin().EndMaintenance(x.t.Context(), hostSet(host)); err == nil && resp.ResponseCode == aurora.ResponseCode_OK {
+		if resp, err := x.Admin().EndMaintenance(x.Context(), hostSet(host)); err == nil && resp.ResponseCode == aurora.ResponseCode_OK {
 			x.locked(func() { x.hosts = slices.DeleteFunc(slices.Clone(x.hosts), func(h string) bool { return h == host }) })
 			return nil
 		}
@@ -146,7 +148,7 @@ func (x *trial) injectFaults() (stop func()) {
 		mu     sync.Mutex
 	)
 	sometime := func(f func()) {
-		timers = append(timers, time.AfterFunc(x.upTo(40*time.Second), func() { mu.Lock(); defer mu.Unlock(); f() }))
+		timers = append(timers, time.AfterFunc(x.upTo(time.Minute), func() { mu.Lock(); defer mu.Unlock(); f() }))
 	}
 	for range x.IntN(6) {
 		victim := x.Int()
@@ -163,7 +165,7 @@ func (x *trial) injectFaults() (stop func()) {
 	kinds := []auroratest.FaultKind{auroratest.Transient, auroratest.DropBefore, auroratest.DropAfter, auroratest.CutReply, auroratest.PersistAfter}
 	for range x.IntN(8) {
 		fault := auroratest.Fault{Times: 1 + x.IntN(8), Late: x.upTo(3 * time.Second), Kind: kinds[x.IntN(len(kinds))]}
-		fault.Method = []string{"forceTaskState", "forceTaskState", "drainHosts", "slaDrainHosts", "", "startJobUpdate", "abortJobUpdate", "killTasks"}[x.IntN(8)]
+		fault.Method = []string{"forceTaskState", "forceTaskState", "drainHosts", "slaDrainHosts", "", "startJobUpdate", "abortJobUpdate", "killTasks", "addInstances"}[x.IntN(9)]
 		if fault.Method != "slaDrainHosts" && fault.Method != "" && x.IntN(2) == 0 {
 			fault.Kind = auroratest.ApplyLate
 		}
@@ -183,9 +185,9 @@ func (x *trial) injectFaults() (stop func()) {
 // drainToTheEnd kills the drainer a few times, lets it finish, and returns the number of runs.
 func (x *trial) drainToTheEnd() (runs int) {
 	for kills := x.IntN(5); ; kills-- {
-		limit := 10 * time.Minute
+		limit := 30 * time.Minute
 		if kills > 0 {
-			limit = x.upTo(15 * time.Second)
+			limit = x.upTo(40 * time.Second)
 		}
 		runs++
 		x.client = x.newClient()
@@ -201,17 +203,17 @@ func (x *trial) drainToTheEnd() (runs int) {
 		case errors.Is(err, kiruna.ErrOutcomeUnknown) && kills > -60: // a lost slaDrainHosts
 		case kills > 0 && errors.Is(err, context.DeadlineExceeded):
 		case x.opts.IgnoreSystem && slices.ContainsFunc(result.Hosts[0].Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonReturned }):
-			x.must(drain.RemoveSpares(x.t.Context(), x.client, x.hosts, x.opts))
+			x.OK(drain.RemoveSpares(x.Context(), x.client, x.hosts, x.opts))
 			return runs // a host that stays SCHEDULED keeps getting its task back
 		default:
-			x.t.Fatal(err)
+			x.Fatal(err)
 		}
 	}
 }
 
 func (x *trial) checkEvent(e drain.Event) {
 	if left := x.active(func(t auroratest.Task) bool { return t.Host == e.Host }); e.Kind == drain.EventHostDrained && len(left) > 0 {
-		x.t.Errorf("%s is reported drained with %v on it", e.Host, left)
+		x.Errorf("%s is reported drained with %v on it", e.Host, left)
 	}
 }
 
@@ -219,12 +221,12 @@ func (x *trial) checkEvent(e drain.Event) {
 func (x *trial) checkDone(result drain.Result) {
 	for _, h := range result.Hosts {
 		if h.State != drain.HostDrained && (h.State != drain.HostCleared || !x.opts.IgnoreSystem) {
-			x.t.Errorf("Run succeeded, but %s is %s", h.Host, h.State)
+			x.Errorf("Run succeeded, but %s is %s", h.Host, h.State)
 		}
 	}
 	changes := x.history()
 	for i, move := range changes {
-		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService || x.excused(move) || x.isSpare(move.Task) {
+		if move.Status != aurora.ScheduleStatus_DRAINING || !move.Config.IsService || x.notAwaited(move) || x.isSpare(move.Task) {
 			continue
 		}
 		recovered := x.healthyAt(changes, time.Now(), move.Job)[move.Instance]
@@ -232,13 +234,13 @@ func (x *trial) checkDone(result drain.Result) {
 			recovered = recovered || later.Time.After(move.Time) && x.healthyAt(changes, later.Time, move.Job)[move.Instance]
 		}
 		if !recovered {
-			x.t.Errorf("Run succeeded before %s had a healthy replacement", move.ID)
+			x.Errorf("Run succeeded before %s had a healthy replacement", move.ID)
 		}
 	}
 }
 
-// excused reports whether a drain may end without a replacement for a task: it was stopped, or crashes by itself.
-func (x *trial) excused(move auroratest.TaskChange) bool {
+// notAwaited reports whether a drain may end without a replacement for a task: it was stopped, or crashes by itself.
+func (x *trial) notAwaited(move auroratest.TaskChange) bool {
 	return slices.ContainsFunc(x.events, func(e drain.Event) bool {
 		return e.Kind == drain.EventTaskStopped && e.Task.ID == move.ID && move.Job == key("each") ||
 			e.Warning.Kind == drain.WarningCrashing && e.Warning.Job == move.Job
@@ -275,7 +277,7 @@ func (x *trial) checkMoves() (judged int) {
 			return c.ID == move.ID && c.Status == running && c.Time.Before(decided)
 		})
 		if wasServing && x.opts.IgnoreSystem && move.Job == key("job3") || wasServing && !forced && !move.Config.IsService {
-			x.t.Errorf("%s was moved, and should have been left", move.ID)
+			x.Errorf("%s was moved, and should have been left", move.ID)
 		}
 		if !wasServing || forced || move.Config.SlaPolicy != nil || x.isSpare(move.Task) {
 			continue
@@ -296,7 +298,7 @@ func (x *trial) checkMoves() (judged int) {
 			}
 		}
 		if budget := cmp.Or(x.opts.Overrides[move.Job].MaxParallel, x.opts.MaxParallel); down > budget {
-			x.t.Errorf("moving %s at %v left %d instances unhealthy, with a budget of %d: %v", move.ID, move.Time, down, budget, healthy)
+			x.Errorf("moving %s at %v left %d instances unhealthy, with a budget of %d: %v", move.ID, move.Time, down, budget, healthy)
 		}
 	}
 	return judged
@@ -313,10 +315,10 @@ func (x *trial) checkSurge() (covered int) {
 	time.Sleep(time.Minute) // for late requests
 	for job, size := range x.sizes {
 		if left := x.tasksOf(job.Name); len(left) != size || slices.ContainsFunc(left, x.isSpare) {
-			x.t.Errorf("%s had %d instances, and is left with %d, or with a spare", job.Name, size, len(left))
+			x.Errorf("%s had %d instances, and is left with %d, or with a spare", job.Name, size, len(left))
 		}
 	}
-	x.wantNoActiveUpdate()
+	x.wantNoLease()
 
 	changes := x.history()
 	for i, stop := range changes {
@@ -344,10 +346,10 @@ func (x *trial) checkSurge() (covered int) {
 		switch {
 		case !wasServing:
 		case len(serving) == 0:
-			x.t.Errorf("%s is down at %v, since %s is %s", stop.Job.Name, stop.Time, stop.ID, stop.Status)
+			x.Errorf("%s is down at %v, since %s is %s", stop.Job.Name, stop.Time, stop.ID, stop.Status)
 		case x.isSpare(stop.Task) || stop.Config.SlaPolicy != nil:
 		case !hasSpare:
-			x.t.Errorf("%s was moved at %v with no spare RUNNING", stop.ID, stop.Time)
+			x.Errorf("%s was moved at %v with no spare RUNNING", stop.ID, stop.Time)
 		default:
 			covered++
 		}
@@ -368,7 +370,7 @@ func (x *trial) asked(move auroratest.TaskChange) time.Time {
 		}
 	}
 	if !cause.Applied {
-		x.t.Fatalf("nothing asked for the move of %s", move.ID)
+		x.Fatalf("nothing asked for the move of %s", move.ID)
 	}
 	return cause.Time
 }
@@ -385,7 +387,7 @@ func (x *trial) checkSLADrains() {
 	for _, call := range x.Calls("slaDrainHosts") {
 		for _, host := range hostsOf(call) {
 			if done[host] {
-				x.t.Errorf("%s was handed over twice", host)
+				x.Errorf("%s was handed over twice", host)
 			}
 			done[host] = done[host] || call.Applied
 		}

@@ -1,15 +1,22 @@
 package drain
 
 import (
-	"errors"
 	"fmt"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // ErrCancelled means that at least one host is [HostCancelled].
-var ErrCancelled = errors.New("drain cancelled")
+var ErrCancelled error = cancelledError{}
+
+type cancelledError struct{}
+
+func (cancelledError) Error() string { return "drain cancelled" }
+
+// Classify is for [kiruna.Classify]. Someone has decided against the drain, so it is not to be repeated.
+func (cancelledError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindFailed, false }
 
 const notInMaintenance = "its maintenance was ended, or never begun"
 

@@ -10,6 +10,8 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
 // Run drains hosts. It returns nil once every host is [HostDrained] or [HostCleared], and the replacements of their
@@ -17,20 +19,27 @@ import (
 // outlasts failovers, and waits for as long as ctx lets it.
 //
 // If the scheduler does not know one of the hosts, Run changes nothing and its error matches [kiruna.ErrNotFound].
+// If a roll that is still running has one of them, Run is refused, and its error names the roll.
 // Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
 // [ErrCancelled] if someone else ended the maintenance of a host; the others are drained all the same.
 //
 // When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, spares stay, and Run can be called again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
-	k, err := begin(ctx, c, hosts, opts)
+	d, err := newDrainer(ctx, c, hosts, opts)
+	if err == nil {
+		err = d.checkHosts(ctx)
+	}
+	if err == nil {
+		err = d.resume(ctx)
+	}
 	if err != nil {
 		return Result{}, err
 	}
-	d := newDrainer(k, c)
-	if err := d.mark(ctx); err != nil {
-		return d.finish(ctx, err)
+	if err = d.mark(ctx); err == nil {
+		err = d.loop(ctx)
 	}
-	return d.finish(ctx, d.loop(ctx))
+	d.dropLeases(ctx)
+	return d.finish(ctx, err)
 }
 
 // Monitor follows a drain that runs elsewhere, or in the scheduler, and writes nothing. Its events, result and errors
@@ -40,17 +49,39 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (R
 // a forced task as marked.
 func Monitor(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
 	opts.Deadline = time.Time{}
-	k, err := begin(ctx, c, hosts, opts)
+	d, err := newDrainer(ctx, c, hosts, opts)
+	if err == nil {
+		err = d.resume(ctx)
+	}
 	if err != nil {
 		return Result{}, err
 	}
-	d := newDrainer(k, c)
 	d.readOnly = true
 	return d.finish(ctx, d.loop(ctx))
 }
 
-// begin checks the arguments, and reads what an earlier run has left.
-func begin(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*tracker, error) {
+// drainer is one call of Run or Monitor: the state, and what has been done and reported.
+type drainer struct {
+	state
+	client   *kiruna.Client
+	leases   *lease.Manager
+	hooks    *hooks
+	readOnly bool
+
+	moves     []*move
+	moveOf    map[string]*move     // by task id; nil for a task that is no longer followed
+	requested map[string]time.Time // by task id, when a request to move it may last have arrived
+	reported  map[string]int       // by task id, how many of its events have been reported
+
+	events          []Event   // not yet delivered
+	blockers        []Blocker // of the last round
+	notices         map[blockerKey]notice
+	warnedOfRefusal bool
+	readErr         error // why the last round failed, if it did
+}
+
+// newDrainer checks the arguments, and reads the hosts' modes.
+func newDrainer(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*drainer, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
@@ -58,169 +89,124 @@ func begin(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) 
 	if err != nil {
 		return nil, err
 	}
-	k := newTracker(modes, opts)
-	if slices.ContainsFunc(k.names, k.marked) {
-		if err := k.findSpares(ctx, c); err != nil {
-			return nil, err
-		}
-	}
-	if err := k.resumeMigrations(ctx, c, k.names, true); err != nil {
-		return nil, err
-	}
-	return k, nil
+	return &drainer{
+		state:     newState(modes, opts),
+		client:    c,
+		leases:    lease.Of(c),
+		hooks:     newHooks(c, opts),
+		moveOf:    map[string]*move{},
+		requested: map[string]time.Time{},
+		reported:  map[string]int{},
+	}, nil
 }
 
-// drainer is the loop around the tracker and the step.
-type drainer struct {
-	*tracker
-	client   *kiruna.Client
-	readOnly bool
-	hooks    *hooks
-
-	blockers []Blocker // of the last round
-	offers   offerState
-	notices  notices
-	readErr  error // why the last round failed, if it did
+// checkHosts fails if a roll has one of the hosts. It takes up to a minute to tell whether that roll is still running,
+// so the modes are then read again.
+func (d *drainer) checkHosts(ctx context.Context) error {
+	waited := false
+	err := d.leases.CheckHosts(ctx, d.names, func(h *lease.Holder) {
+		waited = true
+		detail := fmt.Sprintf("waiting to see whether %s still has one of the hosts", h)
+		d.emit(Event{Kind: EventBlocked, Blocker: Blocker{Reason: ReasonLease, Detail: detail}})
+		d.deliver(ctx)
+	})
+	if err != nil || !waited {
+		return err
+	}
+	modes, err := readModes(ctx, d.client, d.names)
+	for name, mode := range modes {
+		d.hosts[name].Mode = mode
+	}
+	return err
 }
 
-func newDrainer(k *tracker, c *kiruna.Client) *drainer {
-	return &drainer{tracker: k, client: c, hooks: newHooks(c, k.opts), offers: offerState{warnedOf: map[string]bool{}}}
+// resume takes up what an earlier run has left: moves whose replacements are not yet healthy, leases and spares.
+func (d *drainer) resume(ctx context.Context) error {
+	evicted, err := d.readEvicted(ctx, d.names)
+	for _, t := range evicted {
+		m := d.follow(t)
+		m.moved = true
+		m.resumed = true
+	}
+	if err != nil || !slices.ContainsFunc(d.names, func(name string) bool { return !d.inService(name) }) {
+		return err
+	}
+	jobs, err := d.leases.JobsOfHosts(ctx, d.names)
+	for _, key := range jobs {
+		d.watch(key).turn.unfinished = true
+	}
+	return err
 }
 
 // mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
 func (d *drainer) mark(ctx context.Context) error {
-	fresh := slices.DeleteFunc(slices.Clone(d.names), d.marked)
+	fresh := slices.DeleteFunc(slices.Clone(d.names), func(name string) bool { return !d.inService(name) })
+	d.ready = time.Now().Add(lease.Bound)
 	if len(fresh) == 0 {
 		return nil
 	}
 	if _, err := d.client.StartMaintenance(ctx, fresh...); err != nil {
 		return err
 	}
+	d.ready = time.Now().Add(lease.Bound)
 	for _, name := range fresh {
 		d.hosts[name].Mode = aurora.MaintenanceMode_SCHEDULED
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
 	d.deliver(ctx)
-	return nil
+	return d.checkHosts(ctx) // a roll may have taken one just before it was marked
 }
 
+// loop runs rounds until the drain is done, or cannot go on.
 func (d *drainer) loop(ctx context.Context) error {
 	for ctx.Err() == nil {
-		if done, err := d.watch(ctx); done || err != nil {
+		began, watched := time.Now(), len(d.jobs)
+		roundCtx, cancel := d.untilDeadline(ctx)
+		err := d.round(roundCtx)
+		switch {
+		case err == nil:
+			d.readErr = nil
+		case fatal(err):
+			cancel()
 			return err
+		case roundCtx.Err() == nil:
+			d.noteReadError(err)
+		}
+		cancel()
+		d.deliver(ctx)
+		if done, outcome := d.done(); done && err == nil {
+			return outcome
+		}
+		if watched > 0 || len(d.jobs) == 0 { // the first jobs are read at once
+			_ = d.pause(ctx, began) // the loop looks at ctx
 		}
 	}
 	return ctx.Err()
 }
 
-// watch runs rounds until the drain is done, the jobs to watch change, the deadline arrives or ctx ends.
-func (d *drainer) watch(runCtx context.Context) (done bool, err error) {
-	ctx := runCtx
-	if !d.opts.Deadline.IsZero() && !d.opts.overdue(time.Now()) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, d.opts.Deadline)
-		defer cancel()
+// untilDeadline returns a context that ends at the deadline, if that is yet to come, so that no wait delays it.
+func (s *state) untilDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if s.opts.Deadline.IsZero() || s.opts.overdue(time.Now()) {
+		return context.WithCancel(ctx)
 	}
-	scope := d.scope()
-	for snapshot, err := range d.client.Watch(ctx, scope) {
-		watchEnded := err != nil && !errors.Is(err, kiruna.ErrUnavailable)
-		if err == nil {
-			if err = d.round(ctx, snapshot); err == nil {
-				d.readErr = nil
-				done, err = d.done()
-				if d.deliver(runCtx); done || !slices.Equal(d.scope().Jobs, scope.Jobs) {
-					return done, err
-				}
-				continue
-			}
-		}
-		switch {
-		case ctx.Err() != nil:
-			return false, nil
-		case watchEnded || fatal(err):
-			return false, err
-		}
-		d.readErr = err
-		d.notify(append(slices.Clip(d.blockers), Blocker{Reason: ReasonRequest, Detail: "cannot read from the scheduler: " + err.Error()}))
-		d.deliver(runCtx)
-	}
-	return false, nil
+	return context.WithDeadline(ctx, s.opts.Deadline)
 }
 
-// choice is what a round has decided, and from what.
-type choice struct {
-	readTime
-	view
-	actions
-	lost    <-chan struct{} // closed if it was decided under a lock that has since been lost
-	inDoubt bool            // one of its moves got no reply, and may yet arrive
-}
-
-// round acts on one snapshot. Its events are delivered afterwards, so that a slow OnEvent cannot delay its writes.
-func (d *drainer) round(ctx context.Context, snapshot kiruna.Snapshot) error {
-	c, err := d.decide(ctx, snapshot)
-	switch {
-	case err != nil:
-		return err
-	case d.readOnly:
-		c.blockers = append(unattended(c.view, c.actions), c.blockers...)
-	case d.needsLock(c):
-		err = d.actUnderLock(ctx, &c)
-	default:
-		err = d.act(ctx, &c)
-	}
-	d.watchNeededJobs()
-	blockers := distinct(slices.Concat(c.blockers, d.awaited()))
-	addPendingReasons(ctx, d.client, c.decisionTTL(), c.view, blockers, d.blockers)
-	d.blockers = blockers
-	d.notify(blockers)
-	return err
-}
-
-func (d *drainer) decide(ctx context.Context, snapshot kiruna.Snapshot) (choice, error) {
-	r := newReading(snapshot, d.client.SchedulerTime())
-	if err := d.complete(ctx, r); err != nil {
-		return choice{}, err
-	}
-	d.inspectJobs(ctx, d.client, r)
-	c := choice{readTime: r.readTime, view: d.observe(r)}
-	c.overdue = d.opts.overdue(r.sent)
-	if c.actions = step(c.view, d.opts); d.readOnly {
-		return c, nil
-	}
-	allowed, waiting := d.limitToOffers(ctx, c.readTime, c.view, slices.Concat(c.move, c.addSpare))
-	noOffer := func(t *taskView) bool { return !slices.Contains(allowed, t) }
-	c.move, c.addSpare = slices.DeleteFunc(c.move, noOffer), slices.DeleteFunc(c.addSpare, noOffer)
-	c.blockers = append(waiting, c.blockers...)
-	return c, nil
-}
-
-// complete adds to a reading what the snapshot leaves out: how tasks ended, and which were evicted as a host became DRAINED.
-func (d *drainer) complete(ctx context.Context, r *reading) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*r.decisionTTL()) // then report a blocker, and take a new snapshot
-	defer cancel()
-	ids, ancestors := d.vanished(r), d.wantedAncestors(r)
-	for _, id := range ancestors {
-		if _, read := d.ancestors[id]; !read {
-			ids = append(ids, id)
+// pause waits for the round after the one that began at the given time. However seldom the client polls, a lease is
+// not kept waiting.
+func (d *drainer) pause(ctx context.Context, began time.Time) error {
+	interval := d.client.PollInterval()
+	for _, j := range d.jobs {
+		if j.turn.lease != nil || j.holder != nil {
+			interval = min(interval, lease.Bound)
 		}
 	}
-	if len(ids) > 0 {
-		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
-		if err != nil {
-			return err
-		}
-		for _, t := range tasks {
-			r.add(t, true)
-		}
+	next := began.Add(interval)
+	if deadline := d.opts.Deadline; deadline.After(began) && deadline.Before(next) {
+		next = deadline
 	}
-	d.keepAncestors(r, ancestors)
-	if err := d.readSpares(ctx, d.client, r); err != nil {
-		return err
-	}
-	return d.resumeMigrations(ctx, d.client, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
-		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
-	}), false)
+	poll.Sleep(ctx, time.Until(next))
+	return ctx.Err()
 }
 
 // done reports whether nothing is left to wait for. A lost slaDrainHosts ends the run with an error once the other
@@ -232,26 +218,28 @@ func (d *drainer) done() (bool, error) {
 		if h.State != HostUnfinished {
 			continue
 		}
-		if !d.slaDrainLost(h) {
+		if !d.handOverLost(h) {
 			return false, nil
 		}
-		lost[name], err = true, fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
+		lost[name] = true
+		err = fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
 	}
-	awaited := func(m *migration) bool {
-		if m.ended {
-			return m.replacement == nil || !lost[m.replacement.Host]
+	awaited := slices.ContainsFunc(d.moves, func(m *move) bool {
+		if m.ended.IsZero() {
+			return !lost[m.Host]
 		}
-		return !lost[m.task.Host]
-	}
-	if slices.ContainsFunc(d.migrations, awaited) || len(d.spareJobs) > 0 && err == nil {
-		return false, nil
-	}
-	return true, err
+		return m.successor == nil || !lost[m.successor.AssignedTask.SlaveHost]
+	})
+	leased := slices.ContainsFunc(d.sortedJobs(), func(j *job) bool { return j.turn.unfinished })
+	return !awaited && (!leased || err != nil), err
 }
+
+func (d *drainer) emit(e Event) { d.events = append(d.events, e) }
 
 func (d *drainer) deliver(ctx context.Context) {
 	for _, e := range d.events {
-		if e.Time = time.Now(); d.opts.OnEvent != nil {
+		e.Time = time.Now()
+		if d.opts.OnEvent != nil {
 			d.opts.OnEvent(e)
 		}
 		if e.Kind == EventHostSafe {
@@ -266,7 +254,16 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 	if cause != nil && d.readErr != nil {
 		cause = fmt.Errorf("%w (the last read failed: %s)", cause, d.readErr.Error())
 	}
-	result := d.result(d.blockers)
+	var result Result
+	for _, name := range d.names {
+		h := d.hosts[name].HostResult
+		for _, b := range d.blockers {
+			if b.Host == name {
+				h.Blockers = append(h.Blockers, b)
+			}
+		}
+		result.Hosts = append(result.Hosts, h)
+	}
 	err := result.explain(cause)
 	hookErr := d.hooks.wait(ctx, result, err != nil)
 	if err != nil && hookErr != nil {
@@ -277,6 +274,6 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 
 // fatal reports whether every later request would fail with the same error.
 func fatal(err error) bool {
-	_, noLock := errors.AsType[lockError](err)
-	return noLock || errors.Is(err, kiruna.ErrUnauthenticated) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, kiruna.ErrClosed)
+	lasting := []error{errLock, kiruna.ErrUnauthenticated, kiruna.ErrForbidden, kiruna.ErrClosed}
+	return slices.ContainsFunc(lasting, func(target error) bool { return errors.Is(err, target) })
 }

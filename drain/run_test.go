@@ -16,19 +16,12 @@ import (
 
 const minHealthy = 10 * time.Second // the default
 
-func wantIs(t *testing.T, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Errorf("got error %v, want one that matches %q", err, target)
-	}
-}
-
 func TestBudget(t *testing.T) {
 	scenario(t, "the zero options move one at a time, over all hosts", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA, hostB, hostB, hostC)
 		result := c.drain(drain.Options{}, hostB, hostA, hostB)
 		c.wantMoves("web", 4, minHealthy)
-		equal(t, "result", result.Hosts, []drain.HostResult{
+		c.Equal("result", result.Hosts, []drain.HostResult{
 			{Host: hostA, State: drain.HostDrained, Mode: drained, Moved: 2},
 			{Host: hostB, State: drain.HostDrained, Mode: drained, Moved: 2},
 		})
@@ -61,16 +54,16 @@ func TestBudget(t *testing.T) {
 				{Jobs: "shop/*/db-*", Budget: drain.Budget{MaxParallelPercent: 50}},
 			},
 		})
-		c.must(err)
-		equal(t, "moves", names(p.Moves), []string{"db-a/0", "db-a/1", "db-a/2", "db-b/0", "db-b/1", "db-c/0", "small/0", "web/0", "web/1"})
+		c.OK(err)
+		c.Equal("moves", names(p.Moves), []string{"db-a/0", "db-a/1", "db-a/2", "db-b/0", "db-b/1", "db-c/0", "small/0", "web/0", "web/1"})
 	})
 	scenario(t, "an instance that is down elsewhere uses the budget", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostC)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
-		c.must(c.ReportTask(c.tasksOf("web")[1].ID, aurora.ScheduleStatus_FAILED, ""))
+		c.OK(c.ReportTask(c.tasksOf("web")[1].ID, aurora.ScheduleStatus_FAILED, ""))
 		_, err := c.run(time.Minute, drain.Options{}, hostA)
 		c.wantMoves("web", 0, 0)
-		mentions(t, err, hostA+": shop/prod/web: 1 of 2 instances count as healthy", "instance 1 is STARTING")
+		c.Fails(err, nil, hostA+": shop/prod/web: 1 of 2 instances count as healthy", "instance 1 is STARTING")
 	})
 	scenario(t, "tasks that are not serving move free", func(t *testing.T, c *cluster) {
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
@@ -101,7 +94,7 @@ func TestBudget(t *testing.T) {
 		c.start(service("web"), hostA, hostA)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
 		time.AfterFunc(time.Minute, func() { c.ok(c.Admin().KillTasks(t.Context(), new(key("web")), nil, "")) })
-		equal(t, "drained", c.drain(drain.Options{}, hostA).Drained(), []string{hostA})
+		c.Equal("drained", c.drain(drain.Options{}, hostA).Drained(), []string{hostA})
 	})
 	scenario(t, "a replacement that crashes is followed to the next", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
@@ -112,7 +105,7 @@ func TestBudget(t *testing.T) {
 		if second := c.moves("web")[1]; second.Before(mended.Add(minHealthy)) {
 			t.Errorf("the second task moved %v before the first was replaced for good", mended.Sub(second))
 		}
-		equal(t, "migrations", len(c.eventsOf(drain.EventMigrated)), 2)
+		c.Equal("migrations", len(c.eventsOf(drain.EventMigrated)), 2)
 	})
 }
 
@@ -130,7 +123,7 @@ func TestEvents(t *testing.T) {
 			return []string{task + " is DRAINING", task + " is KILLED", task + " replaced by ID", task + " is PENDING",
 				task + " is ASSIGNED on agent-03", task + " is STARTING on agent-03", task + " is RUNNING on agent-03"}
 		}
-		equal(t, "events", lines, slices.Concat([]string{
+		c.Equal("events", lines, slices.Concat([]string{
 			"agent-01: marked for maintenance",
 			"agent-01: shop/prod/web/0 marked for migration",
 			"agent-01: shop/prod/web: 2 of 2 instances count as healthy, and 1 may be down at once: the rest wait their turn",
@@ -151,10 +144,10 @@ func TestEvents(t *testing.T) {
 		c.start(big, hostA, hostC)
 		c.ok(c.Admin().AddInstances(t.Context(), &aurora.InstanceKey{JobKey: new(key("big"))}, 2)) // they find no room
 		result, err := c.run(5*time.Minute, drain.Options{}, hostA, hostB)
-		wantIs(t, err, context.DeadlineExceeded)
-		equal(t, "drained", result.Drained(), []string{hostB})
+		c.Fails(err, context.DeadlineExceeded)
+		c.Equal("drained", result.Drained(), []string{hostB})
 		c.wantMoves("web", 1, 0)
-		mentions(t, err, "agent-01: shop/prod/big: 2 of 4 instances count as healthy", "is PENDING (pending: ")
+		c.Fails(err, nil, "agent-01: shop/prod/big: 2 of 4 instances count as healthy", "is PENDING (pending: ")
 		said := slices.DeleteFunc(c.blocked(drain.ReasonBudget), func(e drain.Event) bool { return e.Blocker.Job != key("big") })
 		if len(said) != 1 || said[0].Blocker.PendingReason == "" {
 			t.Errorf("big was reported blocked as %v, want once and with the pending reason", said)
@@ -163,14 +156,20 @@ func TestEvents(t *testing.T) {
 }
 
 func TestHolds(t *testing.T) {
+	scenario(t, "one that lasts is said again now and then", func(t *testing.T, c *cluster) {
+		c.start(oneOff("batch"), hostA)
+		_, _ = c.run(11*time.Minute, drain.Options{}, hostA)
+		const said = "agent-01: shop/prod/batch: not a service, so it is left to finish"
+		c.Equal("events", lines(c.eventsOf(drain.EventBlocked)), []string{said, said + ", for 30s now", said + ", for 10m now"})
+	})
 	scenario(t, "a job in mid-update", func(t *testing.T, c *cluster) {
 		job := service("web")
 		c.start(job, hostA, hostA)
 		job.Instances, job.RAM, job.Update.Pulse = 2, 128, time.Minute
 		request, err := job.UpdateRequest()
-		c.must(err)
+		c.OK(err)
 		update, err := c.client.StartJobUpdate(t.Context(), request, "")
-		c.must(err)
+		c.OK(err)
 		ended := time.Now().Add(time.Minute)
 		time.AfterFunc(time.Minute, func() { c.ok(c.Admin().AbortJobUpdate(t.Context(), update.Thrift(), "")) })
 		c.drain(drain.Options{}, hostA)
@@ -183,7 +182,7 @@ func TestHolds(t *testing.T) {
 		c.start(oneOff("batch"), hostA)
 		c.drain(drain.Options{}, hostA)
 		c.wantMoves("batch", 0, 0)
-		equal(t, "blocked events", len(c.blocked(drain.ReasonFinishing)), 1)
+		c.Equal("blocked events", len(c.blocked(drain.ReasonFinishing)), 1)
 	})
 	scenario(t, "system jobs go last", func(t *testing.T, c *cluster) {
 		c.start(service("logs"), hostA)
@@ -198,36 +197,36 @@ func TestHolds(t *testing.T) {
 			c.start(service("logs"), hostA)
 			c.start(service("web"), hostA, hostA, hostB)
 			result := c.drain(drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now().Add(after)}, hostA, hostB)
-			equal(t, "states", states(result), []drain.HostState{drain.HostCleared, drain.HostDrained})
-			equal(t, "drained", result.Drained(), []string{hostB})
-			equal(t, "mode", c.mode(hostA), scheduled)
-			equal(t, "remaining", result.Hosts[0].Remaining[0].Job, key("logs"))
+			c.Equal("states", states(result), []drain.HostState{drain.HostCleared, drain.HostDrained})
+			c.Equal("drained", result.Drained(), []string{hostB})
+			c.Equal("mode", c.mode(hostA), scheduled)
+			c.Equal("remaining", result.Hosts[0].Remaining[0].Job, key("logs"))
 			c.wantMoves("logs", 0, 0)
 		})
 	}
-	scenario(t, "a replacement that comes back stops its job, in a rerun too", func(t *testing.T, c *cluster) {
+	scenario(t, "a job that can go nowhere is not moved, in a rerun either", func(t *testing.T, c *cluster) {
 		c.start(pinned("web", hostA), hostA, hostA)
 		c.start(service("api"), hostB, hostB)
 		for range 2 {
 			result, err := c.run(5*time.Minute, drain.Options{}, hostA, hostB)
-			equal(t, "drained", result.Drained(), []string{hostB})
-			mentions(t, err, "shop/prod/web: no longer moved", "landed on "+hostA)
+			c.Equal("drained", result.Drained(), []string{hostB})
+			c.Fails(err, nil, "shop/prod/web: no host in service has an offer that suits it", "constraint on host not met")
 		}
-		c.wantMoves("web", 1, 0)
-		equal(t, "blocked events", len(c.blocked(drain.ReasonReturned)), 2)
+		c.wantMoves("web", 0, 0)
+		c.Equal("blocked events", len(c.blocked(drain.ReasonOffer)), 2)
 	})
 	scenario(t, "a replacement lands on another of the hosts", func(t *testing.T, c *cluster) {
-		c.start(pinned("web", hostA, hostB), hostA, hostB)
+		c.start(service("web"), hostA, hostB)
 		c.setLanding("web", hostB)
 		_, err := c.run(5*time.Minute, drain.Options{}, hostA, hostB)
-		mentions(t, err, "landed on "+hostB)
+		c.Fails(err, nil, "landed on "+hostB)
 		c.wantMoves("web", 1, 0)
 	})
 	scenario(t, "a host that must stay SCHEDULED is forced only once", func(t *testing.T, c *cluster) {
 		c.start(service("logs"), hostA)
 		c.start(pinned("web", hostA), hostA)
 		_, err := c.run(5*time.Minute, drain.Options{System: []string{"*/*/logs"}, IgnoreSystem: true, Deadline: time.Now()}, hostA)
-		mentions(t, err, "came back after it was forced off")
+		c.Fails(err, nil, "came back after it was forced off")
 		c.wantMoves("web", 1, 0)
 	})
 }
@@ -239,16 +238,16 @@ func TestDeadline(t *testing.T) {
 		c.client = c.newClient(kiruna.WithPollInterval(time.Minute))
 		deadline := time.Now().Add(10 * time.Second)
 		result := c.drain(drain.Options{Deadline: deadline}, hostA)
-		equal(t, "moves", slices.Concat(c.moves("web"), c.moves("batch")), []time.Time{deadline, deadline, deadline})
-		equal(t, "result", result.Hosts, []drain.HostResult{{Host: hostA, State: drain.HostDrained, Mode: drained, Moved: 3, Forced: 3}})
-		equal(t, "forced and migrated", []int{len(c.eventsOf(drain.EventForced)), len(c.eventsOf(drain.EventMigrated))}, []int{3, 3})
+		c.Equal("moves", slices.Concat(c.moves("web"), c.moves("batch")), []time.Time{deadline, deadline, deadline})
+		c.Equal("result", result.Hosts, []drain.HostResult{{Host: hostA, State: drain.HostDrained, Mode: drained, Moved: 3, Forced: 3}})
+		c.Equal("forced and migrated", []int{len(c.eventsOf(drain.EventForced)), len(c.eventsOf(drain.EventMigrated))}, []int{3, 3})
 	})
 	scenario(t, "does not end the wait for replacements", func(t *testing.T, c *cluster) {
 		c.start(pinned("web", hostA), hostA)
 		result, err := c.run(time.Minute, drain.Options{Deadline: time.Now()}, hostA)
-		wantIs(t, err, context.DeadlineExceeded)
-		equal(t, "drained", result.Drained(), []string{hostA})
-		mentions(t, err, "shop/prod/web: waiting for a healthy replacement: instance 0 is PENDING (pending: ")
+		c.Fails(err, context.DeadlineExceeded)
+		c.Equal("drained", result.Drained(), []string{hostA})
+		c.Fails(err, nil, "shop/prod/web: waiting for a healthy replacement: instance 0 is PENDING (pending: ")
 	})
 	scenario(t, "a cancelled context never forces", func(t *testing.T, c *cluster) {
 		c.start(oneOff("batch"), hostA)
@@ -256,16 +255,16 @@ func TestDeadline(t *testing.T) {
 		time.AfterFunc(time.Minute, cancel)
 		result, err := drain.Run(ctx, c.client, []string{hostA}, drain.Options{Deadline: time.Now().Add(time.Hour)})
 		time.Sleep(2 * time.Hour)
-		wantIs(t, err, context.Canceled)
-		equal(t, "states", states(result), []drain.HostState{drain.HostUnfinished})
-		equal(t, "writes", c.writes(), 1)
-		equal(t, "mode", c.mode(hostA), scheduled)
+		c.Fails(err, context.Canceled)
+		c.Equal("states", states(result), []drain.HostState{drain.HostUnfinished})
+		c.Equal("writes", c.writes(), 1)
+		c.Equal("mode", c.mode(hostA), scheduled)
 	})
 	scenario(t, "nor does one cancelled past the deadline", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		ctx, cancel := context.WithCancel(t.Context())
 		_, err := drain.Run(ctx, c.client, []string{hostA}, drain.Options{Deadline: time.Now(), OnEvent: func(drain.Event) { cancel() }})
-		wantIs(t, err, context.Canceled)
+		c.Fails(err, context.Canceled)
 		c.wantMoves("web", 0, 0)
 	})
 }
@@ -273,29 +272,29 @@ func TestDeadline(t *testing.T) {
 func TestHosts(t *testing.T) {
 	scenario(t, "an unknown one changes nothing", func(t *testing.T, c *cluster) {
 		_, err := c.run(time.Minute, drain.Options{}, hostA, "nope")
-		wantIs(t, err, kiruna.ErrNotFound)
-		mentions(t, err, "nope")
-		equal(t, "writes", c.writes(), 0)
+		c.Fails(err, kiruna.ErrNotFound)
+		c.Fails(err, nil, "nope")
+		c.Equal("writes", c.writes(), 0)
 	})
 	scenario(t, "none given", func(t *testing.T, c *cluster) {
 		_, err := c.run(time.Minute, drain.Options{})
-		mentions(t, err, "no hosts")
-		equal(t, "requests", c.Count(), 0)
+		c.Fails(err, nil, "no hosts")
+		c.Equal("requests", c.Count(), 0)
 	})
 	scenario(t, "DRAINED and DRAINING ones are not reopened", func(t *testing.T, c *cluster) {
 		c.setOutcome("web", auroratest.Outcome{Kill: time.Minute})
 		c.start(service("web"), hostB, hostC)
 		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostA, hostB)))
-		equal(t, "drained", c.drain(drain.Options{}, hostA, hostB, hostC).Drained(), []string{hostA, hostB, hostC})
+		c.Equal("drained", c.drain(drain.Options{}, hostA, hostB, hostC).Drained(), []string{hostA, hostB, hostC})
 		marks := c.Calls("startMaintenance")
-		equal(t, "marked", marks[0].Args.(*aurora.AuroraAdminStartMaintenanceArgs).Hosts.HostNames, []string{hostC})
-		equal(t, "calls", len(marks), 1)
+		c.Equal("marked", marks[0].Args.(*aurora.AuroraAdminStartMaintenanceArgs).Hosts.HostNames, []string{hostC})
+		c.Equal("calls", len(marks), 1)
 		c.wantMoves("web", 2, time.Minute+minHealthy)
 	})
 	scenario(t, "a task that the scheduler is about to evict uses the budget", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostB)
 		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{})
-		c.must(err)
+		c.OK(err)
 		time.AfterFunc(15*time.Second, func() { c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostA))) })
 		c.drain(drain.Options{}, hostA, hostB)
 		c.wantMoves("web", 2, minHealthy)
@@ -308,10 +307,10 @@ func TestHosts(t *testing.T) {
 				c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA)))
 			}
 		}}, hostA, hostB)
-		wantIs(t, err, drain.ErrCancelled)
-		mentions(t, err, hostA)
-		equal(t, "states", states(result), []drain.HostState{drain.HostCancelled, drain.HostDrained})
-		equal(t, "mode", c.mode(hostA), none)
+		c.Fails(err, drain.ErrCancelled)
+		c.Fails(err, nil, hostA)
+		c.Equal("states", states(result), []drain.HostState{drain.HostCancelled, drain.HostDrained})
+		c.Equal("mode", c.mode(hostA), none)
 		c.wantMoves("web", 1, 0)
 	})
 	scenario(t, "someone reopens one that had drained", func(t *testing.T, c *cluster) {
@@ -321,8 +320,8 @@ func TestHosts(t *testing.T) {
 				c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
 			}
 		}}, hostA, hostB)
-		wantIs(t, err, drain.ErrCancelled)
-		equal(t, "drained", result.Drained(), []string{hostB})
+		c.Fails(err, drain.ErrCancelled)
+		c.Equal("drained", result.Drained(), []string{hostB})
 	})
 }
 
@@ -331,7 +330,7 @@ func TestRerun(t *testing.T) {
 		c.start(service("web"), hostA, hostA, hostA)
 		for limit := time.Second; ; limit += 700 * time.Millisecond {
 			if _, err := c.run(limit, drain.Options{}, hostA); !errors.Is(err, context.DeadlineExceeded) {
-				c.must(err)
+				c.OK(err)
 				break
 			}
 		}
@@ -342,8 +341,8 @@ func TestRerun(t *testing.T) {
 		c.setOutcome("web", auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: time.Second})
 		for range 2 {
 			result, err := c.run(time.Minute, drain.Options{}, hostA)
-			equal(t, "drained", result.Drained(), []string{hostA})
-			mentions(t, err, "waiting for a healthy replacement")
+			c.Equal("drained", result.Drained(), []string{hostA})
+			c.Fails(err, nil, "waiting for a healthy replacement")
 		}
 		c.setOutcome("web", auroratest.Outcome{})
 		c.drain(drain.Options{}, hostA)
@@ -352,7 +351,7 @@ func TestRerun(t *testing.T) {
 		c.start(service("web"), hostA)
 		c.drain(drain.Options{}, hostA)
 		c.setOutcome("web", auroratest.Outcome{Hang: true})
-		c.must(c.ReportTask(c.tasksOf("web")[0].ID, aurora.ScheduleStatus_FAILED, ""))
+		c.OK(c.ReportTask(c.tasksOf("web")[0].ID, aurora.ScheduleStatus_FAILED, ""))
 		c.drain(drain.Options{}, hostA)
 	})
 	scenario(t, "nor for those of a maintenance that is over", func(t *testing.T, c *cluster) {

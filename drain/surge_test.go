@@ -2,6 +2,9 @@ package drain_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +16,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -41,27 +46,26 @@ func (c *cluster) runningRange(job string, size int) (fewest, most int) {
 }
 
 func (c *cluster) wantInstances(job string, want ...int32) {
-	c.t.Helper()
+	c.Helper()
 	var got []int32
 	for _, t := range c.tasksOf(job) {
 		got = append(got, t.Instance)
 	}
 	slices.Sort(got)
-	equal(c.t, "instances of "+job, got, want)
+	c.Equal("instances of "+job, got, want)
 }
 
-func (c *cluster) wantNoActiveUpdate() {
-	c.t.Helper()
-	active, err := c.client.GetJobUpdateSummaries(c.t.Context(), aurora.JobUpdateQuery{UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
-	if err != nil || len(active) > 0 {
-		c.t.Errorf("active updates: %v, %v", active, err)
-	}
+func (c *cluster) wantNoLease() {
+	c.Helper()
+	holders, err := lease.Of(c.client).List(c.Context(), "")
+	c.OK(err)
+	c.Equal("leases", len(holders), 0)
 }
 
 // runUntil kills a drain as it sends an event of a kind.
 func (c *cluster) runUntil(kind drain.EventKind, opts drain.Options, hosts ...string) {
-	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), time.Hour)
+	c.Helper()
+	ctx, cancel := context.WithTimeout(c.Context(), time.Hour)
 	defer cancel()
 	opts.OnEvent = func(e drain.Event) {
 		if e.Kind == kind {
@@ -69,22 +73,22 @@ func (c *cluster) runUntil(kind drain.EventKind, opts drain.Options, hosts ...st
 		}
 	}
 	_, err := drain.Run(ctx, c.client, hosts, opts)
-	wantIs(c.t, err, context.Canceled)
+	c.Fails(err, context.Canceled)
 }
 
 func (c *cluster) cancel(hosts ...string) {
-	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), time.Hour)
+	c.Helper()
+	ctx, cancel := context.WithTimeout(c.Context(), time.Hour)
 	defer cancel()
 	_, err := drain.Cancel(ctx, c.newClient(), hosts, drain.CancelOptions{})
-	c.must(err)
+	c.OK(err)
 }
 
 func (c *cluster) deploy(job kiruna.Job, instances int) {
-	c.t.Helper()
+	c.Helper()
 	job.Instances = instances
-	_, err := c.client.Deploy(c.t.Context(), job, kiruna.DeployOptions{})
-	c.must(err)
+	_, err := c.client.Deploy(c.Context(), job, kiruna.DeployOptions{})
+	c.OK(err)
 }
 
 func TestSurge(t *testing.T) {
@@ -95,7 +99,7 @@ func TestSurge(t *testing.T) {
 		c.drain(drain.Options{Surge: []drain.Pattern{"shop/*/web"}}, hostA)
 
 		fewest, most := c.runningRange("web", 1)
-		equal(t, "fewest and most RUNNING", []int{fewest, most}, []int{1, 2})
+		c.Equal("fewest and most RUNNING", []int{fewest, most}, []int{1, 2})
 		c.wantInstances("web", 0)
 		starts, kill := c.changesTo(running, "web"), c.changesTo(aurora.ScheduleStatus_KILLING, "web")[0]
 		if c.moves("web")[0].Sub(starts[1]) < minHealthy || kill.Sub(starts[2]) < minHealthy {
@@ -112,23 +116,18 @@ func TestSurge(t *testing.T) {
 				lines = append(lines, e.String())
 			}
 		}
-		equal(t, "events", lines, []string{"agent-01: shop/prod/web/2 added as a spare", "agent-01: shop/prod/web/0 marked for migration",
-			"agent-01: shop/prod/web/2, the spare, removed", "agent-01: safe to reboot"})
+		c.Equal("events", lines, []string{"agent-01: shop/prod/web/1 added as a spare", "agent-01: shop/prod/web/0 marked for migration",
+			"agent-01: shop/prod/web/1, the spare, removed", "agent-01: safe to reboot"})
 
 		updates, err := c.client.GetJobUpdateSummaries(t.Context(), aurora.JobUpdateQuery{})
-		c.must(err)
-		equal(t, "updates", len(updates), 1)
-		marks := map[string]string{}
-		for _, m := range updates[0].Metadata {
-			marks[m.Key] = m.Value
-		}
-		delete(marks, "kiruna.token")
-		equal(t, "marks, which later releases must read", marks, map[string]string{"kiruna.surge": "2", "kiruna.surge.host": hostA, "kiruna.scale": "2"})
+		c.OK(err)
+		c.Equal("updates in the history", len(updates), 0)
+		c.wantNoLease()
 	})
 	scenario(t, "the wait for a spare is explained, and the host is safe as soon as that has ended", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		c.drain(surgeAll(), hostA)
-		equal(t, "blocked", len(c.blocked(drain.ReasonSpare)), 1)
+		c.Equal("blocked", len(c.blocked(drain.ReasonSpare)), 1)
 		if late := c.eventsOf(drain.EventHostSafe)[0].Time.Sub(c.changesTo(aurora.ScheduleStatus_KILLED, "web")[1]); late > 2*time.Second {
 			t.Errorf("safe %v after the spare had ended", late)
 		}
@@ -137,26 +136,26 @@ func TestSurge(t *testing.T) {
 		job := service("web")
 		job.Instances = 1
 		request, err := job.UpdateRequest()
-		c.must(err)
+		c.OK(err)
 		request.TaskConfig.Owner = &aurora.Identity{User: rpc.Absent}
 		c.setLanding("web", hostA)
 		_, err = c.client.StartJobUpdate(t.Context(), request, "")
-		c.must(err)
+		c.OK(err)
 		time.Sleep(5 * time.Minute)
 		c.setLanding("web", "")
 		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
 		summary, err := c.client.GetConfigSummary(t.Context(), key("web"))
-		c.must(err)
-		equal(t, "configurations", len(summary.Groups), 1)
+		c.OK(err)
+		c.Equal("configurations", len(summary.Groups), 1)
 	})
 	for _, budget := range []int{1, 2} {
-		scenario(t, "a job keeps its size, with no more spares than its budget", func(t *testing.T, c *cluster) {
+		scenario(t, "a job keeps its size, with one spare at a time", func(t *testing.T, c *cluster) {
 			c.start(service("web"), hostA, hostB, hostC, hostA, hostB)
 			opts := surgeAll()
 			opts.MaxParallel = budget
 			c.drain(opts, hostA, hostB, hostC)
 			fewest, most := c.runningRange("web", 5)
-			equal(t, "fewest and most RUNNING, and spares", []int{fewest, most, c.Count("startJobUpdate")}, []int{5, 5 + budget, 3})
+			c.Equal("fewest and most RUNNING, and spares", []int{fewest, most, c.Count("addInstances")}, []int{5, 6, 3})
 			c.wantInstances("web", 0, 1, 2, 3, 4)
 		})
 	}
@@ -173,10 +172,10 @@ func TestSurge(t *testing.T) {
 	}, auroratest.WithHosts(auroratest.Hosts(3)...), auroratest.WithOfferFilter(5*time.Second))
 	scenario(t, "a spare that lands on the host moves first", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
-		c.locked(func() { c.homes["web"] = []string{hostA, "", hostA} })
+		c.locked(func() { c.homes["web"] = []string{hostA, hostA} })
 		c.drain(surgeAll(), hostA)
 		fewest, _ := c.runningRange("web", 1)
-		equal(t, "fewest RUNNING", fewest, 1)
+		c.Equal("fewest RUNNING", fewest, 1)
 		c.wantMoves("web", 2, minHealthy)
 		c.wantInstances("web", 0)
 	})
@@ -185,7 +184,7 @@ func TestSurge(t *testing.T) {
 		c.place(service("web"), hostA)
 		time.Sleep(2 * time.Second)
 		c.drain(surgeAll(), hostA)
-		equal(t, "spares", c.Count("startJobUpdate"), 0)
+		c.Equal("spares", c.Count("addInstances"), 0)
 	})
 	scenario(t, "one-off jobs are left to finish, and updates to end", func(t *testing.T, c *cluster) {
 		c.start(oneOff("report"), hostA)
@@ -193,23 +192,23 @@ func TestSurge(t *testing.T) {
 		c.start(job, hostA)
 		job.Instances, job.RAM, job.Update.Pulse = 1, 128, time.Minute
 		request, err := job.UpdateRequest()
-		c.must(err)
+		c.OK(err)
 		c.ok(c.Admin().StartJobUpdate(t.Context(), request, ""))
 		_, err = c.run(time.Minute, surgeAll(), hostA)
-		mentions(t, err, "left to finish", "while it is being updated")
-		equal(t, "updates and aborts", c.Count("startJobUpdate", "abortJobUpdate"), 0)
+		c.Fails(err, nil, "left to finish", "while it is being updated")
+		c.Equal("updates and aborts", c.Count("startJobUpdate", "abortJobUpdate"), 0)
 	})
 	scenario(t, "the preview says which jobs surge", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
 		c.start(pinned("db", hostA), hostA)
 		c.start(oneOff("report"), hostA)
 		p, err := drain.Plan(t.Context(), c.client, []string{hostA}, surgeAll())
-		c.must(err)
-		equal(t, "surge", p.Surge, []aurora.JobKey{key("web")})
-		equal(t, "warnings", p.Warnings, []drain.Warning{
+		c.OK(err)
+		c.Equal("surge", p.Surge, []aurora.JobKey{key("web")})
+		c.Equal("warnings", p.Warnings, []drain.Warning{
 			{Kind: drain.WarningCannotMove, Job: key("db"), Detail: "its constraints leave no room for both a spare and a replacement"},
 		})
-		equal(t, "writes", c.writes()+c.Count("startJobUpdate"), 0)
+		c.Equal("writes", c.writes()+c.Count("addInstances", "startJobUpdate"), 0)
 	})
 }
 
@@ -220,16 +219,37 @@ func TestNoSpare(t *testing.T) {
 		c.start(job, hostB, hostA)
 		opts := surgeAll()
 		_, err := c.run(5*time.Minute, opts, hostA)
-		mentions(t, err, "waiting for a healthy spare: instance 3 is PENDING (pending: Insufficient: CPU")
+		c.Fails(err, nil, "no host in service has an offer that suits it")
 		c.wantMoves("web", 0, 0)
-		c.wantNoActiveUpdate()
+		c.wantNoLease()
 
 		opts.Deadline = time.Now().Add(time.Minute)
 		result, _ := c.run(5*time.Minute, opts, hostA)
-		equal(t, "forced", result.Hosts[0].Forced, 1)
+		c.Equal("forced", result.Hosts[0].Forced, 1)
 		c.wantInstances("web", 0, 1)
-		equal(t, "spares", c.Count("startJobUpdate"), 1)
+		c.Equal("spares", c.Count("addInstances"), 0)
 	}, auroratest.WithHosts(auroratest.Host{Name: hostA, CPU: 10}, auroratest.Host{Name: hostB, CPU: 10}))
+	scenario(t, "one that is not placed is given up, with the lease", func(t *testing.T, c *cluster) {
+		job := service("web")
+		job.CPU = 8
+		c.start(job, hostB, hostA)
+		c.answerPage("/offers", http.StatusNotFound, 0)
+		_, err := c.run(2*time.Minute, surgeAll(), hostA)
+		c.Says(fmt.Sprint(c.events), "waiting for a healthy spare: instance 2 is PENDING (pending: Insufficient: CPU")
+		c.Fails(err, context.DeadlineExceeded, "cannot have a spare", "the last one did not start")
+		c.wantInstances("web", 0, 1)
+		c.wantNoLease()
+	}, auroratest.WithHosts(auroratest.Host{Name: hostA, CPU: 10}, auroratest.Host{Name: hostB, CPU: 10}))
+	scenario(t, "the scheduler refuses leases: all but surge works", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.start(service("api"), hostA, hostB)
+		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostB)))
+		c.refuseLeases()
+		result, err := c.run(2*time.Minute, drain.Options{Surge: []drain.Pattern{"*/*/web"}}, hostA)
+		c.Fails(err, context.DeadlineExceeded, "shop/prod/web: cannot have a spare", "refuses a lease")
+		c.Equal("remaining", names(result.Hosts[0].Remaining), []string{"web/0"})
+		c.Equal("spares", c.Count("addInstances"), 0)
+	})
 	scenario(t, "no quota, until it is raised", func(t *testing.T, c *cluster) {
 		setQuota := func(cpus float64) {
 			resources := []*aurora.Resource{{NumCpus: &cpus}, {RamMb: new(int64(1e5))}, {DiskMb: new(int64(1e5))}}
@@ -245,7 +265,7 @@ func TestNoSpare(t *testing.T) {
 		if said := c.blocked(drain.ReasonNoSpare); len(said) == 0 || !strings.Contains(said[0].String(), "quota") || c.moves("web")[0].Before(raised) {
 			t.Errorf("said %v, and moved at %v", said, c.moves("web"))
 		}
-		if n := c.Count("startJobUpdate"); n > 6 {
+		if n := c.Count("addInstances"); n > 6 {
 			t.Errorf("asked %d times in two minutes", n)
 		}
 	})
@@ -256,14 +276,14 @@ func TestNoSpare(t *testing.T) {
 		opts := surgeAll()
 		opts.StopPinned = true
 		result, _ := c.run(5*time.Minute, opts, hostA)
-		equal(t, "blocked, remaining, spares", []int{len(c.blocked(drain.ReasonNoSpare)), len(result.Hosts[0].Remaining), c.Count("startJobUpdate")}, []int{3, 3, 0})
+		c.Equal("blocked, remaining, spares", []int{len(c.blocked(drain.ReasonNoSpare)), len(result.Hosts[0].Remaining), c.Count("addInstances")}, []int{3, 3, 0})
 	}, auroratest.WithHosts(auroratest.Hosts(3)...))
 	scenario(t, "no room until another host returns", func(t *testing.T, c *cluster) {
 		c.start(onePerHost("web"), hostA)
 		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB)))
 		time.AfterFunc(3*time.Minute, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostB))) })
 		c.drain(surgeAll(), hostA)
-		equal(t, "blocked", len(c.blocked(drain.ReasonNoSpare)), 1)
+		c.Equal("blocked", len(c.blocked(drain.ReasonNoSpare)), 1)
 	}, auroratest.WithHosts(auroratest.Hosts(3)...))
 }
 
@@ -276,11 +296,12 @@ func TestSpareIsFoundAgain(t *testing.T) {
 			scenario(t, name+" after "+string(kind), func(t *testing.T, c *cluster) {
 				c.start(service("web"), hostA)
 				c.runUntil(kind, surgeAll(), hostA)
-				c.wantInstances("web", 0, 2)
+				c.wantInstances("web", 0, 1)
 				finish(c)
 				c.wantInstances("web", 0)
 				fewest, _ := c.runningRange("web", 1)
-				equal(t, "fewest RUNNING, and spares", []int{fewest, c.Count("startJobUpdate")}, []int{1, 1})
+				c.Equal("fewest RUNNING", fewest, 1)
+				c.wantNoLease()
 			})
 		}
 	}
@@ -288,123 +309,112 @@ func TestSpareIsFoundAgain(t *testing.T) {
 		c.start(service("web"), hostA)
 		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
 		time.Sleep(72 * time.Hour)
-		c.must(c.ReportTask(c.active(func(t auroratest.Task) bool { return t.Instance == 2 })[0].ID, aurora.ScheduleStatus_FAILED, ""))
+		c.OK(c.ReportTask(c.active(func(t auroratest.Task) bool { return t.Instance == 1 })[0].ID, aurora.ScheduleStatus_FAILED, ""))
 		c.drain(drain.Options{}, hostA)
 		c.wantInstances("web", 0)
 	})
-	scenario(t, "after a revert has replaced its task", func(t *testing.T, c *cluster) {
+	scenario(t, "by a revert, which does not count it", func(t *testing.T, c *cluster) {
 		job := service("web")
 		c.start(job, hostA)
 		job.RAM = 128
 		c.deploy(job, 1)
 		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
-		time.Sleep(time.Minute)
 		revert, err := history.FindRevert(t.Context(), c.client, key("web"), "")
-		c.must(err)
+		c.OK(err)
 		_, err = revert.Deploy(t.Context(), c.client, kiruna.DeployOptions{})
-		c.must(err)
-		c.wantInstances("web", 0, 2)
+		c.OK(err)
 		c.cancel(hostA)
 		c.wantInstances("web", 0)
 	})
-	scenario(t, "after a deploy has replaced its task, and was rolled back", func(t *testing.T, c *cluster) {
+	scenario(t, "if the release before leases left it", func(t *testing.T, c *cluster) {
 		job := service("web")
 		c.start(job, hostA)
-		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
-		time.Sleep(time.Minute)
-		job.RAM, job.Instances, job.Update.BatchSize = 128, 3, 3
-		request, err := job.UpdateRequest()
-		c.must(err)
-		update, err := c.client.StartJobUpdate(t.Context(), request, "")
-		c.must(err)
-		time.Sleep(5 * time.Second)
-		c.must(c.client.RollbackJobUpdate(t.Context(), update, ""))
-		time.Sleep(10 * time.Minute)
+		c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
+		job.Instances = 3
+		request := rig.Must(job.UpdateRequest())
+		request.Settings.UpdateOnlyTheseInstances = []*aurora.Range{{First: 2, Last: 2}}
+		request.Metadata = []*aurora.Metadata{
+			{Key: "kiruna.surge", Value: "2"}, {Key: "kiruna.surge.host", Value: hostA}, {Key: "kiruna.scale", Value: "2"},
+		}
+		c.ok(c.Admin().StartJobUpdate(t.Context(), request, ""))
+		time.Sleep(time.Second)
 		c.wantInstances("web", 0, 2)
 		c.drain(surgeAll(), hostA)
 		c.wantInstances("web", 0)
 	})
 	scenario(t, "by the run itself, when someone ends the maintenance", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
-		time.AfterFunc(5*time.Second, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA))) })
+		time.AfterFunc(15*time.Second, func() { c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA))) })
 		_, err := c.run(time.Hour, surgeAll(), hostA)
-		wantIs(t, err, drain.ErrCancelled)
-		equal(t, "spares removed", len(c.eventsOf(drain.EventSpareRemoved)), 1)
+		c.Fails(err, drain.ErrCancelled)
+		c.Equal("spares removed", len(c.eventsOf(drain.EventSpareRemoved)), 1)
 		c.wantInstances("web", 0)
 	})
 	for _, kind := range []auroratest.FaultKind{auroratest.DropBefore, auroratest.DropAfter, auroratest.ApplyLate} {
 		scenario(t, "after lost replies", func(t *testing.T, c *cluster) {
 			c.start(service("web"), hostA)
-			for _, method := range []string{"startJobUpdate", "abortJobUpdate", "killTasks"} {
+			for _, method := range []string{"startJobUpdate", "addInstances", "abortJobUpdate", "killTasks"} {
 				c.Inject(auroratest.Fault{Method: method, Kind: kind, Times: 3, Late: 3 * time.Second})
 			}
 			c.drain(surgeAll(), hostA)
 			time.Sleep(time.Minute)
 			c.wantInstances("web", 0)
-			equal(t, "tasks in all", len(c.Tasks()), 3)
+			fewest, most := c.runningRange("web", 1)
+			c.Equal("fewest and most RUNNING", []int{fewest, most}, []int{1, 2})
+			c.wantNoLease()
 		})
 	}
-	scenario(t, "an update that a killed drain left active gives way to a deploy", func(t *testing.T, c *cluster) {
-		job := service("web")
-		c.start(job, hostA)
-		c.setOutcome("web", auroratest.Outcome{Hang: true})
-		c.Inject(auroratest.Fault{Method: "abortJobUpdate", Kind: auroratest.DropBefore, Times: 1})
-		c.runUntil(drain.EventHostMarked, surgeAll(), hostA)
-		_, _ = c.run(1010*time.Millisecond, surgeAll(), hostA)
-		equal(t, "starts, and aborts", []int{c.Count("startJobUpdate"), c.Count("abortJobUpdate")}, []int{1, 1})
-		c.setOutcome("web", auroratest.Outcome{})
-		c.deploy(job, 1)
-		c.wantInstances("web", 0)
+	scenario(t, "a cancel that may not kill it fails at once", func(t *testing.T, c *cluster) {
+		c.start(service("web"), hostA)
+		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
+		c.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.StatusBefore, Status: http.StatusForbidden})
+		_, err := drain.Cancel(c.Within(time.Hour), c.client, []string{hostA}, drain.CancelOptions{})
+		c.Fails(err, kiruna.ErrForbidden, "spares may be left")
+		c.Equal("tries", c.Count("killTasks"), 1)
 	})
 	scenario(t, "a cancel keeps it while it alone serves, and says so", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA)
-		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
-		time.Sleep(time.Minute)
-		c.setOutcome("web", auroratest.Outcome{Hang: true})
+		c.before("forceTaskState", func() { c.setOutcome("web", auroratest.Outcome{Hang: true}) })
 		c.runUntil(drain.EventHostDrained, surgeAll(), hostA)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 		defer cancel()
 		modes, err := drain.Cancel(ctx, c.client, []string{hostA}, drain.CancelOptions{})
-		wantIs(t, err, context.DeadlineExceeded)
-		mentions(t, err, "spares may be left", "instance 2: the job has no other healthy instance")
-		equal(t, "mode", modes[hostA], none)
-		c.wantInstances("web", 0, 2)
+		c.Fails(err, context.DeadlineExceeded)
+		c.Fails(err, nil, "spares may be left", "the spare stays while instance 0 is STARTING")
+		c.Equal("mode", modes[hostA], none)
+		c.wantInstances("web", 0, 1)
 	})
 }
 
 func TestOnlyOurSpareIsRemoved(t *testing.T) {
 	web := service("web")
 	add := func(c *cluster) {
-		c.must(c.client.AddInstances(c.t.Context(), aurora.InstanceKey{JobKey: new(key("web"))}, 1))
+		c.OK(c.client.AddInstances(c.Context(), aurora.InstanceKey{JobKey: new(key("web"))}, 1))
 	}
 	for name, test := range map[string]struct {
 		meanwhile func(*cluster)
 		want      []int32
 		warnings  int
 	}{
-		"a deploy of one more":             {func(c *cluster) { c.deploy(web, 2) }, []int32{0, 1}, 0},
-		"a deploy that includes the spare": {func(c *cluster) { c.deploy(web, 3) }, []int32{0, 1, 2}, 1},
-		"a deploy of another version": {func(c *cluster) {
+		"a deploy of one more": {func(c *cluster) { c.deploy(web, 2) }, []int32{0, 1}, 0},
+		"another tool's update that includes it": {func(c *cluster) {
 			next := web
-			next.RAM = 128
-			c.deploy(next, 3)
-		}, []int32{0, 1, 2}, 1},
-		"a deploy that includes it, and a kill back to the old size": {func(c *cluster) {
-			c.deploy(web, 3)
-			c.ok(c.Admin().KillTasks(c.t.Context(), new(key("web")), []int32{1}, ""))
-		}, []int32{0, 2}, 1},
-		"addInstances": {add, []int32{0, 2, 3}, 1},
+			next.RAM, next.Instances = 128, 2
+			c.rig.StartUpdate(next)
+		}, []int32{0, 1}, 1},
+		"addInstances": {add, []int32{0, 2}, 0},
 		"a scale-up": {func(c *cluster) {
 			target := scale.NewTarget(c.client)
 			defer target.Close()
-			c.must(target.Scale(c.t.Context(), key("web"), scale.Action{Count: 3}))
-		}, []int32{0, 1, 2}, 1},
-		"a kill of the other instance": {func(c *cluster) { c.ok(c.Admin().KillTasks(c.t.Context(), new(key("web")), []int32{0}, "")) }, []int32{2}, 1},
+			for errors.Is(target.Scale(c.Context(), key("web"), scale.Action{Count: 3}), scale.ErrSkipped) {
+				time.Sleep(10 * time.Second)
+			}
+		}, []int32{0, 1, 2}, 0},
 		"another instance with its id": {func(c *cluster) {
-			c.deploy(web, 2)
+			c.ok(c.Admin().KillTasks(c.Context(), new(key("web")), []int32{1}, ""))
+			time.Sleep(time.Minute)
 			add(c)
-			c.ok(c.Admin().KillTasks(c.t.Context(), new(key("web")), []int32{1}, ""))
-		}, []int32{0, 2}, 0},
+		}, []int32{0, 1}, 1},
 	} {
 		scenario(t, name, func(t *testing.T, c *cluster) {
 			c.start(web, hostA)
@@ -415,22 +425,21 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 			c.drain(surgeAll(), hostA)
 			c.cancel(hostA)
 			c.wantInstances("web", test.want...)
-			equal(t, "warnings", len(c.eventsOf(drain.EventWarning)), test.warnings)
+			c.Equal("warnings", len(c.eventsOf(drain.EventWarning)), test.warnings)
 		})
 	}
-	scenario(t, "a job that grows in mid-drain gets a new spare", func(t *testing.T, c *cluster) {
+	scenario(t, "a job that grows before its spare is added gets a new lease", func(t *testing.T, c *cluster) {
 		c.start(web, hostA)
-		time.AfterFunc(5*time.Second, func() { add(c) })
+		time.AfterFunc(7*time.Second, func() { add(c) })
 		c.drain(surgeAll(), hostA)
-		c.wantInstances("web", 0, 2, 3)
-		equal(t, "spares", c.Count("startJobUpdate"), 2)
+		c.wantInstances("web", 0, 1)
+		c.Equal("leases", c.Count("startJobUpdate"), 2)
 	})
 	scenario(t, "the cancel of one drain leaves the spare of another", func(t *testing.T, c *cluster) {
 		c.start(web, hostA, hostB)
-		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
 		c.runUntil(drain.EventSpareAdded, surgeAll(), hostB)
 		c.cancel(hostA)
-		c.wantInstances("web", 0, 1, 4)
+		c.wantInstances("web", 0, 1, 2)
 	})
 	scenario(t, "a run leaves the spare of a host that it lost, and that another drain now has", func(t *testing.T, c *cluster) {
 		c.start(web, hostA, hostB)
@@ -445,16 +454,17 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 			c.runApart(surgeAll(), hostA)
 		})
 		_, err := c.run(2*time.Minute, opts, hostA, hostB)
-		wantIs(t, err, drain.ErrCancelled)
+		c.Fails(err, drain.ErrCancelled)
 		other.Wait()
-		equal(t, "spares", c.Count("startJobUpdate"), 2)
+		c.wantInstances("web", 0, 1)
+		c.wantNoLease()
 	})
 	scenario(t, "a cancel that keeps the host marked leaves the spare to a run that may be going", func(t *testing.T, c *cluster) {
 		c.start(web, hostA)
 		c.runUntil(drain.EventSpareAdded, surgeAll(), hostA)
 		_, err := drain.Cancel(t.Context(), c.client, []string{hostA}, drain.CancelOptions{KeepMarked: true})
-		c.must(err)
-		c.wantInstances("web", 0, 2)
+		c.OK(err)
+		c.wantInstances("web", 0, 1)
 	})
 	scenario(t, "a scale neither counts the spare nor kills it", func(t *testing.T, c *cluster) {
 		c.start(web, hostA)
@@ -463,11 +473,10 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 		defer target.Close()
 		for _, count := range []int{2, 1} {
 			err := target.Scale(t.Context(), key("web"), scale.Action{Count: count})
-			wantIs(t, err, scale.ErrSkipped)
-			mentions(t, err, "instance 2 is a spare for the drain of agent-01")
+			c.Fails(err, scale.ErrSkipped)
+			c.Fails(err, nil, "a drain of agent-01")
 		}
-		c.ok(c.Admin().EndMaintenance(t.Context(), hostSet(hostA))) // by a tool that knows no spares
-		c.must(target.Scale(t.Context(), key("web"), scale.Action{Count: 1}))
+		c.wantInstances("web", 0, 1)
 	})
 	scenario(t, "drains that share a lock keep the job at its size", func(t *testing.T, c *cluster) {
 		hosts := agents(1, 4)
@@ -480,7 +489,7 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 		}
 		drains.Wait()
 		fewest, _ := c.runningRange("web", 4)
-		equal(t, "fewest RUNNING", fewest, 4)
+		c.Equal("fewest RUNNING", fewest, 4)
 		c.wantInstances("web", 0, 1, 2, 3)
 	})
 }

@@ -21,14 +21,12 @@ const (
 	WarningPinned      WarningKind = "pinned"        // tasks of Job would be stopped until their hosts return
 	WarningCannotMove  WarningKind = "cannot_move"   // tasks of Job would stay until the deadline
 	WarningNoHostsLeft WarningKind = "no_hosts_left" // no host would be in service
-	WarningOtherDrain  WarningKind = "other_drain"   // other hosts are in maintenance
+	WarningOtherDrain  WarningKind = "other_drain"   // other hosts are in maintenance; in a run, without leases or a lock
 	WarningCrashing    WarningKind = "crashing"      // an instance of Job crashes by itself, and is not waited for
-	WarningSpareKept   WarningKind = "spare_kept"    // Job was deployed or resized while it had a spare, which is therefore not removed
+	WarningSpareKept   WarningKind = "spare_kept"    // Job was changed to include its spare, which therefore stays
 )
-
-const budgetPerRun = "the budget holds per run, so two drains at once can exceed it"
 
 // String describes the warning in one line.
 func (w Warning) String() string { return Blocker{Host: w.Host, Job: w.Job, Detail: w.Detail}.String() }
 
-func (k *tracker) warn(w Warning) { k.emit(Event{Kind: EventWarning, Host: w.Host, Warning: w}) }
+func (d *drainer) warn(w Warning) { d.emit(Event{Kind: EventWarning, Host: w.Host, Warning: w}) }

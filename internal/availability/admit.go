@@ -16,6 +16,8 @@ type Budget struct {
 	MaxDown int
 	// IgnoreSLA leaves out the job's own count or percentage policy, which otherwise holds too.
 	IgnoreSLA bool
+	// AwaitYoung counts every young instance against a young candidate, itself included, so that it may first prove healthy.
+	AwaitYoung bool
 }
 
 // Wait is why some candidates may not stop yet.
@@ -62,10 +64,12 @@ func (j Job) check(candidate Instance, admitted []int32, b Budget) *Wait {
 	if !j.ReadTwice {
 		return &Wait{reason: "its instances have been read only once"}
 	}
-	// others returns the other instances that are in the way, and how many they are together with those admitted.
+	// others returns the instances that are in the way, and how many they are together with those admitted. Requests
+	// that got no reply are repeated in turn, so they are not in each other's way.
 	others := func(inTheWay func(Instance) bool) ([]Instance, int) {
 		found := j.Where(func(in Instance) bool {
-			return in.ID != candidate.ID && inTheWay(in) && !slices.Contains(admitted, in.ID)
+			repeats := candidate.State == Leaving && WorstFirst(in, candidate) == 0
+			return inTheWay(in) && !repeats && !slices.Contains(admitted, in.ID)
 		})
 		slices.SortStableFunc(found, WorstFirst)
 		return found, len(found) + len(admitted)
@@ -73,7 +77,7 @@ func (j Job) check(candidate Instance, admitted []int32, b Budget) *Wait {
 	size := len(j.Instances)
 
 	worse, down := others(func(in Instance) bool {
-		return WorstFirst(in, candidate) < 0 || candidate.State == Leaving && in.State != Healthy
+		return WorstFirst(in, candidate) < 0 || in.State != Healthy && (b.AwaitYoung || candidate.State == Leaving)
 	})
 	if down >= b.MaxDown {
 		why := "the rest wait their turn"
@@ -88,7 +92,7 @@ func (j Job) check(candidate Instance, admitted []int32, b Budget) *Wait {
 	if b.IgnoreSLA || needed == 0 {
 		return nil
 	}
-	short, down := others(func(in Instance) bool { return in.State < Young || in.Age < age })
+	short, down := others(func(in Instance) bool { return in.ID != candidate.ID && (in.State < Young || in.Age < age) })
 	if left := size - 1 - down; left < needed {
 		const format = "its SLA needs %d other instances that have been RUNNING for %v, and there would be %d"
 		return &Wait{For: short, SLA: true, reason: fmt.Sprintf(format, needed, age, left)}

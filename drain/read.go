@@ -1,0 +1,210 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+const (
+	// readTimeout bounds the requests that the client would repeat through a failover, so that the drain can say why it waits.
+	readTimeout = 30 * time.Second
+	// optionalTimeout bounds a read that the drain can do without.
+	optionalTimeout = 10 * time.Second
+	// optionalRetry is how long the drain does without a page that it could not read.
+	optionalRetry = time.Minute
+)
+
+// reading is what one round has read.
+type reading struct {
+	kiruna.Snapshot
+	spares  map[aurora.JobKey][]int32
+	reached time.Time                        // a time that the scheduler's clock is known to have reached
+	active  map[string]*aurora.ScheduledTask // by id; the jobs' tasks were read after the hosts', and take precedence
+	ended   map[string]*aurora.ScheduledTask // by id: those that have gone since the last read, and some ancestors
+	unseen  []*aurora.ScheduledTask          // evicted between two reads, and not yet replaced by healthy ones
+}
+
+// refresh reads the cluster, and brings the state up to date. After an error the state is as it was.
+func (d *drainer) refresh(ctx context.Context) error {
+	sent := time.Now()
+	r, err := d.readActive(ctx, d.names)
+	if err == nil {
+		err = d.readEnded(ctx, r)
+	}
+	if err != nil {
+		return err
+	}
+	d.readHostList(ctx)
+	d.sent = sent
+	d.received = time.Now()
+	d.observe(r)
+	return nil
+}
+
+// readActive reads the hosts and the watched jobs. A snapshot has the leases from before the tasks, so it shows
+// the moves of whoever has released one.
+func (d *drainer) readActive(ctx context.Context, hosts []string) (r *reading, err error) {
+	r = &reading{spares: map[aurora.JobKey][]int32{}, active: map[string]*aurora.ScheduledTask{}}
+	for r.Snapshot, err = range d.client.Watch(ctx, kiruna.Scope{Hosts: hosts, Jobs: slices.Collect(maps.Keys(d.jobs))}) {
+		break
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.reached = d.client.SchedulerTime()
+	for _, h := range r.Hosts {
+		r.add(h.Tasks)
+	}
+	for key, snapshot := range r.Jobs {
+		r.add(snapshot.Tasks)
+		r.reached = task.Latest(r.reached, task.UpdateTime(snapshot.Update))
+		if r.spares[key], err = d.leases.Spares(ctx, key, r.Leases[key], snapshot.Tasks); err != nil {
+			return nil, err
+		}
+		d.jobs[key].checkSLA(ctx, d.client, task.Live(snapshot.Tasks))
+	}
+	return r, nil
+}
+
+func (r *reading) add(tasks []*aurora.ScheduledTask) {
+	maps.Copy(r.active, task.ByID(tasks))
+	r.reached = task.Latest(r.reached, task.Newest(tasks))
+}
+
+// readEnded adds what a snapshot leaves out: how tasks ended, and which were evicted as their host became DRAINED.
+func (d *drainer) readEnded(ctx context.Context, r *reading) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	var known []*aurora.ScheduledTask
+	for _, m := range d.moves {
+		if m.ended.IsZero() {
+			known = append(known, m.task)
+		}
+	}
+	var ids []string
+	for _, j := range d.jobs {
+		known = append(known, j.tasks...)
+		ids = append(ids, j.unreadAncestors()...)
+	}
+	for id := range task.ByID(known) {
+		if r.active[id] == nil {
+			ids = append(ids, id)
+		}
+	}
+	if len(ids) > 0 {
+		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
+		if err != nil {
+			return err
+		}
+		r.ended = task.ByID(tasks)
+	}
+	r.unseen, err = d.readEvicted(ctx, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
+		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
+	}))
+	return err
+}
+
+// unreadAncestors returns the ids of the next ended tasks that can show why instances are not healthy. They are read
+// by id, since an instance's whole history can be a hundred times as much.
+func (j *job) unreadAncestors() []string {
+	var ids []string
+	for _, oldest := range availability.Tasks(slices.Concat(j.Unhealthy(), j.Spares)) {
+		for oldest = range j.Ancestors(oldest) {
+			if task.RanFor(oldest, j.tracker.MinAge) {
+				break
+			}
+		}
+		if id := oldest.AncestorId; id != "" && !j.asked[id] && !task.RanFor(oldest, j.tracker.MinAge) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// checkSLA finds out whether the scheduler would keep the job's count or percentage policy. It skips the check for a
+// job below a size that only its flags tell. But it refuses such a policy on a new job below that same size, so
+// validating the job as it is now gives the answer. In doubt, the drain keeps the policy itself.
+func (j *job) checkSLA(ctx context.Context, c *kiruna.Client, live []*aurora.ScheduledTask) {
+	i := slices.IndexFunc(live, func(t *aurora.ScheduledTask) bool {
+		policy := t.AssignedTask.Task.SlaPolicy
+		return policy != nil && policy.CoordinatorSlaPolicy == nil
+	})
+	if i < 0 || len(live) == j.slaCheckedAt {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
+	defer cancel()
+	asNew := &aurora.JobConfiguration{Key: &j.key, TaskConfig: live[i].AssignedTask.Task, InstanceCount: int32(len(live))}
+	_, err := c.PopulateJobConfig(ctx, asNew)
+	j.schedulerKeepsSLA = err == nil
+	j.slaCheckedAt = len(live)
+	if errors.Is(err, kiruna.ErrUnavailable) || ctx.Err() != nil {
+		j.slaCheckedAt = 0
+	}
+}
+
+// readEvicted returns the tasks that were drained from hosts without this run's seeing it, and whose instances are
+// still on their way. At the start those are an earlier run's. Later, one can be placed and evicted between two reads.
+func (d *drainer) readEvicted(ctx context.Context, hosts []string) ([]*aurora.ScheduledTask, error) {
+	if len(hosts) == 0 {
+		return nil, nil
+	}
+	ended, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.TERMINAL_STATES})
+	evicted := slices.DeleteFunc(ended, func(t *aurora.ScheduledTask) bool {
+		_, known := d.moveOf[t.AssignedTask.TaskId]
+		return known || !task.Was(t, aurora.ScheduleStatus_DRAINING)
+	})
+	// What left a host that is now in service belongs to some maintenance that is over.
+	recent := slices.DeleteFunc(slices.Clone(evicted), func(t *aurora.ScheduledTask) bool {
+		return d.inService(t.AssignedTask.SlaveHost)
+	})
+	var query aurora.TaskQuery
+	for _, t := range recent {
+		query.JobKeys = append(query.JobKeys, t.AssignedTask.Task.Job)
+		query.InstanceIds = append(query.InstanceIds, t.AssignedTask.InstanceId)
+	}
+	var history []*aurora.ScheduledTask
+	if len(recent) > 0 {
+		history, err = d.client.GetTasksWithoutConfigs(ctx, query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range evicted {
+		d.moveOf[t.AssignedTask.TaskId] = nil
+	}
+	replacements := map[string]*aurora.ScheduledTask{}
+	for _, t := range history {
+		replacements[t.AncestorId] = t
+	}
+	return slices.DeleteFunc(recent, func(t *aurora.ScheduledTask) bool { return !d.stillMoving(t, replacements) }), nil
+}
+
+// stillMoving reports whether an evicted task's replacements lead to an active one, with none healthy before.
+// replacements are by the id of the task that each replaced.
+func (s *state) stillMoving(evicted *aurora.ScheduledTask, replacements map[string]*aurora.ScheduledTask) bool {
+	minHealthy := s.opts.budget(*evicted.AssignedTask.Task.Job).MinHealthy
+	t := evicted
+	for range replacements { // a bound, in case they are a cycle
+		next := replacements[t.AssignedTask.TaskId]
+		switch {
+		case next == nil: // either it was killed, or the read came just before its replacement was created
+			return t.AssignedTask.Task.IsService && !task.Was(t, aurora.ScheduleStatus_KILLING)
+		case task.RanFor(next, minHealthy):
+			return false
+		case !task.HasEnded(next): // on another of the hosts, it may have landed before that was marked
+			host := next.AssignedTask.SlaveHost
+			return host == evicted.AssignedTask.SlaveHost || !s.draining(host)
+		}
+		t = next
+	}
+	return false
+}

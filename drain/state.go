@@ -1,0 +1,161 @@
+package drain
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/task"
+)
+
+// state is all that a round is decided from. What it remembers of earlier rounds can only hold a move back, so a rerun
+// is safe with a new one.
+type state struct {
+	opts    Options
+	names   []string // of the hosts, sorted
+	hosts   map[string]*host
+	jobs    map[aurora.JobKey]*job // those with a task to move, a replacement to wait for, or a lease to clear
+	cluster *cluster
+	offers  offers
+
+	sent, received time.Time // when the last read began and ended
+	marksRead      bool      // this round has read which other hosts are in maintenance
+	ready          time.Time // when the writes of those who had not seen the hosts marked have arrived
+}
+
+func newState(modes map[string]aurora.MaintenanceMode, opts Options) state {
+	s := state{
+		opts:    opts,
+		names:   slices.Sorted(maps.Keys(modes)),
+		hosts:   map[string]*host{},
+		jobs:    map[aurora.JobKey]*job{},
+		cluster: newCluster(),
+	}
+	for name, mode := range modes {
+		s.hosts[name] = &host{HostResult: HostResult{Host: name, State: HostUnfinished, Mode: mode}}
+	}
+	return s
+}
+
+func (s *state) overdue() bool { return s.opts.overdue(s.sent) }
+
+// draining reports whether a host is one of the drain's, and neither cancelled nor left to PostDrain.
+func (s *state) draining(name string) bool {
+	h := s.hosts[name]
+	return h != nil && h.State != HostCancelled && !h.hookStarted.Load()
+}
+
+// inService reports whether a host was out of maintenance when last seen.
+func (s *state) inService(name string) bool {
+	if h := s.hosts[name]; h != nil {
+		return h.Mode == aurora.MaintenanceMode_NONE
+	}
+	return !s.cluster.marked[name]
+}
+
+func (s *state) sortedJobs() []*job {
+	return slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return task.CompareJobs(a.key, b.key) })
+}
+
+// watch returns a job, which the reads cover from now on.
+func (s *state) watch(key aurora.JobKey) *job {
+	if s.jobs[key] == nil {
+		tracker := availability.Tracker{MinAge: s.opts.budget(key).MinHealthy}
+		s.jobs[key] = &job{key: key, tracker: tracker, asked: map[string]bool{}}
+	}
+	return s.jobs[key]
+}
+
+// host is one of the drain's hosts.
+type host struct {
+	HostResult
+	tasks []*hostTask
+
+	hookStarted    atomic.Bool // PostDrain has been called, and may return the host to service
+	safe           bool        // EventHostSafe has been sent
+	drainRequested bool        // a request that has the scheduler drain it may have arrived
+	handedOver     time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
+}
+
+// rejectsTasks reports whether a host in this mode gets no new tasks.
+func rejectsTasks(mode aurora.MaintenanceMode) bool {
+	return mode == aurora.MaintenanceMode_DRAINING || mode == aurora.MaintenanceMode_DRAINED
+}
+
+// hostTask is an active task on one of the drain's hosts.
+type hostTask struct {
+	Task
+	raw *aurora.ScheduledTask
+
+	stopping  bool // it has been told to stop, or a later request of the same read lacks it
+	requested bool // a request to move it may have arrived
+
+	returned   bool // it replaces a task that was moved off the hosts
+	forcedBack bool // that move was forced
+	moves      int  // how often this run has moved its instance
+}
+
+func newHostTask(t *aurora.ScheduledTask) *hostTask {
+	return &hostTask{Task: taskOf(t), raw: t, stopping: task.IsStopStatus(t.Status)}
+}
+
+func taskOf(t *aurora.ScheduledTask) Task {
+	at := t.AssignedTask
+	return Task{ID: at.TaskId, Job: *at.Task.Job, Instance: at.InstanceId, Host: at.SlaveHost, Status: t.Status}
+}
+
+func (t *hostTask) config() *aurora.TaskConfig { return t.raw.AssignedTask.Task }
+
+func (t *hostTask) running() bool { return t.Status == aurora.ScheduleStatus_RUNNING }
+
+func byName(a, b *hostTask) int {
+	return cmp.Or(task.CompareJobs(a.Job, b.Job), cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.ID, b.ID))
+}
+
+// job is a job as last read, and what the drain has under way in it.
+type job struct {
+	availability.Job
+	key    aurora.JobKey
+	tasks  []*aurora.ScheduledTask  // the active ones
+	update *aurora.JobUpdateSummary // the active one, or nil
+	holder *lease.Holder            // of its lease, which may be this drain, or nil
+	turn   turn
+
+	tracker availability.Tracker
+	asked   map[string]bool // the ids of the ancestors that have been asked for
+
+	schedulerKeepsSLA bool // it has a count or percentage policy, and is large enough for the scheduler to check that
+	slaCheckedAt      int  // how many instances it had when that was asked
+
+	pendingReason string
+	noOffer       lasting  // why no offer suits it
+	triedOffers   []string // the ids of those that suited it when it was last moved
+	noSpare       lasting  // why its last spare was given up
+	spareReported Event    // the EventSpareAdded of its present spare, or zero
+}
+
+// lasting is a reason, and since when it has held. The zero value is none.
+type lasting struct {
+	why   string
+	since time.Time
+}
+
+// exceeds reports whether there is a reason, and it has held for d.
+func (l lasting) exceeds(d time.Duration) bool { return l.why != "" && time.Since(l.since) >= d }
+
+// spare returns the job's spare, and whether it has one. If an earlier release has left others, it is the latest.
+func (j *job) spare() (availability.Instance, bool) {
+	if len(j.Spares) == 0 {
+		return availability.Instance{}, false
+	}
+	return j.Spares[len(j.Spares)-1], true
+}
+
+func (j *job) isSpare(t *hostTask) bool {
+	return slices.Contains(availability.IDs(j.Spares), t.Instance)
+}
