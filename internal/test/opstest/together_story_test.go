@@ -42,7 +42,7 @@ func (w *world) tell(faults []line) string {
 		story = append(story[max(first-short, 0):first], faults...)
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "till has %d instances and batches of %d; %q\n", w.size, w.batchSize, w.actors)
+	fmt.Fprintf(&text, "till × %d in batches of %d, latency %v; %q\n", w.size, w.batchSize, w.latency, w.actors)
 	for _, l := range story {
 		fmt.Fprintf(&text, "%8.3f %s\n", l.at.Sub(w.began).Seconds(), l.text)
 	}

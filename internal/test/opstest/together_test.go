@@ -93,7 +93,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.size = pick(random, 1, 2, 2, 2, 3, 4)
 	w.batchSize = w.someBudget()
 	w.faulty = pick(random, 0, 0.05, 0.2)
-	w.latency = pick(random, 0, 50*time.Millisecond, 500*time.Millisecond)
+	w.latency = pick(random, 0, 0, 50*time.Millisecond, 500*time.Millisecond, 2*time.Second)
 	for range pick(random, 0, 0, 1, 2) {
 		longest := pick(random, 10*time.Second, 90*time.Second)
 		w.failovers = append(w.failovers, failover{w.upTo(time.Minute), w.upTo(longest)})
@@ -120,6 +120,9 @@ func newWorld(t *testing.T, seed uint64) *world {
 		time.Sleep(5 * time.Minute)
 	}
 	w.chooseHosts()
+	if w.latency == 0 && random.IntN(3) == 0 {
+		w.Server.Inject(auroratest.Fault{HalfWrite: 300 * time.Millisecond})
+	}
 	w.Server.ResetCalls()
 	w.began = time.Now()
 	return w
