@@ -119,7 +119,7 @@ func (l *Lease) Ready(read time.Time) bool { return !read.Before(l.ready) && l.E
 func (l *Lease) Wait(ctx context.Context) error {
 	for !l.Ready(time.Now()) && l.ctx.Err() == nil {
 		if !poll.Sleep(ctx, max(time.Until(l.ready), l.m.interval()/10)) {
-			return fmt.Errorf("waiting for a lease: %w", ctx.Err())
+			return fmt.Errorf("waiting for a lease: %w", ended(ctx))
 		}
 	}
 	return nil

@@ -99,10 +99,10 @@ func (m *Manager) clearOldSpare(ctx context.Context, job aurora.JobKey) (*Holder
 	if len(spares) == 0 {
 		return nil, err
 	}
-	if err := m.AbortScaleUp(ctx, job); err != nil {
-		return nil, err
-	}
 	h := spares[0]
+	if err := m.AbortScaleUp(ctx, job); err != nil {
+		return h, err
+	}
 	h.waits, err = m.killIfIdle(ctx, h, new(availability.Tracker))
 	return h, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -36,14 +37,17 @@ func (m *Manager) Take(ctx context.Context, job aurora.JobKey, p Purpose, onWait
 }
 
 // TakeIfFree is [Manager.Take] for an operation that does not queue. It waits only to learn whether a holder that is
-// overdue is dead, and to clear it. Any other holder is a [*HeldError].
+// overdue is dead, and to clear what that has left. Any other holder, or a spare that stays, is a [*HeldError].
 func (m *Manager) TakeIfFree(ctx context.Context, job aurora.JobKey, p Purpose, onWait func(*Holder)) (*Lease, error) {
 	return m.take(ctx, onWait, func() (*Lease, *Holder, error) {
-		l, h, err := m.Try(ctx, job, p)
-		if err == nil && h != nil && (h.stays() || m.SeemsAlive(h)) {
-			err = &HeldError{Subject: task.FormatJobKey(job), Holder: h}
+		h, err := m.Clear(ctx, job)
+		switch {
+		case h != nil && (h.stays() || m.SeemsAlive(h) || h.Spare != nil && m.outcome(err) == Forbidden):
+			return nil, h, &HeldError{Subject: task.FormatJobKey(job), Holder: h}
+		case h == nil && err == nil, m.outcome(err) == Forbidden:
+			return m.start(ctx, Key(job), job, record{Subject: task.FormatJobKey(job), Purpose: p})
 		}
-		return l, h, err
+		return nil, h, err
 	})
 }
 
@@ -117,10 +121,18 @@ func (m *Manager) wait(ctx context.Context, onWait func(*Holder), step func() (d
 			continue
 		}
 		if said != "" {
-			return fmt.Errorf("waiting for %s: %w", said, ctx.Err())
+			return fmt.Errorf("waiting for %s: %w", said, ended(ctx))
 		}
-		return errors.Join(err, fmt.Errorf("waiting for a lease: %w", ctx.Err()))
+		return errors.Join(err, fmt.Errorf("waiting for a lease: %w", ended(ctx)))
 	}
+}
+
+// ended returns an error that matches both a context's own and its cause, such as a client that was closed.
+func ended(ctx context.Context) error {
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+		return fmt.Errorf("%w: %w", ctx.Err(), cause)
+	}
+	return ctx.Err()
 }
 
 // mayPass reports whether to go on after an error. A write of this package that is in doubt does no harm: at worst
@@ -143,6 +155,7 @@ func (m *Manager) start(ctx context.Context, key, job aurora.JobKey, r record) (
 	}
 	machine, _ := os.Hostname() // it is only for people to read
 	r.Version = version
+	r.Reason = rpc.FitMessage(r.Reason, "")
 	r.Process = fmt.Sprintf("%s, pid %d", machine, os.Getpid())
 	message := fmt.Sprintf("Not a deploy: a Kiruna %s holds %s", r.Operation, r.Subject)
 
