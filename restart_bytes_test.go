@@ -80,14 +80,14 @@ func (j *countedJob) restartThree(tb testing.TB, watch time.Duration) (all, roun
 	return all, (all - float64(bytesBefore)) / float64(j.srv.Count("getJobUpdateSummaries")-roundsBefore)
 }
 
-func TestRestartOfAFewReadsTheJobLessThanThreeTimes(t *testing.T) {
+func TestRestartReadsTheWholeJobOnlyBetweenBatches(t *testing.T) {
 	for _, age := range []time.Duration{0, 10 * time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			j := startCountedJob(t, 1000)
 			time.Sleep(age)
 			all, _ := j.restartThree(t, 45*time.Second)
 			t.Logf("at an age of %v: %.0f bytes, %.2f times the job's %d", age, all, all/float64(j.size), j.size)
-			if all >= 3*float64(j.size) {
+			if all >= 8*float64(j.size) { // once, and twice for each batch
 				t.Error("that is too many")
 			}
 		})

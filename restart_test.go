@@ -84,7 +84,7 @@ func TestRestartSaysWhyItWaitsAndCarriesOnFromThere(t *testing.T) {
 }
 
 func TestRestartBlamesTheSchedulerOnlyIfItIsSilent(t *testing.T) {
-	const waiting = `restart shop/prod/till: waiting for instance 0 RUNNING: "being watched": `
+	const waiting = `restart shop/prod/till: waiting: instance 0 RUNNING: "being watched": `
 	for want, silent := range map[string]bool{
 		waiting + "context deadline exceeded": false,
 		waiting + "waiting for a look at the cluster: the scheduler last answered 10s ago: context deadline exceeded": true,
@@ -195,12 +195,12 @@ func TestRestartTakesACrashLoopFirstWhileItIsRunning(t *testing.T) {
 }
 
 func TestRestartCountsOtherInstancesThatAreDown(t *testing.T) {
-	for _, instances := range []int{4, 40} { // of which it reads only a part
+	for _, instances := range []int{4, 40} {
 		onRig(t, func(r *rig) {
 			r.create(till(instances, "v1"))
 			time.Sleep(time.Hour / 2)
 			opts := kiruna.RestartOptions{Instances: []int32{0, 1, 2}, Watch: time.Minute}
-			time.AfterFunc(time.Second, func() { r.crash(3) })
+			time.AfterFunc(10*time.Second, func() { r.crash(3) })
 			p, err := r.c.Restart(r.within(10*time.Minute), tillKey, opts)
 			r.fails(err, context.DeadlineExceeded, "count against the batch size", "instance 3 STARTING")
 			r.equal("batches", r.restarts(), [][]int32{{0}})
@@ -224,7 +224,7 @@ func TestRestartDoesNotWaitForEverForACrashLoop(t *testing.T) {
 }
 
 func TestRestartCarriedOnAtOnceWaitsForTheInterruptedBatch(t *testing.T) {
-	for _, after := range []time.Duration{time.Millisecond, 2 * time.Second} { // while it stops, and once it runs again
+	for _, after := range []time.Duration{6001 * time.Millisecond, 8 * time.Second} { // while it stops, and once it runs again
 		onRig(t, func(r *rig) {
 			r.create(till(2, "v1"))
 			p, err := r.c.Restart(r.within(after), tillKey, kiruna.RestartOptions{})
@@ -299,10 +299,10 @@ func TestCloseEndsARestart(t *testing.T) {
 	onOldTill(t, func(r *rig) {
 		r.srv.Inject(auroratest.Fault{Method: "restartShards", Kind: auroratest.Transient})
 		began := time.Now()
-		time.AfterFunc(5*time.Second, func() { r.c.Close() })
+		time.AfterFunc(7*time.Second, func() { r.c.Close() })
 		_, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
 		r.fails(err, kiruna.ErrClosed)
-		r.equal("time", time.Since(began), 5*time.Second)
+		r.equal("time", time.Since(began), 7*time.Second)
 	})
 }
 

@@ -94,18 +94,7 @@ func (c *Client) ApproveBatch(ctx context.Context, p Progress) error {
 	if p.Seq == 0 || p.Status != aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED {
 		return errors.Errorf("update %s was not seen paused, so there is no batch to approve", p.Key)
 	}
-	w := c.signedWrite("resumeJobUpdate", (*aurora.AuroraAdminClient).ResumeJobUpdate, p.Key, "Batch approved")
-	w.require = func(ctx context.Context) error {
-		details, err := c.GetJobUpdate(ctx, p.Key)
-		if err != nil {
-			return err
-		}
-		if now := UpdateProgress(details); now.Seq != p.Seq || now.Status != p.Status {
-			return errors.Wrapf(ErrStale, "%s is %s at event %d, not at the pause of event %d", p.Key, now.Status, now.Seq, p.Seq)
-		}
-		return nil
-	}
-	return c.onceWithJobLock(ctx, p.Key.Job, w)
+	return c.approve(ctx, p, "Batch approved", func() bool { return false })
 }
 
 // updateRPC is a generated method that changes an update's status.

@@ -27,6 +27,7 @@ func (a commands) restartCommand() *cobra.Command {
 	flags.Var((*app.InstanceList)(&opts.Instances), "instances", "only these instances, such as 0,2-4")
 	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together, less any others that are down")
 	flags.DurationVar(&opts.Watch, "watch", 45*time.Second, "how long a new task must run to be healthy")
+	flags.BoolVar(&opts.IgnoreSLA, "ignore-sla", false, "do not keep the job's own SLA, or ask its coordinator")
 	app.SetRules(cmd, app.Positive("batch-size"))
 	return cmd
 }
@@ -43,14 +44,28 @@ func (a commands) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Re
 	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
 		err = app.Advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.Suggest("job", "status", name))
 	}
-	if _, loop := errors.AsType[*kiruna.CrashLoopError](err); loop || len(p.Current) == 0 && len(p.Problems) > 0 {
+	if errors.Is(err, kiruna.ErrNoCoordinator) {
+		err = app.Advise(err, "To restart without asking it, add --ignore-sla.")
+	}
+	if _, loop := errors.AsType[*kiruna.CrashLoopError](err); loop || lacksRoom(p) {
 		err = app.Advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
 	}
 	if p.Batch > 0 && len(p.Remaining) > 0 {
-		err = app.Advise(err, "The rest have not been touched. To restart them:", a.Suggest("job", "restart", name,
-			"--instances", task.FormatInstances(p.Remaining), "--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String()))
+		rest := []string{
+			"job", "restart", name, "--instances", task.FormatInstances(p.Remaining),
+			"--batch-size", strconv.Itoa(opts.BatchSize), "--watch", opts.Watch.Round(time.Millisecond).String(),
+		}
+		if opts.IgnoreSLA {
+			rest = append(rest, "--ignore-sla")
+		}
+		err = app.Advise(err, "The rest have not been touched. To restart them:", a.Suggest(rest...))
 	}
 	return err
+}
+
+// lacksRoom reports whether instances that are not healthy hold up the next batch.
+func lacksRoom(p kiruna.RestartProgress) bool {
+	return len(p.Current) == 0 && len(p.Problems) > 0 && p.Problems[0].Instance >= 0
 }
 
 type restartEvent struct {
@@ -71,7 +86,7 @@ func (v *restartView) show(p kiruna.RestartProgress) {
 	if p.Batch != v.last.Batch {
 		v.Out.Logf(console.Bold, "Batch %d of %d", p.Batch, p.Batches)
 	}
-	if len(p.Current) == 0 && len(p.Problems) > 0 && len(v.last.Problems) == 0 {
+	if lacksRoom(p) && !lacksRoom(v.last) {
 		v.Out.Logf(console.Bold, "Waiting for instances that are not healthy, which count against --batch-size")
 	}
 	release.ShowNewProblems(v.App, p.Problems, v.last.Problems, console.Plain)
