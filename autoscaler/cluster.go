@@ -30,8 +30,7 @@ func newCluster(c config, extra ...kiruna.Option) (*cluster, error) {
 		logout()
 		return nil, err
 	}
-	target := scale.NewTargetWithOptions(client, scale.Options{KeepStuckScaleUps: !c.abortStuck})
-	return &cluster{client: client, target: target, logout: logout, timeout: c.timeout}, nil
+	return &cluster{client: client, target: scale.NewTarget(client), logout: logout, timeout: c.timeout}, nil
 }
 
 // close lets the calls finish first, since ending one during a write would leave its outcome unknown.

@@ -21,9 +21,8 @@ const defaultTimeout = 2 * time.Minute
 
 // config is the target block of the agent's configuration.
 type config struct {
-	settings   *connect.Settings
-	timeout    time.Duration
-	abortStuck bool
+	settings *connect.Settings
+	timeout  time.Duration
 }
 
 func parseConfig(block map[string]string) (config, error) {
@@ -34,7 +33,7 @@ func parseConfig(block map[string]string) (config, error) {
 	keys := pflag.NewFlagSet("config", pflag.ContinueOnError)
 	keys.AddFlagSet(c.settings.Flags)
 	keys.DurationVar(&c.timeout, "timeout", defaultTimeout, "")
-	keys.BoolVar(&c.abortStuck, "abort-stuck-scale-ups", false, "")
+	keys.Bool("abort-stuck-scale-ups", false, "") // stored configurations may have it, and it has no effect
 	switch err := setKeys(keys, block); {
 	case err != nil:
 		return c, err

@@ -3,7 +3,7 @@
 //
 //	go build -o aurora .
 //
-// The guide is docs/autoscaling.md.
+// The guide is docs/guides/scaling.md.
 package main
 
 import (

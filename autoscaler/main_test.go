@@ -43,8 +43,9 @@ func TestBuiltPluginScalesAJob(t *testing.T) {
 	}
 	a := start()
 	a.await(true, 2)
-	_, err := a.status(block{"job": "shop/prod/tilt"})
-	f.fails(err, codes.NotFound, "job shop/prod/tilt is unknown")
+	unknown, err := a.status(block{"job": "shop/prod/tilt"})
+	f.ok(err)
+	f.equal("an unknown job is ready", unknown.ready, false)
 
 	t.Log("a dry run")
 	f.ok(a.scale(tillPolicy, -1, directionNone, `{"nomad_autoscaler.dry_run":true,"nomad_autoscaler.dry_run.count":5}`))
@@ -55,7 +56,8 @@ func TestBuiltPluginScalesAJob(t *testing.T) {
 	a.await(true, 5)
 	f.equal("instances", f.instances(), []int32{0, 1, 2, 3, 4})
 	call := f.srv.Calls("startJobUpdate")[0]
-	f.equal("user and reason", []string{call.User, call.Args.(*aurora.AuroraSchedulerManagerStartJobUpdateArgs).Message}, []string{"scaler", "load"})
+	lease := call.Args.(*aurora.AuroraSchedulerManagerStartJobUpdateArgs).Request.Metadata[0].Value
+	f.equal("user and reason", []any{call.User, strings.Contains(lease, "Scaled to 5: load")}, []any{"scaler", true})
 
 	t.Log("during an update")
 	abort := f.startUpdate(5)

@@ -94,7 +94,8 @@ func (f fake) instances() (ids []int32) {
 	return ids
 }
 
-func (f fake) writes() int { return f.srv.Count("startJobUpdate", "killTasks", "abortJobUpdate") }
+// writes counts the requests that change a job's size.
+func (f fake) writes() int { return f.srv.Count("addInstances", "killTasks") }
 
 func (f fake) ok(err error) {
 	f.Helper()

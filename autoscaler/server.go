@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
-// lastEventKey is where, in a status's meta, a restarted agent finds the start of its cooldown.
+// lastEventKey is where, in a status's meta, the agent expects the time of the job's last event.
 const lastEventKey = "nomad_autoscaler.last_event"
 
 // server answers the agent's calls.
@@ -28,6 +29,8 @@ type server struct {
 
 	log     hclog.Logger
 	options []kiruna.Option // for each client, besides those of its configuration
+
+	notReady sync.Map // by job, the reason that was last logged
 
 	mu      sync.Mutex
 	cluster *cluster // nil until it is configured
@@ -91,36 +94,42 @@ func (s *server) Status(ctx context.Context, req *pluginpb.StatusRequest) (*plug
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	// The agent drops a policy whose first status is an error, or comes too late. So whatever may pass is "not ready".
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
 	var now scale.Status
 	err = s.withTarget(ctx, func(ctx context.Context, t *scale.Target) (err error) {
 		now, err = t.Status(ctx, p.job)
 		return err
 	})
-	if err != nil {
-		return nil, status.Error(codeOf(err), err.Error())
+	why := whyNotReady(now, err)
+	if last, _ := s.notReady.Swap(p.job, why); why != "" && why != last {
+		s.log.Info("not ready", "job", kiruna.FormatJobKey(p.job), "reason", why)
 	}
-	job := kiruna.FormatJobKey(p.job)
-	if now.Ready && now.Count == 0 {
-		return nil, status.Errorf(codes.NotFound, "job %s is unknown, or has no instances: deploy it first", job)
-	}
-
-	// The agent leaves a job alone until it is ready, and a stuck scale-up may never end unless the count is changed.
-	reply := &pluginpb.StatusReply{Ready: now.Ready || now.Stuck && !now.Stale, Count: int64(now.Count)}
-	if !reply.Ready {
-		s.log.Debug("not ready", "job", job, "reason", whyNotReady(now))
-	}
+	reply := &pluginpb.StatusReply{Ready: why == "", Count: int64(now.Count)}
 	if !now.LastEvent.IsZero() {
-		// A scheduler whose clock is ahead must not lengthen the cooldown.
-		reply.Meta = map[string]string{lastEventKey: strconv.FormatInt(min(now.LastEvent.UnixNano(), time.Now().UnixNano()), 10)}
+		at := min(now.LastEvent.UnixNano(), time.Now().UnixNano()) // the scheduler's clock may be ahead
+		reply.Meta = map[string]string{lastEventKey: strconv.FormatInt(at, 10)}
 	}
 	return reply, nil
 }
 
-func whyNotReady(now scale.Status) string {
-	if now.Stale {
+// whyNotReady returns "" for a job that is ready.
+func whyNotReady(now scale.Status, err error) string {
+	switch {
+	case err != nil:
+		return err.Error()
+	case now.Stale:
 		return "the scheduler does not answer"
+	case !now.Ready:
+		return fmt.Sprintf("update %s is active", now.Update)
+	case now.Count == 0:
+		return "the job is unknown, or has no instances: deploy it first"
 	}
-	return fmt.Sprintf("update %s is active", now.Update)
+	return ""
 }
 
 func (s *server) Scale(ctx context.Context, req *pluginpb.ScaleRequest) (*pluginpb.ScaleReply, error) {
@@ -150,8 +159,12 @@ func (s *server) Scale(ctx context.Context, req *pluginpb.ScaleRequest) (*plugin
 	if code == codes.Aborted {
 		log.Warn("skipped", "reason", err.Error()) // the agent logs a skip only at debug level
 	}
-	return nil, status.Error(code, err.Error())
+	return nil, status.Error(code, reworded.Replace(err.Error()))
 }
+
+// reworded avoids the words by which the agent recognises a plugin that has died. It would restart every policy, those
+// of other clusters too.
+var reworded = strings.NewReplacer("connection refused", "nothing listens there", "EOF", "end of stream")
 
 // apply scales a job, or plans to in a dry run, and logs what came of it.
 func apply(ctx context.Context, t *scale.Target, p policy, action scale.Action, log hclog.Logger) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -151,7 +152,7 @@ func TestShrinkThatIsRefusedForHealthIsASkip(t *testing.T) {
 }
 
 func TestUnknownOutcomeIsNeverASkip(t *testing.T) {
-	for method, count := range map[string]int64{"startJobUpdate": 3, "killTasks": 1} {
+	for method, count := range map[string]int64{"addInstances": 3, "killTasks": 1} {
 		t.Run(method, func(t *testing.T) {
 			onRig(t, func(r *rig) {
 				r.srv.Inject(auroratest.Fault{Method: method, Kind: auroratest.ApplyLate})
@@ -188,38 +189,64 @@ func TestOutageIsNotReady(t *testing.T) {
 		r.srv.Failover(time.Minute)
 		time.Sleep(10 * time.Second)
 		r.wantStatus(false, 2)
-		_, err := r.statusOf(block{"job": "shop/prod/new"})
-		r.fails(err, codes.Unavailable, "shop/prod/new")
 		time.Sleep(time.Minute)
 		r.wantStatus(true, 2)
 		r.logged("the scheduler does not answer")
 	})
 }
 
-func TestStuckScaleUp(t *testing.T) {
-	roomForThree := auroratest.WithHosts(auroratest.Host{Name: "only", CPU: 4})
-	for abort, wantAborts := range map[string]int{"false": 0, "true": 1} {
-		t.Run("abort "+abort, func(t *testing.T) {
+func TestWhatMayPassIsNotReady(t *testing.T) {
+	for reason, spoil := range map[string]func(*rig) (mend func()){
+		"no scheduler leads": func(r *rig) func() {
+			r.srv.Failover(time.Minute)
+			return func() { time.Sleep(time.Minute) }
+		},
+		"connection refused": func(r *rig) func() {
+			r.srv.Stop(0)
+			return func() { r.ok(errors.Join(r.srv.Restart(0), r.srv.Elect(0))) }
+		},
+		"deadline exceeded": func(r *rig) func() { return r.srv.Inject(auroratest.Fault{Delay: 10 * time.Second}) },
+		"deploy it first": func(r *rig) func() {
+			r.accepted(r.srv.Admin().KillTasks(r.Context(), new(service("till", 1, "").Key()), nil, ""))
+			return func() { r.create(service("till", 2, "v1")) }
+		},
+	} {
+		t.Run(reason, func(t *testing.T) {
 			onRig(t, func(r *rig) {
-				if abort == "true" {
-					r.ok(r.configure(block{"abort-stuck-scale-ups": abort}))
-				}
-				r.ok(r.scale(5))
+				mend := spoil(r)
+				ctx, cancel := context.WithTimeout(r.Context(), 750*time.Millisecond)
+				defer cancel()
+				first, err := r.server.Status(ctx, &pluginpb.StatusRequest{Config: tillPolicy})
+				r.ok(errors.Join(err, ctx.Err()))
+				r.equal("ready", first.Ready, false)
+				time.Sleep(time.Second)
+				mend()
 				time.Sleep(time.Minute)
-				r.wantStatus(false, 5)
-				time.Sleep(time.Minute + 5*time.Second)
-				r.wantStatus(true, 5)
-				r.ok(r.act(dryRun(3), nil))
-				r.equal("aborts", r.srv.Count("abortJobUpdate"), wantAborts)
-
-				r.srv.Failover(20 * time.Second)
-				time.Sleep(10 * time.Second)
-				r.wantStatus(false, 5)
-				r.ok(r.scale(3))
-				r.wantStatus(true, 3)
-			}, roomForThree)
+				r.wantStatus(true, 2)
+				r.logged(reason)
+			})
 		})
 	}
+}
+
+// To the agent, these words in any error mean that the plugin has died.
+func TestAClusterThatIsDownRestartsNoPolicy(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.srv.Stop(0)
+		err := r.scale(3)
+		r.fails(err, codes.DeadlineExceeded, "nothing listens there")
+		r.equal("the words", strings.Contains(err.Error(), "connection refused"), false)
+	})
+}
+
+func TestAScaleUpThatCannotBePlacedIsReady(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.ok(r.configure(block{"abort-stuck-scale-ups": "true"}))
+		r.ok(r.scale(5))
+		r.wantStatus(true, 5)
+		r.ok(r.scale(3))
+		r.wantStatus(true, 3)
+	}, auroratest.WithHosts(auroratest.Host{Name: "only", CPU: 4}))
 }
 
 func (r *rig) lastEvent(count int64) time.Time {
@@ -232,8 +259,8 @@ func (r *rig) lastEvent(count int64) time.Time {
 func TestLastEventSurvivesARestart(t *testing.T) {
 	onRig(t, func(r *rig) {
 		for _, count := range []int64{4, 1} {
-			scaled := time.Now()
 			r.ok(r.scale(count))
+			scaled := time.Now()
 			time.Sleep(time.Minute)
 			r.restart()
 			r.equal("seconds from the scale to the last event", int(r.lastEvent(count).Sub(scaled).Seconds()), 0)
@@ -252,7 +279,7 @@ func TestReloadLetsAScaleFinish(t *testing.T) {
 		r.srv.Inject(auroratest.Fault{Method: "killTasks", ReplyDelay: 2 * time.Second})
 		scaled := make(chan error)
 		go func() { scaled <- r.scale(1) }()
-		time.Sleep(time.Second)
+		time.Sleep(6 * time.Second)
 		began := time.Now()
 		r.ok(r.configure(nil))
 		r.equal("time to reload", time.Since(began), time.Duration(0))
@@ -285,7 +312,7 @@ func TestThousandPoliciesShareTheirPolls(t *testing.T) {
 		for range rounds {
 			round()
 		}
-		if r.srv.Count() > 5*rounds {
+		if r.srv.Count() > 4*rounds {
 			r.Errorf("%d requests in %d rounds", r.srv.Count(), rounds)
 		}
 	})

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pkg/errors"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -20,8 +18,8 @@ const maxCount = 100_000
 type Action struct {
 	// Count is the number of instances wanted, at least 1.
 	Count int
-	// Reason and Metadata are recorded on the update that grows the job, or in the events of the tasks that are killed.
-	// Keys that start with "kiruna." are reserved.
+	// Reason and Metadata are recorded on the job's lease, in the events of the tasks that are killed, and on an update
+	// that fills a gap. Keys that start with "kiruna." are reserved.
 	Reason   string
 	Metadata map[string]string
 	// DryRun makes Scale return the error of [Target.Plan], and change nothing.
@@ -34,18 +32,18 @@ type Action struct {
 
 func (a Action) check() error {
 	if a.Count < 1 || a.Count > maxCount {
-		return errors.Errorf("the count must be from 1 to %d", maxCount)
+		return fmt.Errorf("the count must be from 1 to %d", maxCount)
 	}
 	for key := range a.Metadata {
 		if strings.HasPrefix(key, task.ReservedPrefix) {
-			return errors.Errorf("the metadata key %q is reserved", key)
+			return fmt.Errorf("the metadata key %q is reserved", key)
 		}
 	}
 	return nil
 }
 
-// killMessage holds the metadata too, since a kill has no other place for it.
-func (a Action) killMessage() string {
+// message holds the metadata too, since a kill has no other place for it.
+func (a Action) message() string {
 	text := fmt.Sprintf("Scaled to %d", a.Count)
 	if a.Reason != "" {
 		text += ": " + a.Reason
@@ -62,18 +60,23 @@ type Plan struct {
 	Kill []int32 `json:"kill,omitempty"`
 }
 
-// Wait says what an action is waiting for. One of its lists is set.
+// Wait says what an action is waiting for. One of its first three fields is set.
 type Wait struct {
 	// Dying are instances that are being killed, and whose ids a scale-up would reuse.
 	Dying []int32
 	// Recovering are instances that are running after a crash, but not yet for long enough to be healthy.
 	Recovering []int32
+	// Lease is that of an operation which seems to have died.
+	Lease *kiruna.Lease
 	// Limit is the longest that the wait will take.
 	Limit time.Duration
 }
 
 // String describes the wait in one line, for people.
 func (w Wait) String() string {
+	if w.Lease != nil {
+		return "waiting for " + w.Lease.String()
+	}
 	if len(w.Dying) > 0 {
 		return fmt.Sprintf("waiting up to %v for the kill of %s to finish, to reuse the ids", w.Limit.Round(time.Second), task.NameInstances(w.Dying))
 	}
@@ -81,9 +84,22 @@ func (w Wait) String() string {
 }
 
 // ErrSkipped means that the job's size was left alone, and is no reason for an autoscaler to start a cooldown. Either
-// someone else's update holds the job, and the error also matches [kiruna.ErrJobUpdating], or it is an [*UnhealthyError],
-// or a drain has a spare in the job.
+// someone else's update holds the job, and the error also matches [kiruna.ErrJobUpdating], or it is a [*HeldError]
+// or an [*UnhealthyError].
 var ErrSkipped = fmt.Errorf("skipped: %w", kiruna.ErrJobUpdating)
+
+// HeldError means that another operation, such as a drain or a restart, holds the job. It matches [ErrSkipped].
+type HeldError struct {
+	Lease *kiruna.Lease
+}
+
+func (e *HeldError) Error() string { return "skipped: the job is held by " + e.Lease.String() }
+
+// Is supports [errors.Is].
+func (e *HeldError) Is(target error) bool { return target == ErrSkipped }
+
+// Classify tells [kiruna.Classify] that the call may be repeated.
+func (*HeldError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindError, true }
 
 // UnhealthyError refuses a shrink that would keep mostly unhealthy instances, and kill healthy ones. It matches [ErrSkipped].
 type UnhealthyError struct {

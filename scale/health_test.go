@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -27,12 +28,12 @@ var (
 )
 
 // crash fails the instances' tasks, and gives their replacements time to start.
-func (r *rig) crash(instances ...int32) {
+func (r *scene) crash(instances ...int32) {
 	r.Helper()
 	for _, id := range instances {
-		for _, task := range r.srv.Tasks() {
+		for _, task := range r.Server.Tasks() {
 			if task.Instance == id && task.Status == aurora.ScheduleStatus_RUNNING {
-				r.ok(r.srv.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, "crash"))
+				r.OK(r.Server.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, "crash"))
 			}
 		}
 	}
@@ -43,19 +44,19 @@ func TestShrinkKeepsTheHealthy(t *testing.T) {
 	for name, down := range map[string]auroratest.Outcome{"hanging": hangs, "running between crashes": crashesAgain} {
 		for _, skew := range []time.Duration{0, time.Hour, -time.Hour} {
 			t.Run(name+", clock off by "+skew.String(), func(t *testing.T) {
-				onRig(t, func(r *rig) {
-					r.create(till(5, "v1"))
+				onScene(t, func(r *scene) {
+					r.Create(rig.Till(5, "v1"))
 					r.crash(0, 1)
 					err := r.scale(2)
-					r.says(err, "keep unhealthy instances 0-1 and kill healthy instances 2-4")
-					r.fails(err, scale.ErrSkipped)
-					r.equal("blames an update", errors.Is(err, kiruna.ErrJobUpdating), false)
+					r.Fails(err, nil, "keep unhealthy instances 0-1 and kill healthy instances 2-4")
+					r.Fails(err, scale.ErrSkipped)
+					r.Equal("blames an update", errors.Is(err, kiruna.ErrJobUpdating), false)
 					refusal, _ := errors.AsType[*scale.UnhealthyError](err)
-					r.equal("refusal", refusal, &scale.UnhealthyError{Unhealthy: []int32{0, 1}, Healthy: []int32{2, 3, 4}})
-					r.fails(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 3, DryRun: true}), scale.ErrSkipped)
-					r.equal("writes", r.writes(), 0)
+					r.Equal("refusal", refusal, &scale.UnhealthyError{Unhealthy: []int32{0, 1}, Healthy: []int32{2, 3, 4}})
+					r.Fails(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: 3, DryRun: true}), scale.ErrSkipped)
+					r.Equal("writes", r.writes(), 0)
 
-					r.ok(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 2, UnhealthyFirst: true}))
+					r.OK(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: 2, UnhealthyFirst: true}))
 					r.wantActive("2:v1 3:v1")
 				}, replacements(map[int32]auroratest.Outcome{0: down, 1: down}), auroratest.WithClockSkew(skew))
 			})
@@ -64,26 +65,26 @@ func TestShrinkKeepsTheHealthy(t *testing.T) {
 }
 
 func TestShrinkKeepsAnInstanceThatHasJustRecovered(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(2, "v1"))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(2, "v1"))
 		r.crash(0, 1)
-		r.says(r.scale(1), "kill healthy instance 1")
+		r.Fails(r.scale(1), nil, "kill healthy instance 1")
 	}, replacements(map[int32]auroratest.Outcome{0: hangs}))
 }
 
 func TestScaleUpCopiesWhatTheHealthyRun(t *testing.T) {
 	for _, after := range []time.Duration{time.Second, 8 * time.Second} {
-		onRig(t, func(r *rig) {
-			r.create(till(3, "v1"))
-			bad := till(3, "bad")
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(3, "v1"))
+			bad := rig.Till(3, "bad")
 			bad.Update = kiruna.Update{BatchSize: 2, NoRollback: true, Watch: time.Minute}
-			_, err := r.c.Deploy(r.ctx, bad, kiruna.DeployOptions{})
-			r.says(err, "FAILED")
+			_, err := r.Client.Deploy(r.Ctx, bad, kiruna.DeployOptions{})
+			r.Fails(err, nil, "FAILED")
 			time.Sleep(3 * time.Second)
-			r.ok(r.scale(6))
+			r.OK(r.scale(6))
 			r.wantActive("0:bad 1:bad 2:v1 3:v1 4:v1 5:v1")
 		}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome {
-			if t.Config.ExecutorConfig.Data == "bad" {
+			if rig.Version(t.Config) == "bad" {
 				return auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: after}
 			}
 			return auroratest.Outcome{}
@@ -106,37 +107,37 @@ func TestPlan(t *testing.T) {
 			[]string{"waiting 10s to see whether instance 1, which crashed lately, can stay up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
-				r.create(till(4, "v1"))
+			onScene(t, func(r *scene) {
+				r.Create(rig.Till(4, "v1"))
 				r.crash(1)
 				var waits []string
 				tt.action.OnWait = func(w scale.Wait) { waits = append(waits, w.String()) }
-				plan, err := r.target.Plan(r.ctx, tillKey, tt.action)
-				r.ok(err)
-				r.equal("plan", plan, tt.want)
-				r.equal("waits", waits, tt.waits)
-				r.equal("writes", r.writes(), 0)
+				plan, err := r.target.Plan(r.Ctx, rig.TillKey, tt.action)
+				r.OK(err)
+				r.Equal("plan", plan, tt.want)
+				r.Equal("waits", waits, tt.waits)
+				r.Equal("writes", r.writes(), 0)
 			}, replacements(map[int32]auroratest.Outcome{1: tt.down}))
 		})
 	}
 }
 
 func TestAJobThatIsAllDownCanBeScaled(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(3, "v1"))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(3, "v1"))
 		r.crash(0, 1, 2)
-		r.ok(r.scale(1))
-		r.ok(r.scale(2))
+		r.OK(r.scale(1))
+		r.OK(r.scale(2))
 		r.wantActive("0:v1 1:v1")
 	}, replacements(map[int32]auroratest.Outcome{0: hangs, 1: hangs, 2: hangs}))
 }
 
 func TestScaleUpSaysThatItWaitsForDyingIDs(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(4, "SLOWKILL"))
-		r.ok(r.scale(1))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(4, "SLOWKILL"))
+		r.OK(r.scale(1))
 		var waits []string
-		r.ok(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 3, OnWait: func(w scale.Wait) { waits = append(waits, w.String()) }}))
-		r.equal("waits", waits, []string{"waiting up to 1m0s for the kill of instances 1-3 to finish, to reuse the ids"})
+		r.OK(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: 3, OnWait: func(w scale.Wait) { waits = append(waits, w.String()) }}))
+		r.Equal("waits", waits, []string{"waiting up to 1m0s for the kill of instances 1-3 to finish, to reuse the ids"})
 	})
 }

@@ -1,21 +1,23 @@
 package scale
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
-
-	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
-	// maxTries bounds how often Scale starts over because the job changed between its read and its write.
+	// maxTries bounds how often Scale starts over because its write could not be sent in time.
 	maxTries = 8
 	// killTime is how long a scale-up waits for the ids of instances that are being killed, before it takes higher ones.
 	killTime = time.Minute
@@ -23,17 +25,19 @@ const (
 
 // Scale sets the number of a service's instances, and returns once the scheduler has accepted that: new instances may
 // still be pending, and old ones being killed. It restarts nothing, and is safe to repeat, even after
-// [kiruna.ErrOutcomeUnknown]. Calls for one job take turns.
+// [kiruna.ErrOutcomeUnknown]. Calls for one job take turns. A change is made under the job's [kiruna.Lease], which
+// takes 5 s.
 //
 // It shrinks by killing the highest ids, but returns an [*UnhealthyError] rather than kill healthy instances and keep
-// mostly unhealthy ones. It scales up by an update of the lowest missing ids alone, with the configuration that most
-// healthy instances have. If one of these ids is still being killed, it waits up to a minute for it, and then takes a
-// higher one. It aborts an active scale-up to a different count, even another process's.
+// mostly unhealthy ones. An instance that has lately crashed is healthy once it has run for 10 s. If the choice depends
+// on one, Scale waits that long.
 //
-// An instance that has lately crashed is healthy once it has run for 10 s. If the choice depends on one, Scale waits that long.
+// It adds the lowest missing ids. If one of these is still being killed, it waits up to a minute for it, and then takes
+// a higher one. New instances get the configuration of most healthy ones, but not one whose update was aborted, failed
+// or rolled back, if there is another. Only a scale-up that fills a gap in the ids leaves an update in the job's history.
 //
-// During any other update it returns [ErrSkipped], as it does while a drain has a spare in the job, unless the count
-// is above the job's with the spare. A job with no instances is [kiruna.ErrNotFound].
+// While an update or another operation holds the job it returns [ErrSkipped]. A job with no instances is
+// [kiruna.ErrNotFound].
 func (t *Target) Scale(ctx context.Context, job aurora.JobKey, action Action) error {
 	_, err := t.scale(ctx, job, action)
 	return err
@@ -51,174 +55,192 @@ func (t *Target) scale(ctx context.Context, job aurora.JobKey, action Action) (P
 	defer cancel()
 	defer context.AfterFunc(t.ctx, cancel)()
 
-	s := &scaling{Target: t, job: job, action: action}
+	s := &scaling{Target: t, Action: action, key: job, began: time.Now(), killWait: killTime}
+	if deadline, ok := ctx.Deadline(); ok {
+		s.killWait = min(killTime, time.Until(deadline)/2) // which leaves time to add other ids
+	}
 	plan, err := s.run(ctx)
+	if err == nil {
+		return plan, nil
+	}
 	if t.ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = fmt.Errorf("%w: %w", errClosed, err)
 	}
-	return plan, errors.WithMessagef(err, "scale %s to %d", kiruna.FormatJobKey(job), action.Count)
+	return Plan{}, fmt.Errorf("scale %s to %d: %w", kiruna.FormatJobKey(job), action.Count, err)
 }
 
 // scaling is one call of Scale or Plan.
 type scaling struct {
 	*Target
-	job    aurora.JobKey
-	action Action
-	health *rollout.Health // nil until it is needed
+	Action
+	key      aurora.JobKey
+	began    time.Time
+	killWait time.Duration
+	lease    *lease.Lease // nil until there is something to write
+	tracker  availability.Tracker
 
 	awaitedKills, awaitedRecovery bool
-	wrote                         bool // or may have
+
+	// These are as last read.
+	holder *kiruna.Lease
+	update *aurora.JobUpdateSummary
+	active []*aurora.ScheduledTask
+	job    availability.Job
 }
 
 func (s *scaling) run(ctx context.Context) (Plan, error) {
-	if _, err := kiruna.ParseJobKey(kiruna.FormatJobKey(s.job)); err != nil {
+	_, err := kiruna.ParseJobKey(kiruna.FormatJobKey(s.key))
+	if err := cmp.Or(err, s.check(), context.Cause(s.ctx)); err != nil {
 		return Plan{}, err
 	}
-	if err := s.action.check(); err != nil {
-		return Plan{}, err
+	if err := s.locks.Lock(ctx, s.key); err != nil {
+		return Plan{}, fmt.Errorf("waiting for another call that is scaling the job: %w", err)
 	}
-	if s.ctx.Err() != nil {
-		return Plan{}, errClosed
-	}
-	if err := s.locks.Lock(ctx, s.job); err != nil {
-		return Plan{}, errors.Wrap(err, "waiting for another call that is scaling the job")
-	}
-	defer s.locks.Unlock(s.job)
-	defer func() {
-		if s.wrote {
-			s.changed(s.job)
-		}
-	}()
-
-	for range maxTries {
-		now, err := s.read(ctx)
-		if err != nil {
+	defer s.locks.Unlock(s.key)
+	defer func() { s.lease.Release(ctx) }()
+	for tries := 0; tries < maxTries; {
+		if err := s.read(ctx); err != nil {
 			return Plan{}, err
 		}
-		step, err := nextStep(now, s.action)
-		if err == nil {
-			err = s.checkNoSpare(ctx, now.live)
-		}
-		if err != nil {
-			return Plan{}, err
-		}
-		if done, err := s.apply(ctx, step, now); done || err != nil {
-			return step.Plan, err
+		plan, done, err := s.step(ctx)
+		switch {
+		case errors.Is(err, kiruna.ErrOutcomeUnknown):
+			return plan, err
+		case errors.Is(err, lease.ErrLate):
+			s.lease.Release(ctx)
+			s.lease = nil
+			tries++
+		case errors.Is(err, kiruna.ErrJobUpdating) && !errors.Is(err, ErrSkipped):
+			return plan, fmt.Errorf("%w: %w", ErrSkipped, err)
+		case done || err != nil:
+			return plan, err
 		}
 	}
-	return Plan{}, errors.Wrap(ErrSkipped, "others keep changing the job")
+	return Plan{}, fmt.Errorf("%w: the change could not be sent in time", kiruna.ErrUnavailable)
 }
 
-// read reads what the action needs to know of the job. The cache is too old to write by.
-func (s *scaling) read(ctx context.Context) (now state, err error) {
-	sent := time.Now()
-	if now.Job, err = rollout.ReadJob(ctx, s.client, s.job); err != nil {
-		return now, err
-	}
-	now.live = liveInstances(now.Tasks)
-	if checkScalable(now) != nil || len(now.live) == s.action.Count {
-		return now, nil
-	}
-	if len(now.live) < s.action.Count {
-		summary, err := s.client.GetConfigSummary(ctx, s.job)
-		if err != nil {
-			return now, err
-		}
-		if now.configs = summary.Groups; len(now.configs) < 2 {
-			return now, nil // there is no choice for health to decide
-		}
-	}
-	return now, s.readHealth(ctx, &now, sent)
-}
-
-// readHealth fills in which instances are healthy, and which may yet prove to be.
-func (s *scaling) readHealth(ctx context.Context, now *state, sent time.Time) (err error) {
-	if s.health == nil {
-		if s.health, err = rollout.NewHealth(ctx, s.client, s.job, 0); err != nil {
-			return err
-		}
-	}
-	if err := s.health.Observe(ctx, now.Tasks, sent); err != nil {
+// read reads the job. The cache is too old to write by.
+func (s *scaling) read(ctx context.Context) (err error) {
+	read := availability.Read{Sent: time.Now()}
+	if s.holder, err = s.leases.Read(ctx, s.key); err != nil {
 		return err
 	}
-	var healthy, recovering []*aurora.ScheduledTask
-	for _, t := range now.Tasks {
-		if s.health.Healthy(t) {
-			healthy = append(healthy, t)
-		} else if t.Status == aurora.ScheduleStatus_RUNNING && !s.awaitedRecovery {
-			recovering = append(recovering, t)
-		}
+	updates, err := s.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &s.key, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
+	if err != nil {
+		return err
 	}
-	now.healthy, now.recovering = task.Instances(healthy), task.Instances(recovering)
+	s.update = cmp.Or(updates...)
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.key}, Statuses: aurora.ACTIVE_STATES}
+	if s.active, err = s.client.GetTasksWithoutConfigs(ctx, query); err != nil {
+		return err
+	}
+	read.Tasks = s.active
+	if read.Spares, err = s.leases.Spares(ctx, s.key, s.holder, s.active); err != nil {
+		return err
+	}
+	s.job, err = s.tracker.Update(ctx, s.client, s.key, read)
+	return err
+}
+
+// step makes the change, or clears the way for it. If it is not done, the job must be read again.
+func (s *scaling) step(ctx context.Context) (_ Plan, done bool, err error) {
+	if !s.job.ReadTwice {
+		return Plan{}, false, nil
+	}
+	if len(availability.Tasks(s.job.Instances)) < len(s.job.Instances) { // one is between two tasks, or has just gone
+		return Plan{}, false, pause(ctx, s.client.PollInterval())
+	}
+	if err := s.checkScalable(); err != nil {
+		return Plan{}, false, err
+	}
+	leftovers := s.holder != nil && !s.lease.Is(s.holder) || len(s.job.Spares) > 0
+	if leftovers && !s.DryRun && (s.lease == nil || len(s.job.Spares) > 0) {
+		return Plan{}, false, s.takeLease(ctx)
+	}
+	next, err := s.decide(ctx)
+	switch {
+	case err != nil:
+		return Plan{}, false, err
+	case len(next.recovering) > 0:
+		s.awaitedRecovery = true
+		s.report(Wait{Recovering: next.recovering, Limit: task.MinAgeAfterCrash})
+		return Plan{}, false, pause(ctx, task.MinAgeAfterCrash)
+	case s.DryRun:
+		return next.Plan, true, nil
+	case s.update != nil:
+		defer s.changed(s.key)
+		return Plan{}, false, s.leases.AbortScaleUp(ctx, s.key)
+	case len(next.Add)+len(next.Kill) == 0:
+		return Plan{}, true, nil
+	case len(next.dying) > 0 && time.Since(s.began) < s.killWait:
+		if !s.awaitedKills {
+			s.awaitedKills = true
+			s.report(Wait{Dying: next.dying, Limit: s.killWait})
+		}
+		return Plan{}, false, pause(ctx, min(s.client.PollInterval(), s.killWait))
+	case s.lease == nil:
+		return Plan{}, false, s.takeLease(ctx)
+	}
+	return next.Plan, true, s.write(ctx, next)
+}
+
+func (s *scaling) checkScalable() error {
+	switch {
+	case s.update != nil && !task.IsScaleUp(s.update):
+		return fmt.Errorf("update %q is %s: %w", kiruna.UpdateKeyOf(s.update.Key), s.update.State.Status, ErrSkipped)
+	case s.holder != nil && !s.lease.Is(s.holder) && s.leases.SeemsAlive(s.holder):
+		return &HeldError{s.holder}
+	case len(s.job.Instances) == 0:
+		return fmt.Errorf("an active instance to copy: %w", kiruna.ErrNotFound)
+	case slices.ContainsFunc(s.active, func(t *aurora.ScheduledTask) bool { return !t.AssignedTask.Task.IsService }):
+		return errors.New("only a service can be scaled")
+	}
 	return nil
 }
 
-// apply takes a step, or clears the way for it. If it is not done, the job must be read again.
-func (s *scaling) apply(ctx context.Context, step step, now state) (done bool, err error) {
-	switch {
-	case step.undecided:
-		s.awaitedRecovery = true
-		return false, s.awaitRecovery(ctx, now.recovering)
-	case s.action.DryRun:
-		return true, nil
-	case len(step.Add)+len(step.Kill) == 0:
-		if now.Update != nil {
-			_, _ = s.use(s.job) // so that the scale-up is timed, even if nobody asks for a status
+// takeLease takes the job's lease, and on the way clears what a dead operation has left.
+func (s *scaling) takeLease(ctx context.Context) (err error) {
+	s.lease.Release(ctx)
+	purpose := lease.Purpose{Operation: "scale", Reason: s.message()}
+	s.lease, err = s.leases.TakeIfFree(ctx, s.key, purpose, func(h *kiruna.Lease) {
+		s.report(Wait{Lease: h, Limit: 2 * time.Minute})
+	})
+	if held, ok := errors.AsType[*lease.HeldError](err); ok {
+		return &HeldError{held.Holder}
+	}
+	return err
+}
+
+func (s *scaling) write(ctx context.Context, next step) error {
+	err := s.lease.Do(ctx, func(ctx context.Context) (err error) {
+		switch {
+		case len(next.Kill) > 0:
+			_, err = s.client.KillInstancesWithMessage(ctx, s.key, s.message(), next.Kill...)
+		case next.request != nil:
+			_, err = s.client.StartJobUpdate(ctx, next.request, s.Reason)
+		default:
+			err = s.client.AddInstances(ctx, aurora.InstanceKey{JobKey: &s.key, InstanceId: next.model}, len(next.Add))
 		}
-		return true, nil
-	case len(step.dying) > 0 && !s.awaitedKills:
-		s.awaitedKills = true
-		return false, s.awaitKills(ctx, step.dying)
-	case now.Update != nil:
-		s.wrote = true
-		return false, rollout.AbortScaleUp(ctx, s.client, now.Update, fmt.Sprintf("Making way for a count of %d", s.action.Count))
-	case len(step.Kill) > 0:
-		_, err = s.client.KillInstancesWithMessage(ctx, s.job, s.action.killMessage(), step.Kill...)
-	case step.config == nil || anyActive(now.configs, step.Add):
-		return false, nil // the job has changed, or the read fell between a task and its replacement
-	default:
-		_, err = s.client.StartJobUpdate(ctx, scaleUpRequest(step.config, now.live, step.Add, s.action), s.action.Reason)
-	}
+		return err
+	})
 	if err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) {
-		s.wrote = true
-	} else if errors.Is(err, kiruna.ErrJobUpdating) || errors.Is(err, kiruna.ErrNoChange) {
-		return false, nil // the job has changed since it was read
+		defer s.changed(s.key)
 	}
-	return err == nil, err
+	if err == nil && next.request != nil { // it would hold the job until its instances ran, which may be never
+		_ = s.leases.AbortScaleUp(ctx, s.key) // the count is set, and the next operation would abort it
+	}
+	return err
 }
 
 func (s *scaling) report(w Wait) {
-	if s.action.OnWait != nil {
-		s.action.OnWait(w)
+	if s.OnWait != nil {
+		s.OnWait(w)
 	}
 }
 
-// awaitRecovery lets enough time pass for the next read to tell whether the instances are healthy.
-func (s *scaling) awaitRecovery(ctx context.Context, ids []int32) error {
-	wait := Wait{Recovering: ids, Limit: task.MinAgeAfterCrash}
-	s.report(wait)
-	if !poll.Sleep(ctx, wait.Limit) {
-		return errors.Wrap(ctx.Err(), wait.String())
+func pause(ctx context.Context, d time.Duration) error {
+	if !poll.Sleep(ctx, d) {
+		return fmt.Errorf("waiting for the job's instances to settle: %w", ctx.Err())
 	}
 	return nil
-}
-
-// awaitKills waits until the ids to add are free, but leaves time to add others before any deadline.
-func (s *scaling) awaitKills(ctx context.Context, ids []int32) error {
-	limit := killTime
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = min(limit, time.Until(deadline)/2)
-	}
-	s.report(Wait{Dying: ids, Limit: limit})
-	wait, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for tasks, err := range s.client.WatchJob(wait, s.job) {
-		if err != nil {
-			break // time is up, or the next read fails too and says why
-		}
-		if _, dying := idsToAdd(tasks, s.action.Count); len(dying) == 0 {
-			break
-		}
-	}
-	return errors.Wrap(ctx.Err(), "waiting for instances that are being killed")
 }

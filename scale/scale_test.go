@@ -12,78 +12,80 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
 func TestScaleFillsGapsAndKillsTheHighest(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(6, "v1"))
-		_, err := r.c.KillInstances(r.ctx, tillKey, 1, 3, 4)
-		r.ok(err)
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(6, "v1"))
+		_, err := r.Client.KillInstances(r.Ctx, rig.TillKey, 1, 3, 4)
+		r.OK(err)
 		r.wantActive("0:v1 2:v1 5:v1")
 
-		r.ok(r.scale(5))
+		r.OK(r.scale(5))
 		r.wantActive("0:v1 1:v1 2:v1 3:v1 5:v1")
-		r.equal("tasks ever", len(r.srv.Tasks()), 8)
-		r.ok(r.scale(3))
+		r.Equal("tasks ever", len(r.Server.Tasks()), 8)
+		r.OK(r.scale(3))
 		r.wantActive("0:v1 1:v1 2:v1")
 	})
 }
 
 func TestScaleIsSafeToRepeat(t *testing.T) {
 	for _, count := range []int{1, 5} {
-		onRig(t, func(r *rig) {
-			r.create(till(3, "SLOWKILL"))
-			for _, target := range []*scale.Target{r.target, r.target, r.newTarget(r.newClient())} {
-				r.ok(target.Scale(r.ctx, tillKey, scale.Action{Count: count}))
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(3, "SLOWKILL"))
+			for _, target := range []*scale.Target{r.target, r.target, r.newTarget(r.NewClient())} {
+				r.OK(target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: count}))
 			}
-			r.equal("writes", r.writes(), 1)
-			r.equal("count", r.status().Count, count)
+			r.Equal("writes", r.Server.Count("addInstances", "killTasks"), 1)
+			r.Equal("count", r.status().Count, count)
 		}, roomForThree)
 	}
 }
 
 func TestScaleRecordsReasonAndMetadata(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(2, "v1"))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(3, "v1"))
+		rig.Must(r.Client.KillInstances(r.Ctx, rig.TillKey, 1))
 		action := scale.Action{Count: 3, Reason: "load", Metadata: map[string]string{"policy": "cpu"}}
-		r.ok(r.target.Scale(r.ctx, tillKey, action))
-		details, err := r.c.GetJobUpdate(r.ctx, r.status().Update)
-		r.ok(err)
-		r.equal("message", details.UpdateEvents[0].GetMessage(), "load")
-		r.equal("has metadata", slices.ContainsFunc(details.Update.Summary.Metadata, (&aurora.Metadata{Key: "policy", Value: "cpu"}).Equals), true)
-		r.equal("watch", details.Update.Instructions.Settings.MinWaitInInstanceRunningMs, int32(0))
+		r.OK(r.target.Scale(r.Ctx, rig.TillKey, action))
+		details := rig.Must(r.Client.GetJobUpdateDetails(r.Ctx, aurora.JobUpdateQuery{}))[0]
+		r.Equal("status", details.Update.Summary.State.Status, aurora.JobUpdateStatus_ABORTED)
+		r.Equal("message", details.UpdateEvents[0].GetMessage(), "load")
+		r.Equal("has metadata", slices.ContainsFunc(details.Update.Summary.Metadata, (&aurora.Metadata{Key: "policy", Value: "cpu"}).Equals), true)
+		r.Equal("watch", details.Update.Instructions.Settings.MinWaitInInstanceRunningMs, int32(0))
 
 		action.Count = 1
-		r.ok(r.target.Scale(r.ctx, tillKey, action))
-		r.equal("message", r.srv.Calls("killTasks")[0].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message, "Scaled to 1: load [policy=cpu]")
+		r.OK(r.target.Scale(r.Ctx, rig.TillKey, action))
+		r.Equal("message", r.Server.Calls("killTasks")[1].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message, "Scaled to 1: load [policy=cpu]")
 	})
 }
 
 func TestScaleUpCopiesTheCommonestConfigAndRestartsNothing(t *testing.T) {
 	for last, want := range []string{"0:v2 1:v1 2:v1 3:v1 4:v1", "0:v2 1:v2 2:v1 3:v1 4:v1", "0:v2 1:v2 2:v2 3:v1 4:v2"} {
-		onRig(t, func(r *rig) {
-			r.create(till(4, "v1"))
-			canary := till(4, "v2")
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(4, "v1"))
+			canary := rig.Till(4, "v2")
 			canary.Update.Only = []kiruna.InstanceRange{{Last: last}}
 			r.deploy(canary, kiruna.DeployOptions{})
-			before := len(r.srv.Tasks())
-			r.ok(r.scale(5))
+			before := len(r.Server.Tasks())
+			r.OK(r.scale(5))
 			r.wantActive(want)
-			r.equal("new tasks", len(r.srv.Tasks())-before, 1)
+			r.Equal("new tasks", len(r.Server.Tasks())-before, 1)
 		})
 	}
 }
 
 func TestScaleUpLeavesNothingForTheNextDeploy(t *testing.T) {
-	onRig(t, func(r *rig) {
-		job := till(1, "")
-		job.Executor, job.Owner, job.Docker = nil, new(""), &kiruna.Docker{Image: "till:1"}
+	onScene(t, func(r *scene) {
+		job := rig.Till(1, "")
+		job.Processes, job.Owner, job.Docker = nil, new(""), &kiruna.Docker{Image: "till:1"}
 		job.Ports, job.URIs = []string{"http"}, []kiruna.FetchURI{{URI: "file:///till"}}
-		r.create(job)
-		r.ok(r.scale(3))
+		r.Create(job)
+		r.OK(r.scale(3))
 		time.Sleep(time.Second)
-		r.equal("update", r.deploy(job, kiruna.DeployOptions{KeepCount: true}), kiruna.UpdateKey{})
+		r.Equal("update", r.deploy(job, kiruna.DeployOptions{KeepCount: true}), kiruna.UpdateKey{})
 	})
 }
 
@@ -97,10 +99,10 @@ func TestScaleUpOverInstancesThatAreBeingKilled(t *testing.T) {
 		"goes round to keep its time": {30 * time.Second, 20 * time.Second, "0:v1 3:v1 4:v1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
-				r.create(till(3, "v1"))
-				r.ok(r.scale(1))
-				r.ok(r.target.Scale(r.within(tt.timeout), tillKey, scale.Action{Count: 3}))
+			onScene(t, func(r *scene) {
+				r.Create(rig.Till(3, "v1"))
+				r.OK(r.scale(1))
+				r.OK(r.target.Scale(r.Within(tt.timeout), rig.TillKey, scale.Action{Count: 3}))
 				time.Sleep(tt.kill)
 				r.wantActive(tt.want)
 			}, auroratest.WithOutcomes(func(auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Kill: tt.kill} }))
@@ -109,170 +111,176 @@ func TestScaleUpOverInstancesThatAreBeingKilled(t *testing.T) {
 }
 
 func TestScaleUpSparesAnInstanceThatTurnsUp(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(2, "v1"))
-		r.srv.Inject(auroratest.Fault{Method: "getConfigSummary", Delay: 10 * time.Second, Times: 1})
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(2, "v1"))
+		r.Server.Inject(auroratest.Fault{Method: "getConfigSummary", Delay: 10 * time.Second, Times: 1})
 		time.AfterFunc(time.Second, func() {
-			canary := till(3, "v2")
+			canary := rig.Till(3, "v2")
 			canary.Update.Only = []kiruna.InstanceRange{{First: 2, Last: 2}}
 			r.deploy(canary, kiruna.DeployOptions{Detach: true})
 		})
-		r.ok(r.scale(4))
+		r.OK(r.scale(4))
 		r.wantActive("0:v1 1:v1 2:v2 3:v1")
 	})
 }
 
 func TestScaleUpKeepsInstancesThatFailToStart(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(1, "v1"))
-		r.ok(r.scale(3))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(1, "v1"))
+		r.OK(r.scale(3))
 		time.Sleep(time.Second)
-		for _, task := range r.srv.Tasks()[1:] {
-			r.ok(r.srv.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, ""))
+		for _, task := range r.Server.Tasks()[1:] {
+			r.OK(r.Server.ReportTask(task.ID, aurora.ScheduleStatus_FAILED, ""))
 		}
 		r.wantActive("0:v1 1:v1 2:v1")
-		r.equal("ready", r.status().Ready, true)
+		r.Equal("ready", r.status().Ready, true)
 	}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance > 0} }))
 }
 
-// onStuckScaleUp starts with a scale-up to five, by a process that is gone, of which two instances cannot be placed.
-func onStuckScaleUp(t *testing.T, test func(*rig)) {
+// onOldScaleUp starts with a scale-up to five as release 260e144 made it. Two of its instances cannot be placed.
+func onOldScaleUp(t *testing.T, test func(*scene)) {
 	t.Helper()
-	onRig(t, func(r *rig) {
-		r.create(till(2, "v1"))
-		other := r.newTarget(r.newClient())
-		r.ok(other.Scale(r.ctx, tillKey, scale.Action{Count: 5}))
-		other.Close()
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(2, "v1"))
+		request := rig.Must(rig.Till(5, "v1").UpdateRequest())
+		request.Metadata = []*aurora.Metadata{{Key: "kiruna.scale", Value: "5"}}
+		request.Settings = &aurora.JobUpdateSettings{
+			UpdateGroupSize: 3, MaxFailedInstances: 3, UpdateOnlyTheseInstances: []*aurora.Range{{First: 2, Last: 4}},
+		}
+		rig.Must(r.Client.StartJobUpdate(r.Ctx, request, ""))
 		time.Sleep(time.Second)
-		r.srv.ResetCalls()
+		r.Server.ResetCalls()
 		test(r)
 	}, roomForThree)
 }
 
-func TestStuckScaleUpGivesWay(t *testing.T) {
-	for name, test := range map[string]func(*rig){
-		"to more": func(r *rig) {
-			r.ok(r.scale(6))
+func TestAnActiveScaleUpGivesWay(t *testing.T) {
+	for name, test := range map[string]func(*scene){
+		"to more": func(r *scene) {
+			r.OK(r.scale(6))
 			r.wantActive("0:v1 1:v1 2:v1 3:v1 4:v1 5:v1")
 		},
-		"to fewer": func(r *rig) {
-			r.ok(r.scale(2))
+		"to fewer": func(r *scene) {
+			r.OK(r.scale(2))
 			r.wantActive("0:v1 1:v1")
 		},
-		"to a deploy": func(r *rig) {
-			job := till(1, "v2")
+		"to a deploy": func(r *scene) {
+			job := rig.Till(1, "v2")
 			job.CPU, job.Update.BatchSize = 0.25, 5
 			r.deploy(job, kiruna.DeployOptions{KeepCount: true})
 			r.wantActive("0:v2 1:v2 2:v2 3:v2 4:v2")
 		},
-		"to a restart": func(r *rig) {
-			_, err := r.c.Restart(r.within(time.Minute), tillKey, kiruna.RestartOptions{Instances: []int32{0}, BatchSize: 3}) // two are down
-			r.equal("locked", errors.Is(err, kiruna.ErrJobUpdating), false)
-			r.equal("restarts", r.srv.Count("restartShards"), 1)
+		"to a restart": func(r *scene) {
+			_, err := r.Client.Restart(r.Within(time.Minute), rig.TillKey, kiruna.RestartOptions{Instances: []int32{0}, BatchSize: 3}) // two are down
+			r.Equal("locked", errors.Is(err, kiruna.ErrJobUpdating), false)
+			r.Equal("restarts", r.Server.Count("restartShards"), 1)
 		},
-		"in time, to a target that only watches": func(r *rig) {
+		"to the same count": func(r *scene) {
+			r.OK(r.scale(5))
+			r.Equal("update", r.status().Update, kiruna.UpdateKey{})
+		},
+		"but not to a status": func(r *scene) {
+			r.status()
+			time.Sleep(4 * time.Minute)
 			status := r.status()
-			r.equal("ready, running and pending", []any{status.Ready, status.Running, status.Pending}, []any{false, 3, 2})
-			time.Sleep(2*time.Minute + 5*time.Second)
-			status = r.status()
-			r.equal("ready and count", []any{status.Ready, status.Count}, []any{true, 5})
+			r.Equal("ready, running and pending", []any{status.Ready, status.Running, status.Pending}, []any{true, 3, 2})
+			r.Equal("writes", r.writes(), 0)
 		},
-		"in time, after a repeat": func(r *rig) {
-			r.ok(r.scale(5))
-			time.Sleep(3 * time.Minute)
-			r.equal("ready", r.status().Ready, true)
-		},
-		"but not to a target that keeps it": func(r *rig) {
-			r.target = scale.NewTargetWithOptions(r.c, scale.Options{KeepStuckScaleUps: true})
-			defer r.target.Close()
-			r.ok(r.scale(5))
-			time.Sleep(time.Minute)
-			r.equal("stuck", r.status().Stuck, false)
-			time.Sleep(2 * time.Minute)
-			r.equal("ready and writes", []any{r.status().Ready, r.writes()}, []any{false, 0})
-			r.equal("stuck", r.status().Stuck, true)
-			r.ok(r.scale(2))
-			r.wantActive("0:v1 1:v1")
-		},
-		"but not to a dry run or a deploy that is refused": func(r *rig) {
-			r.ok(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 1, DryRun: true}))
-			job := till(5, "v2")
+		"but not to a dry run or a deploy that is refused": func(r *scene) {
+			r.OK(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: 1, DryRun: true}))
+			job := rig.Till(5, "v2")
 			job.Production = true
-			_, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
-			r.says(err, "quota")
-			r.equal("aborts and kills", r.srv.Count("abortJobUpdate", "killTasks"), 0)
+			_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{})
+			r.Fails(err, nil, "quota")
+			r.Equal("aborts and kills", r.Server.Count("abortJobUpdate", "killTasks"), 0)
 		},
-		"but not once a person has paused it": func(r *rig) {
-			r.ok(r.c.PauseJobUpdate(r.ctx, r.status().Update, "hands off"))
+		"but not once a person has paused it": func(r *scene) {
+			r.OK(r.Client.PauseJobUpdate(r.Ctx, r.status().Update, "hands off"))
 			time.Sleep(3 * time.Minute)
-			r.fails(r.scale(2), scale.ErrSkipped)
-			_, err := r.c.Deploy(r.ctx, till(2, "v2"), kiruna.DeployOptions{})
-			r.fails(err, kiruna.ErrJobUpdating)
-			r.equal("writes", r.writes(), 0)
+			r.Fails(r.scale(2), scale.ErrSkipped)
+			_, err := r.Client.Deploy(r.Ctx, rig.Till(2, "v2"), kiruna.DeployOptions{})
+			r.Fails(err, kiruna.ErrJobUpdating)
+			r.Equal("writes", r.writes(), 0)
 		},
 	} {
-		t.Run(name, func(t *testing.T) { onStuckScaleUp(t, test) })
+		t.Run(name, func(t *testing.T) { onOldScaleUp(t, test) })
 	}
 }
 
 func TestScaleSkipsDuringSomeoneElsesUpdate(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(3, "v1"))
-		key := r.deploy(till(4, "v1"), kiruna.DeployOptions{Detach: true}) // stuck, and much like a scale-up
-		r.srv.ResetCalls()
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(3, "v1"))
+		key := r.deploy(rig.Till(4, "v1"), kiruna.DeployOptions{Detach: true}) // stuck, and much like a scale-up
+		r.Server.ResetCalls()
 		for count := 3; count <= 5; count++ {
-			r.fails(r.scale(count), scale.ErrSkipped)
-			r.fails(r.target.Scale(r.ctx, tillKey, scale.Action{Count: count, DryRun: true}), kiruna.ErrJobUpdating)
-			r.equal("update", r.status().Update, key)
+			r.Fails(r.scale(count), scale.ErrSkipped)
+			r.Fails(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: count, DryRun: true}), kiruna.ErrJobUpdating)
+			r.Equal("update", r.status().Update, key)
 			time.Sleep(time.Minute)
 		}
-		r.equal("writes", r.writes(), 0)
+		r.Equal("writes", r.writes(), 0)
 	}, roomForThree)
 }
 
 func TestScaleSkipsAnUpdateThatBeatsItsWrite(t *testing.T) {
-	for method, count := range map[string]int{"killTasks": 1, "startJobUpdate": 3} {
-		onRig(t, func(r *rig) {
-			r.create(till(2, "v1"))
-			r.srv.Inject(auroratest.Fault{Method: method, Delay: 2 * time.Second, Times: 1})
-			time.AfterFunc(time.Second, func() { r.deploy(till(2, "v2"), kiruna.DeployOptions{Detach: true}) })
-			r.fails(r.scale(count), scale.ErrSkipped)
+	for method, count := range map[string]int{"killTasks": 1, "addInstances": 3} {
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(2, "v1"))
+			r.Server.Inject(auroratest.Fault{Method: method, Delay: 2 * time.Second, Times: 1})
+			time.AfterFunc(6*time.Second, func() { r.StartUpdate(rig.Till(2, "v2")) })
+			r.Fails(r.scale(count), scale.ErrSkipped)
+			time.Sleep(time.Minute)
 			r.wantActive("0:v2 1:v2")
 		})
 	}
 }
 
+// scaleAgainAndAgain repeats a scale that was skipped or is in doubt, as an autoscaler would.
+func (r *scene) scaleAgainAndAgain(target *scale.Target, count int) {
+	for range 10 {
+		err := target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: count})
+		if err == nil {
+			return
+		}
+		if !errors.Is(err, scale.ErrSkipped) && !errors.Is(err, kiruna.ErrOutcomeUnknown) {
+			r.Error(err)
+		}
+		time.Sleep(10 * time.Second)
+	}
+	r.Error("the count was never set")
+}
+
 func TestScaleAfterALostReply(t *testing.T) {
 	for _, kind := range []auroratest.FaultKind{auroratest.DropBefore, auroratest.DropAfter, auroratest.ApplyLate, auroratest.PersistAfter} {
-		onRig(t, func(r *rig) {
-			r.create(till(2, "v1"))
-			for _, method := range []string{"startJobUpdate", "killTasks"} {
-				r.srv.Inject(auroratest.Fault{Method: method, Kind: kind, Late: 5 * time.Second, Times: 1})
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(2, "v1"))
+			for _, method := range []string{"startJobUpdate", "addInstances", "killTasks"} {
+				r.Server.Inject(auroratest.Fault{Method: method, Kind: kind, Late: 5 * time.Second, Times: 1})
 			}
-			r.ok(r.scale(4))
+			r.scaleAgainAndAgain(r.target, 4)
 			r.wantActive("0:v1 1:v1 2:v1 3:v1")
-			r.ok(r.scale(3))
+			r.scaleAgainAndAgain(r.target, 3)
 			r.wantActive("0:v1 1:v1 2:v1")
-			r.equal("tasks ever", len(r.srv.Tasks()), 4)
+			r.Equal("tasks ever", len(r.Server.Tasks()), 4)
 		})
 	}
 }
 
 func TestScaleOwnsUpToDoubt(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(2, "v1"))
-		r.srv.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.DropBefore})
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(2, "v1"))
+		r.Server.Inject(auroratest.Fault{Method: "killTasks", Kind: auroratest.DropBefore})
 		err := r.scale(1)
-		r.fails(err, kiruna.ErrOutcomeUnknown)
-		r.equal("skipped", errors.Is(err, scale.ErrSkipped), false)
+		r.Fails(err, kiruna.ErrOutcomeUnknown)
+		r.Equal("skipped", errors.Is(err, scale.ErrSkipped), false)
 	})
 }
 
 func TestConcurrentScalesEndAtOneOfTheirCounts(t *testing.T) {
 	for seed := range uint64(20) {
-		onRig(t, func(r *rig) {
-			r.create(till(4, "v1"))
-			first, random := r.srv.Tasks()[0], rand.New(rand.NewPCG(seed, 0))
+		onScene(t, func(r *scene) {
+			r.Create(rig.Till(4, "v1"))
+			first, random := r.Server.Tasks()[0], rand.New(rand.NewPCG(seed, 0))
 			counts := []int{1 + random.IntN(9), 1 + random.IntN(9), 1 + random.IntN(9)}
 			var calls sync.WaitGroup
 			for _, count := range counts {
@@ -286,62 +294,66 @@ func TestConcurrentScalesEndAtOneOfTheirCounts(t *testing.T) {
 			if got := r.status().Count; !slices.Contains(counts, got) {
 				r.Errorf("count %d after scaling to %v", got, counts)
 			}
-			r.equal("first task", r.srv.Tasks()[0].Status, first.Status)
+			r.Equal("first task", r.Server.Tasks()[0].Status, first.Status)
 		})
 	}
 }
 
 func TestTwoProcessesGrowOnce(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.create(till(1, "v1"))
-		r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: time.Second})
-		other, result := r.newTarget(r.newClient()), make(chan error)
-		go func() { result <- other.Scale(r.ctx, tillKey, scale.Action{Count: 3}) }()
-		r.ok(errors.Join(r.scale(3), <-result))
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(1, "v1"))
+		r.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: time.Second})
+		var both sync.WaitGroup
+		for _, target := range []*scale.Target{r.target, r.newTarget(r.NewClient())} {
+			both.Go(func() { r.scaleAgainAndAgain(target, 3) })
+		}
+		both.Wait()
 		r.wantActive("0:v1 1:v1 2:v1")
 	})
 }
 
 func TestScaleRefuses(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.fails(r.scale(2), kiruna.ErrNotFound)
-		batch := till(2, "v1")
+	onScene(t, func(r *scene) {
+		r.Fails(r.scale(2), kiruna.ErrNotFound)
+		batch := rig.Till(2, "v1")
 		batch.Service = false
-		r.create(batch)
-		r.says(r.scale(1), "only a service")
+		r.Create(batch)
+		r.Fails(r.scale(1), nil, "only a service")
 		for _, count := range []int{0, -1, 1 << 30} {
-			r.says(r.scale(count), "count must be")
+			r.Fails(r.scale(count), nil, "count must be")
 		}
-		r.says(r.target.Scale(r.ctx, tillKey, scale.Action{Count: 1, Metadata: map[string]string{"kiruna.scale": ""}}), "reserved")
-		r.says(r.target.Scale(r.ctx, aurora.JobKey{}, scale.Action{Count: 1}), "role")
-		r.equal("writes", r.writes(), 0)
+		r.Fails(r.target.Scale(r.Ctx, rig.TillKey, scale.Action{Count: 1, Metadata: map[string]string{"kiruna.scale": ""}}), nil, "reserved")
+		r.Fails(r.target.Scale(r.Ctx, aurora.JobKey{}, scale.Action{Count: 1}), nil, "role")
+		r.Equal("writes", r.writes(), 0)
 	})
 }
 
 func TestScalePassesOnARefusal(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.c = r.newClient(kiruna.WithBasicAuth("ada", "secret"))
-		r.create(till(2, "v1"))
-		r.target = r.newTarget(r.newClient(kiruna.WithBasicAuth("guest", "secret")))
-		r.fails(r.scale(1), kiruna.ErrForbidden)
-		r.fails(r.scale(3), kiruna.ErrForbidden)
+	onScene(t, func(r *scene) {
+		r.Client = r.NewClient(kiruna.WithBasicAuth("ada", "secret"))
+		r.Create(rig.Till(2, "v1"))
+		r.target = r.newTarget(r.NewClient(kiruna.WithBasicAuth("guest", "secret")))
+		r.Fails(r.scale(1), kiruna.ErrForbidden)
+		r.Fails(r.scale(3), kiruna.ErrForbidden)
 	}, auroratest.WithUsers(auroratest.User{Name: "ada", Password: "secret", Admin: true}, auroratest.User{Name: "guest", Password: "secret"}))
 }
 
 // gorealis gives an update an owner with no user, and to the scheduler that differs from an empty one.
 func TestScaleUpKeepsAnOwnerWithoutAUser(t *testing.T) {
-	onRig(t, func(r *rig) {
-		request, err := till(1, "v1").UpdateRequest()
-		r.ok(err)
+	onScene(t, func(r *scene) {
+		request, err := rig.Till(1, "v1").UpdateRequest()
+		r.OK(err)
 		request.TaskConfig.Owner = &aurora.Identity{User: rpc.Absent}
-		_, err = r.c.StartJobUpdate(r.ctx, request, "")
-		r.ok(err)
+		_, err = r.Client.StartJobUpdate(r.Ctx, request, "")
+		r.OK(err)
 		time.Sleep(time.Minute)
 
-		r.ok(r.scale(2))
-		r.wantActive("0:v1 1:v1")
-		summary, err := r.c.GetConfigSummary(r.ctx, tillKey)
-		r.ok(err)
-		r.equal("configurations", len(summary.Groups), 1)
+		r.OK(r.scale(3))
+		rig.Must(r.Client.KillInstances(r.Ctx, rig.TillKey, 1))
+		r.OK(r.scale(3))
+		r.wantActive("0:v1 1:v1 2:v1")
+		summary, err := r.Client.GetConfigSummary(r.Ctx, rig.TillKey)
+		r.OK(err)
+		r.Equal("configurations", len(summary.Groups), 1)
 	})
 }

@@ -2,161 +2,159 @@ package scale
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strconv"
 
-	"github.com/pkg/errors"
-
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
-
-// state is what a step is decided from. Its lists of instances are ascending.
-type state struct {
-	rollout.Job
-	live    []int32               // active, and not being killed
-	configs []*aurora.ConfigGroup // read only for a scale-up
-	// These are read only where they can change the step.
-	healthy, recovering []int32
-}
 
 // step is the next change to a job. The zero value is nothing.
 type step struct {
 	Plan
-	config *aurora.TaskConfig // for Add
-	// dying are the ids that Add leaves out because they are still being killed, so the scheduler would not add them.
+	model   int32                    // the instance that a scale-up copies
+	request *aurora.JobUpdateRequest // for a scale-up that fills a gap, which addInstances cannot
+	// dying are the ids that Add leaves out because they are still being killed.
 	dying []int32
-	// undecided means that there is no plan until it is known whether the recovering instances stay up.
-	undecided bool
+	// recovering are instances that have just crashed. There is no plan until it is known whether they stay up.
+	recovering []int32
 }
 
-// nextStep decides how to bring a job to the action's count.
-func nextStep(now state, action Action) (s step, err error) {
-	if err := checkScalable(now); err != nil {
+// decide works out how to bring the job to the count.
+func (s *scaling) decide(ctx context.Context) (step, error) {
+	var recovering []int32
+	if !s.awaitedRecovery {
+		recovering = availability.IDs(s.job.Where(func(in availability.Instance) bool { return in.State == availability.Young }))
+	}
+	if s.Count <= len(s.job.Instances) {
+		return s.shrink(recovering)
+	}
+	summary, err := s.client.GetConfigSummary(ctx, s.key)
+	if err != nil {
 		return step{}, err
 	}
-	if action.Count < len(now.live) {
-		return shrinkStep(now, action)
+	var updates []*aurora.JobUpdateDetails
+	if len(summary.Groups) > 1 {
+		if len(recovering) > 0 {
+			return step{recovering: recovering}, nil
+		}
+		if updates, err = s.client.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: &s.key}); err != nil {
+			return step{}, err
+		}
 	}
-	if len(now.recovering) > 0 {
-		return step{undecided: true}, nil
+	var next step
+	next.Add, next.dying = idsToAdd(s.active, s.Count-len(s.job.Instances))
+	model, config := chooseModel(s.job, summary.Groups, updates)
+	if config == nil || slices.ContainsFunc(next.Add, func(id int32) bool { return groupOf(summary.Groups, id) != nil }) {
+		return step{}, lease.ErrLate // the job has changed between the reads
 	}
-	s.Add, s.dying = idsToAdd(now.Tasks, action.Count)
-	s.config = cmp.Or(commonestConfig(now.configs, now.healthy), commonestConfig(now.configs, now.live))
-	return s, nil
+	next.model = model
+	if next.Add[0] < *lease.NextInstance(s.active) {
+		config, err = rollout.Sendable(ctx, s.client, config)
+		next.request = s.fillRequest(config, next.Add)
+	}
+	return next, err
 }
 
-func checkScalable(now state) error {
-	switch {
-	case now.Update != nil && !task.IsScaleUp(now.Update):
-		return errors.Wrapf(ErrSkipped, "update %q is %s", kiruna.UpdateKeyOf(now.Update.Key), now.Update.State.Status)
-	case len(now.live) == 0:
-		return errors.Wrap(kiruna.ErrNotFound, "an active instance to copy")
-	case slices.ContainsFunc(now.Tasks, func(t *aurora.ScheduledTask) bool { return !t.AssignedTask.Task.IsService }):
-		return errors.New("only a service can be scaled")
+func (s *scaling) shrink(recovering []int32) (step, error) {
+	isDown := func(in availability.Instance) bool { return in.State != availability.Healthy }
+	isUp := func(in availability.Instance) bool { return !isDown(in) }
+	order := s.job.Instances // those to keep come first
+	if s.UnhealthyFirst {
+		order = slices.Concat(s.job.Where(isUp), s.job.Where(isDown))
 	}
-	return nil
-}
-
-func shrinkStep(now state, action Action) (step, error) {
-	order := now.live // those to keep come first
-	if action.UnhealthyFirst {
-		order = slices.Concat(split(now.live, now.healthy))
-	}
-	keep, kill := order[:action.Count], slices.Sorted(slices.Values(order[action.Count:]))
-	_, keptDown := split(keep, now.healthy)
-	killedUp, _ := split(kill, now.healthy)
+	keep, kill := order[:s.Count], order[s.Count:]
+	keptDown := availability.IDs(slices.DeleteFunc(slices.Clone(keep), isUp))
+	killedUp := availability.IDs(slices.DeleteFunc(slices.Clone(kill), isDown))
 	switch mostlyDown := 2*len(keptDown) > len(keep); {
-	case len(now.recovering) > 0 && (mostlyDown || action.UnhealthyFirst):
-		return step{undecided: true}, nil
+	case len(kill) > 0 && len(recovering) > 0 && (mostlyDown || s.UnhealthyFirst):
+		return step{recovering: recovering}, nil
 	case mostlyDown && len(killedUp) > 0:
-		return step{}, errors.WithStack(&UnhealthyError{Unhealthy: keptDown, Healthy: killedUp})
+		return step{}, &UnhealthyError{Unhealthy: keptDown, Healthy: killedUp}
 	}
-	return step{Plan: Plan{Kill: kill}}, nil
+	return step{Plan: Plan{Kill: slices.Sorted(slices.Values(availability.IDs(kill)))}}, nil
 }
 
-// idsToAdd returns the lowest free ids that bring a job to count, and the ids below them that are being killed.
-func idsToAdd(tasks []*aurora.ScheduledTask, count int) (add, dying []int32) {
-	live, active := liveInstances(tasks), task.Instances(tasks)
-	for id := int32(0); len(live)+len(add) < count; id++ {
-		if !has(active, id) {
+// idsToAdd returns the n lowest free ids, and the ids below them that are being killed.
+func idsToAdd(active []*aurora.ScheduledTask, n int) (add, dying []int32) {
+	tasks := task.ByInstance(active)
+	for id := int32(0); len(add) < n; id++ {
+		if tasks[id] == nil {
 			add = append(add, id)
-		} else if !has(live, id) {
+		} else if !task.IsLive(tasks[id]) {
 			dying = append(dying, id)
 		}
 	}
 	return add, dying
 }
 
-// split parts ids into those that are in an ascending set, and the rest.
-func split(ids, set []int32) (in, out []int32) {
-	for _, id := range ids {
-		if has(set, id) {
-			in = append(in, id)
-		} else {
-			out = append(out, id)
-		}
+// chooseModel returns the instance to copy, and its configuration. It prefers a healthy instance, then a configuration
+// that was not given up, and then the commonest. Updates start at the lowest id, so in a tie the highest is the older.
+func chooseModel(job availability.Job, groups []*aurora.ConfigGroup, updates []*aurora.JobUpdateDetails) (int32, *aurora.TaskConfig) {
+	candidates := job.Where(func(in availability.Instance) bool { return in.State == availability.Healthy })
+	if len(candidates) == 0 {
+		candidates = job.Instances
 	}
-	return in, out
-}
-
-func liveInstances(tasks []*aurora.ScheduledTask) []int32 { return task.Instances(task.Live(tasks)) }
-
-func has(ascending []int32, id int32) bool {
-	_, found := slices.BinarySearch(ascending, id)
-	return found
-}
-
-// commonestConfig returns the configuration that most of the instances have, or nil. Updates start at the lowest
-// id, so in a tie it takes that of the highest instance, which is the older one.
-func commonestConfig(groups []*aurora.ConfigGroup, instances []int32) *aurora.TaskConfig {
-	var (
-		best                *aurora.TaskConfig
-		mostCount, mostHigh int
-	)
-	for _, group := range groups {
-		count, high := 0, 0
-		for _, id := range instances {
-			if task.InRanges(group.Instances, id) {
-				count, high = count+1, int(id)
-			}
-		}
-		if cmp.Or(cmp.Compare(count, mostCount), cmp.Compare(high, mostHigh)) > 0 {
-			best, mostCount, mostHigh = group.Config, count, high
-		}
+	members := map[*aurora.TaskConfig][]int32{}
+	for _, in := range candidates {
+		config := groupOf(groups, in.ID)
+		members[config] = append(members[config], in.ID)
 	}
-	return best
-}
-
-// anyActive reports whether the groups hold one of the instances.
-func anyActive(groups []*aurora.ConfigGroup, instances []int32) bool {
-	return slices.ContainsFunc(instances, func(id int32) bool {
-		return slices.ContainsFunc(groups, func(group *aurora.ConfigGroup) bool { return task.InRanges(group.Instances, id) })
+	configs := slices.Collect(maps.Keys(members))
+	trusted := slices.DeleteFunc(slices.Clone(configs), func(config *aurora.TaskConfig) bool { return wasGivenUp(config, updates) })
+	if len(trusted) > 0 {
+		configs = trusted
+	}
+	best := slices.MaxFunc(configs, func(a, b *aurora.TaskConfig) int {
+		return cmp.Or(cmp.Compare(len(members[a]), len(members[b])), cmp.Compare(slices.Max(members[a]), slices.Max(members[b])))
 	})
+	return slices.Max(members[best]), best
 }
 
-// scaleUpRequest returns the update that adds instances. Its scope keeps it off the others, whatever their configurations.
-// It takes all at once, so every task exists from its start and ending it early loses nothing; it tolerates every
-// failure, so it removes none.
-func scaleUpRequest(config *aurora.TaskConfig, live, add []int32, action Action) *aurora.JobUpdateRequest {
-	n := int32(len(add))
-	settings := &aurora.JobUpdateSettings{
-		UpdateStrategy:           &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: n}},
-		UpdateGroupSize:          n,
-		MaxFailedInstances:       n,
-		UpdateOnlyTheseInstances: task.Ranges(add),
+// groupOf returns an instance's configuration, or nil.
+func groupOf(groups []*aurora.ConfigGroup, id int32) *aurora.TaskConfig {
+	for _, group := range groups {
+		if task.InRanges(group.Instances, id) {
+			return group.Config
+		}
 	}
-	metadata := []*aurora.Metadata{{Key: task.ScaleKey, Value: strconv.Itoa(action.Count)}}
-	for _, key := range slices.Sorted(maps.Keys(action.Metadata)) {
-		metadata = append(metadata, &aurora.Metadata{Key: key, Value: action.Metadata[key]})
+	return nil
+}
+
+// wasGivenUp reports whether the latest deploy of a configuration ended badly. The updates come latest first.
+func wasGivenUp(config *aurora.TaskConfig, updates []*aurora.JobUpdateDetails) bool {
+	for _, details := range updates {
+		summary, desired := details.Update.Summary, details.Update.Instructions.DesiredState
+		if config != nil && desired != nil && !task.HasMark(summary, task.ScaleKey) && taskconfig.Equal(desired.Task, config) {
+			return summary.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD
+		}
+	}
+	return false
+}
+
+// fillRequest returns the update that adds instances. Its scope keeps it off the others. It takes all at once, so every
+// task exists from its start and aborting it loses nothing. It tolerates every failure, so it removes none.
+func (s *scaling) fillRequest(config *aurora.TaskConfig, add []int32) *aurora.JobUpdateRequest {
+	n := int32(len(add))
+	metadata := []*aurora.Metadata{{Key: task.ScaleKey, Value: strconv.Itoa(s.Count)}}
+	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
+		metadata = append(metadata, &aurora.Metadata{Key: key, Value: s.Metadata[key]})
 	}
 	return &aurora.JobUpdateRequest{
-		TaskConfig:    rollout.AsStored(config),
-		InstanceCount: max(slices.Max(live), slices.Max(add)) + 1,
-		Settings:      settings,
+		TaskConfig:    config,
+		InstanceCount: max(*lease.NextInstance(s.active), slices.Max(add)+1),
 		Metadata:      metadata,
+		Settings: &aurora.JobUpdateSettings{
+			UpdateStrategy:           &aurora.JobUpdateStrategy{QueueStrategy: &aurora.QueueJobUpdateStrategy{GroupSize: n}},
+			UpdateGroupSize:          n,
+			MaxFailedInstances:       n,
+			UpdateOnlyTheseInstances: task.Ranges(add),
+		},
 	}
 }

@@ -12,35 +12,33 @@ package scale
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
-
-	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/keylock"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
 	// idleTime is how long a job stays in the cache after the last call about it.
 	idleTime = 5 * time.Minute
-	// scaleUpTime is how long a scale-up may hold its job.
-	scaleUpTime = 2 * time.Minute
 	// A status is stale after staleRounds polls have not come, but never sooner than minStaleTime.
 	staleRounds  = 3
 	minStaleTime = 5 * time.Second
 )
 
-var errClosed = errors.WithMessage(kiruna.ErrClosed, "scale target")
+var errClosed = fmt.Errorf("scale target: %w", kiruna.ErrClosed)
 
 // Target reports and sets the sizes of services. It is safe for any number of goroutines.
 type Target struct {
 	client *kiruna.Client
-	opts   Options
+	leases *lease.Manager
 	ctx    context.Context // ends with Close
 	cancel context.CancelCauseFunc
 	locks  keylock.Map[aurora.JobKey] // held by the Scale call in progress
@@ -53,19 +51,9 @@ type Target struct {
 	watchers sync.WaitGroup
 }
 
-// Options changes how a [Target] behaves.
-type Options struct {
-	// KeepStuckScaleUps stops the target from aborting a scale-up that has lasted two minutes, so that [Target.Status]
-	// never leads to a write. The job is then not ready until its new instances run, or a different count is set.
-	KeepStuckScaleUps bool
-}
-
 // NewTarget returns a target, which the caller must close. It does no network I/O.
-func NewTarget(c *kiruna.Client) *Target { return NewTargetWithOptions(c, Options{}) }
-
-// NewTargetWithOptions is [NewTarget] with options.
-func NewTargetWithOptions(c *kiruna.Client, opts Options) *Target {
-	t := &Target{client: c, opts: opts, cache: map[aurora.JobKey]*entry{}}
+func NewTarget(c *kiruna.Client) *Target {
+	t := &Target{client: c, leases: lease.Of(c), cache: map[aurora.JobKey]*entry{}}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.hub = poll.NewHub(t.ctx)
 	t.lastKills = poll.NewFeed(t.hub, t.fetchLastKills)
@@ -73,7 +61,7 @@ func NewTargetWithOptions(c *kiruna.Client, opts Options) *Target {
 }
 
 // Close stops the target's polls, and ends its calls with an error that matches [kiruna.ErrClosed]. The client stays
-// open, and a scale-up goes on. Close always returns nil, and may be called again.
+// open. Close always returns nil, and may be called again.
 func (t *Target) Close() error {
 	t.mu.Lock()
 	t.cancel(errClosed)
@@ -85,12 +73,12 @@ func (t *Target) Close() error {
 
 // Status is the state of a job. An unknown job has no instances.
 type Status struct {
-	// Ready means that no update is active, and that the status is not stale.
+	// Ready means that no update but a scale-up is active, and that the status is not stale. Leases do not affect it.
 	Ready bool `json:"ready"`
 	// Stale means that the scheduler has stopped answering, so that the other fields are as they last were.
 	Stale bool `json:"stale"`
-	// Count is the number of active instances, less those being killed. Of these, Running are RUNNING, and Pending are
-	// on their way there: PENDING, THROTTLED, ASSIGNED or STARTING.
+	// Count is the number of active instances, less those being killed and a drain's spare. Of these, Running are
+	// RUNNING, and Pending are on their way there: PENDING, THROTTLED, ASSIGNED or STARTING.
 	Count   int `json:"count"`
 	Running int `json:"running"`
 	Pending int `json:"pending"`
@@ -99,17 +87,11 @@ type Status struct {
 	LastEvent time.Time `json:"last_event,omitzero"`
 	// Update is the active update, if any.
 	Update kiruna.UpdateKey `json:"update,omitzero"`
-	// Stuck means that Update is a scale-up that the target has watched for two minutes. It does not make
-	// [Target.Scale] skip.
-	Stuck bool `json:"stuck,omitzero"`
 }
 
 // Status returns a job's status from a cache that the client's shared polls keep fresh. The first call for a job waits
 // for a poll, as does the first after this target has changed it; later ones send nothing. A job that nobody has asked
-// about for five minutes is dropped.
-//
-// While a job is in the cache, the target aborts any scale-up of it that lasts two minutes, so that the job is ready
-// again. The new instances stay. [Options] can turn that off.
+// about for five minutes is dropped. It never writes.
 func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) {
 	for {
 		e, err := t.use(job)
@@ -119,10 +101,14 @@ func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) 
 		select {
 		case <-e.polled:
 		case <-ctx.Done():
-			return Status{}, errors.Wrapf(ctx.Err(), "waiting for the status of %s", kiruna.FormatJobKey(job))
+			return Status{}, fmt.Errorf("waiting for the status of %s: %w", kiruna.FormatJobKey(job), ctx.Err())
 		}
-		if status, current, err := t.read(job, e); current {
-			return status, errors.WithMessagef(err, "status of %s", kiruna.FormatJobKey(job))
+		status, current, err := t.read(job, e)
+		if err != nil {
+			return Status{}, fmt.Errorf("status of %s: %w", kiruna.FormatJobKey(job), err)
+		}
+		if current {
+			return status, nil
 		}
 	}
 }
@@ -198,35 +184,28 @@ func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry, lastEve
 	polled := sync.OnceFunc(func() { close(e.polled) })
 	defer polled()
 	defer t.drop(job, e)
-	var (
-		timer     scaleUpTimer
-		lastAbort time.Time
-		needKills = lastEvent.IsZero() // none can be later than a change that this target has just made
-	)
+	needKills := lastEvent.IsZero() // none can be later than a change that this target has just made
 	for snapshot, err := range t.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
-		var (
-			now      = snapshot.Jobs[job]
-			status   Status
-			lastKill time.Time
-		)
+		now := snapshot.Jobs[job]
+		var spares []int32
+		var lastKill time.Time
+		if err == nil {
+			spares, err = t.leases.Spares(ctx, job, snapshot.Leases[job], now.Tasks)
+		}
 		if err == nil && needKills {
 			lastKill, err = t.lastKills.Get(ctx, new(poll.Round), job)
-			err = cmp.Or(context.Cause(ctx), err) // the cause says that the target was closed
 			needKills = err != nil
 		}
-		if err == nil {
-			lastEvent = latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
-			status = statusOf(now)
-			status.LastEvent, status.Stuck = lastEvent, timer.overdue(now.Update, time.Now())
+		lastEvent = latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
+		status := statusOf(now, spares)
+		status.LastEvent = lastEvent
+		if err != nil {
+			err = cmp.Or(context.Cause(ctx), err) // the cause says that the target was closed
 		}
 		idle := t.store(e, status, snapshot.Time, err)
 		polled()
 		if idle {
 			return
-		}
-		if status.Stuck && !t.opts.KeepStuckScaleUps && time.Since(lastAbort) >= scaleUpTime {
-			lastAbort = time.Now()
-			_ = rollout.AbortScaleUp(ctx, t.client, now.Update, "Still waiting for its new instances, which stay") // tried again after scaleUpTime
 		}
 	}
 }
@@ -235,7 +214,8 @@ func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry, lastEve
 func (t *Target) store(e *entry, status Status, at time.Time, err error) (idle bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if e.err = err; err == nil {
+	e.err = err
+	if err == nil {
 		e.status, e.seen = status, at
 	}
 	return time.Since(e.used) >= idleTime
@@ -260,12 +240,16 @@ func latest(times ...time.Time) (last time.Time) {
 	return last
 }
 
-func statusOf(now kiruna.JobSnapshot) Status {
-	s := Status{Ready: now.Update == nil, Count: len(liveInstances(now.Tasks))}
+func statusOf(now kiruna.JobSnapshot, spares []int32) Status {
+	s := Status{Ready: now.Update == nil || task.IsScaleUp(now.Update)}
 	if now.Update != nil {
 		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
 	}
-	for _, t := range now.Tasks {
+	for _, t := range task.Live(now.Tasks) {
+		if slices.Contains(spares, t.AssignedTask.InstanceId) {
+			continue
+		}
+		s.Count++
 		switch t.Status {
 		case aurora.ScheduleStatus_RUNNING:
 			s.Running++
@@ -274,21 +258,4 @@ func statusOf(now kiruna.JobSnapshot) Status {
 		}
 	}
 	return s
-}
-
-// scaleUpTimer times a job's scale-up by this machine's clock, from when it was first seen.
-type scaleUpTimer struct {
-	key   kiruna.UpdateKey
-	since time.Time
-}
-
-// overdue reports whether the update is a scale-up that has had its time.
-func (g *scaleUpTimer) overdue(update *aurora.JobUpdateSummary, now time.Time) bool {
-	if !task.IsScaleUp(update) {
-		return false
-	}
-	if key := kiruna.UpdateKeyOf(update.Key); key != g.key {
-		g.key, g.since = key, now
-	}
-	return now.Sub(g.since) >= scaleUpTime
 }
