@@ -107,7 +107,8 @@ func (f *follower) watch(ctx context.Context, key UpdateKey, asked *aurora.JobUp
 		dropped error
 	)
 	w := &updateWait{key: key, failed: f.noteAttempt}
-	p, err := w.run(ctx, f.client, "to end", nil, 0, func(p *Progress) bool {
+	p := &w.progress
+	err := w.run(ctx, f.client, "to end", nil, func() bool {
 		if f.outOfReach || !p.sameAs(&f.last) {
 			f.last = *p
 			f.outOfReach = false
@@ -125,17 +126,15 @@ func (f *follower) watch(ctx context.Context, key UpdateKey, asked *aurora.JobUp
 	})
 	switch err = cmp.Or(failure, err); {
 	case dropped != nil && err != nil:
-		return p, errors.WithMessagef(err, "%v; rolling back", dropped)
+		err = errors.WithMessagef(err, "%v; rolling back", dropped)
 	case dropped != nil:
-		return p, errors.Wrapf(dropped, "update %s is %s", key, p.Status)
-	case err != nil:
-		return p, err
-	case p.Status != aurora.JobUpdateStatus_ROLLED_FORWARD:
-		return p, errors.WithStack(&UpdateError{Progress: deepcopy.Of(p)})
-	case f.rejected:
-		return p, errors.Wrap(&UpdateError{Progress: deepcopy.Of(p)}, "the gate said to roll back, but too late")
+		err = errors.Wrapf(dropped, "update %s is %s", key, p.Status)
+	case err == nil && p.Status != aurora.JobUpdateStatus_ROLLED_FORWARD:
+		err = newUpdateError(p)
+	case err == nil && f.rejected:
+		err = errors.WithMessage(newUpdateError(p), "the gate said to roll back, but too late")
 	}
-	return p, nil
+	return *p, err
 }
 
 const errNoStrategies = sentinel("a scheduler before Aurora 0.22 can neither pause between batches nor vary their size")

@@ -129,7 +129,8 @@ func (c *Client) MonitorHostMaintenance(ctx context.Context, hosts []string, wan
 			unknown = append(unknown, fmt.Sprintf("%q", hosts[i]))
 			continue
 		}
-		if modes[hosts[i]] = mode; unwanted(mode) {
+		modes[hosts[i]] = mode
+		if unwanted(mode) {
 			notYet = append(notYet, fmt.Sprintf("%q is %s", hosts[i], mode))
 		}
 	}
@@ -277,7 +278,9 @@ func follow[V any](m *monitorRun, src poll.Source[V], done func(V) bool, failed 
 	for value, err := range poll.Rounds(m.ctx, m.client.polls.Hub, m.interval, src) {
 		switch {
 		case err == nil:
-			m.answered, m.pollErr, m.refusedSince = true, nil, time.Time{}
+			m.answered = true
+			m.pollErr = nil
+			m.refusedSince = time.Time{}
 			if done(value) {
 				return nil
 			}

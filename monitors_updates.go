@@ -33,9 +33,11 @@ func (c *Client) MonitorJobUpdateStatus(ctx context.Context, key UpdateKey, want
 	if err := checkWanted("update status", want); err != nil {
 		return Progress{Key: key}, err
 	}
-	return c.awaitUpdate(ctx, key, "to be "+text.List(want, " or "), opts, func(v *updateView) (bool, error) {
+	w := &updateWait{key: key, goal: func(v *updateView) (bool, error) {
 		return slices.Contains(want, v.progress.Status), nil
-	})
+	}}
+	err := w.await(ctx, c, "to be "+text.List(want, " or "), opts)
+	return w.progress, err
 }
 
 // MonitorAutoPausedUpdate waits until an update has paused itself after a batch, or has ended. Progress.AutoPaused
@@ -44,7 +46,7 @@ func (c *Client) MonitorJobUpdateStatus(ctx context.Context, key UpdateKey, want
 //
 // It waits through a person's pause, and refuses at once an update that will never pause itself.
 func (c *Client) MonitorAutoPausedUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) (Progress, error) {
-	return c.awaitUpdate(ctx, key, "to finish a batch", opts, func(v *updateView) (bool, error) {
+	w := &updateWait{key: key, goal: func(v *updateView) (bool, error) {
 		switch _, autoPause := task.BatchStrategy(v.settings); {
 		case autoPause:
 			return v.progress.AutoPaused || v.progress.Status == aurora.JobUpdateStatus_ROLLED_FORWARD, nil
@@ -52,7 +54,9 @@ func (c *Client) MonitorAutoPausedUpdate(ctx context.Context, key UpdateKey, opt
 			return false, errors.Errorf("update %s is a queue, which has no batches to auto-pause after", key)
 		}
 		return false, errors.Errorf("update %s does not auto-pause after its batches", key)
-	})
+	}}
+	err := w.await(ctx, c, "to finish a batch", opts)
+	return w.progress, err
 }
 
 // MonitorJobUpdateQuery waits until at least one update matches the query, and returns all that do, newest first.
@@ -65,11 +69,11 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 	filter := monitor.FilterOf(query)
 	var matches []*aurora.JobUpdateSummary
 	if query.Key != nil {
-		_, err := c.awaitUpdate(ctx, UpdateKeyOf(query.Key), "to match "+filter.String(), opts, func(v *updateView) (bool, error) {
+		w := &updateWait{key: UpdateKeyOf(query.Key), goal: func(v *updateView) (bool, error) {
 			matches = filter.Apply([]*aurora.JobUpdateSummary{v.summary})
 			return len(matches) > 0, nil
-		})
-		if err != nil {
+		}}
+		if err := w.await(ctx, c, "to match "+filter.String(), opts); err != nil {
 			return nil, err
 		}
 		return deepcopy.Of(matches), nil
@@ -125,30 +129,17 @@ const slowInstance = 2 * time.Second
 // updateGoal reports whether an update is as a monitor wants it, or why it never will be.
 type updateGoal func(*updateView) (bool, error)
 
-// awaitUpdate follows an update until it reaches the goal, or ends.
-func (c *Client) awaitUpdate(ctx context.Context, key UpdateKey, what string, opts []MonitorOption, goal updateGoal) (Progress, error) {
-	var (
-		reached bool
-		refusal error
-	)
-	w := &updateWait{key: key, goal: goal}
-	p, err := w.run(ctx, c, what, opts, takesOnWait, func(*Progress) bool {
-		reached, refusal = goal(w.view)
-		return reached || refusal != nil
-	})
-	if err = cmp.Or(err, refusal); err != nil || reached {
-		return p, err
-	}
-	return p, errors.WithStack(&UpdateError{Progress: deepcopy.Of(p)})
-}
-
 // updateWait reads one update round after round, and fetches its details only when its summary has changed.
+//
+// A Progress is large. It is kept here and passed by pointer, since copies in a few frames double the stack that each
+// waiting monitor holds.
 type updateWait struct {
 	*monitorRun
 	key    UpdateKey
 	goal   updateGoal  // nil for a watcher
 	failed func(error) // gets each round's failure that may pass; may be nil
 
+	progress  Progress // the last that was seen
 	view      *updateView
 	diagnosis *monitor.Diagnosis
 	diagnosed time.Time           // the period of the last diagnosis
@@ -156,26 +147,46 @@ type updateWait struct {
 	began     map[int32]time.Time // when the update was first seen working on each instance
 }
 
-// run gives each round's progress to done, until that returns true or the update ends, and returns the last.
-func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, takes optionSet, done func(*Progress) bool) (p Progress, err error) {
-	p.Key, w.began = w.key, map[int32]time.Time{}
+// await follows the update until it reaches the goal, or ends.
+func (w *updateWait) await(ctx context.Context, c *Client, what string, opts []MonitorOption) error {
+	var (
+		reached bool
+		refusal error
+	)
+	err := w.run(ctx, c, what, opts, func() bool {
+		reached, refusal = w.goal(w.view)
+		return reached || refusal != nil
+	})
+	if err = cmp.Or(err, refusal); err != nil || reached {
+		return err
+	}
+	return newUpdateError(&w.progress)
+}
+
+// run calls done after each round, until that returns true or the update ends.
+func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []MonitorOption, done func() bool) (err error) {
+	w.progress.Key = w.key
+	w.began = map[int32]time.Time{}
+	var takes optionSet
+	if w.goal != nil {
+		takes = takesOnWait
+	}
 	if w.monitorRun, err = c.newMonitor(ctx, opts, takes, checkWatchedUpdate(w.key)); err != nil {
-		return p, err
+		return err
 	}
 	defer w.stop()
 
-	notFound := false
 	src := poll.Source[*updateView]{Read: w.read, ChangedBy: monitor.ChangesUpdatesOf(w.key.Job), ExplainsTimeout: true}
 	err = follow(w.monitorRun, src, func(v *updateView) bool {
-		if notFound = v == nil; notFound || v.progress.Seq == 0 { // an update is stored just before its first event
-			return notFound
+		if v.progress.Seq == 0 { // an update is stored just before its first event
+			return false
 		}
-		p = v.progress
-		p.Problems = w.problems(v)
-		if done(&p) || p.Ended() {
+		w.progress = v.progress
+		w.progress.Problems = w.problems(v)
+		if done() || w.progress.Ended() {
 			return true
 		}
-		w.report(p.Problems)
+		w.report(w.progress.Problems)
 		return false
 	}, func(err error) bool {
 		if w.failed != nil {
@@ -183,13 +194,16 @@ func (w *updateWait) run(ctx context.Context, c *Client, what string, opts []Mon
 		}
 		return false
 	})
-	if notFound {
-		return deepcopy.Of(p), errors.Wrapf(ErrNotFound, "update %s", w.key)
-	}
-	return deepcopy.Of(p), w.explain(err, fmt.Sprintf("update %s %s", w.key, what), func() string { return "it is " + p.String() })
+	return w.explainEnd(err, what)
 }
 
-// read returns nil for an unknown update.
+func (w *updateWait) explainEnd(err error, what string) error {
+	if errors.Is(err, ErrNotFound) {
+		return errors.Wrapf(ErrNotFound, "update %s", w.key)
+	}
+	return w.explain(err, fmt.Sprintf("update %s %s", w.key, what), func() string { return "it is " + w.progress.String() })
+}
+
 func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, error) {
 	changed := w.view == nil
 	if !changed {
@@ -202,14 +216,15 @@ func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, 
 	if changed {
 		view, err := w.readDetails(ctx, round)
 		if view == nil {
-			return nil, err
+			return nil, cmp.Or(err, ErrNotFound)
 		}
 		w.view = view
 	}
 	var ids []int32
 	for _, i := range w.view.progress.Instances {
 		if i.State.unfinished() {
-			ids, w.began[i.ID] = append(ids, i.ID), cmp.Or(w.began[i.ID], round.Sent())
+			ids = append(ids, i.ID)
+			w.began[i.ID] = cmp.Or(w.began[i.ID], round.Sent())
 		}
 	}
 	// Periods are aligned to the clock, so that all watchers diagnose in the same round and share the requests.
@@ -237,7 +252,7 @@ func (w *updateWait) needsDiagnosis(round *poll.Round, period time.Time) bool {
 // instance, which may be a failure. It soon gives up, since scheduler 0.22.0 stores that outcome only on resume.
 func (w *updateWait) readDetails(ctx context.Context, round *poll.Round) (*updateView, error) {
 	for pause := 20 * time.Millisecond; ; pause *= 4 {
-		details, err := w.client.polls.Details.Get(ctx, round, monitor.UpdateKey(w.key))
+		details, err := w.client.polls.Details.Get(ctx, round, w.key)
 		if details == nil {
 			return nil, err
 		}

@@ -15,6 +15,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // crashSaying makes the tasks that would crash anyway do so with a message.
@@ -309,6 +311,17 @@ func TestDeployWithNoChangeSaysSo(t *testing.T) {
 		p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
 		if r.ok(err); p.String() != "no change" || !p.Ended() {
 			r.Errorf("got %q, and Ended() is %v", p, p.Ended())
+		}
+	})
+}
+
+func TestMonitorOfAQueryLeavesLeasesOut(t *testing.T) {
+	testrig.Run(t, func(r *testrig.Rig) {
+		key := r.Deploy(till(1, "v1"))
+		testrig.Must(lease.Of(r.Client).Take(r.Ctx, tillKey, lease.Purpose{Operation: "restart"}, nil))
+		for _, limit := range []int32{0, 1} {
+			found := testrig.Must(r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Limit: limit}))
+			r.Equal("the updates", []any{len(found), found[0].Key.ID}, []any{1, key.ID})
 		}
 	})
 }

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pkg/errors"
+
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -140,6 +143,10 @@ func (p Progress) String() string {
 type UpdateError struct {
 	// Progress is the update's final state. Its Problems hold the last messages of the instances that failed.
 	Progress Progress
+}
+
+func newUpdateError(p *Progress) error {
+	return errors.WithStack(&UpdateError{Progress: deepcopy.Of(*p)})
 }
 
 func (e *UpdateError) Error() string {

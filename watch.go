@@ -26,13 +26,14 @@ import (
 func (c *Client) WatchJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) iter.Seq2[Progress, error] {
 	return func(yield func(Progress, error) bool) {
 		var last Progress
-		p, err := (&updateWait{key: key}).run(ctx, c, "to end", opts, 0, func(p *Progress) bool {
-			same := p.sameAs(&last)
-			last = *p
+		w := &updateWait{key: key}
+		err := w.run(ctx, c, "to end", opts, func() bool {
+			same := w.progress.sameAs(&last)
+			last = w.progress
 			return !same && !yield(deepcopy.Of(last), nil)
 		})
 		if err != nil {
-			yield(p, err)
+			yield(w.progress, err)
 		}
 	}
 }
@@ -58,7 +59,8 @@ func (c *Client) WatchJob(ctx context.Context, job aurora.JobKey, opts ...Monito
 		}
 		err = follow(m, src, func(tasks []*aurora.ScheduledTask) bool {
 			changed := first || !slices.EqualFunc(tasks, last, task.SameState)
-			first, last = false, tasks
+			first = false
+			last = tasks
 			return changed && !yield(deepcopy.Of(tasks), nil)
 		}, nil)
 		if err != nil {
@@ -126,7 +128,8 @@ func (c *Client) Watch(ctx context.Context, scope Scope, opts ...MonitorOption) 
 		}
 		err = follow(m, poll.Source[Snapshot]{Read: read, ChangedBy: scope.changedBy}, func(s Snapshot) bool {
 			last = s.Time
-			s.Jobs, s.Hosts = deepcopy.Of(s.Jobs), deepcopy.Of(s.Hosts)
+			s.Jobs = deepcopy.Of(s.Jobs)
+			s.Hosts = deepcopy.Of(s.Hosts)
 			return !yield(s, nil)
 		}, func(err error) bool {
 			if !errors.Is(err, ErrUnavailable) {
@@ -177,17 +180,19 @@ func (s Scope) read(ctx context.Context, round *poll.Round, c *Client, instances
 	if err != nil {
 		return Snapshot{}, err
 	}
-	filters, jobs, hosts := make([]monitor.UpdateFilter, len(s.Jobs)), make([]monitor.TaskKey, len(s.Jobs)), make([]monitor.TaskKey, len(s.Hosts))
-	for i, job := range s.Jobs {
-		filters[i], jobs[i] = monitor.ActiveUpdates(job, ""), monitor.JobTasks(job, instances...)
-	}
+	var (
+		filters, leases []monitor.UpdateFilter
+		jobs, hosts     []monitor.TaskKey
+	)
 	for _, job := range s.Jobs {
-		filters = append(filters, monitor.ActiveUpdates(lease.Key(job), ""))
+		filters = append(filters, monitor.ActiveUpdates(job, ""))
+		leases = append(leases, monitor.ActiveUpdates(lease.Key(job), ""))
+		jobs = append(jobs, monitor.JobTasks(job, instances...))
 	}
-	for i, host := range s.Hosts {
-		hosts[i] = monitor.HostTasks(host)
+	for _, host := range s.Hosts {
+		hosts = append(hosts, monitor.HostTasks(host))
 	}
-	updates, err := p.Summaries.Read(ctx, round, filters...)
+	updates, err := p.Summaries.Read(ctx, round, append(filters, leases...)...)
 	if err != nil {
 		return Snapshot{}, err
 	}

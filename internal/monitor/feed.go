@@ -17,9 +17,9 @@ type Feeds struct {
 	*poll.Hub
 
 	Summaries *poll.Feed[UpdateFilter, []*aurora.JobUpdateSummary]
-	Details   *poll.Feed[UpdateKey, *aurora.JobUpdateDetails] // nil for an unknown update
-	Modes     *poll.Feed[string, aurora.MaintenanceMode]      // by host
-	Reasons   *poll.Feed[string, string]                      // why a task is pending, by task id
+	Details   *poll.Feed[task.UpdateKey, *aurora.JobUpdateDetails] // nil for an unknown update
+	Modes     *poll.Feed[string, aurora.MaintenanceMode]           // by host
+	Reasons   *poll.Feed[string, string]                           // why a task is pending, by task id
 
 	HostTasks, ActiveTasks *poll.Feed[TaskKey, []*aurora.ScheduledTask] // active tasks of hosts, and of jobs
 	AllTasks, NotRunning   *poll.Feed[TaskKey, []*aurora.ScheduledTask] // of jobs, ended tasks included

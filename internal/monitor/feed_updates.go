@@ -2,13 +2,16 @@ package monitor
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // fewUpdates is how many queries for one update's details are cheaper than a broad one, which brings others' too.
@@ -16,20 +19,6 @@ const fewUpdates = 2
 
 // maxOverRead is how many updates a broad query may bring for each that is wanted.
 const maxOverRead = 10
-
-// UpdateKey is a comparable aurora.JobUpdateKey.
-type UpdateKey struct {
-	Job aurora.JobKey
-	ID  string
-}
-
-// keyOf returns the zero key for an incomplete one.
-func keyOf(key *aurora.JobUpdateKey) UpdateKey {
-	if key == nil || key.Job == nil {
-		return UpdateKey{}
-	}
-	return UpdateKey{*key.Job, key.ID}
-}
 
 // summaryPoll reads updates' summaries.
 //
@@ -66,7 +55,7 @@ func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[Upd
 	if len(filters) > 1 {
 		asked = coveringFilter(filters)
 	}
-	summaries, err := rpc.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, asked.query()))
+	summaries, err := s.readSummaries(ctx, asked)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +64,7 @@ func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[Upd
 	}
 	byJob := map[aurora.JobKey][]*aurora.JobUpdateSummary{}
 	for _, summary := range summaries {
-		job := keyOf(summary.Key).Job
+		job := task.UpdateKeyOf(summary.Key).Job
 		byJob[job] = append(byJob[job], summary)
 	}
 	if _, err := rpc.Checked(byJob[aurora.JobKey{}], rpc.CheckSummary); err != nil { // without a key, it could be anyone's
@@ -88,17 +77,32 @@ func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[Upd
 		if _, err := rpc.Checked(byJob[f.job], rpc.CheckSummary); err != nil {
 			return nil, keyError{err}
 		}
-		rest := f
-		rest.offset -= asked.offset // the scheduler has skipped those
-		matches[f] = rest.Apply(byJob[f.job])
+		matches[f] = f.Apply(byJob[f.job])
 	}
 	return matches, nil
+}
+
+// readSummaries leaves the offset to [UpdateFilter.Apply]. The scheduler would count leases towards it, as it does
+// towards the limit.
+func (s *summaryPoll) readSummaries(ctx context.Context, f UpdateFilter) ([]*aurora.JobUpdateSummary, error) {
+	query := f.query()
+	query.Offset = 0
+	if f.limit > 0 {
+		query.Limit = int32(min(int64(f.offset)+int64(f.limit), math.MaxInt32))
+	}
+	summaries, err := rpc.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, query))
+	isLease := func(u *aurora.JobUpdateSummary) bool { return lease.IsKey(task.UpdateKeyOf(u.Key).Job) }
+	if err != nil || f.limit == 0 || !slices.ContainsFunc(summaries, isLease) {
+		return summaries, err
+	}
+	query.Limit = 0
+	return rpc.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, query))
 }
 
 // fetchDetails reads updates' details. A query cannot list several keys, but monitors ask about updates that have just
 // changed, which the scheduler sorts first, or else about active ones. So many keys are first searched for in those two
 // places, and only what is still missing is read by key.
-func (s scheduler) fetchDetails(ctx context.Context, keys []UpdateKey, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) {
+func (s scheduler) fetchDetails(ctx context.Context, keys []task.UpdateKey, answer poll.Answer[task.UpdateKey, *aurora.JobUpdateDetails]) {
 	if len(keys) > fewUpdates {
 		keys = s.searchDetails(ctx, keys, UpdateFilter{limit: int32(2 * len(keys))}, answer)
 	}
@@ -108,17 +112,17 @@ func (s scheduler) fetchDetails(ctx context.Context, keys []UpdateKey, answer po
 	inChunks(1, s.readOneUpdate)(ctx, keys, answer)
 }
 
-func (s scheduler) readOneUpdate(ctx context.Context, keys []UpdateKey) (map[UpdateKey]*aurora.JobUpdateDetails, error) {
+func (s scheduler) readOneUpdate(ctx context.Context, keys []task.UpdateKey) (map[task.UpdateKey]*aurora.JobUpdateDetails, error) {
 	found, err := s.readDetails(ctx, UpdateFilter{job: keys[0].Job, id: keys[0].ID})
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
-	return map[UpdateKey]*aurora.JobUpdateDetails{keys[0]: found[0]}, rpc.CheckDetails(found[0])
+	return map[task.UpdateKey]*aurora.JobUpdateDetails{keys[0]: found[0]}, rpc.CheckDetails(found[0])
 }
 
 // searchDetails answers the keys that one broad query finds, and returns the others.
-func (s scheduler) searchDetails(ctx context.Context, keys []UpdateKey, broad UpdateFilter, answer poll.Answer[UpdateKey, *aurora.JobUpdateDetails]) []UpdateKey {
-	broad.role = common(keys, func(k UpdateKey) string { return k.Job.Role })
+func (s scheduler) searchDetails(ctx context.Context, keys []task.UpdateKey, broad UpdateFilter, answer poll.Answer[task.UpdateKey, *aurora.JobUpdateDetails]) []task.UpdateKey {
+	broad.role = common(keys, func(k task.UpdateKey) string { return k.Job.Role })
 	all, err := s.readDetails(ctx, broad)
 	if err != nil && !keyMayCause(err) && !rpc.BrokenReply(err) {
 		for _, key := range keys {
@@ -126,13 +130,13 @@ func (s scheduler) searchDetails(ctx context.Context, keys []UpdateKey, broad Up
 		}
 		return nil
 	}
-	found := make(map[UpdateKey]*aurora.JobUpdateDetails, len(all))
+	found := make(map[task.UpdateKey]*aurora.JobUpdateDetails, len(all))
 	for _, details := range all {
 		if rpc.CheckDetails(details) == nil {
-			found[keyOf(details.Update.Summary.Key)] = details
+			found[task.UpdateKeyOf(details.Update.Summary.Key)] = details
 		}
 	}
-	return slices.DeleteFunc(keys, func(key UpdateKey) bool {
+	return slices.DeleteFunc(keys, func(key task.UpdateKey) bool {
 		details, ok := found[key]
 		if ok {
 			answer(key, details, nil)

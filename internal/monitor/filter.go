@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -65,8 +67,9 @@ func (f UpdateFilter) query() *aurora.JobUpdateQuery {
 func (f UpdateFilter) Apply(summaries []*aurora.JobUpdateSummary) []*aurora.JobUpdateSummary {
 	var matches []*aurora.JobUpdateSummary
 	for _, s := range summaries {
-		if unsetOr(f.role, s.Key.Job.Role) && unsetOr(f.user, s.User) && unsetOr(f.job, *s.Key.Job) && unsetOr(f.id, s.Key.ID) &&
-			(f.statuses == 0 || f.statuses&statusSetOf(s.State.Status) != 0) {
+		named := f.job == *s.Key.Job || f.job == aurora.JobKey{} && !lease.Is(s)
+		inStatus := f.statuses == 0 || f.statuses&statusSetOf(s.State.Status) != 0
+		if named && inStatus && unsetOr(f.role, s.Key.Job.Role) && unsetOr(f.user, s.User) && unsetOr(f.id, s.Key.ID) {
 			matches = append(matches, s)
 		}
 	}
@@ -105,7 +108,7 @@ func common[T any, F comparable](items []T, field func(T) F) (value F) {
 
 // FilterOf converts a query whose statuses are known ones. Its key, if any, must be of the same job as its job key.
 func FilterOf(q aurora.JobUpdateQuery) UpdateFilter {
-	key := keyOf(q.Key)
+	key := task.UpdateKeyOf(q.Key)
 	if q.JobKey != nil {
 		key.Job = *q.JobKey
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -23,7 +24,7 @@ const AnyCount = math.MinInt32
 // Tasks is a wait for N instances of a job to have the wanted statuses.
 type Tasks struct {
 	Feeds         *Feeds
-	SchedulerTime func() time.Time // see task.Health.Observe
+	SchedulerTime func() time.Time // see availability.Read
 
 	Job        aurora.JobKey
 	Instances  []int32 // those that count, or nil for all
@@ -34,8 +35,9 @@ type Tasks struct {
 	Diagnose   bool           // every round, and not only near the deadline
 
 	diagnosis *Diagnosis // the latest
-	health    task.Health
-	checked   map[string]*aurora.ScheduledTask // the active tasks whose instances' history is in health; nil at first
+	tracker   availability.Tracker
+	job       availability.Job // as the tracker last saw it
+	readOnce  bool
 }
 
 // TasksState is what one round finds.
@@ -59,8 +61,7 @@ func (w *Tasks) Read(ctx context.Context, round *poll.Round) (s TasksState, err 
 		s.Tasks = slices.SortedFunc(maps.Values(task.ByInstance(s.Tasks)), task.CompareInstances)
 	}
 	if w.MinHealthy != nil {
-		w.health.Observe(s.Tasks, round.Sent(), w.SchedulerTime())
-		if err := w.readHistory(ctx, round, s.Tasks); err != nil {
+		if err := w.observe(ctx, round, s.Tasks); err != nil {
 			return s, err
 		}
 	}
@@ -77,13 +78,14 @@ func (w *Tasks) Read(ctx context.Context, round *poll.Round) (s TasksState, err 
 // judge fills in all of s from its tasks.
 func (w *Tasks) judge(s *TasksState) {
 	for _, t := range s.Tasks {
-		if slices.Contains(w.Want, t.Status) && (w.MinHealthy == nil || w.health.Healthy(t, *w.MinHealthy)) {
+		if slices.Contains(w.Want, t.Status) && (w.MinHealthy == nil || w.job.Healthy(t)) {
 			s.Wanted = append(s.Wanted, t)
 			continue
 		}
 		s.Awaited = append(s.Awaited, t)
 		if w.MinHealthy != nil && w.N != 0 && s.CrashLoop == nil {
-			s.CrashLoop = w.health.CrashLoop(t, *w.MinHealthy)
+			instance, _ := w.job.Instance(t.AssignedTask.InstanceId)
+			s.CrashLoop = instance.CrashLoop()
 		}
 	}
 	s.Reached = len(s.Wanted) == w.count(*s) && (!w.NoOthers || len(s.Awaited) == 0)
@@ -97,37 +99,47 @@ func (w *Tasks) count(s TasksState) int {
 	return w.N
 }
 
-// readHistory reads the ended tasks of all instances at first, and later of those that have a new task.
-func (w *Tasks) readHistory(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) error {
+// observe gives a read to the tracker, with the ended tasks of all instances at first, and later of those that it asks for.
+func (w *Tasks) observe(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) error {
+	w.tracker.MinAge = *w.MinHealthy
+	read := availability.Read{Tasks: active, Sent: round.Sent(), Reached: w.SchedulerTime()}
 	ids := w.Instances
-	if w.checked != nil {
-		ids = task.Instances(slices.DeleteFunc(slices.Clone(active), func(t *aurora.ScheduledTask) bool {
-			return w.checked[t.AssignedTask.TaskId] != nil
-		}))
-		if len(ids) == 0 {
-			return nil
+	if w.readOnce {
+		ids = w.tracker.Unexplained(read)
+	}
+	if len(ids) > 0 || !w.readOnce {
+		ended, err := w.readEnded(ctx, round, ids)
+		if err != nil {
+			return err
 		}
+		read.Tasks = append(ended, active...)
 	}
-	ended, err := w.Feeds.NotRunning.Get(ctx, round, JobTasks(w.Job, ids...))
-	if err == nil {
-		w.health.AddEnded(ended)
-		w.checked = task.ByID(active)
-	}
-	return err
+	w.job = w.tracker.Observe(read)
+	w.readOnce = true
+	return nil
+}
+
+// readEnded returns a list of its own, for the given instances or all.
+func (w *Tasks) readEnded(ctx context.Context, round *poll.Round, ids []int32) ([]*aurora.ScheduledTask, error) {
+	tasks, err := w.Feeds.NotRunning.Get(ctx, round, JobTasks(w.Job, ids...))
+	return slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool { return !task.HasEnded(t) }), err
 }
 
 // confirm reports whether the active tasks were read whole. The scheduler's reads take no lock, so one can fall between
 // the end of a task and the creation of its replacement, and miss the instance. A second read then either has the
 // replacement, or has missed it in the same way, which leaves one more ended task on record.
 func (w *Tasks) confirm(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) (bool, error) {
-	key := JobTasks(w.Job, w.Instances...)
-	again, err := w.Feeds.ActiveTasks.Get(ctx, round, key)
+	again, err := w.Feeds.ActiveTasks.Get(ctx, round, JobTasks(w.Job, w.Instances...))
 	if err != nil || !slices.EqualFunc(active, again, task.SameState) {
 		return false, err
 	}
-	ended, err := w.Feeds.NotRunning.Get(ctx, round, key)
+	ended, err := w.readEnded(ctx, round, w.Instances)
+	if err != nil {
+		return false, err
+	}
+	w.job = w.tracker.Observe(availability.Read{Tasks: append(ended, active...), Sent: round.Sent()})
 	replaced := func(t *aurora.ScheduledTask) bool { return !task.Was(t, aurora.ScheduleStatus_KILLING) }
-	return err == nil && !slices.ContainsFunc(w.health.AddEnded(ended), replaced), err
+	return !slices.ContainsFunc(w.job.Ended, replaced), nil
 }
 
 // maxMissing bounds how many instances without a task are named.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // ChangesUpdatesOf matches the writes that may change a job's updates.
@@ -36,7 +37,7 @@ func SubjectOf(args thrift.TStruct) poll.Write {
 	case interface{ GetJob() *aurora.JobKey }:
 		job = a.GetJob()
 	case interface{ GetKey() *aurora.JobUpdateKey }:
-		return poll.Write{Job: keyOf(a.GetKey()).Job}
+		return poll.Write{Job: task.UpdateKeyOf(a.GetKey()).Job}
 	case interface{ GetKey() *aurora.InstanceKey }:
 		if key := a.GetKey(); key != nil {
 			job = key.JobKey
