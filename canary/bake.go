@@ -45,6 +45,31 @@ type bake struct {
 	good     time.Time // since when all has been well; zero if it is not
 }
 
+// judge bakes the instances that are new at p, and returns the bake, or nil if there was none to make.
+func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
+	if !r.opts.Judges() {
+		return nil, nil
+	}
+	b := &bake{
+		run:     r,
+		event:   Event{Job: r.job, Update: p.Key, Batch: p.Batch, Batches: p.Batches, bake: r.opts.Bake},
+		tracker: availability.Tracker{MinAge: r.opts.Bake},
+	}
+	err := r.retryRead(ctx, func() (err error) {
+		b.newInstances, err = r.readNewInstances(ctx, p.Key.ID)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, b.conclude(ctx, err)
+	case len(b.crashes) == 0 && !(r.opts.BakeUnchanged && p.Ended()):
+		return nil, nil
+	case p.Key.ID != "":
+		b.instances = slices.Sorted(maps.Keys(b.crashes))
+	}
+	return b, b.pass(ctx)
+}
+
 // pass returns nil once all has been well for Options.Bake, up to the present. Called again, it carries on.
 func (b *bake) pass(ctx context.Context) error {
 	b.deadline = time.Now().Add(b.opts.Bake)
@@ -163,9 +188,10 @@ func (b *bake) observe(ctx context.Context, read availability.Read, record bool)
 		}
 		b.seen = read.Tasks
 	}
+	scope := b.request.Settings.UpdateOnlyTheseInstances
 	read.Tasks = slices.DeleteFunc(slices.Concat(read.Tasks, ended), func(t *aurora.ScheduledTask) bool {
 		id := t.AssignedTask.InstanceId
-		return slices.Contains(b.spares, id) || len(b.scope) > 0 && !task.InRanges(b.scope, id)
+		return slices.Contains(b.spares, id) || b.instances == nil && len(scope) > 0 && !task.InRanges(scope, id)
 	})
 	read.Reached = b.client.SchedulerTime()
 	job := b.tracker.Observe(read)
@@ -293,26 +319,4 @@ func (b *bake) report(state State, why error) {
 		b.event.Reason = reason
 		b.emit(b.event)
 	}
-}
-
-// newBake returns the bake for a deploy that has come as far as p, or nil if there is nothing to judge.
-func (r *run) newBake(ctx context.Context, p kiruna.Progress) (*bake, error) {
-	b := &bake{
-		run:     r,
-		event:   Event{Job: r.job, Update: p.Key, Batch: p.Batch, Batches: p.Batches, bake: r.opts.Bake},
-		tracker: availability.Tracker{MinAge: r.opts.Bake},
-	}
-	err := r.retryRead(ctx, func() (err error) {
-		b.newInstances, err = r.readNewInstances(ctx, p.Key.ID)
-		return err
-	})
-	switch {
-	case err != nil:
-		return nil, b.conclude(ctx, err)
-	case len(b.crashes) == 0 && !(r.opts.BakeUnchanged && p.Ended()):
-		return nil, nil
-	case p.Key.ID != "":
-		b.instances = slices.Sorted(maps.Keys(b.crashes))
-	}
-	return b, nil
 }

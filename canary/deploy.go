@@ -1,7 +1,6 @@
 package canary
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/history"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Result is how far a deploy came.
@@ -58,21 +58,24 @@ func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Op
 	if err != nil {
 		return Result{}, err
 	}
-	request := &aurora.JobUpdateRequest{Metadata: details.Update.Summary.Metadata}
-	if desired := details.Update.Instructions.DesiredState; desired != nil {
+	update := details.Update
+	request := &aurora.JobUpdateRequest{Settings: update.Instructions.Settings, Metadata: update.Summary.Metadata}
+	if desired := update.Instructions.DesiredState; desired != nil {
 		request.TaskConfig = desired.Task
 	}
 	r, err := newRun(c, key.Job, request, opts)
 	if err != nil {
 		return Result{}, err
 	}
-	revert, err := r.revertOf(ctx, key)
+	revert, err := r.earlierRevert(ctx, func(u *aurora.JobUpdateSummary) bool {
+		return u.Key.ID == key.ID || task.Mark(u, task.RevertKey) == key.ID
+	})
 	if err != nil {
 		return Result{}, err
 	}
 	if revert != nil {
 		result, err := r.finishRevert(ctx, revert)
-		if revert.Update.Summary.Key.ID != key.ID {
+		if result.Revert.Key != key {
 			result.Progress = kiruna.UpdateProgress(details)
 		}
 		return result, err
@@ -86,20 +89,12 @@ type run struct {
 	opts    Options
 	checker checker
 
-	job      aurora.JobKey
-	request  *aurora.JobUpdateRequest // for Attach it has no settings, and no configuration if the update has none
-	scope    []*aurora.Range          // nil for all instances
-	failure  error                    // kept, since the update may move on before it is acted on
-	approved pause                    // the last that the caller's gate approved, which is not asked about twice
-}
+	job     aurora.JobKey
+	request *aurora.JobUpdateRequest // for Attach, it has no configuration if the update has none
 
-// pause is how far an update had come when it paused.
-type pause struct {
-	update          string
-	batch, finished int
+	failure  error           // kept, since the update may move on before it is acted on
+	approved kiruna.Progress // at the last yes of the caller's gate, which is not asked twice about one batch
 }
-
-func pauseOf(p kiruna.Progress) pause { return pause{p.Key.ID, p.Batch, p.Updated + p.Failed} }
 
 func newJobRun(c *kiruna.Client, job kiruna.Job, opts Options) (*run, error) {
 	request, err := job.UpdateRequest()
@@ -127,11 +122,7 @@ func newRun(c *kiruna.Client, job aurora.JobKey, request *aurora.JobUpdateReques
 		}
 	}
 	checker, err := newChecker(opts)
-	r := &run{client: c, opts: opts, checker: checker, job: job, request: request}
-	if request.Settings != nil {
-		r.scope = request.Settings.UpdateOnlyTheseInstances
-	}
-	return r, err
+	return &run{client: c, opts: opts, checker: checker, job: job, request: request}, err
 }
 
 // deploy judges the update that follow starts or picks up.
@@ -143,10 +134,10 @@ func (r *run) deploy(ctx context.Context, follow func(kiruna.DeployOptions) (kir
 	p, err := follow(opts)
 	result := Result{Progress: p}
 
-	if refusal, ok := errors.AsType[*kiruna.ResponseError](err); ok && refusal.Update.ID != "" {
-		own, readErr := r.ownRevert(ctx, refusal.Update)
+	if holder := r.holder(err); p.Key.ID == "" && holder.ID != "" {
+		own, readErr := r.ownRevert(ctx, holder)
 		if own == nil {
-			return result, cmp.Or(readErr, err)
+			return result, errors.Join(err, readErr)
 		}
 		return r.finishRevert(ctx, own)
 	}
@@ -158,7 +149,7 @@ func (r *run) deploy(ctx context.Context, follow func(kiruna.DeployOptions) (kir
 		return result, fmt.Errorf("%w; %w", r.failure, err)
 	case r.failure == nil && p.Status == aurora.JobUpdateStatus_ROLLED_BACK:
 		return result, r.withReason(ctx, p.Key, err)
-	case err != nil || !r.opts.Judges():
+	case err != nil:
 		return result, err
 	default:
 		last, err = r.judge(ctx, p)
@@ -205,28 +196,16 @@ func (r *run) decide(ctx context.Context, p kiruna.Progress) (kiruna.Decision, e
 	switch {
 	case err != nil:
 		return kiruna.Hold, err
-	case r.opts.Gate == nil, r.approved == pauseOf(p):
+	case r.opts.Gate == nil, p.Key == r.approved.Key && p.Updated+p.Failed == r.approved.Updated+r.approved.Failed:
 		return kiruna.Continue, nil
 	case b == nil:
 		return r.opts.Gate(ctx, p)
 	}
 	decision, err := b.askGate(ctx, p)
 	if err == nil && decision == kiruna.Continue {
-		r.approved = pauseOf(p)
+		r.approved = p
 	}
 	return decision, err
-}
-
-// judge bakes the instances that are new at p, and returns the bake, or nil if there was none to make.
-func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
-	if !r.opts.Judges() {
-		return nil, nil
-	}
-	b, err := r.newBake(ctx, p)
-	if b == nil {
-		return nil, err
-	}
-	return b, b.pass(ctx)
 }
 
 // retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does during its update.

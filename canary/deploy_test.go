@@ -225,6 +225,10 @@ func TestKilledDuringItsRevert(t *testing.T) {
 		r.OK(err)
 		r.Equal("adopts, blocked", []bool{plan.Adopts, plan.Blocked}, []bool{true, false})
 		r.Equal("what the revert has left to do", plan.Updated, []int32{1, 2, 3})
+		ctx = r.Within(time.Second)
+		_, err = canary.Deploy(ctx, r.Client, till("v2"), r.opts)
+		r.Fails(err, context.DeadlineExceeded, "is not reverted", "is 0")
+		r.opts.Plan = plan
 		_, err = r.deploy(till("v2"))
 		r.failed(err, false, "is reverted", "is 0")
 		r.want("v1 v1 v1 v1", deployed, reverted)

@@ -2,6 +2,7 @@ package canary
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -100,24 +101,31 @@ func (r *run) findRevert(ctx context.Context) (*history.Revert, error) {
 	return revert, nil
 }
 
-// ownRevert returns an update if an earlier run of this deploy started it after a failure, and otherwise nil.
-func (r *run) ownRevert(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobUpdateDetails, error) {
-	if !r.opts.Rollback {
-		return nil, nil
+// holder returns the update that may have kept a deploy from starting. If that is the deploy's own revert, the plan was
+// the revert's too, and so is refused before the scheduler is asked.
+func (r *run) holder(err error) kiruna.UpdateKey {
+	if refusal, ok := errors.AsType[*kiruna.ResponseError](err); ok {
+		return refusal.Update
 	}
-	details, err := r.client.GetJobUpdate(ctx, key)
-	if err != nil || task.Mark(details.Update.Summary, task.CanaryKey) != r.configHash() {
-		return nil, err
+	if err != nil && r.opts.Plan != nil {
+		return r.opts.Plan.Active
 	}
-	return details, nil
+	return kiruna.UpdateKey{}
 }
 
-// revertOf returns the revert that an update's failed canary caused, or the update itself if it is such a revert.
-// Otherwise it returns nil.
-func (r *run) revertOf(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobUpdateDetails, error) {
+// ownRevert returns an update if an earlier run of this deploy started it after a failure, and otherwise nil.
+func (r *run) ownRevert(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobUpdateDetails, error) {
+	return r.earlierRevert(ctx, func(u *aurora.JobUpdateSummary) bool {
+		return r.opts.Rollback && u.Key.ID == key.ID && task.Mark(u, task.CanaryKey) == r.configHash()
+	})
+}
+
+// earlierRevert returns the first of the reverts that failed canaries have caused to match, or nil.
+func (r *run) earlierRevert(ctx context.Context, match func(*aurora.JobUpdateSummary) bool,
+) (*aurora.JobUpdateDetails, error) {
 	updates, err := r.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &r.job})
 	for _, u := range updates {
-		if task.HasMark(u, task.CanaryKey) && (u.Key.ID == key.ID || task.Mark(u, task.RevertKey) == key.ID) {
+		if task.HasMark(u, task.CanaryKey) && match(u) {
 			return r.client.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
 		}
 	}

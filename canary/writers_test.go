@@ -19,7 +19,7 @@ import (
 
 // TestSecondWriterAndCrashes plans, waits for approval and deploys, with a slow gate, through kills and lost replies.
 // At any moment someone else deploys or scales the job, and a canary crashes. No update may do what its plan did not
-// show, and none may be resumed after its canary has crashed.
+// show, and none may begin a batch after its canary has crashed.
 func TestSecondWriterAndCrashes(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range seeds() {
@@ -45,9 +45,8 @@ type writers struct {
 	schedule
 	plans map[string]*kiruna.Plan // by the message of the run that approved it
 
-	asking  bool      // whether the gate is being asked
-	crashed time.Time // when a canary crashed that its update had finished with
-	inHand  kiruna.UpdateKey
+	asking  bool            // whether the gate is being asked
+	crashed kiruna.Progress // of the update, when a canary crashed that it had finished with
 }
 
 func (w *writers) upTo(seconds int) time.Duration {
@@ -152,7 +151,7 @@ func (w *writers) crashCanary() {
 	w.OK(w.Server.ReportTask(first.ID, aurora.ScheduleStatus_FAILED, "out of memory"))
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.crashed, w.inHand = time.Now(), p.Key
+	w.crashed = p
 	if w.asking {
 		w.seen["crash at a gate"]++
 	} else if p.AutoPaused {
@@ -165,9 +164,8 @@ func (w *writers) checkEntry(e history.Entry) {
 		w.Equal("what "+e.Message+" did, against its plan",
 			fmt.Sprint(e.Added, e.Updated, e.Removed, e.Changes), fmt.Sprint(plan.Added, plan.Updated, plan.Removed, plan.Changes))
 	}
-	for _, d := range e.Decisions {
-		if e.Key == w.inHand && d.Status == aurora.JobUpdateStatus_ROLLING_FORWARD && d.Time.After(w.crashed) {
-			w.Errorf("update %s was resumed %v after its canary crashed", e.Key.ID, d.Time.Sub(w.crashed))
-		}
+	if e.Key == w.crashed.Key {
+		reached := kiruna.UpdateProgress(rig.Must(w.Client.GetJobUpdate(w.Ctx, e.Key))).Batch
+		w.Equal("the last batch to begin, against that of the crash", reached, w.crashed.Batch)
 	}
 }

@@ -28,7 +28,7 @@ func (a commands) historyCommand() *cobra.Command {
 	cmd.Long = `Show each update that the scheduler has on record: who started it, what it
 changed, who decided at its gates, and how it ended. By default the scheduler
 keeps a job's last 10 updates, for 30 days.`
-	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, "show passwords and tokens in the changes")
+	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
 	return cmd
 }
 
@@ -85,8 +85,6 @@ func (a commands) printEntry(e history.Entry) {
 	row("remove", task.FormatInstances(e.Removed))
 	for _, change := range e.Changes {
 		row("changes", "to "+task.FormatInstances(change.Instances))
-		for _, field := range change.Fields {
-			a.Out.Colorf(release.ChangeColor(field.String()), "    %s", field)
-		}
+		release.PrintChanges(a.App, change.Fields)
 	}
 }

@@ -131,9 +131,6 @@ func (g *GateFlags) override(policy *kiruna.Release) {
 	})
 }
 
-// CheckPauses is Prepare.
-func (g *GateFlags) CheckPauses(jobs []kiruna.Job) error { return g.Prepare(context.Background(), jobs) }
-
 // GateDecider decides at the pauses of one job's deploy.
 type GateDecider struct {
 	*app.App
@@ -168,11 +165,6 @@ type CanaryEvent struct {
 var CanaryColors = map[canary.State]console.Color{
 	canary.Waiting: console.Yellow, canary.Undecided: console.Yellow, canary.Passed: console.Green,
 	canary.Failed: console.Red, canary.Reverting: console.Red,
-}
-
-func showCanary(a *app.App, e canary.Event) {
-	a.Out.Emit(CanaryEvent{app.EventOf("canary", e.Job), e})
-	a.Out.Logf(CanaryColors[e.State], "%s", e)
 }
 
 func (k GateDecider) run(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
