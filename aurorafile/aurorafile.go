@@ -46,12 +46,14 @@ type Options struct {
 // Jobs of different clusters may have the same key. The warnings are about what in those jobs has no effect.
 // If the file's contents or the choice of jobs are at fault, the error is a [*jobfile.Error].
 func Load(ctx context.Context, path string, options Options) (jobs []kiruna.Job, warnings []jobfile.Problem, err error) {
-	files, err := openFiles(path, options.Prelude)
+	named := []string{path}
+	if options.Prelude != "" {
+		named = []string{options.Prelude, path}
+	}
+	files, err := newFiles(options.OnRead, named...)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read jobs: %w", err)
 	}
-	defer files.close()
-	files.onRead = options.OnRead
 	e := &evaluation{path: path, options: options, files: files, machine: python.New(ctx, files.data)}
 	jobs = e.jobs()
 	switch {

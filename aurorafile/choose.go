@@ -2,6 +2,7 @@ package aurorafile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,7 +25,12 @@ type candidate struct {
 const unknown = "?"
 
 // fault returns err as a problem with a field of the job, which it names since many jobs may share the line.
+// An error that has a line already keeps it.
 func (c candidate) fault(field string, err error) error {
+	if placed, ok := errors.AsType[*python.Error](err); ok {
+		placed.Err = fmt.Errorf("%w (job %s)", placed.Err, c.name)
+		return err
+	}
 	return python.At(c.Where(field), &pystachio.FieldError{Field: field, Err: fmt.Errorf("%w (job %s)", err, c.name)})
 }
 

@@ -1,7 +1,6 @@
 package aurorafile
 
 import (
-	"cmp"
 	"fmt"
 
 	"go.starlark.net/starlark"
@@ -43,10 +42,8 @@ func (e *evaluation) jobs() (jobs []kiruna.Job) {
 		return nil
 	}
 	for _, c := range all {
-		const readCost = 24 // for each byte of JSON that is turned into a Job
-		data, err := officialJSON(c.Object)
-		if err = cmp.Or(err, e.machine.Spend(len(data)*readCost)); err != nil {
-			e.fail(inJob(c, err))
+		if data, err := officialJSON(c.Object); err != nil {
+			e.fail(c.fault("", err))
 		} else {
 			jobs = append(jobs, e.convert(c, data))
 		}
@@ -75,14 +72,10 @@ func (e *evaluation) run() ([]candidate, error) {
 	}
 	names["include"] = python.Function("include", e.include)
 	e.globals = e.machine.Globals(names)
-	if e.options.Prelude != "" {
-		err = e.runFile(e.options.Prelude)
-	}
-	if err == nil {
-		err = e.runFile(e.path)
-	}
-	if err != nil {
-		return nil, err
+	for _, path := range e.files.named {
+		if err := e.runFile(path); err != nil {
+			return nil, err
+		}
 	}
 	given, defined := e.globals["jobs"]
 	if !defined {

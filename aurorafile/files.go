@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -17,59 +18,33 @@ const (
 	maxOpenedSize = 64 << 20
 )
 
-// files is what a job file may read. Each path is read once.
+// files is what a job file may read.
 type files struct {
 	workingDir string
-	roots      []*os.Root
-	contents   map[string][]byte
-	onRead     func(path string)
+	// named holds the files that the caller has named, which may be anywhere.
+	named []string
+	// roots holds the working directory and those of the named files, with links followed.
+	roots  []string
+	onRead func(path string)
 }
 
-// openFiles reads the files that the caller has named, which may be anywhere, and allows the directories of those.
-func openFiles(paths ...string) (_ *files, err error) {
-	f := &files{contents: map[string][]byte{}}
-	defer func() {
-		if err != nil {
-			f.close()
-		}
-	}()
-	if f.workingDir, err = os.Getwd(); err != nil {
-		return nil, err
-	}
-	if err := f.allow(f.workingDir); err != nil {
-		return nil, err
-	}
-	for i, path := range paths {
-		if path == "" && i > 0 {
-			continue
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		if err := errors.Join(f.keep(path, file, maxSourceSize), f.allow(beside(f.absolute(path), "."))); err != nil {
-			return nil, err
-		}
-	}
-	return f, nil
-}
-
-func (f *files) allow(dir string) error {
-	dir, err := filepath.EvalSymlinks(dir)
+func newFiles(onRead func(path string), named ...string) (*files, error) {
+	workingDir, err := os.Getwd()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	root, err := os.OpenRoot(dir)
-	if err == nil {
+	f := &files{workingDir: workingDir, named: named, onRead: onRead}
+	for _, path := range append([]string{"."}, named...) {
+		if _, err := os.Stat(path); err != nil {
+			return nil, err
+		}
+		root, err := filepath.EvalSymlinks(beside(f.absolute(path), "."))
+		if err != nil {
+			return nil, err
+		}
 		f.roots = append(f.roots, root)
 	}
-	return err
-}
-
-func (f *files) close() {
-	for _, root := range f.roots {
-		root.Close()
-	}
+	return f, nil
 }
 
 // beside returns path as seen from the directory of file. It is not cleaned, since link/.. is not where the link is.
@@ -84,51 +59,39 @@ func (f *files) absolute(path string) string {
 	return beside(f.workingDir+string(filepath.Separator), path)
 }
 
-// keep reads and closes file, up to one byte past the limit.
-func (f *files) keep(path string, file *os.File, limit int) error {
+func (f *files) read(path string, limit int64) ([]byte, error) {
+	file, err := f.open(path)
+	if pathError, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathError.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %.200q: %w", path, err)
+	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
-	f.contents[path] = data
-	return err
-}
-
-func (f *files) read(path string, limit int) ([]byte, error) {
-	if _, known := f.contents[path]; !known {
-		if f.onRead != nil {
-			f.onRead(path)
-		}
-		file, err := f.open(path)
-		if err == nil {
-			err = f.keep(path, file, limit)
-		}
-		if pathError, ok := errors.AsType[*os.PathError](err); ok {
-			err = pathError.Err
-		}
-		if err != nil {
-			return nil, fmt.Errorf("cannot read %.200q: %w", path, err)
-		}
-	}
-	if len(f.contents[path]) > limit {
-		return nil, fmt.Errorf("%.200q is larger than the limit of %d MiB", path, limit>>20)
-	}
-	return f.contents[path], nil
+	return text.ReadAtMost(file, fmt.Sprintf("%.200q", path), limit, "MiB")
 }
 
 func (f *files) open(path string) (*os.File, error) {
-	// Links are followed here only to find the root. The root then sees to it that they do not lead out.
+	if slices.Contains(f.named, path) {
+		return os.Open(path)
+	}
+	if f.onRead != nil {
+		f.onRead(path)
+	}
+	// Links are followed here only to find the root. OpenInRoot then sees to it that they do not lead out.
 	target, err := filepath.EvalSymlinks(f.absolute(path))
 	if err != nil {
 		target = f.absolute(path)
 	}
 	for _, root := range f.roots {
-		name, outside := filepath.Rel(root.Name(), target)
+		name, outside := filepath.Rel(root, target)
 		if outside != nil || !filepath.IsLocal(name) {
 			continue
 		}
-		if info, err := root.Stat(name); err == nil && !info.Mode().IsRegular() {
+		if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
 			return nil, errors.New("it is not a regular file") // to open a pipe could take for ever
 		}
-		return root.Open(name)
+		return os.OpenInRoot(root, name)
 	}
 	return nil, errors.New(
 		"it is under neither the working directory nor that of the job file; run from a folder above both")

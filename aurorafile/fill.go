@@ -2,7 +2,6 @@ package aurorafile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -77,13 +76,4 @@ func checkOpen(reference string) error {
 	default:
 		return fmt.Errorf("nothing gives %.64q a value; bind it, in the file or with --bind", reference)
 	}
-}
-
-// inJob adds the name of the job to an error from filling it in.
-func inJob(c candidate, err error) error {
-	if placed, ok := errors.AsType[*python.Error](err); ok {
-		placed.Err = fmt.Errorf("%w (job %s)", placed.Err, c.name)
-		return err
-	}
-	return c.fault("", err)
 }

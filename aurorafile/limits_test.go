@@ -17,6 +17,20 @@ func TestTheNumberOfIncludesIsLimited(t *testing.T) {
 	wantError(t, err, "f.aurora:1: there are more includes than the limit of 1000")
 }
 
+func TestThreeThousandJobsAreWithinTheLimits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads many jobs")
+	}
+	shop, err := os.ReadFile("testdata/shop.aurora")
+	if err != nil {
+		t.Fatal(err)
+	}
+	jobs := mustLoad(t, string(shop)+"jobs = [jobs[0](name='t%d' % i) for i in range(3000)]")
+	if len(jobs) != 3000 {
+		t.Errorf("got %d jobs", len(jobs))
+	}
+}
+
 // Any file gives valid jobs, or problems that are safe to print.
 func FuzzFile(f *testing.F) {
 	for _, path := range append(sampleFiles, "testdata/shop.aurora") {

@@ -14,6 +14,9 @@ import (
 )
 
 func TestAFileThatPassesALimitIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs many files up to their limits")
+	}
 	const values, steps, nested = "limit of 256 MiB of values", "limit of 10000000 steps", "nested deeper than the limit"
 	for _, test := range [][2]string{
 		{"'x' * 10**9", values},

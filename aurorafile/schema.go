@@ -23,8 +23,10 @@ var (
 // again. The schema has globals of its own, so that a file which reuses a name does not break its functions.
 func runSchema(m *python.Machine) (starlark.StringDict, error) {
 	types := pystachio.Names(m)
-	globals := m.Globals(privateFunctions(m))
-	maps.Copy(globals, types)
+	globals := m.Globals(types)
+	globals["_distinct"] = python.Function("_distinct", func(c python.Call) (starlark.Value, error) {
+		return pystachio.Distinct(m, c.Args[0])
+	})
 	var parts []starlark.StringDict
 	for _, source := range []string{taskSchema, helpersSchema, jobSchema} {
 		before := maps.Clone(globals)
@@ -47,20 +49,4 @@ func runSchema(m *python.Machine) (starlark.StringDict, error) {
 	maps.Copy(job, task)
 	m.AddModule("apache.aurora.config.schema.base", job)
 	return job, nil
-}
-
-// privateFunctions returns what the schema needs and cannot write in Python.
-func privateFunctions(m *python.Machine) starlark.StringDict {
-	return starlark.StringDict{
-		"_namespace": python.Function("_namespace", func(c python.Call) (starlark.Value, error) {
-			members := starlark.StringDict{}
-			for _, keyword := range c.Keywords {
-				members[string(keyword[0].(starlark.String))] = keyword[1]
-			}
-			return python.Namespace(string(c.Args[0].(starlark.String)), members), nil
-		}),
-		"_distinct": python.Function("_distinct", func(c python.Call) (starlark.Value, error) {
-			return pystachio.Distinct(m, c.Args[0])
-		}),
-	}
 }

@@ -101,7 +101,7 @@ func decorate(decorator string, f starlark.Value) starlark.Value {
 
 // subclass runs a class statement. The base of a plain class is None, and such a class only holds its members.
 func subclass(base starlark.Value, name string, body *starlark.List) (starlark.Value, error) {
-	plain := &namespace{Opaque("class " + name), starlark.StringDict{}}
+	plain := &namespace{Opaque(name), starlark.StringDict{}}
 	var attributes []starlark.Tuple
 	for item := range body.Elements() {
 		attribute := item.(starlark.Tuple)

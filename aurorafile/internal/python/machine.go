@@ -93,14 +93,11 @@ type Machine struct {
 	// spreadUnordered is set from when ** has spread a dict of unknown order, until the function that gets it starts.
 	spreadUnordered bool
 
-	// programs holds what has been compiled, and keywordLines the line of each keyword argument of its calls.
-	programs     map[sourceFile]*starlark.Program
+	// keywordLines holds the line of each keyword argument of the calls that have been compiled.
 	keywordLines map[callSite]map[string]int
 	// unimported holds the reasons why names that a file imported are not defined.
 	unimported map[string]error
 }
-
-type sourceFile struct{ name, text string }
 
 type callSite struct {
 	file      string
@@ -113,7 +110,7 @@ func siteOf(p syntax.Position) callSite { return callSite{p.Filename(), p.Line, 
 func New(ctx context.Context, readFile func(path string) ([]byte, error)) *Machine {
 	m := &Machine{
 		ctx: ctx, readFile: readFile, unimported: map[string]error{}, tables: map[*starlark.Dict]*table{},
-		programs: map[sourceFile]*starlark.Program{}, keywordLines: map[callSite]map[string]int{},
+		keywordLines: map[callSite]map[string]int{},
 	}
 	m.addStandardModules()
 	m.thread = &starlark.Thread{OnMaxSteps: m.checkLimits}
@@ -140,15 +137,11 @@ func (m *Machine) Run(name, source string, globals starlark.StringDict) error {
 	if err := m.Spend(len(source) * sourceCost); err != nil {
 		return err
 	}
-	file := sourceFile{name, source}
-	if m.programs[file] == nil {
-		program, err := m.compile(name, source)
-		if err != nil {
-			return syntaxError(err)
-		}
-		m.programs[file] = program
+	program, err := m.compile(name, source)
+	if err != nil {
+		return syntaxError(err)
 	}
-	_, err := m.programs[file].Init(m.thread, globals)
+	_, err = program.Init(m.thread, globals)
 	failure, ok := errors.AsType[*starlark.EvalError](err)
 	if !ok { // Starlark notices a stop only at a call or at the end of a loop's round
 		return cmp.Or(err, m.stopped)

@@ -16,15 +16,10 @@ import (
 	"go.starlark.net/starlark"
 )
 
-// namespace is a module, or an object with only methods.
+// namespace is a module, a plain class, or an object with only methods.
 type namespace struct {
 	Opaque
 	members starlark.StringDict
-}
-
-// Namespace returns a value whose attributes are the members.
-func Namespace(name string, members starlark.StringDict) starlark.Value {
-	return &namespace{Opaque(name), members}
 }
 
 func (n *namespace) Attr(name string) (starlark.Value, error) { return n.members[name], nil }
