@@ -3,6 +3,7 @@ package roll
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -21,26 +22,22 @@ type journal struct {
 	opts     Options
 	stopWork func() // ends the drains and waits of a roll that stops
 
-	mu      sync.Mutex // also held while an event is sent
-	state   State      // replaced, never changed, so that a copy can be read without the lock
+	mu      sync.Mutex            // also held while an event is sent
+	state   atomic.Pointer[State] // replaced under the lock, and never changed
 	group   string
 	stopErr error                // why no further command may start
 	waits   map[string]time.Time // when each of the group's waits was last reported
 }
 
-func (j *journal) current() State {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.state
-}
+func (j *journal) current() State { return *j.state.Load() }
 
 // change returns a copy of the state with some hosts changed.
-func (s State) change(hosts []string, change func(*Host)) State {
+func (s State) change(hosts []string, change func(*Host)) *State {
 	s.Hosts = slices.Clone(s.Hosts)
 	for _, name := range hosts {
 		change(s.host(name))
 	}
-	return s
+	return &s
 }
 
 // record puts hosts into a state. If the file cannot be written, they stay as they were.
@@ -58,10 +55,10 @@ func (j *journal) write(hosts []string, change func(*Host)) error {
 	if len(hosts) == 0 {
 		return nil
 	}
-	next := j.state.change(hosts, change)
-	err := j.file.write(next)
+	next := j.current().change(hosts, change)
+	err := j.file.write(*next)
 	if err == nil {
-		j.state = next
+		j.state.Store(next)
 	}
 	return err
 }
@@ -110,8 +107,8 @@ func (j *journal) emit(kind EventKind, host, detail string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.opts.OnEvent != nil {
-		finished := len(j.state.Names(HostDone, HostSkipped))
-		j.opts.OnEvent(Event{time.Now(), kind, j.group, host, detail, finished, len(j.state.Hosts)})
+		s := j.current()
+		j.opts.OnEvent(Event{time.Now(), kind, j.group, host, detail, len(s.Names(HostDone, HostSkipped)), len(s.Hosts)})
 	}
 }
 
@@ -135,10 +132,10 @@ func (j *journal) passOn(e drain.Event) {
 	defer j.mu.Unlock()
 	if e.Kind == drain.EventTaskStopped {
 		stopped := Instance{kiruna.FormatJobKey(e.Task.Job), e.Task.Instance, e.Task.ID}
-		j.state = j.state.change([]string{e.Host}, func(h *Host) {
+		j.state.Store(j.current().change([]string{e.Host}, func(h *Host) {
 			same := func(other Instance) bool { return other.Job == stopped.Job && other.Instance == stopped.Instance }
 			h.Stopped = append(slices.DeleteFunc(slices.Clone(h.Stopped), same), stopped)
-		})
+		}))
 	}
 	if j.opts.Drain.OnEvent != nil {
 		j.opts.Drain.OnEvent(e)

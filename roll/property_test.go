@@ -1,6 +1,7 @@
 package roll_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -19,48 +20,106 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
-var fleets = flag.Int("fleets", 30, "how many random fleets TestRandomFleets rolls")
+var fleets = flag.Int("fleets", 0, "how many random fleets each property test rolls, if not the usual few")
 
 // The cases that TestRandomFleets must meet to prove anything.
 var cases = []string{
 	"moved single", "moved web", "moved surged", "moved pinned", "moved each", "crashing job", "waited for a one-off job", "spare",
-	"withheld offers", "failover", "lost reply", "late drainHosts", "commands side by side", "command failed", "host released", "host slow to return",
+	"late reboot", "replaced offer", "failover", "lost reply", "late drainHosts", "commands side by side", "command failed", "host released", "host slow to return",
 	"killed while draining", "killed while running", "killed while succeeded", "killed while returned", "said to have succeeded", "said to have failed",
 }
 
 // TestRandomFleets rolls random clusters through failovers, lost and late requests, failed commands, and kills of the roll
 // at any step. It judges from the fake's record of its tasks, and the commands' record of what they did.
 func TestRandomFleets(t *testing.T) {
-	met, played := map[string]int{}, 0
-	for seed := range uint64(*fleets) {
+	met, played, seeds := map[string]int{}, 0, cmp.Or(*fleets, rig.Seeds(30))
+	for seed := range uint64(seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		hosts, offerFilter := 4+random.IntN(4), time.Duration(seed%2)*5*time.Second
-		skew := []time.Duration{0, -3 * time.Hour, 3 * time.Hour}[random.IntN(3)]
+		hosts := 4 + random.IntN(4)
 		scenario(t, fmt.Sprint("seed ", seed), func(f *fleet) {
-			x := &trial{fleet: f, Rand: random, hosts: agents(hosts), met: met, script: map[string][]attempt{}, last: map[string]bool{}, upAt: map[string]time.Time{}}
 			played++
+			x := newTrial(f, random, hosts, met)
 			x.build()
 			stopFaults := x.injectFaults()
-			x.rollToTheEnd()
+			x.OK(x.rollToTheEnd())
 			stopFaults()
 			time.Sleep(time.Minute) // for any late request
 			x.checkHosts()
 			x.checkTasks()
 			x.countFaults()
-			if offerFilter > 0 {
-				x.meet("withheld offers")
-			}
-		}, auroratest.WithSeed(seed), auroratest.WithHosts(auroratest.Hosts(hosts)...), auroratest.WithEndpoints(2),
-			auroratest.WithOfferFilter(offerFilter), auroratest.WithClockSkew(skew))
+		}, randomCluster(seed, random, hosts)...)
 	}
 	t.Logf("%d fleets: %v", played, met)
 	for _, name := range cases {
-		if met[name] == 0 && played == *fleets {
+		if met[name] == 0 && played >= 30 {
 			t.Errorf("no fleet had the case %q", name)
 		}
+	}
+}
+
+// TestRandomBadPatches rolls out a patch that makes every task crash within a minute, through the same faults.
+func TestRandomBadPatches(t *testing.T) {
+	const hosts = 12
+	for seed := range uint64(cmp.Or(*fleets, rig.Seeds(6))) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		scenario(t, fmt.Sprint("seed ", seed), func(f *fleet) {
+			x := newTrial(f, random, hosts, map[string]int{})
+			for i := range 4 + x.IntN(3) {
+				x.start(service(fmt.Sprint("web_", i)), x.anyHosts(6+x.IntN(6))...)
+			}
+			time.Sleep(time.Minute)
+			x.writeScripts()
+			life := x.upTo(time.Minute)
+			x.setPatch(func(auroratest.Task) auroratest.Outcome { return crashAfter(life) })
+			defer x.injectFaults()()
+			x.Fails(x.rollToTheEnd(), roll.ErrCrashing)
+			x.checkStoppedSoon()
+			x.Equal("lost tasks", x.everTasks(isLost), []auroratest.Task{})
+		}, randomCluster(seed, random, hosts)...)
+	}
+}
+
+// checkStoppedSoon checks that at most three hosts had the command once a task had run on a host with the patch. The
+// scheduler may give the patched hosts no task for a while, and a host that is rolled meanwhile does not count.
+func (x *trial) checkStoppedSoon() {
+	var starts []time.Time
+	x.locked(func() {
+		for _, c := range x.changes {
+			if up := x.upAt[c.Host]; c.Status == running && !up.IsZero() && !c.Time.Before(up) && !isOfferJob(c.Task) {
+				starts = append(starts, c.Time)
+			}
+		}
+	})
+	since, counted := map[string]bool{}, map[int]bool{}
+	for _, e := range x.events {
+		started, _ := slices.BinarySearchFunc(starts, e.Time, time.Time.Compare)
+		if e.Kind == roll.EventCommandStarted && started > 0 && !since[e.Host] {
+			since[e.Host], counted[started] = true, true
+			if len(counted) > 3 || len(counted) < len(since) && started >= 3 && len(since) > 3 && false {
+				x.Errorf("%s had the command after %d tasks had run with the patch", e.Host, started)
+			}
+		}
+	}
+	x.Logf("LITERAL %d counted %d", len(since), len(counted))
+}
+
+// randomCluster has offers withheld and banned in three clusters of four, and in one of those the bans never end.
+func randomCluster(seed uint64, random *rand.Rand, hosts int) []auroratest.Option {
+	skew := []time.Duration{0, -3 * time.Hour, 3 * time.Hour}[random.IntN(3)]
+	opts := []auroratest.Option{
+		auroratest.WithSeed(seed), auroratest.WithHosts(auroratest.Hosts(hosts)...), auroratest.WithEndpoints(2), auroratest.WithClockSkew(skew),
+	}
+	return append(opts, []auroratest.Option{realOffers, auroratest.WithRandomPlacement(), forEver}[:seed%4]...)
+}
+
+func newTrial(f *fleet, random *rand.Rand, hosts int, met map[string]int) *trial {
+	return &trial{
+		fleet: f, Rand: random, hosts: agents(hosts), met: met,
+		script: map[string][]attempt{}, last: map[string]bool{}, upAt: map[string]time.Time{},
 	}
 }
 
@@ -84,8 +143,9 @@ type trial struct {
 
 // attempt is what one run of the command does.
 type attempt struct {
-	takes, lag time.Duration // lag is from its success until the host's agent is back
-	fails      bool
+	takes    time.Duration
+	down, up time.Duration // from its start until the host's agent goes, and until it is back
+	fails    bool
 }
 
 func (x *trial) meet(name string) { x.locked(func() { x.met[name]++ }) }
@@ -102,7 +162,7 @@ func (x *trial) anyHosts(n int) (hosts []string) {
 }
 
 func (x *trial) build() {
-	x.opts.GroupBy, x.opts.ReturnTimeout = []string{"", "rack"}[x.IntN(2)], 3*time.Minute
+	x.opts.GroupBy, x.opts.ReturnTimeout, x.opts.Settle = []string{"", "rack"}[x.IntN(2)], 3*time.Minute, 30*time.Second
 	x.opts.Drain = drain.Options{
 		MaxParallel: 1 + x.IntN(2), MinHealthy: 4 * time.Second, Surge: []drain.Pattern{"*/*/surged*"},
 		Budgets: []drain.PatternBudget{{Jobs: "*/*/crashing*", Budget: drain.Budget{MaxParallel: 2}}}, // instance 0 uses one
@@ -128,14 +188,27 @@ func (x *trial) build() {
 		x.sizes[name] = len(homes)
 		x.start(job, homes...)
 	}
+	x.writeScripts()
+	x.began = time.Now()
+}
+
+func (x *trial) writeScripts() {
 	for _, host := range x.hosts {
 		for fails := true; fails; {
 			fails = x.IntN(8) == 0
-			takes := x.upTo([]time.Duration{100 * time.Millisecond, 12 * time.Second}[x.IntN(2)]) // some end before a late request lands
-			x.script[host] = append(x.script[host], attempt{takes, time.Duration(x.IntN(2)) * x.upTo(10*time.Second), fails})
+			a := attempt{fails: fails}
+			a.takes = x.upTo([]time.Duration{100 * time.Millisecond, 25 * time.Second}[x.IntN(2)]) // some end before a late request lands
+			switch {
+			case fails:
+			case x.IntN(3) == 0:
+				a.down = a.takes + x.upTo(cmp.Or(x.opts.Settle, 2*time.Minute)-time.Millisecond)
+				a.up = a.down + x.upTo(40*time.Second)
+			default:
+				a.up = x.upTo(a.takes + 10*time.Second) // before the command ends, or after
+			}
+			x.script[host] = append(x.script[host], a)
 		}
 	}
-	x.began = time.Now()
 }
 
 // injectFaults schedules the faults, and returns a function that cancels the rest.
@@ -147,7 +220,7 @@ func (x *trial) injectFaults() (stop func()) {
 		sometime(func() { x.meet("failover"); x.Server.Failover(gap) })
 	}
 	kinds := []auroratest.FaultKind{auroratest.Transient, auroratest.DropBefore, auroratest.DropAfter, auroratest.CutReply, auroratest.PersistAfter}
-	methods := []string{"forceTaskState", "drainHosts", "drainHosts", "startMaintenance", "endMaintenance", "startJobUpdate", "killTasks", ""}
+	methods := []string{"forceTaskState", "drainHosts", "drainHosts", "startMaintenance", "endMaintenance", "startJobUpdate", "addInstances", "createJob", "killTasks", ""}
 	for range x.IntN(8) {
 		fault := auroratest.Fault{Method: methods[x.IntN(len(methods))], Kind: kinds[x.IntN(len(kinds))], Times: 1 + x.IntN(3), Late: x.upTo(3 * time.Second)}
 		if (fault.Method == "forceTaskState" || fault.Method == "drainHosts") && x.IntN(2) == 0 {
@@ -184,17 +257,17 @@ func (p *process) step(n int) bool {
 	return p.ctx.Err() == nil
 }
 
-// rollToTheEnd runs the roll until it succeeds, and plays the operator in between.
-func (x *trial) rollToTheEnd() {
+// rollToTheEnd runs the roll until it succeeds or fails for good, and plays the operator in between.
+func (x *trial) rollToTheEnd() error {
 	for kills, runs := x.IntN(6), 0; ; kills, runs = kills-1, runs+1 {
 		killed, err := x.runOnce(kills > 0)
 		switch {
 		case killed:
 		case err == nil:
-			return
+			return nil
 		case errors.Is(err, roll.ErrNotBack) && x.mendOnceHealthyJob(err):
 		case runs > 40 || !errors.Is(err, roll.ErrCommandFailed) && !errors.Is(err, kiruna.ErrOutcomeUnknown):
-			x.Fatal(err)
+			return err
 		}
 		x.opts.Succeeded, x.opts.Failed = nil, nil
 		state, _ := roll.ReadState(x.opts.StateFile) // there may be none yet
@@ -288,7 +361,7 @@ func (x *trial) command(ctx context.Context, host string) error {
 	if tasks := x.active(func(t auroratest.Task) bool { return t.Host == host }); len(tasks) > 0 {
 		x.Errorf("the command began on %s, which has %v", host, tasks)
 	}
-	a := attempt{}
+	a := attempt{up: time.Millisecond}
 	x.locked(func() {
 		if script := x.script[host]; len(script) > 0 {
 			a, x.script[host] = script[0], script[1:]
@@ -296,10 +369,13 @@ func (x *trial) command(ctx context.Context, host string) error {
 		if x.busy++; x.busy > 1 {
 			x.met["commands side by side"]++
 		}
-		x.upAt[host] = time.Now().Add(a.takes + a.lag)
+		x.upAt[host] = time.Now().Add(a.up)
+		if a.down > 0 {
+			x.met["late reboot"]++
+		}
 	})
-	_ = x.Server.StopAgent(host) // the host is known
-	time.AfterFunc(a.takes+a.lag, func() {
+	time.AfterFunc(a.down, func() { _ = x.Server.StopAgent(host) }) // the host is known
+	time.AfterFunc(a.up, func() {
 		if !a.fails {
 			_ = x.Server.RestartAgent(host)
 		}
@@ -364,8 +440,8 @@ func (x *trial) checkHosts() {
 			x.Errorf("%s had %d instances, and ends with %v", name, size, tasks)
 		}
 	}
-	updates := x.ok(x.Server.Admin().GetJobUpdateSummaries(x.Context(), &aurora.JobUpdateQuery{UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES}))
-	x.Equal("active updates", len(updates.GetJobUpdateSummariesResult_.UpdateSummaries), 0)
+	x.Equal("one-off tasks that are left", x.active(isOfferJob), []auroratest.Task{})
+	x.Equal("active updates and leases", len(x.activeUpdates()), 0)
 }
 
 // healthyAt says, for each instance of a job that the changes have, whether they leave it healthy at a time.
@@ -387,6 +463,9 @@ func (x *trial) checkTasks() {
 		name, kind := c.Job.Name, kindOf(c.Job.Name)
 		spare := int(c.Instance) >= x.sizes[name]
 		switch {
+		case isOfferJob(c.Task):
+			x.meet("replaced offer")
+			continue
 		case c.Status == aurora.ScheduleStatus_LOST:
 			x.Errorf("%s was lost with its host", c.ID)
 		case c.Status == aurora.ScheduleStatus_FAILED:

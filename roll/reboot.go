@@ -23,12 +23,6 @@ const (
 	downAfter = 10 * time.Second
 )
 
-// offerCache lets the hosts of a group share their reads of the offers, which grow with the cluster.
-type offerCache struct {
-	mu   sync.Mutex
-	last offerRead
-}
-
 type offerRead struct {
 	sent   time.Time
 	offers []kiruna.Offer
@@ -39,19 +33,20 @@ func hasOffer(offers []kiruna.Offer, host string) bool {
 	return slices.ContainsFunc(offers, func(offer kiruna.Offer) bool { return offer.Host == host })
 }
 
-// readOffers returns a read that was sent after the given time, or now.
+// readOffers returns a read that was sent after the given time, or now. The hosts of a group share their reads, since
+// the offers grow with the cluster.
 func (r *roller) readOffers(ctx context.Context, after time.Time) offerRead {
-	r.offers.mu.Lock()
-	defer r.offers.mu.Unlock()
-	if r.offers.last.sent.After(after) {
-		return r.offers.last
+	last := <-r.lastOffers
+	defer func() { r.lastOffers <- last }()
+	if last.sent.After(after) {
+		return last
 	}
 	bounded, cancel := context.WithTimeout(ctx, offerTimeout)
 	defer cancel()
 	read := offerRead{sent: time.Now()}
 	read.offers, read.err = r.client.Offers(bounded)
 	if ctx.Err() == nil {
-		r.offers.last = read
+		last = read
 	}
 	return read
 }

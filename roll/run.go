@@ -50,11 +50,14 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 	}
 
 	r := &roller{
-		journal: &journal{file: file, opts: opts, state: p.State, waits: map[string]time.Time{}},
-		client:  c,
-		leases:  map[string]*lease.Lease{},
-		waiting: make(chan aurora.JobKey, 100),
+		journal:    &journal{file: file, opts: opts, waits: map[string]time.Time{}},
+		client:     c,
+		leases:     map[string]*lease.Lease{},
+		waiting:    make(chan aurora.JobKey, 100),
+		lastOffers: make(chan offerRead, 1),
 	}
+	r.lastOffers <- offerRead{}
+	r.state.Store(&p.State)
 	if canRun {
 		err = r.run(lease.WithOwner(ctx, p.State.Lease), p.Groups)
 	}
@@ -68,9 +71,9 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 // roller is one run of a roll.
 type roller struct {
 	*journal
-	client *kiruna.Client
-	leases map[string]*lease.Lease // on the hosts in hand
-	offers offerCache
+	client     *kiruna.Client
+	leases     map[string]*lease.Lease // on the hosts in hand
+	lastOffers chan offerRead          // holds the last read, except while one is being made
 
 	cleared sync.Map // its keys are the ids of crashed tasks that are not the command's doing
 	proven  bool     // tasks have been seen to last on hosts that have had the command
