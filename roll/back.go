@@ -14,7 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// placementTime is how long a task is given to be placed before the wait asks why it is not, and how often it asks.
+// placementTime is how long a task is given to be placed before the wait asks why it is not.
 const placementTime = 5 * time.Second
 
 // awaitHosts waits until hosts that were returned to service, and their stopped instances, are back.
@@ -55,10 +55,7 @@ type waiter struct {
 	hosts    []*awaitedHost // those that are not yet done
 	trackers map[aurora.JobKey]*availability.Tracker
 	jobs     map[aurora.JobKey]availability.Job // at the last read
-
-	began          time.Time
-	asked          time.Time         // when pending reasons were last read
-	pendingReasons map[string]string // by task id
+	began    time.Time
 }
 
 type awaitedHost struct {
@@ -74,7 +71,6 @@ func (r *roller) newWaiter(hosts []string) (*waiter, kiruna.Scope) {
 		trackers: map[aurora.JobKey]*availability.Tracker{},
 		jobs:     map[aurora.JobKey]availability.Job{},
 		began:    time.Now(),
-		asked:    time.Now(),
 	}
 	scope := kiruna.Scope{Hosts: hosts}
 	for _, name := range hosts {
@@ -99,9 +95,6 @@ func (w *waiter) round(ctx context.Context, s kiruna.Snapshot) error {
 		}
 		w.jobs[key] = job
 	}
-	if time.Since(w.asked) >= placementTime {
-		w.askWhyPending(ctx)
-	}
 	var done []string
 	for _, h := range w.hosts {
 		h.reasons = w.reasons(ctx, h, s.Hosts[h.name])
@@ -122,27 +115,17 @@ func (w *waiter) round(ctx context.Context, s kiruna.Snapshot) error {
 	return nil
 }
 
-// askWhyPending notes the jobs that have a pending task, and reads why. If it cannot, the last answer stands.
-func (w *waiter) askWhyPending(ctx context.Context) {
-	var query aurora.TaskQuery
-	for key, job := range w.jobs {
-		if slices.ContainsFunc(availability.Tasks(job.Instances), isPending) {
-			w.noteWaiting(key)
-			query.JobKeys = append(query.JobKeys, &key)
-		}
+// whyPending notes that a task's job may be waiting for a rolled host, and returns the scheduler's reason if it can.
+func (w *waiter) whyPending(ctx context.Context, t *aurora.ScheduledTask) string {
+	if t == nil || t.Status != aurora.ScheduleStatus_PENDING || time.Since(w.began) < placementTime {
+		return ""
 	}
-	if len(query.JobKeys) == 0 {
-		return
-	}
+	w.noteWaiting(task.InstanceOf(t).Job)
 	ctx, cancel := context.WithTimeout(ctx, placementTime)
 	defer cancel()
-	if pending, err := w.client.GetPendingReason(ctx, query); err == nil {
-		w.pendingReasons = task.ReasonsByID(pending)
-	}
-	w.asked = time.Now()
+	pending, _ := w.client.GetPendingReason(ctx, aurora.TaskQuery{TaskIds: []string{t.AssignedTask.TaskId}})
+	return task.ReasonsByID(pending)[t.AssignedTask.TaskId]
 }
-
-func isPending(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }
 
 // reasons says why a host is not done.
 func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSnapshot) (reasons []string) {
@@ -168,9 +151,8 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 		return []string{"waiting for it to make an offer or start a task"}
 	}
 
-	h.stopped = slices.DeleteFunc(slices.Clone(h.stopped), func(stopped Instance) bool {
-		return w.crashesAsBefore(h.name, stopped)
-	})
+	crashing := func(stopped Instance) bool { return w.crashesAsBefore(h.name, stopped) }
+	h.stopped = slices.DeleteFunc(slices.Clone(h.stopped), crashing)
 	for _, stopped := range h.stopped {
 		job := w.jobs[stopped.key()]
 		in, exists := job.Instance(stopped.Instance)
@@ -179,8 +161,8 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 		}
 		in.ID = stopped.Instance
 		reason := fmt.Sprintf("waiting for %s to be healthy: %s", stopped.Job, in)
-		if in.Task != nil && isPending(in.Task) && w.pendingReasons[in.Task.AssignedTask.TaskId] != "" {
-			reason += " (" + w.pendingReasons[in.Task.AssignedTask.TaskId] + ")"
+		if why := w.whyPending(ctx, in.Task); why != "" {
+			reason += " (" + why + ")"
 		}
 		reasons = append(reasons, reason)
 	}

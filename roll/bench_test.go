@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
@@ -51,12 +52,51 @@ func (m *meter) countRound(_ context.Context, a kiruna.Attempt) {
 	}
 }
 
-// BenchmarkRun rolls 1,000 hosts with 50,000 tasks, and a tenth of that, in racks of five. It fails unless the API's bytes
-// a round are about the same. The scheduler's pages have no filter, so their bytes are given apart.
-func BenchmarkRun(b *testing.B) {
+// BenchmarkPlan plans a roll of 1,000 hosts with 50,000 tasks, and of a tenth of that. It fails if the bytes grow much
+// faster than the cluster.
+func BenchmarkPlan(b *testing.B) {
 	for b.Loop() {
-		small, large := rollFleet(b, 100), rollFleet(b, 1000)
-		ratio := (large.bytes["/api"] / large.rounds) / (small.bytes["/api"] / small.rounds)
+		var traffic []float64
+		for _, size := range []int{100, 1000} {
+			c, names, m := largeFleet(b, size, 50)
+			began := time.Now()
+			p, err := roll.Plan(b.Context(), c, names, roll.Options{})
+			if err != nil || len(p.Groups) != size {
+				b.Fatalf("%v: %v", p, err)
+			}
+			b.ReportMetric(time.Since(began).Seconds(), fmt.Sprintf("s/%d-hosts", size))
+			traffic = append(traffic, m.bytes["/api"]+m.bytes["/offers"]+m.bytes["/agents"]+m.bytes["/maintenance"])
+		}
+		ratio := traffic[1] / traffic[0]
+		b.ReportMetric(traffic[1]/1e6, "MB/1000-hosts")
+		b.ReportMetric(ratio, "bytes-ratio")
+		if ratio > 11 {
+			b.Errorf("ten times the cluster takes %.1f times the bytes", ratio)
+		}
+	}
+}
+
+// BenchmarkTraffic rolls 250 hosts, and a tenth of that, in racks of five. It fails unless the API's bytes a round are
+// about the same. The scheduler's pages have no filter, so their bytes are given apart.
+func BenchmarkTraffic(b *testing.B) {
+	for b.Loop() {
+		var perRound []float64
+		for _, size := range []int{25, 250} {
+			c, names, m := largeFleet(b, size, 10)
+			state, err := roll.Run(b.Context(), c, names, roll.Options{
+				StateFile: filepath.Join(b.TempDir(), "roll.json"), GroupBy: "rack", Settle: time.Nanosecond,
+				Exec:  func(context.Context, string) error { return nil },
+				Drain: drain.Options{MinHealthy: time.Nanosecond},
+			})
+			if done := len(state.Names(roll.HostDone)); err != nil || done != size {
+				b.Fatalf("%d hosts done: %v", done, err)
+			}
+			perRound = append(perRound, m.bytes["/api"]/m.rounds)
+			for _, path := range []string{"/api", "/offers", "/agents", "/maintenance"} {
+				b.Logf("%d hosts, %s: %.0f requests, %.1f kB a round", size, path, m.requests[path], m.bytes[path]/m.rounds/1e3)
+			}
+		}
+		ratio := perRound[1] / perRound[0]
 		b.ReportMetric(ratio, "api-bytes/round-ratio")
 		if ratio > 1.5 {
 			b.Errorf("ten times the cluster takes %.1f times the bytes a round", ratio)
@@ -64,17 +104,10 @@ func BenchmarkRun(b *testing.B) {
 	}
 }
 
-func rollFleet(b *testing.B, size int) *meter {
-	const tasksPerHost, instances, rackSize = 50, 5, 5
-	must := func(_ any, err error) {
-		if err != nil {
-			b.Fatal(err)
-		}
-	}
-	var (
-		hosts []auroratest.Host
-		names []string
-	)
+// largeFleet starts a cluster in racks of five, whose jobs have five instances each.
+func largeFleet(b *testing.B, size, tasksPerHost int) (c *kiruna.Client, names []string, m *meter) {
+	const instances, rackSize = 5, 5
+	var hosts []auroratest.Host
 	for i := range size {
 		names = append(names, fmt.Sprintf("agent-%04d", i))
 		hosts = append(hosts, auroratest.Host{Name: names[i], Ports: 10, Attributes: map[string]string{"rack": fmt.Sprintf("rack-%03d", i/rackSize)}})
@@ -87,40 +120,45 @@ func rollFleet(b *testing.B, size int) *meter {
 		job, _ := strconv.Atoi(t.Job.Name) // every job's name is a number
 		return names[(job+int(t.Instance)*size/instances)%size]
 	}
-	srv := auroratest.NewServer(auroratest.WithInMemory(), auroratest.WithHosts(hosts...), auroratest.WithCallLimit(0), auroratest.WithPlacement(place),
+	r := rig.New(b, auroratest.WithHosts(hosts...), auroratest.WithCallLimit(0), auroratest.WithPlacement(place),
 		auroratest.WithTimings(auroratest.Timings{Schedule: 1, Start: 1, Kill: 1, Throttle: 1}))
-	defer srv.Close()
 	for i := range size * tasksPerHost / instances {
 		job := service(strconv.Itoa(i))
 		job.Instances = instances
-		config, err := job.Config()
-		must(nil, err)
-		must(srv.Admin().CreateJob(b.Context(), config))
+		rig.Must(r.Server.Admin().CreateJob(r.Ctx, rig.Must(job.Config())))
 	}
+	m = &meter{next: r.Server.Client().Transport, requests: map[string]float64{}, bytes: map[string]float64{}}
+	c = r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: m}), kiruna.WithPollInterval(time.Millisecond), kiruna.WithAttemptHook(m.countRound))
+	return c, names, m
+}
 
-	m := &meter{next: srv.Client().Transport, requests: map[string]float64{}, bytes: map[string]float64{}}
-	c, err := kiruna.NewClient(kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(&http.Client{Transport: m}),
-		kiruna.WithPollInterval(time.Millisecond), kiruna.WithAttemptHook(m.countRound))
-	must(nil, err)
-	defer c.Close()
-	moves, began := 0, time.Now()
-	state, err := roll.Run(b.Context(), c, names, roll.Options{
-		StateFile: filepath.Join(b.TempDir(), "roll.json"), GroupBy: "rack",
-		Exec: func(context.Context, string) error { return nil },
-		Drain: drain.Options{MinHealthy: time.Nanosecond, OnEvent: func(e drain.Event) {
-			if e.Kind == drain.EventMigrated {
-				moves++
-			}
-		}},
-	})
-	if done := len(state.Names(roll.HostDone)); err != nil || done != size || moves < size*tasksPerHost {
-		b.Fatalf("%d hosts done, with %d moves: %v", done, moves, err)
+// BenchmarkPatchDay reboots twelve hosts, for two minutes each, under ten services, a job with a task on every host and
+// a pinned one. Offers are withheld and banned, and placement is random. The times are simulated.
+func BenchmarkPatchDay(b *testing.B) {
+	const hosts, reboot = 12, 2 * time.Minute
+	patchDay := func(f *fleet) {
+		for i := range 10 {
+			f.start(service(fmt.Sprint("web", i)), make([]string, 4)...)
+		}
+		f.start(onePerHost("logs"), agents(hosts)...)
+		f.start(pinned("db", hostB), hostB)
+		time.Sleep(5 * time.Minute)
+		tasks, began := len(f.Server.Tasks()), time.Now()
+		f.opts.Exec = f.shutdown(0, reboot)
+		_, err := f.run(2*time.Hour, agents(hosts)...)
+		f.OK(err)
+		moves := f.everTasks(func(t auroratest.Task) bool { return t.AncestorID != "" })
+		b.ReportMetric(float64(len(moves))/float64(tasks), "moves/task")
+		b.ReportMetric(time.Since(began).Seconds(), "s/roll")
+		b.ReportMetric((hosts * reboot).Seconds(), "s/reboots")
 	}
-
-	b.Logf("%d hosts: %d moves in %.0f rounds and %v; /api: %.0f kB a round, %.0f MB in all",
-		size, moves, m.rounds, time.Since(began).Round(time.Second), m.bytes["/api"]/m.rounds/1e3, m.bytes["/api"]/1e6)
-	for _, page := range []string{"/offers", "/agents", "/maintenance"} {
-		b.Logf("  %s: %.0f reads of %.1f kB, %.1f kB a round", page, m.requests[page], m.bytes[page]/m.requests[page]/1e3, m.bytes[page]/m.rounds/1e3)
+	// Simulated time needs a test, which only RunTests can make for a benchmark.
+	test := testing.InternalTest{Name: "PatchDay", F: func(t *testing.T) {
+		scenario(t, "roll", patchDay, twelveHosts, realOffers, auroratest.WithRandomPlacement())
+	}}
+	for b.Loop() {
+		if !testing.RunTests(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}) {
+			b.Fatal("the roll failed")
+		}
 	}
-	return m
 }

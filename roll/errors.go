@@ -60,14 +60,10 @@ func (e *UnknownError) Unwrap() error { return kiruna.ErrOutcomeUnknown }
 
 func list(names []string) string { return text.Escape(text.List(names, ", ")) }
 
-// join is errors.Join on one line, and without repeats.
-func join(errs ...error) (joined error) {
-	for _, err := range errs {
-		if joined == nil || err == nil || errors.Is(joined, err) {
-			joined = cmp.Or(joined, err)
-		} else {
-			joined = fmt.Errorf("%w; %w", joined, err)
-		}
+// join is errors.Join on one line.
+func join(a, b error) error {
+	if a == nil || b == nil || errors.Is(a, b) {
+		return cmp.Or(a, b)
 	}
-	return joined
+	return fmt.Errorf("%w; %w", a, b)
 }

@@ -96,7 +96,11 @@ func (r *roller) runCommand(ctx context.Context, b *reboot) error {
 	}
 	failure := fmt.Errorf("%w on %s: %w", ErrCommandFailed, name, err)
 	r.stop(failure) // before the write, during which another command could start
-	if err := r.recordFailure(b.host, err); err != nil {
+	fail := func(h *Host) {
+		h.enter(HostFailed)
+		h.Error = err.Error()
+	}
+	if err := r.update(fail, b.host); err != nil {
 		return err
 	}
 	r.emit(EventCommandFailed, b.host, "the command failed: "+err.Error())

@@ -73,14 +73,6 @@ func (j *journal) recordStart(host string) error {
 	return j.write([]string{host}, func(h *Host) { h.enter(HostRunning) })
 }
 
-// recordFailure records that a host's command has failed.
-func (j *journal) recordFailure(host string, cause error) error {
-	return j.update(func(h *Host) {
-		h.enter(HostFailed)
-		h.Error = cause.Error()
-	}, host)
-}
-
 // stop keeps any further command from starting, and adds to the reasons.
 func (j *journal) stop(err error) {
 	j.mu.Lock()

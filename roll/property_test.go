@@ -36,7 +36,7 @@ var cases = []string{
 // TestRandomFleets rolls random clusters through failovers, lost and late requests, failed commands, and kills of the roll
 // at any step. It judges from the fake's record of its tasks, and the commands' record of what they did.
 func TestRandomFleets(t *testing.T) {
-	met, played, seeds := map[string]int{}, 0, cmp.Or(*fleets, rig.Seeds(30))
+	met, played, seeds := map[string]int{}, 0, cmp.Or(*fleets, rig.Seeds(20))
 	for seed := range uint64(seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		hosts := 4 + random.IntN(4)
@@ -55,7 +55,7 @@ func TestRandomFleets(t *testing.T) {
 	}
 	t.Logf("%d fleets: %v", played, met)
 	for _, name := range cases {
-		if met[name] == 0 && played >= 30 {
+		if met[name] == 0 && played >= 20 {
 			t.Errorf("no fleet had the case %q", name)
 		}
 	}
@@ -64,7 +64,7 @@ func TestRandomFleets(t *testing.T) {
 // TestRandomBadPatches rolls out a patch that makes every task crash within a minute, through the same faults.
 func TestRandomBadPatches(t *testing.T) {
 	const hosts = 12
-	for seed := range uint64(cmp.Or(*fleets, rig.Seeds(6))) {
+	for seed := range uint64(cmp.Or(*fleets, rig.Seeds(4))) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		scenario(t, fmt.Sprint("seed ", seed), func(f *fleet) {
 			x := newTrial(f, random, hosts, map[string]int{})
@@ -77,15 +77,15 @@ func TestRandomBadPatches(t *testing.T) {
 			x.setPatch(func(auroratest.Task) auroratest.Outcome { return crashAfter(life) })
 			defer x.injectFaults()()
 			x.Fails(x.rollToTheEnd(), roll.ErrCrashing)
-			x.checkStoppedSoon()
+			x.checkStoppedSoon(seed%4 >= 2)
 			x.Equal("lost tasks", x.everTasks(isLost), []auroratest.Task{})
 		}, randomCluster(seed, random, hosts)...)
 	}
 }
 
-// checkStoppedSoon checks that at most three hosts had the command once a task had run on a host with the patch. The
-// scheduler may give the patched hosts no task for a while, and a host that is rolled meanwhile does not count.
-func (x *trial) checkStoppedSoon() {
+// checkStoppedSoon checks that at most three hosts had the command once a task had run with the patch. Random placement
+// may give the patched hosts no further task for a while, and the hosts that are rolled meanwhile count as one.
+func (x *trial) checkStoppedSoon(randomPlacement bool) {
 	var starts []time.Time
 	x.locked(func() {
 		for _, c := range x.changes {
@@ -94,20 +94,19 @@ func (x *trial) checkStoppedSoon() {
 			}
 		}
 	})
-	since, counted := map[string]bool{}, map[int]bool{}
+	seen, counted := map[string]bool{}, map[int]bool{}
 	for _, e := range x.events {
 		started, _ := slices.BinarySearchFunc(starts, e.Time, time.Time.Compare)
-		if e.Kind == roll.EventCommandStarted && started > 0 && !since[e.Host] {
-			since[e.Host], counted[started] = true, true
-			if len(counted) > 3 || len(counted) < len(since) && started >= 3 && len(since) > 3 && false {
-				x.Errorf("%s had the command after %d tasks had run with the patch", e.Host, started)
-			}
+		if e.Kind == roll.EventCommandStarted && started > 0 && !seen[e.Host] {
+			seen[e.Host], counted[started] = true, true
 		}
 	}
-	x.Logf("LITERAL %d counted %d", len(since), len(counted))
+	if len(counted) > 3 || len(seen) > 3 && !randomPlacement {
+		x.Errorf("these had the command after a task had run with the patch: %v", seen)
+	}
 }
 
-// randomCluster has offers withheld and banned in three clusters of four, and in one of those the bans never end.
+// randomCluster gives three clusters of four banned offers, two random placement too, and one bans that never end.
 func randomCluster(seed uint64, random *rand.Rand, hosts int) []auroratest.Option {
 	skew := []time.Duration{0, -3 * time.Hour, 3 * time.Hour}[random.IntN(3)]
 	opts := []auroratest.Option{

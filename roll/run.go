@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
@@ -126,14 +128,11 @@ func (r *roller) resume(ctx context.Context) error {
 			return err
 		}
 	}
-	succeeded := state.Names(HostSucceeded)
-	errs := make([]error, len(succeeded))
-	var hosts sync.WaitGroup
-	for i, host := range succeeded {
-		hosts.Go(func() { errs[i] = r.returnToService(ctx, &reboot{host: host}) })
+	var hosts errgroup.Group
+	for _, host := range state.Names(HostSucceeded) {
+		hosts.Go(func() error { return r.returnToService(ctx, &reboot{host: host}) })
 	}
-	hosts.Wait()
-	return join(errs...)
+	return hosts.Wait()
 }
 
 func (r *roller) rollGroups(ctx, work context.Context, groups []Group) error {
