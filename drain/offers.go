@@ -84,7 +84,6 @@ func (d *drainer) readMarks(ctx context.Context) error {
 	for name, mode := range modes {
 		d.cluster.marked[name] = mode != aurora.MaintenanceMode_NONE
 	}
-	d.offers.list = slices.DeleteFunc(d.offers.list, func(offer kiruna.Offer) bool { return !d.inService(offer.Host) })
 	return nil
 }
 
@@ -159,10 +158,9 @@ func (d *decision) claim(j *job, config *aurora.TaskConfig, copies int) bool {
 // The scheduler bans an offer for a job that it has refused it while the host was drained, and no page shows that. So
 // once a task has come back, the offers that seemed to suit it no longer count.
 func (d *decision) findOffers(j *job, config *aurora.TaskConfig, copies int) []string {
-	offers := d.offers.list
-	if d.returned[j] != nil {
-		offers = slices.DeleteFunc(slices.Clone(offers), func(o kiruna.Offer) bool { return slices.Contains(j.triedOffers, o.ID) })
-	}
+	offers := slices.DeleteFunc(slices.Clone(d.offers.list), func(o kiruna.Offer) bool {
+		return !d.inService(o.Host) || d.returned[j] != nil && slices.Contains(j.triedOffers, o.ID)
+	})
 	fit, err := d.fit(config, d.staying(j), offers)
 	var ids []string
 	for i, offer := range offers {
@@ -172,7 +170,7 @@ func (d *decision) findOffers(j *job, config *aurora.TaskConfig, copies int) []s
 	}
 	switch {
 	case len(offers) == 0:
-		d.noOffer[j] = ": they are full, or have just started tasks"
+		d.noOffer[j] = ": any others are full, or have just started tasks"
 	case len(ids) == 0:
 		d.noOffer[j] = fmt.Sprintf(" (%s: %s)", fit.Hosts[0].Host, fit.Hosts[0].Reason)
 	case err == nil && fit.Count < copies:

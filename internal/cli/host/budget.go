@@ -1,10 +1,7 @@
 package host
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -17,23 +14,28 @@ import (
 
 // budgetFlags are --max-parallel, --budget, --surge and --lock.
 type budgetFlags struct {
-	all       budgetValue
-	byPattern patternBudgetsValue
+	all       drain.Budget
+	byPattern []drain.PatternBudget
 	surge     []string
 	lock      bool
 	locker    drain.Locker // set by openLock
 }
 
 func (f *budgetFlags) register(flags *pflag.FlagSet) {
-	flags.Var(&f.all, "max-parallel", "instances of a job that may be down at once: a `number`, or a percentage such as 25%")
-	flags.Var(&f.byPattern, "budget", "the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated")
-	flags.StringArrayVar(&f.surge, "surge", nil, "start a spare before a task moves, for the jobs that match this `pattern`; may be repeated")
-	flags.BoolVar(&f.lock, "lock", false, "share the budget with other drains that give --lock, through ZooKeeper")
+	flags.Func("max-parallel", "instances of a job that may be down at once: a `number`, or a percentage such as 25% (default 1)",
+		f.setMaxParallel)
+	flags.Func("budget", "the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated", f.addBudget)
+	flags.StringArrayVar(&f.surge, "surge", nil,
+		"start a spare before a task moves, for the jobs that match this `pattern`; may be repeated")
+	flags.BoolVar(&f.lock, "lock", false, "take turns with other drains through ZooKeeper, where the scheduler refuses leases")
 }
 
 func (f budgetFlags) apply(opts drain.Options) drain.Options {
-	opts.MaxParallel, opts.MaxParallelPercent, opts.Budgets = f.all.MaxParallel, f.all.MaxParallelPercent, f.byPattern.budgets
-	opts.Surge, opts.Lock = app.Convert(f.surge, func(s string) drain.Pattern { return drain.Pattern(s) }), f.locker
+	opts.MaxParallel = f.all.MaxParallel
+	opts.MaxParallelPercent = f.all.MaxParallelPercent
+	opts.Budgets = f.byPattern
+	opts.Surge = app.Convert(f.surge, func(s string) drain.Pattern { return drain.Pattern(s) })
+	opts.Lock = f.locker
 	return opts
 }
 
@@ -57,44 +59,17 @@ func (f *budgetFlags) openLock(settings *connect.Settings) error {
 	return nil
 }
 
-type budgetValue struct {
-	drain.Budget
-	text string
-}
-
-func (v *budgetValue) Type() string { return "budget" }
-
-func (v *budgetValue) String() string { return cmp.Or(v.text, "1") }
-
-// Set reads a number as any int flag does, for which 0x10 is 16 and 010 is 8.
-func (v *budgetValue) Set(s string) (err error) {
-	v.text = s
-	if !strings.HasSuffix(s, "%") {
-		n, err := strconv.ParseInt(s, 0, 0)
-		if err != nil {
-			return fmt.Errorf("%q is neither a number nor a percentage", s)
-		}
-		s = strconv.FormatInt(n, 10)
-	}
-	v.Budget, err = drain.ParseBudget(s)
+func (f *budgetFlags) setMaxParallel(s string) (err error) {
+	f.all, err = drain.ParseBudget(s)
 	return err
 }
 
-type patternBudgetsValue struct {
-	budgets []drain.PatternBudget
-	texts   []string
-}
-
-func (v *patternBudgetsValue) Type() string { return "budgets" }
-
-func (v *patternBudgetsValue) String() string { return strings.Join(v.texts, " ") }
-
-func (v *patternBudgetsValue) Set(s string) error {
+func (f *budgetFlags) addBudget(s string) error {
 	pattern, amount, ok := strings.Cut(s, "=")
 	if !ok {
 		return errors.New("want PATTERN=N or PATTERN=N%, such as 'shop/*/*=25%'")
 	}
 	budget, err := drain.ParseBudget(amount)
-	v.budgets, v.texts = append(v.budgets, drain.PatternBudget{Jobs: drain.Pattern(pattern), Budget: budget}), append(v.texts, s)
+	f.byPattern = append(f.byPattern, drain.PatternBudget{Jobs: drain.Pattern(pattern), Budget: budget})
 	return err
 }

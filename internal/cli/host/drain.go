@@ -2,12 +2,14 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -34,8 +36,11 @@ func (a commands) drainCommand() *cobra.Command {
 		return a.drain(ctx, choice, f)
 	})
 	cmd.Long = `Move every task off hosts, a few of each job at a time, and wait until their
-replacements are healthy. What remains at the deadline is forced off. The hosts
-take no tasks afterwards, until --disable.`
+replacements are healthy. The hosts take no tasks afterwards, until --disable.
+
+Only --deadline and --force force tasks off. Without them, a drain that is not
+done after an hour ends with exit code 4 and says what holds it; --timeout and
+--no-deadline change how long it waits. The same command carries on.`
 	cmd.Example = `  kiruna host drain --enable agent-01 agent-02 --deadline 30m
   kiruna host drain --disable agent-01 agent-02`
 	flags := cmd.Flags()
@@ -43,8 +48,8 @@ take no tasks afterwards, until --disable.`
 	flags.BoolVar(&f.disable, "disable", false, "cancel their drain, return them to service, and remove their spares")
 	flags.BoolVar(&f.monitor, "monitor", false, "only follow a drain that runs elsewhere")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show what would move and what would wait")
-	flags.DurationVar(&f.deadline, "deadline", time.Hour, "force off what remains after this long")
-	flags.BoolVar(&f.noDeadline, "no-deadline", false, "never force")
+	flags.DurationVar(&f.deadline, "deadline", 0, "force off what remains after this long")
+	flags.BoolVar(&f.noDeadline, "no-deadline", false, "wait for as long as it takes")
 	flags.BoolVar(&f.force, "force", false, "force everything off at once")
 	f.budgets.register(flags)
 	flags.DurationVar(&f.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
@@ -64,7 +69,7 @@ take no tasks afterwards, until --disable.`
 		app.Excludes("force", "no-deadline", "max-parallel", "budget", "surge", "lock"),
 		app.Explained(app.Excludes("detach", "dry-run", "max-parallel", "budget", "system", "ignore-system", "post-drain", "surge", "lock"),
 			"the scheduler's own drain has no such thing, so leave out one of them"),
-		app.Explained(app.Positive("deadline"), "give --force to force at once, or --no-deadline never to"))
+		app.Explained(app.Positive("deadline"), "give --force to force at once, or leave it out never to"))
 	return cmd
 }
 
@@ -73,10 +78,7 @@ func (f drainFlags) options() drain.Options {
 	opts := f.budgets.apply(f.Options)
 	opts.StopPinned = f.postDrain != "" // they could only start again after the command
 	opts.MinHealthy = app.Literally(opts.MinHealthy)
-	switch {
-	case f.force:
-		opts.Deadline = time.Now()
-	case !f.noDeadline:
+	if f.force || f.deadline > 0 {
 		opts.Deadline = time.Now().Add(f.deadline)
 	}
 	return opts
@@ -90,13 +92,13 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 	if err != nil {
 		return app.AdviseIfStopped(ctx, err, "No host was changed.")
 	}
-	if f.IgnoreSystem && len(f.System) == 0 && (f.monitor || f.dryRun) { // --enable has said so
+	if f.IgnoreSystem && len(f.System) == 0 && f.monitor { // a plan says so itself
 		a.Out.Notef("warning: --ignore-system has no effect, since no job is named with --system")
 	}
 	switch {
 	case f.dryRun:
 		return a.previewDrain(ctx, hosts, f.options())
-	case f.disable && f.keepIneligible:
+	case f.keepIneligible:
 		return a.stopSLADrain(ctx, hosts)
 	case f.disable:
 		return a.cancelDrain(ctx, hosts)
@@ -105,20 +107,47 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 	case f.detach:
 		return a.detachDrain(ctx, hosts, f.options())
 	}
-	opts := f.options()
-	if !f.force && !f.noDeadline {
+	opts, run := f.options(), drain.Run
+	if f.deadline > 0 {
 		a.Out.Notef("Tasks that remain at %s, in %v, will be forced off.", opts.Deadline.Format("2006-01-02 15:04:05 MST"), f.deadline)
 	}
-	andSpares := ""
-	if len(opts.Surge) > 0 {
-		andSpares = " and remove their spares"
+	if opts.Deadline.IsZero() && !f.noDeadline && a.Timeout == 0 {
+		run = runForAnHour
 	}
-	err = a.followDrain(ctx, drain.Run, hosts, opts, f.postDrain)
-	return app.AdviseIfStopped(ctx, err,
+	err = a.followDrain(ctx, run, hosts, opts, f.postDrain)
+	if ctx.Err() == nil && !errors.Is(err, errAnHour) {
+		return err
+	}
+	return app.Advise(err,
 		"Marked hosts stay marked, and tasks already told to move still move. Nothing more is moved or forced, "+
 			"except on hosts handed over to the scheduler's SLA drain.",
-		"To carry on, run the same command again. To return the hosts to service"+andSpares+":",
+		"To carry on, run the same command again. To return the hosts to service and remove their spares:",
 		a.suggestDrain("--disable", hosts))
+}
+
+var errAnHour = app.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and only --deadline or --force forces"))
+
+// runForAnHour is drain.Run, but gives up after an hour unless only the hosts' --post-drain commands are left by then.
+func runForAnHour(ctx context.Context, c *kiruna.Client, hosts []string, opts drain.Options) (drain.Result, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(time.Hour, func() { cancel(errAnHour) })
+	defer timer.Stop()
+	show, safe := opts.OnEvent, 0
+	opts.OnEvent = func(e drain.Event) {
+		show(e)
+		if e.Kind == drain.EventHostSafe {
+			safe++
+		}
+		if safe == len(hosts) {
+			timer.Stop()
+		}
+	}
+	result, err := drain.Run(ctx, c, hosts, opts)
+	if err != nil && errors.Is(context.Cause(ctx), errAnHour) {
+		err = fmt.Errorf("%w: %w", errAnHour, err)
+	}
+	return result, err
 }
 
 // confirmDrain connects and returns the hosts, once all that needs confirming has been confirmed.
@@ -171,27 +200,18 @@ func (a commands) warnOfDrain(ctx context.Context, hosts []string, f drainFlags)
 		}
 	}
 	if len(others) > 0 {
-		a.Out.Notef("warning: also in maintenance: %s; without --lock, two drains at once can exceed the budget", text.List(others, ", "))
+		a.Out.Notef("warning: also in maintenance: %s", text.List(others, ", "))
 	}
-	a.adviseOnDrain(preview)
-	return leavesNoHost(preview), nil
+	return a.adviseIfNoHostsLeft(preview), nil
 }
 
-func leavesNoHost(p *drain.Preview) bool {
-	return slices.ContainsFunc(p.Warnings, func(w drain.Warning) bool { return w.Kind == drain.WarningNoHostsLeft })
-}
-
-const spareHistoryNote = "Each spare takes one of the 10 updates that the scheduler keeps of a job, " +
-	"and 'kiruna job revert' cannot undo a deploy that they push out."
-
-// adviseOnDrain follows a preview's warnings.
-func (a commands) adviseOnDrain(p *drain.Preview) {
-	if len(p.Surge) > 0 {
-		a.Out.Notef(spareHistoryNote)
-	}
-	if leavesNoHost(p) {
+// adviseIfNoHostsLeft follows a preview's warnings, and reports whether the drain would leave no host in service.
+func (a commands) adviseIfNoHostsLeft(p *drain.Preview) bool {
+	none := slices.ContainsFunc(p.Warnings, func(w drain.Warning) bool { return w.Kind == drain.WarningNoHostsLeft })
+	if none {
 		a.Out.Notef("To take the hosts a few at a time, use 'kiruna host roll'.")
 	}
+	return none
 }
 
 func (a commands) suggestDrain(flag string, hosts []string) string {
@@ -214,12 +234,7 @@ func (a commands) cancelDrain(ctx context.Context, hosts []string) error {
 	if err != nil {
 		return err
 	}
-	onEvent := func(e drain.Event) {
-		if e.Kind != drain.EventSpareAdded { // by the drain, not by this command
-			a.printDrainEvent(e)
-		}
-	}
-	if err := drain.RemoveSpares(ctx, a.Client, hosts, drain.Options{OnEvent: onEvent}); err != nil {
+	if err := drain.RemoveSpares(ctx, a.Client, hosts, drain.Options{OnEvent: a.printDrainEvent}); err != nil {
 		return app.Advise(err, "The hosts are back in service. To remove their spares, run the same command again.")
 	}
 	a.printModes("disabled", modes)

@@ -15,42 +15,38 @@ type drainer func(context.Context, *kiruna.Client, []string, drain.Options) (dra
 
 // followDrain prints a drain's events and its result, and runs the --post-drain command if there is one.
 func (a commands) followDrain(ctx context.Context, run drainer, hosts []string, opts drain.Options, postDrain string) error {
-	view := &drainPrinter{commands: a, hosts: len(hosts)}
-	opts.OnEvent = view.show
+	done, migrated := 0, 0
+	showBar := func() {
+		line := fmt.Sprintf("%d of %s drained, %s migrated", done, app.Plural(len(hosts), "host"), app.Plural(migrated, "task"))
+		a.Out.Progress(line, done, len(hosts))
+	}
+	opts.OnEvent = func(e drain.Event) {
+		switch e.Kind {
+		case drain.EventMigrated:
+			migrated++
+		case drain.EventHostDrained, drain.EventHostCleared:
+			done = min(done+1, len(hosts))
+		}
+		a.printDrainEvent(e)
+		showBar()
+	}
 	if postDrain != "" {
-		opts.PostDrain = func(ctx context.Context, host string) error {
+		opts.PostDrain = func(_ context.Context, host string) error {
 			a.Out.Notef("Running --post-drain for %s.", host)
-			err := a.RunHook(ctx, postDrain, "KIRUNA_HOST="+host)
+			err := a.RunHook(ctx, postDrain, "KIRUNA_HOST="+host) // runForAnHour must not cut a reboot short
 			if err != nil {
 				a.Out.Notef("--post-drain failed for %s: %v", host, err)
 			}
 			return err
 		}
 	}
-	view.showBar()
+	showBar()
 	result, err := run(ctx, a.Client, hosts, opts)
 	a.Out.EndProgress()
 	if len(result.Hosts) > 0 {
 		a.printDrainResult(result)
 	}
 	return err
-}
-
-// drainPrinter prints a drain's events.
-type drainPrinter struct {
-	commands
-	hosts, done, migrated int
-}
-
-func (v *drainPrinter) show(e drain.Event) {
-	switch e.Kind {
-	case drain.EventMigrated:
-		v.migrated++
-	case drain.EventHostDrained, drain.EventHostCleared:
-		v.done = min(v.done+1, v.hosts)
-	}
-	v.printDrainEvent(e)
-	v.showBar()
 }
 
 func (a commands) printDrainEvent(e drain.Event) {
@@ -63,12 +59,9 @@ func (a commands) printDrainEvent(e drain.Event) {
 	case drain.EventBlocked, drain.EventWarning, drain.EventTaskStopped:
 		color = console.Yellow
 	}
-	a.Out.Emit(drainEvent{"event", e.Time.UTC(), e.Kind, e.Host, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
+	e.Time = e.Time.UTC()
+	a.Out.Emit(drainEvent{"event", e, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
 	a.Out.Logf(color, "%s", e)
-}
-
-func (v *drainPrinter) showBar() {
-	v.Out.Progress(fmt.Sprintf("%d of %s drained, %s migrated", v.done, app.Plural(v.hosts, "host"), app.Plural(v.migrated, "task")), v.done, v.hosts)
 }
 
 func (a commands) printDrainResult(result drain.Result) {
@@ -82,7 +75,7 @@ func (a commands) printDrainResult(result drain.Result) {
 	)
 	for _, host := range result.Hosts {
 		hosts = append(hosts, hostResultJSON{
-			host, app.Convert(host.Remaining, drainTaskOf), app.Convert(host.Blockers, blockerOf), app.Convert(host.Stopped, drainTaskOf), host.PostDrain,
+			host, app.Convert(host.Remaining, drainTaskOf), app.Convert(host.Blockers, blockerOf), app.Convert(host.Stopped, drainTaskOf),
 		})
 		mode := ""
 		if host.Mode != 0 {
@@ -128,7 +121,7 @@ func (a commands) previewDrain(ctx context.Context, hosts []string, opts drain.O
 	for _, warning := range p.Warnings {
 		a.Out.Colorf(console.Yellow, "warning: %s", warning)
 	}
-	a.adviseOnDrain(p)
+	a.adviseIfNoHostsLeft(p)
 	a.Out.Printf("Dry run: %s would move first, and %d would wait.", app.Plural(len(p.Moves), "task"), len(p.Waiting))
 	return nil
 }

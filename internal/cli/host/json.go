@@ -1,8 +1,6 @@
 package host
 
 import (
-	"time"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -35,22 +33,19 @@ type warningJSON struct {
 func warningOf(w drain.Warning) warningJSON { return warningJSON{w, jobText(w.Job)} }
 
 type drainEvent struct {
-	Type        string          `json:"type"`
-	Time        time.Time       `json:"time"`
-	Kind        drain.EventKind `json:"kind"`
-	Host        string          `json:"host,omitempty"`
-	Task        drainTaskJSON   `json:"task,omitzero"`
-	Replacement drainTaskJSON   `json:"replacement,omitzero"`
-	Blocker     blockerJSON     `json:"blocker,omitzero"`
-	Warning     warningJSON     `json:"warning,omitzero"`
+	Type string `json:"type"`
+	drain.Event
+	Task        drainTaskJSON `json:"task,omitzero"`
+	Replacement drainTaskJSON `json:"replacement,omitzero"`
+	Blocker     blockerJSON   `json:"blocker,omitzero"`
+	Warning     warningJSON   `json:"warning,omitzero"`
 }
 
 type hostResultJSON struct {
 	drain.HostResult
-	Remaining []drainTaskJSON   `json:"remaining"`
-	Blockers  []blockerJSON     `json:"blockers"`
-	Stopped   []drainTaskJSON   `json:"stopped,omitempty"`
-	PostDrain drain.HookOutcome `json:"post_drain,omitempty"` // repeated, to stay last
+	Remaining []drainTaskJSON `json:"remaining"`
+	Blockers  []blockerJSON   `json:"blockers"`
+	Stopped   []drainTaskJSON `json:"stopped,omitempty"`
 }
 
 type resultEvent struct {
