@@ -13,7 +13,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -85,7 +84,7 @@ func (s Step) readRuns(ctx context.Context) (r runs, err error) {
 // isOurs reports whether the run in progress has the migration's configuration.
 func (r runs) isOurs() bool { return len(r.active) > 0 && !slices.Contains(r.others, r.active[0]) }
 
-func (s Step) differences(t *aurora.ScheduledTask) []taskconfig.Change {
+func (s Step) differences(t *aurora.ScheduledTask) []kiruna.FieldChange {
 	match := rollout.Match{AnyOwner: s.Job.Owner == nil, Secrets: s.Job.Secrets}
 	return match.Changes(t.AssignedTask.Task, s.Migration.desired)
 }
@@ -115,8 +114,8 @@ func (s *Step) planMigration(ctx context.Context) error {
 	}
 	s.Action = Migrate
 	if len(runs.tasks) > 0 {
-		last := slices.MaxFunc(runs.tasks, func(a, b *aurora.ScheduledTask) int { return task.Changed(a).Compare(task.Changed(b)) })
-		m.Fields = append(m.Fields, s.differences(last)...)
+		byTime := func(a, b *aurora.ScheduledTask) int { return task.Changed(a).Compare(task.Changed(b)) }
+		m.Fields = append(m.Fields, s.differences(slices.MaxFunc(runs.tasks, byTime))...)
 	}
 	if !rollout.UsesQuota(m.desired) {
 		return nil
@@ -132,10 +131,7 @@ func (s *Step) planMigration(ctx context.Context) error {
 
 // migrate runs a migration unless it has finished, and waits for its end. It starts one run at most.
 func (s Step) migrate(ctx context.Context, report onWait) error {
-	var (
-		run     jobstate.Run
-		started = s.Action == Resume
-	)
+	started := s.Action == Resume
 	outOfReach := func(err error) bool {
 		_, repeat := kiruna.Classify(err)
 		return repeat
@@ -151,13 +147,12 @@ func (s Step) migrate(ctx context.Context, report onWait) error {
 			return err
 		case len(now.active) > 0:
 			started = started || now.isOurs()
-			err = s.awaitRun(ctx, &run, report)
+			err = s.awaitRun(ctx, report)
 		case now.finished: // and a run that was killed as it started the migration may have left its lease
 			return lease.Of(s.client).Finish(ctx, s.Key.Job, report.holder)
 		case started:
-			return &MigrationError{run.Judge(now.tasks).Failures}
+			return &MigrationError{new(jobstate.Run).Judge(now.tasks).Failures}
 		default:
-			run = jobstate.Run{}
 			err = s.withLease(ctx, "migration", report, func(l *lease.Lease) (err error) {
 				started, err = s.startRun(ctx, l)
 				return err
@@ -189,18 +184,13 @@ func (s Step) startRun(ctx context.Context, l *lease.Lease) (started bool, err e
 }
 
 // awaitRun waits until the migration has no active task, and reports those it has whenever they change.
-func (s Step) awaitRun(ctx context.Context, run *jobstate.Run, report onWait) error {
+func (s Step) awaitRun(ctx context.Context, report onWait) error {
 	var shown []kiruna.Problem
 	return s.awaitTasks(ctx, func(tasks []*aurora.ScheduledTask) bool {
-		run.Observe(tasks)
-		var pending []*aurora.PendingReason
-		if slices.ContainsFunc(tasks, task.IsUnplaced) {
-			pending, _ = s.client.GetPendingReason(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.Key.Job}}) // only a detail
-		}
-		reasons := task.ReasonsByID(pending)
+		reasons, _ := jobstate.PendingReasons(ctx, s.client, s.Key.Job, tasks) // they are only an explanation
 		var problems []kiruna.Problem
 		for _, t := range tasks {
-			problems = append(problems, kiruna.Problem(monitor.ProblemOf(t, reasons[t.AssignedTask.TaskId])))
+			problems = append(problems, monitor.ProblemOf(t, reasons[t.AssignedTask.TaskId]))
 		}
 		if len(problems) > 0 && !slices.Equal(problems, shown) {
 			shown = problems

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -35,35 +36,33 @@ func (*QuotaError) Unwrap() error { return kiruna.ErrQuota }
 
 // sumQuotas returns a Quota for each role that needs any, in the order of the steps.
 func sumQuotas(steps []Step, o *order) (quotas []Quota) {
-	var roles []role
-	users := map[role][]int{}
-	before := map[int]map[int]bool{}
-	for i, s := range steps {
-		if s.quota().Applies {
-			name := roleOf(s.Key)
-			if !slices.Contains(roles, name) {
-				roles = append(roles, name)
-			}
-			users[name] = append(users[name], i)
+	before := map[int]map[int]bool{} // of each step that needs quota
+	for i := range steps {
+		if steps[i].quota().Applies {
 			before[i] = o.before(i)
 		}
 	}
-	for _, name := range roles {
-		first := steps[users[name][0]].quota()
-		quota := Quota{Cluster: name.cluster, Role: name.name, Limit: first.Limit}
-		for _, i := range users[name] {
-			sum := first.Used // while step i runs
-			for _, j := range users[name] {
-				switch check := steps[j].quota(); {
-				case before[i][j]:
-					sum = moved(sum, check.Used, check.After)
-				case !before[j][i]:
-					sum = moved(sum, check.Used, larger(check.Used, check.Needed))
-				}
+	users := slices.Sorted(maps.Keys(before))
+	for _, i := range users {
+		key, own := steps[i].Key, steps[i].quota()
+		sum := own.Used // while step i runs
+		for _, j := range users {
+			if roleOf(steps[j].Key) != roleOf(key) || before[j][i] {
+				continue
 			}
-			quota.Needed = larger(quota.Needed, sum)
+			check := steps[j].quota()
+			if before[i][j] {
+				sum = moved(sum, check.Used, check.After)
+			} else {
+				sum = moved(sum, check.Used, larger(check.Used, check.Needed))
+			}
 		}
-		quotas = append(quotas, quota)
+		at := slices.IndexFunc(quotas, func(q Quota) bool { return role{q.Cluster, q.Role} == roleOf(key) })
+		if at < 0 {
+			quotas = append(quotas, Quota{key.Cluster, key.Job.Role, sum, own.Limit})
+		} else {
+			quotas[at].Needed = larger(quotas[at].Needed, sum)
+		}
 	}
 	return quotas
 }

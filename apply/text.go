@@ -7,7 +7,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
-	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -36,7 +35,8 @@ func (p *Plan) Lines() []kiruna.PlanLine {
 	}
 	for _, q := range p.Quotas {
 		lines.Add(rollout.Heading, "Role "+inCluster(q.Cluster, q.Role)+":")
-		lines.AddQuota(kiruna.QuotaCheck{Applies: true, Sufficient: q.Limit.Covers(q.Needed), Limit: q.Limit, Needed: q.Needed})
+		sufficient := q.Limit.Covers(q.Needed)
+		lines.AddQuota(kiruna.QuotaCheck{Applies: true, Sufficient: sufficient, Limit: q.Limit, Needed: q.Needed})
 	}
 	for _, warning := range p.Warnings {
 		lines.Add(rollout.Warning, "warning: "+warning)
@@ -115,7 +115,10 @@ func (p *Plan) Unmasked() *Plan {
 			s.Cron = s.Cron.Unmasked()
 		case s.Migration != nil:
 			s.Migration = new(*s.Migration)
-			s.Migration.Fields = taskconfig.Unmasked(s.Migration.Fields)
+			s.Migration.Fields = slices.Clone(s.Migration.Fields)
+			for i, field := range s.Migration.Fields {
+				s.Migration.Fields[i] = field.Unmasked()
+			}
 		}
 	}
 	return &unmasked

@@ -8,13 +8,14 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 )
 
 // onWait is told what a step is waiting for.
 type onWait func([]kiruna.Problem)
 
 func (f onWait) holder(h *lease.Holder) {
-	f([]kiruna.Problem{{Instance: -1, Message: "waiting for " + h.String()}})
+	f([]kiruna.Problem{monitor.JobProblem("the job is held by " + h.String())})
 }
 
 // withLease does some work, which reads the job and then writes it, while no other operation has the job. If the write

@@ -43,7 +43,7 @@ func (r *Run) Judge(record []*aurora.ScheduledTask) Verdict {
 		if !task.IsEndStatus(t.Status) {
 			v.Active = true
 		} else if t.Status != aurora.ScheduleStatus_FINISHED {
-			failures[id] = kiruna.Problem(monitor.ProblemOfEnded(t))
+			failures[id] = monitor.ProblemOfEnded(t)
 		}
 	}
 	for id, t := range r.seen {

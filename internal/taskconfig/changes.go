@@ -32,15 +32,6 @@ type Change struct {
 // Unmasked returns the change with its secrets.
 func (c Change) Unmasked() Change { return *cmp.Or(c.exact, &c) }
 
-// Unmasked returns a copy of some changes, with their secrets.
-func Unmasked(changes []Change) []Change {
-	changes = slices.Clone(changes)
-	for i, c := range changes {
-		changes[i] = c.Unmasked()
-	}
-	return changes
-}
-
 // String describes the change in one line, marked + if the field is added, - if it is removed and otherwise ~. Of a
 // long value it has the words that change, and a few around them. Control characters are escaped, so it is safe to print.
 func (c Change) String() string {

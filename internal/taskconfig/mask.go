@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// What stands for a secret, and for one that the old value did not have.
+// What stands for a secret, and for one that takes the place of another.
 const (
 	mask        = "***"
 	changedMask = "***(changed)"
@@ -52,14 +52,8 @@ var quotedName = regexp.MustCompile(`\["(?:\\.|[^"\\])*"\]`)
 func (d difference) change(old, next *masker) Change {
 	exact := Change{Path: d.path, Old: rawJSON(d.old), New: rawJSON(d.next)}
 	c := Change{Old: rawJSON(old.value(d.old, d.secret))}
-	if d.old != nil {
-		next.isNew = func(secret string) bool { return !slices.Contains(old.found, secret) }
-	}
+	next.earlier = old.found
 	c.New = rawJSON(next.value(d.next, d.secret))
-	if bytes.Equal(c.Old, c.New) { // two secrets have changed places
-		next.isNew = func(string) bool { return true }
-		c.New = rawJSON(next.value(d.next, d.secret))
-	}
 	c.Path = quotedName.ReplaceAllStringFunc(d.path, func(name string) string {
 		return `["` + old.text(name[2:len(name)-2]) + `"]`
 	})
@@ -72,14 +66,16 @@ func (d difference) change(old, next *masker) Change {
 // masker masks one side of a difference.
 type masker struct {
 	known    []string
-	command  bool                     // the value is a command line
-	keepOnly string                   // unless empty, each word that is not in it is masked
-	isNew    func(secret string) bool // may be nil
+	setting  bool     // the value is NAME=VALUE, as in Docker's env, which needs no quotes around spaces
+	keepOnly string   // unless empty, each word that is not in it is masked
+	earlier  []string // what was found on the old side
 	found    []string
 }
 
+var settingName = regexp.MustCompile(`(?i)\b(value|env|environment)$`)
+
 func (d difference) masker(known []string) *masker {
-	return &masker{known: known, command: strings.HasSuffix(d.path, "cmdline")}
+	return &masker{known: known, setting: settingName.MatchString(d.path)}
 }
 
 // value returns a copy of a value with its secrets masked, or with all that it holds if secret is true.
@@ -90,6 +86,7 @@ func (m *masker) value(value any, secret bool) any {
 	case object:
 		fields := object{}
 		for _, name := range slices.Sorted(maps.Keys(v)) {
+			m.setting = settingName.MatchString(name)
 			field := m.value(v[name], secret || holdsSecret(v, name))
 			if !plainFieldName.MatchString(name) {
 				name = m.text(name)
@@ -122,9 +119,7 @@ func (m *masker) field(text string) string {
 			return string(rawJSON(masked))
 		}
 	}
-	// Outside a command, a setting such as Docker's env needs no quotes around a value with spaces.
-	name, value, isSetting := strings.Cut(text, "=")
-	if isSetting && !m.command && plainFieldName.MatchString(name) && isSecretName(name) {
+	if name, value, ok := strings.Cut(text, "="); ok && m.setting && plainFieldName.MatchString(name) && isSecretName(name) {
 		return name + "=" + m.hide(value)
 	}
 	return m.text(text)
@@ -169,8 +164,9 @@ func (m *masker) text(text string) string {
 }
 
 func (m *masker) hide(secret string) string {
+	i := len(m.found)
 	m.found = append(m.found, secret)
-	if m.isNew != nil && m.isNew(secret) {
+	if i < len(m.earlier) && m.earlier[i] != secret {
 		return changedMask
 	}
 	return mask

@@ -122,6 +122,12 @@ func TestHowAChangeReads(t *testing.T) {
 	}
 }
 
+func TestANewCommandIsShownBesideItsSecret(t *testing.T) {
+	if got := fmt.Sprint(Changes(nil, withCommand("TOKEN=a ./till"))); !strings.Contains(got, "TOKEN=*** ./till") {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestAProcessIsNoSecretForItsName(t *testing.T) {
 	with := func(command string) *aurora.TaskConfig {
 		return withData(aurora.AURORA_EXECUTOR_NAME, [3]string{2: `"cmdline":"x"},{"name":"auth","cmdline":"` + command + `",`})

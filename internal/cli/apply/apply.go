@@ -186,13 +186,16 @@ func (r *run) chosenCluster(jobs []kiruna.Job) (string, error) {
 	case 1:
 		return names[0], files.CheckAddress(r.App, names[0])
 	default:
-		return "", app.Advise(app.Usagef("the jobs are for several clusters, %s, but the scheduler is given by its address", text.List(names, ", ")), files.UseClustersFile)
+		const several = "the jobs are for several clusters, %s, but the scheduler is given by its address"
+		return "", app.Advise(app.Usagef(several, text.List(names, ", ")), files.UseClustersFile)
 	}
 }
 
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
 func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
-	gates := release.GateDecider{App: r.App, Flags: &r.gate, Job: job, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": "}
+	gates := release.GateDecider{
+		App: r.App, Flags: &r.gate, Job: job, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": ",
+	}
 	opts := gates.Options(r.deploy)
 	if r.view == nil {
 		return opts
