@@ -101,8 +101,9 @@ func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 		return History{Entries: []Entry{}, Incomplete: true}, err
 	}
 	h := History{Incomplete: !updates[len(updates)-1].created()}
+	secrets := secretsOf(updates)
 	for _, u := range updates {
-		u.Changes = u.changes()
+		u.Changes = u.changes(secrets)
 		h.Entries = append(h.Entries, u.Entry)
 	}
 	return h, nil
@@ -212,12 +213,22 @@ func (u update) kind(previous *aurora.TaskConfig) Kind {
 	return KindDeploy
 }
 
+// secretsOf returns the values of secret variables, which the updates' metadata points to.
+func secretsOf(updates []update) (secrets []string) {
+	for _, u := range updates {
+		if u.config != nil {
+			secrets = append(secrets, taskconfig.MarkedSecrets(u.config, u.summary.Metadata)...)
+		}
+	}
+	return secrets
+}
+
 // changes compares the update's configuration with each that it replaces.
-func (u update) changes() []kiruna.ConfigChange {
+func (u update) changes(secrets []string) []kiruna.ConfigChange {
 	changes := []kiruna.ConfigChange{}
 	for _, group := range u.before {
 		if ids := inside(u.Updated, group.Instances); len(ids) > 0 {
-			fields := append([]kiruna.FieldChange{}, taskconfig.Changes(group.Task, u.config)...)
+			fields := append([]kiruna.FieldChange{}, taskconfig.Changes(group.Task, u.config, secrets...)...)
 			changes = append(changes, kiruna.ConfigChange{Instances: ids, Fields: fields})
 		}
 	}

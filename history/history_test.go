@@ -199,10 +199,15 @@ func TestDecisions(t *testing.T) {
 
 func TestSecretsAreMasked(t *testing.T) {
 	onRig(t, func(r *cluster) {
-		r.Deploy(till(1, "v1 --db postgres://app:hunter1@db"))
-		r.Deploy(till(1, "v1 --db postgres://app:hunter2@db"))
+		for _, n := range []string{"1", "2"} {
+			job := till(1, "v1 --db postgres://app:hunter"+n+"@db -x hunter-variable"+n)
+			job.Secrets = []string{"hunter-variable" + n}
+			r.Deploy(job)
+		}
+		plan := rig.Must(r.find().Plan(r.Ctx, r.Client, kiruna.DeployOptions{}))
+		r.revert("")
 		h := r.read()
-		for _, shown := range []string{fmt.Sprint(h), string(rig.Must(json.Marshal(h)))} {
+		for _, shown := range []string{plan.String(), fmt.Sprint(h), string(rig.Must(json.Marshal(h)))} {
 			r.Says(shown, "cmdline")
 			r.Equal("whether a secret shows", strings.Contains(shown, "hunter"), false)
 		}

@@ -96,7 +96,8 @@ func (r record) newRevert(config *aurora.TaskConfig, undone update) *Revert {
 	}
 	revert.Request = &aurora.JobUpdateRequest{
 		TaskConfig: config, InstanceCount: slices.Max(task.Instances(r.tasks)) + 1, Settings: &settings,
-		Metadata: []*aurora.Metadata{{Key: task.RevertKey, Value: undone.Key.ID}},
+		Metadata: append(taskconfig.SecretsMark(config, secretsOf(r.updates)),
+			&aurora.Metadata{Key: task.RevertKey, Value: undone.Key.ID}),
 	}
 	return revert
 }

@@ -325,8 +325,9 @@ func TestRoutineWorkKeepsTheHistory(t *testing.T) {
 			for _, host := range auroratest.Hosts(12) {
 				hosts = append(hosts, host.Name)
 			}
-			_, err := roll.Run(r.Ctx, r.Client, hosts, roll.Options{
-				StateFile: filepath.Join(r.TempDir(), "state"), Drain: surged,
+			client := r.NewClient(kiruna.WithBasicAuth("ana", "pw"), kiruna.WithPollInterval(2*time.Second))
+			_, err := roll.Run(r.Ctx, client, hosts, roll.Options{
+				StateFile: filepath.Join(r.TempDir(), "state"), Drain: surged, Settle: time.Nanosecond,
 				Exec: func(context.Context, string) error { return nil },
 			})
 			r.OK(err)
