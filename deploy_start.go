@@ -96,7 +96,7 @@ func (d *deployment) try(ctx context.Context) (key UpdateKey, err error) {
 	if err := d.takeTurn(ctx, now, diff); err != nil {
 		return key, err
 	}
-	return d.start(ctx, now, diff.Request)
+	return d.start(ctx, now, d.goal.WithSecretsMark(*diff.Request))
 }
 
 // confirmNoChange returns ErrNoChange, unless the job has no change only because an update has just made it.

@@ -53,6 +53,7 @@ func deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job, out io.Writer
 	}
 	fmt.Fprintln(out, plan)
 	_, err = c.Deploy(ctx, job, kiruna.DeployOptions{
+		Plan:       plan,
 		OnProgress: func(p kiruna.Progress) { fmt.Fprintln(out, p) },
 		// This is where a pipeline would look at its metrics.
 		Gate: func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // Goal is the update that a deploy wants. Plan and Deploy share its methods, so that they agree.
@@ -39,12 +40,14 @@ func NewGoal(request aurora.JobUpdateRequest, keepCount bool) (Goal, error) {
 	}
 	fingerprint := &aurora.Metadata{Key: task.DeployKey, Value: hash}
 	request.Metadata = append(task.WithoutMarks(request.Metadata, task.DeployKey, task.ScaleKey), fingerprint)
-	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint, byBytes: true}, nil
+	match := Match{Secrets: taskconfig.MarkedSecrets(request.TaskConfig, request.Metadata)}
+	return Goal{request: request, keepCount: keepCount, fingerprint: fingerprint, match: match, byBytes: true}, nil
 }
 
 // ByMeaning returns a goal that instances have reached if their configuration matches. Its fingerprint is the same.
 func (g Goal) ByMeaning(match Match) Goal {
-	g.match, g.byBytes = match, false
+	g.match = match
+	g.byBytes = false
 	return g
 }
 
@@ -67,8 +70,18 @@ func (g Goal) Following(update *aurora.JobUpdateInstructions) Goal {
 	}
 	settings := *g.request.Settings
 	settings.UpdateOnlyTheseInstances = update.Settings.UpdateOnlyTheseInstances
-	g.request.Settings, g.byBytes = &settings, true
+	g.request.Settings = &settings
+	g.byBytes = true
 	return g
+}
+
+// WithSecretsMark returns a request that is ready to send, with a mark that lets the job's history mask its secrets. A
+// request that was given as it is has its own.
+func (g Goal) WithSecretsMark(request aurora.JobUpdateRequest) *aurora.JobUpdateRequest {
+	if !g.byBytes {
+		request.Metadata = slices.Concat(request.Metadata, taskconfig.SecretsMark(request.TaskConfig, g.match.Secrets))
+	}
+	return &request
 }
 
 // Match returns how the goal compares configurations.

@@ -53,11 +53,6 @@ func (a Amount) atLeast(b Amount) Amount {
 	return Amount{max(a.CPU, b.CPU), max(a.RAM, b.RAM), max(a.Disk, b.Disk)}
 }
 
-// PlusGrowth adds what each resource grows by from before to after. One that shrinks adds nothing.
-func (a Amount) PlusGrowth(before, after Amount) Amount {
-	return a.Plus(after.atLeast(before).Minus(before))
-}
-
 // Covers reports whether a has at least as much of each resource as b.
 func (a Amount) Covers(b Amount) bool { return a.atLeast(b) == a }
 

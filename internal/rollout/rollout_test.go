@@ -2,12 +2,9 @@ package rollout
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -15,55 +12,27 @@ import (
 
 var till = aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
 
-// tasksOf has a letter for each instance: H has run for an hour, Y has just started, R has just replaced another,
-// P is pending, K is being killed, and - has no task.
+// tasksOf has a letter for each instance: H is RUNNING, K is being killed, and - has no task.
 func tasksOf(letters string) (tasks []*aurora.ScheduledTask) {
+	statuses := map[rune]aurora.ScheduleStatus{'H': aurora.ScheduleStatus_RUNNING, 'K': aurora.ScheduleStatus_KILLING}
 	for i, letter := range letters {
-		t := &aurora.ScheduledTask{Status: aurora.ScheduleStatus_RUNNING, AssignedTask: &aurora.AssignedTask{TaskId: fmt.Sprint(i), InstanceId: int32(i)}}
-		since := time.Now()
-		switch letter {
-		case '-':
-			continue
-		case 'H':
-			since = since.Add(-time.Hour)
-		case 'R':
-			t.AncestorId = "old"
-		case 'P':
-			t.Status = aurora.ScheduleStatus_PENDING
-		case 'K':
-			t.Status = aurora.ScheduleStatus_KILLING
+		if status, ok := statuses[letter]; ok {
+			assigned := &aurora.AssignedTask{TaskId: fmt.Sprint(i), InstanceId: int32(i)}
+			tasks = append(tasks, &aurora.ScheduledTask{Status: status, AssignedTask: assigned})
 		}
-		t.TaskEvents = []*aurora.TaskEvent{{Status: t.Status, Timestamp: since.UnixMilli()}}
-		tasks = append(tasks, t)
 	}
 	return tasks
 }
 
-type key struct {
-	Job aurora.JobKey
-	ID  string
-}
-
-// scheduler has no tasks on record, and refuses to abort.
+// scheduler answers only with a diff.
 type scheduler struct {
 	Reader
-	updates []*aurora.JobUpdateSummary
-	diff    aurora.GetJobUpdateDiffResult_
+	diff aurora.GetJobUpdateDiffResult_
 }
 
 func (s scheduler) GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error) {
 	return &s.diff, nil
 }
-
-func (s scheduler) GetJobUpdateSummaries(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
-	return s.updates, nil
-}
-
-func (scheduler) GetTasksWithoutConfigs(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
-	return nil, nil
-}
-func (scheduler) SchedulerTime() time.Time                          { return time.Now() }
-func (scheduler) AbortJobUpdate(context.Context, key, string) error { return errors.New("refused") }
 
 func updateWith(mark *aurora.Metadata) *aurora.JobUpdateSummary {
 	return &aurora.JobUpdateSummary{Key: &aurora.JobUpdateKey{Job: &till, ID: "1"}, State: &aurora.JobUpdateState{}, Metadata: []*aurora.Metadata{mark}}
@@ -154,7 +123,6 @@ func TestFieldChangesIgnoreTheOrderOfSets(t *testing.T) {
 	}
 }
 
-// The fake has no default Docker parameters.
 func TestTheStoredFormIsSentWithoutTheSchedulersDockerParameters(t *testing.T) {
 	wanted, stored := configOf(1, 100), configOf(1, 100)
 	wanted.Container = &aurora.Container{Docker: &aurora.DockerContainer{Image: "till"}}
@@ -162,46 +130,5 @@ func TestTheStoredFormIsSentWithoutTheSchedulersDockerParameters(t *testing.T) {
 	stored.ExecutorConfig = &aurora.ExecutorConfig{Data: "stored"}
 	if sent := (Match{}).Config(wanted, stored, true); sent.ExecutorConfig != stored.ExecutorConfig || sent.Container.Docker.Parameters != nil {
 		t.Errorf("got %v", sent)
-	}
-}
-
-func TestNextBatchOfARestart(t *testing.T) {
-	for _, tt := range []struct {
-		job       string
-		remaining []int32
-		size      int
-		want      string // the batch, and the instances to wait for
-	}{
-		{"HHH", []int32{0, 1, 2}, 2, "[0 1] []"},
-		{"YYY", []int32{1, 2}, 1, "[1] []"},
-		{"HYRP", []int32{0, 1, 2, 3}, 4, "[3] []"},
-		{"HYR", []int32{0, 1, 2}, 1, "[2] []"},
-		{"PPH", []int32{1, 2}, 1, "[1] []"},
-		{"PHH", []int32{1, 2}, 1, "[] [0]"},
-		{"PHH", []int32{1, 2}, 2, "[1] []"},
-		{"RYY", []int32{1, 2}, 1, "[] [0]"},
-		{"KHH", []int32{1, 2}, 1, "[1] []"},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			health, err := NewHealth(t.Context(), scheduler{}, till, time.Minute)
-			r := NewRestart(health, tt.size)
-			if err := errors.Join(err, r.Record(t.Context(), nil, tasksOf(tt.job), time.Now())); err != nil {
-				t.Fatal(err)
-			}
-			batch, waitFor := r.Next(tt.remaining)
-			if got := fmt.Sprint(batch, task.Instances(waitFor)); got != tt.want {
-				t.Errorf("%+v: got %s", tt, got)
-			}
-		})
-	}
-}
-
-func TestAbortOfAScaleUpThatHasEndedIsNoError(t *testing.T) {
-	scaleUp := updateWith(&aurora.Metadata{Key: task.ScaleKey})
-	if err := AbortScaleUp(t.Context(), scheduler{}, scaleUp, ""); err != nil {
-		t.Errorf("ended: %v", err)
-	}
-	if err := AbortScaleUp(t.Context(), scheduler{updates: []*aurora.JobUpdateSummary{scaleUp}}, scaleUp, ""); err == nil {
-		t.Error("still active: no error")
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 func (a commands) deployCommand() *cobra.Command {
 	var f release.Flags
-	cmd := files.Command(a.App, "deploy", "Create or update a service, batch by batch", []string{files.TypeService},
+	cmd := files.ClustersCommand(a.App, "deploy", "Create or update a service, batch by batch", []string{files.TypeService},
 		func(ctx context.Context, jobs []kiruna.Job) error { return a.deploy(ctx, jobs, &f) })
 	cmd.Long = `Show the plan, start an update that does just that, and follow it to its end.
 Where the update pauses between batches, --bake and --check judge the new

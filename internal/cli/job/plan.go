@@ -34,7 +34,7 @@ func (a commands) planCommand() *cobra.Command {
 		return a.plan(ctx, jobs, opts, showSecrets)
 	}
 	types := []string{files.TypeService, files.TypeCron}
-	cmd = files.Command(a.App, "plan", "Show what a deploy, or cron schedule, would do", types, run)
+	cmd = files.ClustersCommand(a.App, "plan", "Show what a deploy, or cron schedule, would do", types, run)
 	cmd.Flags().BoolVar(&opts.KeepCount, "keep-count", false, release.KeepCountUsage)
 	cmd.Flags().BoolVar(&opts.Again, "again", false, release.AgainUsage)
 	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)

@@ -14,19 +14,19 @@ import (
 type InstanceChanges []instanceChange
 
 type instanceChange struct {
-	Ids   []int32
-	Color console.Color
-	What  string
+	ids   []int32
+	color console.Color
+	what  string
 }
 
 // Add notes what is to be said of an instance.
 func (c *InstanceChanges) Add(id int32, color console.Color, what string) {
-	i := slices.IndexFunc(*c, func(change instanceChange) bool { return change.What == what })
+	i := slices.IndexFunc(*c, func(change instanceChange) bool { return change.what == what })
 	if i < 0 {
 		*c = append(*c, instanceChange{[]int32{id}, color, what})
 		return
 	}
-	(*c)[i].Ids = append((*c)[i].Ids, id)
+	(*c)[i].ids = append((*c)[i].ids, id)
 }
 
 // Print prints a line for each change, and forgets them.
@@ -37,22 +37,22 @@ func (c *InstanceChanges) Print(a *app.App) {
 
 func (c InstanceChanges) print(log func(console.Color, string)) {
 	for _, change := range c {
-		if change.Ids[0] == monitor.NoInstance {
-			log(change.Color, "  "+change.What)
+		if change.ids[0] == monitor.NoInstance {
+			log(change.color, "  "+change.what)
 		} else {
-			log(change.Color, "  "+task.NameInstances(change.Ids)+" "+change.What)
+			log(change.color, "  "+task.NameInstances(change.ids)+" "+change.what)
 		}
 	}
 }
 
 // ShowNewProblems prints the problems that are not among the old ones.
 func ShowNewProblems(a *app.App, problems, old []kiruna.Problem, color console.Color) {
-	changes := NewProblems(problems, old, color)
+	changes := newProblems(problems, old, color)
 	changes.Print(a)
 }
 
-// NewProblems returns the problems that are not among the old ones. The connection tells of an outage by itself.
-func NewProblems(problems, old []kiruna.Problem, color console.Color) (changes InstanceChanges) {
+// newProblems returns the problems that are not among the old ones. The connection tells of an outage by itself.
+func newProblems(problems, old []kiruna.Problem, color console.Color) (changes InstanceChanges) {
 	for _, problem := range problems {
 		switch {
 		case slices.Contains(old, problem), problem == monitor.OutOfReach():

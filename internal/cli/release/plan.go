@@ -34,7 +34,9 @@ func ShowPlan(a *app.App, cluster Label, plan *kiruna.Plan, showSecrets bool) pl
 	}
 	job := kiruna.FormatJobKey(plan.Job)
 	PrintLines(a, cluster.Prefix(), plan.Lines())
-	PrintWarnings(a, cluster.Prefix()+job, plan)
+	for _, warning := range plan.Warnings {
+		a.Out.Notef("warning: %s%s: %s", cluster.Prefix(), job, warning)
+	}
 	return planJSON{"plan", string(cluster), job, plan}
 }
 
@@ -64,24 +66,6 @@ func PrintChanges(a *app.App, changes []kiruna.FieldChange) {
 	var lines rollout.Lines
 	lines.AddChanges(changes)
 	PrintLines(a, "", lines)
-}
-
-// PrintPlan prints the text of a plan, without its warnings. It starts with the job's key, and prefix goes before that.
-func PrintPlan(a *app.App, prefix, plan string) {
-	lines := strings.Split(plan, "\n")
-	a.Out.Colorf(console.Bold, "%s%s", prefix, lines[0])
-	for _, line := range lines[1:] {
-		if !strings.HasPrefix(line, "warning:") {
-			a.Out.Colorf(ChangeColor(line), "%s", line)
-		}
-	}
-}
-
-// PrintWarnings prints a plan's warnings.
-func PrintWarnings(a *app.App, job string, plan *kiruna.Plan) {
-	for _, warning := range plan.Warnings {
-		a.Out.Notef("warning: %s: %s", job, warning)
-	}
 }
 
 // ChangeColor returns the colour of a line that may hold a [kiruna.FieldChange].

@@ -13,8 +13,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 )
 
-// WaitingEvent is a line of JSON with what is waited for.
-type WaitingEvent struct {
+// waitingEvent is a line of JSON with what is waited for.
+type waitingEvent struct {
 	app.JobEvent
 	Problems []kiruna.Problem `json:"problems"`
 }
@@ -72,15 +72,15 @@ func (v *Printer) ShowWait(problems []kiruna.Problem) {
 	if len(problems) == 0 {
 		return
 	}
-	v.Out.Emit(WaitingEvent{v.event("waiting"), problems})
-	if len(v.problems) == 0 && v.Log == nil && len(NewProblems(problems, nil, console.Plain)) > 0 {
+	v.Out.Emit(waitingEvent{v.event("waiting"), problems})
+	if len(v.problems) == 0 && v.Log == nil && len(newProblems(problems, nil, console.Plain)) > 0 {
 		v.log(console.Bold, "Waiting for "+kiruna.FormatJobKey(v.Job))
 	}
 	v.showProblems(problems, console.Plain)
 }
 
 func (v *Printer) showProblems(problems []kiruna.Problem, color console.Color) {
-	NewProblems(problems, v.problems, color).print(v.log)
+	newProblems(problems, v.problems, color).print(v.log)
 	v.problems = problems
 }
 
@@ -173,12 +173,6 @@ func (v *Printer) showInstances(p kiruna.Progress, states ...kiruna.InstanceStat
 	}
 	changes.Print(v.App)
 }
-
-// WaitPrinter is a [Printer] whose Show is ShowWait.
-type WaitPrinter Printer
-
-// Show is [Printer.ShowWait].
-func (v *WaitPrinter) Show(problems []kiruna.Problem) { (*Printer)(v).ShowWait(problems) }
 
 // DescribeStatus says where an update stands, and who put it there.
 func DescribeStatus(p kiruna.Progress) string {
