@@ -22,18 +22,14 @@ type step struct {
 	request *aurora.JobUpdateRequest // for a scale-up that fills a gap, which addInstances cannot
 	// dying are the ids that Add leaves out because they are still being killed.
 	dying []int32
-	// recovering are instances that have just crashed. There is no plan until it is known whether they stay up.
-	recovering []int32
+	// undecided means that there is no plan until the job has been read again.
+	undecided bool
 }
 
 // decide works out how to bring the job to the count.
 func (s *scaling) decide(ctx context.Context) (step, error) {
-	var recovering []int32
-	if !s.awaitedRecovery {
-		recovering = availability.IDs(s.job.Where(func(in availability.Instance) bool { return in.State == availability.Young }))
-	}
 	if s.Count <= len(s.job.Instances) {
-		return s.shrink(recovering)
+		return s.shrink()
 	}
 	summary, err := s.client.GetConfigSummary(ctx, s.key)
 	if err != nil {
@@ -41,8 +37,8 @@ func (s *scaling) decide(ctx context.Context) (step, error) {
 	}
 	var updates []*aurora.JobUpdateDetails
 	if len(summary.Groups) > 1 {
-		if len(recovering) > 0 {
-			return step{recovering: recovering}, nil
+		if s.awaitsRecovery() {
+			return step{undecided: true}, nil
 		}
 		if updates, err = s.client.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: &s.key}); err != nil {
 			return step{}, err
@@ -52,7 +48,7 @@ func (s *scaling) decide(ctx context.Context) (step, error) {
 	next.Add, next.dying = idsToAdd(s.active, s.Count-len(s.job.Instances))
 	model, config := chooseModel(s.job, summary.Groups, updates)
 	if config == nil || slices.ContainsFunc(next.Add, func(id int32) bool { return groupOf(summary.Groups, id) != nil }) {
-		return step{}, lease.ErrLate // the job has changed between the reads
+		return step{undecided: true}, nil // the job has changed between the reads
 	}
 	next.model = model
 	if next.Add[0] < *lease.NextInstance(s.active) {
@@ -62,7 +58,13 @@ func (s *scaling) decide(ctx context.Context) (step, error) {
 	return next, err
 }
 
-func (s *scaling) shrink(recovering []int32) (step, error) {
+// awaitsRecovery reports whether to wait and see if instances that are running after a crash stay up.
+func (s *scaling) awaitsRecovery() bool {
+	young := availability.IDs(s.job.Where(func(in availability.Instance) bool { return in.State == availability.Young }))
+	return len(young) > 0 && s.waits(&s.recoveryDue, Wait{Recovering: young, Limit: task.MinAgeAfterCrash})
+}
+
+func (s *scaling) shrink() (step, error) {
 	isDown := func(in availability.Instance) bool { return in.State != availability.Healthy }
 	isUp := func(in availability.Instance) bool { return !isDown(in) }
 	order := s.job.Instances // those to keep come first
@@ -73,8 +75,8 @@ func (s *scaling) shrink(recovering []int32) (step, error) {
 	keptDown := availability.IDs(slices.DeleteFunc(slices.Clone(keep), isUp))
 	killedUp := availability.IDs(slices.DeleteFunc(slices.Clone(kill), isDown))
 	switch mostlyDown := 2*len(keptDown) > len(keep); {
-	case len(kill) > 0 && len(recovering) > 0 && (mostlyDown || s.UnhealthyFirst):
-		return step{recovering: recovering}, nil
+	case len(kill) > 0 && (mostlyDown || s.UnhealthyFirst) && s.awaitsRecovery():
+		return step{undecided: true}, nil
 	case mostlyDown && len(killedUp) > 0:
 		return step{}, &UnhealthyError{Unhealthy: keptDown, Healthy: killedUp}
 	}

@@ -93,138 +93,99 @@ type Status struct {
 // for a poll, as does the first after this target has changed it; later ones send nothing. A job that nobody has asked
 // about for five minutes is dropped. It never writes.
 func (t *Target) Status(ctx context.Context, job aurora.JobKey) (Status, error) {
-	for {
-		e, err := t.use(job)
-		if err != nil {
-			return Status{}, err
-		}
-		select {
-		case <-e.polled:
-		case <-ctx.Done():
-			return Status{}, fmt.Errorf("waiting for the status of %s: %w", kiruna.FormatJobKey(job), ctx.Err())
-		}
-		status, current, err := t.read(job, e)
-		if err != nil {
-			return Status{}, fmt.Errorf("status of %s: %w", kiruna.FormatJobKey(job), err)
-		}
-		if current {
-			return status, nil
-		}
+	status, err := t.read(ctx, t.use(job))
+	if err != nil {
+		return Status{}, fmt.Errorf("status of %s: %w", kiruna.FormatJobKey(job), err)
 	}
+	return status, nil
 }
 
 // entry is one job in the cache.
 type entry struct {
-	stop   context.CancelFunc
 	polled chan struct{} // closed after the first poll, good or bad
-
-	used     time.Time
-	status   Status
-	seen     time.Time // when status was read; zero if it has not been
-	err      error     // of the last poll
-	replaced bool      // by an entry that begins after a write
+	used   time.Time
+	status Status
+	seen   time.Time // when status was read; zero if it has not been
+	err    error     // of the last poll
 }
 
 // use returns a job's entry, which it starts if need be.
-func (t *Target) use(job aurora.JobKey) (*entry, error) {
+func (t *Target) use(job aurora.JobKey) *entry {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ctx.Err() != nil {
-		return nil, errClosed
+	if t.cache[job] == nil {
+		t.start(job, time.Time{})
 	}
-	e := t.cache[job]
-	if e == nil {
-		e = t.start(job, time.Time{})
-	}
-	e.used = time.Now()
-	return e, nil
+	t.cache[job].used = time.Now()
+	return t.cache[job]
 }
 
-// changed starts a job's entry afresh after a write, so that no status from before it is given out.
+// changed starts a job's entry afresh after a write, so that no later call gets a status from before it.
 func (t *Target) changed(job aurora.JobKey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if old := t.cache[job]; old != nil {
-		old.replaced = true
-		old.stop()
-	}
-	if t.ctx.Err() == nil {
-		t.start(job, time.Now())
-	}
+	t.start(job, time.Now())
 }
 
 // start needs t.mu.
-func (t *Target) start(job aurora.JobKey, lastEvent time.Time) *entry {
-	ctx, stop := context.WithCancel(t.ctx)
-	e := &entry{stop: stop, polled: make(chan struct{}), used: time.Now()}
+func (t *Target) start(job aurora.JobKey, lastEvent time.Time) {
+	e := &entry{polled: make(chan struct{}), used: time.Now()}
 	t.cache[job] = e
-	t.watchers.Go(func() { t.watch(ctx, job, e, lastEvent) })
-	return e
+	if t.ctx.Err() == nil {
+		t.watchers.Go(func() { t.watch(job, e, lastEvent) })
+	}
 }
 
-// read returns an entry's status, unless the entry has been replaced.
-func (t *Target) read(job aurora.JobKey, e *entry) (status Status, current bool, err error) {
+func (t *Target) read(ctx context.Context, e *entry) (Status, error) {
+	select {
+	case <-e.polled:
+	case <-t.ctx.Done():
+	case <-ctx.Done():
+		return Status{}, fmt.Errorf("waiting for the scheduler: %w", ctx.Err())
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch {
-	case e.replaced:
-		return Status{}, false, nil
-	case e.seen.IsZero() || t.cache[job] != e && e.err != nil:
-		return Status{}, true, e.err
+	if e.seen.IsZero() || t.ctx.Err() != nil {
+		return Status{}, cmp.Or(context.Cause(t.ctx), e.err)
 	}
-	status = e.status
-	if e.err != nil || time.Since(e.seen) > max(minStaleTime, staleRounds*t.client.PollInterval()) {
-		status.Ready, status.Stale = false, true
-	}
-	return status, true, nil
+	status := e.status
+	status.Stale = e.err != nil || time.Since(e.seen) > max(minStaleTime, staleRounds*t.client.PollInterval())
+	status.Ready = status.Ready && !status.Stale
+	return status, nil
 }
 
-// watch keeps an entry fresh until it is idle or stopped, or a poll fails for good.
-func (t *Target) watch(ctx context.Context, job aurora.JobKey, e *entry, lastEvent time.Time) {
+// watch keeps an entry fresh until it is idle or replaced, or a poll fails for good.
+func (t *Target) watch(job aurora.JobKey, e *entry, lastEvent time.Time) {
 	polled := sync.OnceFunc(func() { close(e.polled) })
-	defer polled()
-	defer t.drop(job, e)
 	needKills := lastEvent.IsZero() // none can be later than a change that this target has just made
-	for snapshot, err := range t.client.Watch(ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
+	for snapshot, err := range t.client.Watch(t.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}) {
 		now := snapshot.Jobs[job]
 		var spares []int32
 		var lastKill time.Time
 		if err == nil {
-			spares, err = t.leases.Spares(ctx, job, snapshot.Leases[job], now.Tasks)
+			spares, err = t.leases.Spares(t.ctx, job, snapshot.Leases[job], now.Tasks)
 		}
 		if err == nil && needKills {
-			lastKill, err = t.lastKills.Get(ctx, new(poll.Round), job)
+			lastKill, err = t.lastKills.Get(t.ctx, new(poll.Round), job)
 			needKills = err != nil
 		}
 		lastEvent = latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
-		status := statusOf(now, spares)
-		status.LastEvent = lastEvent
-		if err != nil {
-			err = cmp.Or(context.Cause(ctx), err) // the cause says that the target was closed
+
+		t.mu.Lock()
+		e.err = err
+		if err == nil {
+			e.status = statusOf(now, spares, lastEvent)
+			e.seen = snapshot.Time
 		}
-		idle := t.store(e, status, snapshot.Time, err)
+		wanted := t.cache[job] == e && time.Since(e.used) < idleTime
+		t.mu.Unlock()
 		polled()
-		if idle {
-			return
+		if !wanted {
+			break
 		}
 	}
-}
-
-// store notes the outcome of a poll, and reports whether the entry is idle.
-func (t *Target) store(e *entry, status Status, at time.Time, err error) (idle bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	e.err = err
-	if err == nil {
-		e.status, e.seen = status, at
-	}
-	return time.Since(e.used) >= idleTime
-}
-
-func (t *Target) drop(job aurora.JobKey, e *entry) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e.stop()
 	if t.cache[job] == e {
 		delete(t.cache, job)
 	}
@@ -240,8 +201,8 @@ func latest(times ...time.Time) (last time.Time) {
 	return last
 }
 
-func statusOf(now kiruna.JobSnapshot, spares []int32) Status {
-	s := Status{Ready: now.Update == nil || task.IsScaleUp(now.Update)}
+func statusOf(now kiruna.JobSnapshot, spares []int32, lastEvent time.Time) Status {
+	s := Status{Ready: now.Update == nil || task.IsScaleUp(now.Update), LastEvent: lastEvent}
 	if now.Update != nil {
 		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
 	}

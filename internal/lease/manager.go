@@ -17,6 +17,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -78,12 +79,12 @@ type Manager struct {
 	outcome func(error) Outcome
 	log     *slog.Logger
 	refused sync.Once
+	docker  atomic.Bool // the last lease had to be a Docker container
 
 	mu      sync.Mutex
 	watched map[aurora.JobKey]*watch    // by the lease's key
 	resting map[aurora.JobKey]time.Time // until when a lease is not taken, by its key
 	noSpare map[aurora.JobKey]string    // by job, the size and last task with which it had no old spare
-	docker  bool                        // the last lease had to be a Docker container
 }
 
 // watch is what has been seen of one lease.

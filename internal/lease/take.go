@@ -92,7 +92,7 @@ func (m *Manager) Await(ctx context.Context, job aurora.JobKey, onWait func(*Hol
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		read = time.Now()
 		if dead, err = m.Read(ctx, job); dead == nil {
-			return true, nil, err
+			return !m.isResting(Key(job)), nil, err
 		}
 		_, err := m.makeWay(ctx, dead)
 		return dead.stays(), dead, err
@@ -146,11 +146,7 @@ func (m *Manager) interval() time.Duration { return min(m.client.PollInterval(),
 
 // start takes a lease that was free a moment ago.
 func (m *Manager) start(ctx context.Context, key, job aurora.JobKey, r record) (*Lease, *Holder, error) {
-	m.mu.Lock()
-	resting := time.Now().Before(m.resting[key])
-	docker := m.docker
-	m.mu.Unlock()
-	if resting {
+	if m.isResting(key) {
 		return nil, nil, nil
 	}
 	machine, _ := os.Hostname() // it is only for people to read
@@ -160,6 +156,7 @@ func (m *Manager) start(ctx context.Context, key, job aurora.JobKey, r record) (
 	message := fmt.Sprintf("Not a deploy: a Kiruna %s holds %s", r.Operation, r.Subject)
 
 	sent := time.Now()
+	docker := m.docker.Load()
 	update, err := m.client.StartJobUpdate(ctx, request(key, r, rand.Text(), docker), message)
 	if m.outcome(err) == Invalid { // a scheduler may allow only one type of container
 		docker = !docker
@@ -178,9 +175,7 @@ func (m *Manager) start(ctx context.Context, key, job aurora.JobKey, r record) (
 	case err != nil:
 		return nil, nil, fmt.Errorf("take a lease: %w", err)
 	}
-	m.mu.Lock()
-	m.docker = docker
-	m.mu.Unlock()
+	m.docker.Store(docker)
 	return m.hold(&Holder{Purpose: r.Purpose, Update: update, job: job}, sent), nil, nil
 }
 
@@ -190,6 +185,12 @@ func (m *Manager) rest(key aurora.JobKey, d time.Duration) {
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.resting, func(_ aurora.JobKey, until time.Time) bool { return time.Now().After(until) })
 	m.resting[key] = time.Now().Add(d)
+}
+
+func (m *Manager) isResting(key aurora.JobKey) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Now().Before(m.resting[key])
 }
 
 // makeWay clears a holder's lease if that is dead, and reports whether it is out of the way. The holder may be nil. A
@@ -223,24 +224,12 @@ func (m *Manager) clearDead(ctx context.Context, h *Holder) (err error) {
 // abortDead aborts a lease that was dead when it was read.
 //
 // Its holder may renew it between that read and the abort. But a renewal that ends a silence does not count until
-// another has followed it, [Bound] later, and by then the abort has arrived. If the abort is slower than that, the
-// holder's term is waited out.
+// another has followed it, [Bound] later, and by then the abort has arrived. If the abort is slower than that, this
+// client waits out a term.
 func (m *Manager) abortDead(ctx context.Context, h *Holder) error {
 	err := m.client.AbortJobUpdate(ctx, h.Update, "Its holder has stopped renewing it")
-	if err == nil && time.Since(h.read) > Bound {
-		err = m.awaitLastRenewal(ctx, h)
-	}
-	return err
-}
-
-func (m *Manager) awaitLastRenewal(ctx context.Context, h *Holder) error {
-	details, err := m.client.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Key: h.Update.Thrift()})
-	for _, d := range details {
-		for _, e := range d.UpdateEvents {
-			if task.IsActiveUpdate(e.Status) && e.TimestampMs > h.Renewed.UnixMilli() {
-				m.rest(h.Update.Job, silence)
-			}
-		}
+	if time.Since(h.read) > Bound {
+		m.rest(h.Update.Job, term+Bound)
 	}
 	return err
 }
