@@ -113,8 +113,8 @@ func TestScaleUpOverInstancesThatAreBeingKilled(t *testing.T) {
 func TestScaleUpSparesAnInstanceThatTurnsUp(t *testing.T) {
 	onScene(t, func(r *scene) {
 		r.Create(rig.Till(2, "v1"))
-		r.Server.Inject(auroratest.Fault{Method: "getConfigSummary", Delay: 10 * time.Second, Times: 1})
-		time.AfterFunc(time.Second, func() {
+		r.Server.Inject(auroratest.Fault{Method: "getConfigSummary", Delay: 20 * time.Second, Times: 1})
+		time.AfterFunc(2*time.Second, func() {
 			canary := rig.Till(3, "v2")
 			canary.Update.Only = []kiruna.InstanceRange{{First: 2, Last: 2}}
 			r.deploy(canary, kiruna.DeployOptions{Detach: true})
@@ -227,7 +227,7 @@ func TestScaleSkipsAnUpdateThatBeatsItsWrite(t *testing.T) {
 		onScene(t, func(r *scene) {
 			r.Create(rig.Till(2, "v1"))
 			r.Server.Inject(auroratest.Fault{Method: method, Delay: 2 * time.Second, Times: 1})
-			time.AfterFunc(6*time.Second, func() { r.StartUpdate(rig.Till(2, "v2")) })
+			time.AfterFunc(7*time.Second, func() { r.StartUpdate(rig.Till(2, "v2")) })
 			r.Fails(r.scale(count), scale.ErrSkipped)
 			time.Sleep(time.Minute)
 			r.wantActive("0:v2 1:v2")

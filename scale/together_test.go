@@ -89,10 +89,10 @@ func TestAScaleUpThatIsHeldUpStartsTheNewVersion(t *testing.T) {
 			r.Create(rig.Till(3, "v1"))
 			rig.Must(r.Client.KillInstances(r.Ctx, rig.TillKey, killed))
 			time.Sleep(time.Minute)
-			time.AfterFunc(time.Second, func() { // once the lease has been taken
+			time.AfterFunc(3*time.Second, func() { // once the lease has been taken
 				r.Server.Inject(auroratest.Fault{Method: method, Kind: auroratest.Transient, Delay: 20 * time.Second, Times: 1})
 			})
-			time.AfterFunc(6*time.Second, func() {
+			time.AfterFunc(7*time.Second, func() {
 				job := rig.Till(3, "v2")
 				job.Update.Only = []kiruna.InstanceRange{{}, {First: int(3 - killed), Last: int(3 - killed)}}
 				request := rig.Must(job.UpdateRequest())

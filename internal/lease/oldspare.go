@@ -14,21 +14,17 @@ import (
 )
 
 // Before there were leases, a drain added a spare by an update of the job, and left a free id below it. That update is
-// read here as a dead lease. Beside these keys it has [task.ScaleKey], with the job's size, the spare included.
-const (
-	surgeKey     = "kiruna.surge"      // holds the spare's id
-	surgeHostKey = "kiruna.surge.host" // holds the host that was being drained
-)
+// read here as a dead lease.
 
 // oldHolderOf returns nil for any other update.
 func oldHolderOf(update *aurora.JobUpdateSummary) *Holder {
-	id, err := strconv.ParseInt(task.Mark(update, surgeKey), 10, 32)
+	id, err := strconv.ParseInt(task.Mark(update, task.SurgeKey), 10, 32)
 	if err != nil {
 		return nil
 	}
 	added := time.UnixMilli(update.State.CreatedTimestampMs).UTC()
 	return &Holder{
-		Purpose: Purpose{Operation: "drain", Hosts: []string{task.Mark(update, surgeHostKey)}, Spare: new(int32(id))},
+		Purpose: Purpose{Operation: "drain", Hosts: []string{task.Mark(update, task.SurgeHostKey)}, Spare: new(int32(id))},
 		User:    update.User,
 		Process: "an earlier release",
 		Taken:   added.Add(-Bound),

@@ -169,7 +169,7 @@ func countsInstance(update *aurora.JobUpdate, id int32, began int64) bool {
 	state := update.Summary.State
 	scope := update.Instructions.Settings.UpdateOnlyTheseInstances
 	return (task.IsActiveUpdate(state.Status) || state.LastModifiedTimestampMs > began) &&
-		(len(scope) == 0 || task.InRanges(scope, id)) && !task.HasMark(update.Summary, surgeKey)
+		(len(scope) == 0 || task.InRanges(scope, id)) && !task.IsSurge(update.Summary)
 }
 
 // removal is how far this client has come with the spare of a dead lease.
