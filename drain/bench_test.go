@@ -1,91 +1,62 @@
 package drain_test
 
 import (
-	"context"
 	"fmt"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-// readCounter counts a drain's reads by round. Each round begins by asking for the hosts' modes.
-type readCounter struct {
-	mu                        sync.Mutex
-	rounds, reads, last, most int
-}
-
-func (r *readCounter) count(_ context.Context, a kiruna.Attempt) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if a.Method == "maintenanceStatus" {
-		r.rounds, r.last = r.rounds+1, 0
-	} else if !strings.HasPrefix(a.Method, "get") {
-		return
+// fleet returns a cluster with no delays, whose first hosts each run 50 tasks of services of the given size. As many
+// more hosts as are to stay empty follow them.
+func fleet(b *testing.B, hosts, empty, size int) (r *rig.Rig, names []string) {
+	all := auroratest.Hosts(hosts + empty)
+	placed := 0
+	r = rig.New(b, auroratest.WithHosts(all...),
+		auroratest.WithTimings(auroratest.Timings{Schedule: 1, Start: 1, Kill: 1, Throttle: 1}),
+		auroratest.WithPlacement(func(task auroratest.Task) string {
+			if task.AncestorID != "" {
+				return ""
+			}
+			placed++
+			return all[placed%hosts].Name
+		}))
+	r.Client = r.NewClient(kiruna.WithPollInterval(time.Millisecond))
+	for i := range 50 * hosts / size {
+		job := service(fmt.Sprint("job", i))
+		job.Instances = size
+		r.OK(r.Client.CreateJob(r.Ctx, rig.Must(job.Config())))
+		rig.Must(r.Client.MonitorInstances(r.Ctx, job.Key(), size))
 	}
-	r.reads, r.last = r.reads+1, r.last+1
-	r.most = max(r.most, r.last)
+	for _, h := range all[:hosts] {
+		names = append(names, h.Name)
+	}
+	r.Server.ResetCalls()
+	return r, names
 }
 
-// BenchmarkRun drains 100 hosts that hold 5,000 tasks of 500 jobs, onto 100 others. The time is that of client and fake
-// together, with no waiting.
+// BenchmarkRun drains hosts onto as many others, with no other host marked. It needs one write for each task, one to
+// mark the hosts, and at most one to close each. The time is that of client and fake together, and includes the 5 s
+// that a drain waits after marking.
 func BenchmarkRun(b *testing.B) {
-	const hosts, jobs, instances = 100, 500, 10
-	all := auroratest.Hosts(2 * hosts)
-	var names, spare []string
-	for i := range hosts {
-		names, spare = append(names, all[i].Name), append(spare, all[hosts+i].Name)
-	}
-	must := func(_ any, err error) {
-		if err != nil {
-			b.Fatal(err)
-		}
-	}
+	for _, hosts := range []int{1, 10} {
+		b.Run(fmt.Sprint(hosts, " hosts"), func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				r, names := fleet(b, hosts, hosts, 10)
+				b.StartTimer()
+				rig.Must(drain.Run(r.Ctx, r.Client, names, drain.Options{MinHealthy: time.Nanosecond}))
 
-	var counter readCounter
-	for b.Loop() {
-		b.StopTimer()
-		ctx := b.Context()
-		srv := auroratest.NewServer(auroratest.WithInMemory(), auroratest.WithHosts(all...), auroratest.WithCallLimit(0),
-			auroratest.WithTimings(auroratest.Timings{Schedule: 1, Start: 1, Kill: 1, Throttle: 1}))
-		client := func(opts ...kiruna.Option) *kiruna.Client {
-			c, err := kiruna.NewClient(append(opts, kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()), kiruna.WithPollInterval(time.Millisecond))...)
-			must(c, err)
-			return c
-		}
-		setUp, c := client(), client(kiruna.WithAttemptHook(counter.count))
-		must(setUp.DrainHosts(ctx, spare...))
-		for i := range jobs {
-			job := service(fmt.Sprint("job", i))
-			job.Instances = instances
-			config, err := job.Config()
-			must(config, err)
-			must(nil, setUp.CreateJob(ctx, config))
-			must(setUp.MonitorInstances(ctx, job.Key(), instances))
-		}
-		must(setUp.EndMaintenance(ctx, spare...))
-		b.StartTimer()
-
-		result, err := drain.Run(ctx, c, names, drain.Options{MinHealthy: time.Nanosecond})
-
-		b.StopTimer()
-		moved := 0
-		for _, h := range result.Hosts {
-			moved += h.Moved
-		}
-		if err != nil || moved != jobs*instances || counter.most > 10 {
-			b.Fatalf("moved %d tasks with up to %d reads a round: %v", moved, counter.most, err)
-		}
-		setUp.Close()
-		c.Close()
-		srv.Close()
-		b.StartTimer()
+				moves := r.Server.Count("forceTaskState")
+				others := r.Server.Count("startMaintenance", "drainHosts", "startJobUpdate", "abortJobUpdate", "pauseJobUpdate")
+				r.Equal("moves", moves, 50*hosts)
+				r.Equal("leases", r.Server.Count("startJobUpdate"), 0)
+				b.ReportMetric(float64(moves+others), "writes/op")
+			}
+		})
 	}
-	b.ReportMetric(float64(counter.rounds)/float64(b.N), "rounds/op")
-	b.ReportMetric(float64(counter.reads)/float64(counter.rounds), "reads/round")
-	b.ReportMetric(float64(counter.most), "max-reads/round")
 }

@@ -226,12 +226,12 @@ func (s *state) budget(j *job) availability.Budget {
 // moveWithinBudget moves as many of a job's movable tasks as its budget allows.
 //
 // Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then those go
-// whose host has the spare, and then the oldest: a run that follows a killed one thus picks the same tasks, and a late
+// whose host the lease was taken for, and then the oldest: a run that follows a killed one thus picks the same tasks, and a late
 // request of the old run takes down no other.
 func (d *decision) moveWithinBudget(j *job) {
 	tasks := d.movable[j]
 	rank := func(t *hostTask) int {
-		return slices.Index([]bool{t.returned, t.Host == j.turn.spareFor, true}, true)
+		return slices.Index([]bool{t.returned, t.Host == j.turn.host, true}, true)
 	}
 	slices.SortFunc(tasks, func(a, b *hostTask) int {
 		aCreated, _ := task.Span(a.raw)
@@ -285,7 +285,8 @@ func (d *decision) mayEvict(sla, pinned []*hostTask) bool {
 		return false
 	}
 	for _, t := range sla { // the scheduler moves these at its own pace, so one spare does for all of a job's
-		may = (d.usesSpare[d.jobs[t.Job]] && d.jobs[t.Job].turn.spareFor == t.Host || d.spareServes(t)) && may
+		j := d.jobs[t.Job]
+		may = (d.usesSpare[j] && j.turn.host == t.Host || d.spareServes(t)) && may
 	}
 	for _, t := range pinned {
 		may = d.hasTurn(t) && may

@@ -162,7 +162,7 @@ func (d *drainer) watchNeededJobs() {
 			needed[d.watch(m.Job).key] = true
 		}
 	}
-	maps.DeleteFunc(d.jobs, func(key aurora.JobKey, j *job) bool { return !needed[key] && !j.turn.unfinished })
+	maps.DeleteFunc(d.jobs, func(key aurora.JobKey, j *job) bool { return !needed[key] && !j.unfinished })
 }
 
 // noteSafeHosts reports each drained host once none of its tasks is waited for, and no spare of its would be left
@@ -180,7 +180,7 @@ func (d *drainer) noteSafeHosts() {
 		}
 		h.safe = !slices.ContainsFunc(d.sortedJobs(), func(j *job) bool {
 			stopped := slices.ContainsFunc(h.Stopped, func(t Task) bool { return t.Job == j.key })
-			return j.turn.unfinished && !stopped && (j.holder == nil || slices.Contains(j.holder.Hosts, name))
+			return j.unfinished && !stopped && (j.holder == nil || slices.Contains(j.holder.Hosts, name))
 		})
 		if h.safe {
 			d.emit(Event{Kind: EventHostSafe, Host: name})

@@ -129,6 +129,11 @@ func (s *state) preview(hosts []string) *Preview {
 // sortTasks puts each task in one of the lists, and returns those of services that would leave the hosts, by job.
 func (p *Preview) sortTasks(s *state, next actions) map[aurora.JobKey][]*hostTask {
 	moved := slices.Concat(next.move, next.force, tasksOf(slices.Concat(next.markDrained, next.handOver, next.forceHosts)))
+	for _, r := range next.takeLease {
+		if r.spare == nil {
+			moved = append(moved, r.hostTask)
+		}
+	}
 	leaving := map[aurora.JobKey][]*hostTask{}
 	for _, name := range s.names {
 		h := s.hosts[name]

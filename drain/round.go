@@ -11,7 +11,6 @@ import (
 func (d *drainer) round(ctx context.Context) error {
 	d.offers.list = nil
 	d.offers.known = false
-	d.marksRead = false
 	if err := d.refresh(ctx); err != nil {
 		return err
 	}
@@ -89,7 +88,6 @@ func (d *drainer) prepare(ctx context.Context, due actions) error {
 	if err := d.readMarks(ctx); err != nil {
 		return err
 	}
-	d.marksRead = true
 	d.received = time.Now()
 	return nil
 }

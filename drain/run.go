@@ -133,7 +133,7 @@ func (d *drainer) resume(ctx context.Context) error {
 	}
 	jobs, err := d.leases.JobsOfHosts(ctx, d.names)
 	for _, key := range jobs {
-		d.watch(key).turn.unfinished = true
+		d.watch(key).unfinished = true
 	}
 	return err
 }
@@ -230,7 +230,7 @@ func (d *drainer) done() (bool, error) {
 		}
 		return m.successor == nil || !lost[m.successor.AssignedTask.SlaveHost]
 	})
-	leased := slices.ContainsFunc(d.sortedJobs(), func(j *job) bool { return j.turn.unfinished })
+	leased := slices.ContainsFunc(d.sortedJobs(), func(j *job) bool { return j.unfinished })
 	return !awaited && (!leased || err != nil), err
 }
 

@@ -24,7 +24,6 @@ type state struct {
 	offers  offers
 
 	sent, received time.Time // when the last read began and ended
-	marksRead      bool      // this round has read which other hosts are in maintenance
 	ready          time.Time // when the writes of those who had not seen the hosts marked have arrived
 }
 
@@ -125,6 +124,10 @@ type job struct {
 	update *aurora.JobUpdateSummary // the active one, or nil
 	holder *lease.Holder            // of its lease, which may be this drain, or nil
 	turn   turn
+
+	unfinished bool   // it has a lease or a spare for one of the hosts, which must go before the drain is done
+	cleared    string // the holder of a dead lease, as the last attempt to clear it described it
+	ignored    string // the id of a dead lease that this user may not clear
 
 	tracker availability.Tracker
 	asked   map[string]bool // the ids of the ancestors that have been asked for

@@ -45,7 +45,7 @@ func (d *decision) spareServes(t *hostTask) bool {
 		if d.claimOffer(t, 2) {
 			d.take(leaseRequest{t, lease.NextInstance(j.tasks)})
 		}
-	case j.turn.spareFor != t.Host || j.turn.removing:
+	case !j.turn.surges || j.turn.host != t.Host || j.turn.removing:
 		why = "the job has one at a time"
 	case j.turn.added.IsZero():
 		if d.leaseReady(t) && d.claimOffer(t, 2) {
@@ -128,7 +128,7 @@ func (d *drainer) observeSpare(j *job) {
 		}
 		j.spareReported = Event{}
 	}
-	if spare.Task == nil || !j.turn.unfinished || j.holder == nil {
+	if spare.Task == nil || !j.unfinished || j.holder == nil {
 		return
 	}
 	added := Event{Kind: EventSpareAdded, Host: j.holder.Hosts[0], Task: taskOf(spare.Task)}
@@ -150,7 +150,7 @@ func (j *job) addSpare(ctx context.Context, t *hostTask) error {
 		return nil
 	}
 	j.turn.lease.Release(ctx)
-	j.turn = turn{unfinished: true}
+	j.turn = turn{}
 	switch _, refused := errors.AsType[*kiruna.ResponseError](err); {
 	case errors.Is(err, lease.ErrOtherInstance), errors.Is(err, kiruna.ErrJobUpdating):
 		return nil

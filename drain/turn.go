@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
@@ -27,13 +28,9 @@ type turn struct {
 	host     string       // that the lease was taken for
 	used     time.Time    // when it was taken, or last written under
 	inDoubt  time.Time    // when a move under it last got no reply
-	spareFor string       // the host, if the lease names a spare
+	surges   bool         // the lease names a spare
 	added    time.Time    // when the spare was asked for, or zero
 	removing bool
-
-	unfinished bool   // the job has a lease or a spare for one of the hosts, which must go before the drain is done
-	cleared    string // the holder of a dead lease, as the last attempt to clear it described it
-	ignored    string // the id of a dead lease that this user may not clear
 }
 
 // leaseRequest is a lease to take for a task's move.
@@ -58,24 +55,24 @@ func (d *drainer) observeLease(j *job) {
 	held := l != nil && l.Refused() == nil
 	if held && (!l.Is(j.holder) || errors.Is(l.Err(), lease.ErrLost)) {
 		l.Abandon()
-		j.turn = turn{unfinished: true}
+		j.turn = turn{}
 	}
 	// Once a host has left the drain, a new lease that names it is another drain's.
-	ours := func(host string) bool { return d.draining(host) || d.hosts[host] != nil && j.turn.unfinished }
+	ours := func(host string) bool { return d.draining(host) || d.hosts[host] != nil && j.unfinished }
 	if j.holder == nil {
-		j.turn.unfinished = len(j.Spares) > 0 // of a release that had no leases
+		j.unfinished = len(j.Spares) > 0 // of a release that had no leases
 	} else {
-		j.turn.unfinished = slices.ContainsFunc(j.holder.Hosts, ours) && j.holder.Update.ID != j.turn.ignored
+		j.unfinished = slices.ContainsFunc(j.holder.Hosts, ours) && j.holder.Update.ID != j.ignored
 	}
 }
 
 func (j *job) heldByOther() bool {
-	return j.holder != nil && !j.turn.lease.Is(j.holder) && j.holder.Update.ID != j.turn.ignored
+	return j.holder != nil && !j.turn.lease.Is(j.holder) && j.holder.Update.ID != j.ignored
 }
 
 func (j *job) holderText() string {
-	if j.holder == nil || j.holder.Dead && j.turn.cleared != "" {
-		return "waiting for " + j.turn.cleared
+	if j.holder == nil || j.holder.Dead && j.cleared != "" {
+		return "waiting for " + j.cleared
 	}
 	return "waiting for " + j.holder.String()
 }
@@ -93,7 +90,7 @@ func (d *decision) hasTurn(t *hostTask) bool {
 	switch {
 	case j.turn.lease != nil:
 		return d.leaseReady(t)
-	case shared && d.marksRead || d.received.Sub(d.sent) > slowRead:
+	case shared || d.received.Sub(d.sent) > slowRead:
 		d.take(leaseRequest{hostTask: t})
 		return false
 	}
@@ -101,9 +98,7 @@ func (d *decision) hasTurn(t *hostTask) bool {
 }
 
 func (d *decision) take(r leaseRequest) {
-	if !slices.ContainsFunc(d.takeLease, func(other leaseRequest) bool { return other.Job == r.Job }) {
-		d.takeLease = append(d.takeLease, r)
-	}
+	d.takeLease = append(d.takeLease, r)
 	d.block(r.hostTask, ReasonLease, "taking the job's lease")
 }
 
@@ -138,7 +133,7 @@ func (d *decision) awaitHolder(j *job) {
 	if j.heldByOther() && j.holder.Dead || j.holder == nil && len(j.Spares) > 0 {
 		d.endTurn[j] = clearDead
 	}
-	if !j.turn.unfinished || j.holder == nil && j.turn.cleared == "" {
+	if !j.unfinished || j.holder == nil && j.cleared == "" {
 		return
 	}
 	blocker := Blocker{Host: d.names[0], Job: j.key, Reason: ReasonLease, Detail: j.holderText()}
@@ -168,8 +163,8 @@ func (d *drainer) writeLeases(ctx context.Context, next actions) ([]Blocker, err
 
 	// Two drains may each need several of the same leases at once. They take them in one order, and the first to lose one
 	// stops, so that the other gets all.
-	slices.SortFunc(next.takeLease, func(a, b leaseRequest) int { return byName(a.hostTask, b.hostTask) })
-	for _, r := range next.takeLease {
+	slices.SortStableFunc(next.takeLease, func(a, b leaseRequest) int { return task.CompareJobs(a.Job, b.Job) })
+	for _, r := range slices.CompactFunc(next.takeLease, func(a, b leaseRequest) bool { return a.Job == b.Job }) {
 		lost, err := d.takeLease(ctx, r)
 		errs[slices.Index(jobs, d.jobs[r.Job])] = err
 		if lost || err != nil {
@@ -200,10 +195,8 @@ func (d *drainer) takeLease(ctx context.Context, r leaseRequest) (lost bool, err
 		j.noSpare = lasting{l.Refused().Error(), time.Now()}
 		return false, nil
 	}
-	j.turn = turn{lease: l, host: r.Host, used: time.Now(), unfinished: l.Refused() == nil, ignored: j.turn.ignored}
-	if r.spare != nil {
-		j.turn.spareFor = r.Host
-	}
+	j.turn = turn{lease: l, host: r.Host, surges: r.spare != nil, used: time.Now()}
+	j.unfinished = j.unfinished || l.Refused() == nil
 	if l.Refused() != nil && d.opts.Lock == nil && !d.warnedOfRefusal {
 		d.warnedOfRefusal = true
 		detail := fmt.Sprintf("without a lock, two drains at once can exceed the budget, since %v", l.Refused())
@@ -231,7 +224,7 @@ func (d *drainer) endTurn(ctx context.Context, j *job, how ending) error {
 	case clearDead:
 		return d.clearDead(ctx, j)
 	}
-	j.turn = turn{unfinished: j.turn.unfinished, ignored: j.turn.ignored}
+	j.turn = turn{}
 	return nil
 }
 
@@ -239,12 +232,12 @@ func (d *drainer) endTurn(ctx context.Context, j *job, how ending) error {
 // for one of the hosts.
 func (d *drainer) clearDead(ctx context.Context, j *job) error {
 	left, err := d.leases.Clear(ctx, j.key)
-	j.turn.cleared = ""
+	j.cleared = ""
 	if left != nil {
-		j.turn.cleared = left.String()
+		j.cleared = left.String()
 	}
-	if errors.Is(err, kiruna.ErrForbidden) && j.holder != nil && (!j.turn.unfinished || len(j.Spares) == 0) {
-		j.turn.ignored = j.holder.Update.ID
+	if errors.Is(err, kiruna.ErrForbidden) && j.holder != nil && (!j.unfinished || len(j.Spares) == 0) {
+		j.ignored = j.holder.Update.ID
 		return nil
 	}
 	return err
