@@ -28,8 +28,8 @@ type Options struct {
 	// are skipped.
 	Cluster string
 	// Deploy returns the options for a service: its gate, its canary and its callbacks. The job's release fills in what
-	// they leave out. It is called to plan the service and again to deploy it, for several services at once. Nil approves
-	// every batch. OnWait also hears what a migration or a removal is waiting for.
+	// they leave out. It is called to plan the service and again to deploy it, for several services at once. Nil
+	// approves every batch. OnWait also hears what a migration or a removal is waiting for.
 	Deploy func(Key) canary.Options
 
 	// Parallel is how many jobs are changed at a time, over all clusters. Zero means DefaultParallel.

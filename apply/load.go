@@ -199,7 +199,8 @@ func (l *loader) checkOrder() {
 	o := newOrder(l.jobs)
 	for _, fault := range append(o.unknown, o.cycles(l.jobs)...) {
 		f := l.sources[fault.job]
-		problem := jobfile.Problem{File: f.path, Field: fmt.Sprintf("release.after[%d]", fault.name), Message: fault.message}
+		field := fmt.Sprintf("release.after[%d]", fault.name)
+		problem := jobfile.Problem{File: f.path, Field: field, Message: fault.message}
 		if lines := f.afterLines[o.keys[fault.job]]; fault.name < len(lines) {
 			problem.Line = lines[fault.name]
 		}

@@ -18,8 +18,8 @@ import (
 
 // Migration is the plan for a one-off job that another names in its release's After.
 //
-// It runs only if a job that names it is to change, and not if it has finished with the same configuration. The scheduler
-// forgets that after two days, so a migration must be safe to repeat.
+// It runs only if a job that names it is to change, and not if it has finished with the same configuration. The
+// scheduler forgets that after two days, so a migration must be safe to repeat.
 type Migration struct {
 	// Running is true if it has active tasks, which are waited for.
 	Running bool `json:"running"`

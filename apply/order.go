@@ -12,7 +12,7 @@ import (
 // order says which jobs wait for which. It knows them by their positions in a list.
 type order struct {
 	keys []Key
-	// named has the jobs that each names in its release's After, and earlier the same job in the cluster before, if any.
+	// named has the jobs that each names in its release's After, and earlier the same job in the cluster before.
 	named, earlier [][]int
 	unknown        []orderError
 }
@@ -38,7 +38,8 @@ func newOrder(jobs []kiruna.Job) *order {
 	for i, job := range jobs {
 		for n, key := range job.After() {
 			name := Key{job.Cluster, key}
-			found := slices.DeleteFunc(slices.Clone(positions[key]), func(j int) bool { return !sameJob(name, o.keys[j]) })
+			elsewhere := func(j int) bool { return !sameJob(name, o.keys[j]) }
+			found := slices.DeleteFunc(slices.Clone(positions[key]), elsewhere)
 			if len(found) == 0 {
 				message := fmt.Sprintf("%s comes after %s, which is not among the jobs", o.keys[i], name)
 				o.unknown = append(o.unknown, orderError{i, n, message})

@@ -51,14 +51,15 @@ func placesToPrune(jobs []kiruna.Job, opts Options) (places []place, err error) 
 			}
 		}
 		if !found {
-			return nil, fmt.Errorf("there is no service or cron job in %s, so pruning would remove all that runs there", scope)
+			const none = "there is no service or cron job in %s, so pruning would remove all that runs there"
+			return nil, fmt.Errorf(none, scope)
 		}
 	}
 	return places, nil
 }
 
-// addRemovals adds a step for each service and cron job of a place that is not among the jobs. A job is spared whichever
-// cluster it is given for, since two names, or a name and an address, can lead to one scheduler.
+// addRemovals adds a step for each service and cron job of a place that is not among the jobs. A job is spared
+// whichever cluster it is given for, since two names, or a name and an address, can lead to one scheduler.
 func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, jobs []kiruna.Job) error {
 	configs, err := c.GetJobs(ctx, where.scope.Role)
 	if err != nil {
@@ -72,7 +73,8 @@ func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, j
 	for key, holder := range holders {
 		listed := slices.ContainsFunc(configs, func(c *aurora.JobConfiguration) bool { return *c.Key == key })
 		if holder.Operation == pruneOperation && !listed {
-			configs = append(configs, &aurora.JobConfiguration{Key: &key, TaskConfig: &aurora.TaskConfig{IsService: true}})
+			service := &aurora.TaskConfig{IsService: true}
+			configs = append(configs, &aurora.JobConfiguration{Key: &key, TaskConfig: service})
 		}
 	}
 	slices.SortFunc(configs, func(a, b *aurora.JobConfiguration) int { return cmp.Compare(a.Key.Name, b.Key.Name) })
@@ -82,7 +84,8 @@ func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, j
 	}
 	for _, config := range configs {
 		key := *config.Key
-		if scopeOf(key) != where.scope || lease.IsKey(key) || config.GetCronSchedule() == "" && !config.TaskConfig.IsService {
+		oneOff := config.GetCronSchedule() == "" && !config.TaskConfig.IsService
+		if scopeOf(key) != where.scope || lease.IsKey(key) || oneOff {
 			continue
 		}
 		switch name := (Key{where.cluster, key}); {
@@ -91,7 +94,8 @@ func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, j
 			removal.configs = append(removal.configs, config.TaskConfig)
 			p.Steps = append(p.Steps, Step{Key: name, Action: Remove, Removal: removal, client: c})
 		case !slices.Contains(given[key], where.cluster):
-			p.Warnings = append(p.Warnings, name.String()+" is not pruned, since the same job is given for another cluster")
+			warning := name.String() + " is not pruned, since the same job is given for another cluster"
+			p.Warnings = append(p.Warnings, warning)
 		}
 	}
 	return nil
@@ -117,12 +121,13 @@ func (s *Step) planRemoval(ctx context.Context) (err error) {
 		}
 	}
 	spares, err := leases.Spares(ctx, s.Key.Job, holder, tasks)
-	r.Instances = len(slices.DeleteFunc(task.Instances(tasks), func(id int32) bool { return slices.Contains(spares, id) }))
+	isSpare := func(id int32) bool { return slices.Contains(spares, id) }
+	r.Instances = len(slices.DeleteFunc(task.Instances(tasks), isSpare))
 	return err
 }
 
 func (r *Removal) isNew(config *aurora.TaskConfig) bool {
-	return !slices.ContainsFunc(r.configs, func(known *aurora.TaskConfig) bool { return taskconfig.Equal(known, config) })
+	return !slices.ContainsFunc(r.configs, func(c *aurora.TaskConfig) bool { return taskconfig.Equal(c, config) })
 }
 
 func (s Step) activeTasks(ctx context.Context) ([]*aurora.ScheduledTask, error) {
@@ -191,7 +196,7 @@ func (s Step) remove(ctx context.Context, report onWait) error {
 			return err
 		}
 		// A task that is not being killed was created after the kill.
-		return s.awaitTasks(ctx, func(tasks []*aurora.ScheduledTask) bool { return len(task.Live(tasks)) == len(tasks) })
+		return s.awaitTasks(ctx, func(all []*aurora.ScheduledTask) bool { return len(task.Live(all)) == len(all) })
 	})
 }
 

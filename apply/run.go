@@ -209,7 +209,9 @@ func (e stepErrors) Unwrap() []error { return e }
 // Classify gives the worst kind. A write in doubt comes first, since the caller must look before trying again, and
 // the last two need only another run. Even then it takes a new plan, so the call is not to be repeated.
 func (e stepErrors) Classify() (kind kiruna.Kind, repeat bool) {
-	worstFirst := []kiruna.Kind{kiruna.KindUnknown, kiruna.KindFailed, kiruna.KindError, kiruna.KindTimeout, kiruna.KindHeld}
+	worstFirst := []kiruna.Kind{
+		kiruna.KindUnknown, kiruna.KindFailed, kiruna.KindUsage, kiruna.KindError, kiruna.KindTimeout, kiruna.KindHeld,
+	}
 	for _, worst := range worstFirst {
 		for _, err := range e {
 			if kind, _ = kiruna.Classify(err); kind == worst {

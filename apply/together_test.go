@@ -47,7 +47,7 @@ func (r *scene) until(done func() bool) {
 	r.Helper()
 	for !done() {
 		r.OK(r.Ctx.Err())
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
@@ -171,10 +171,11 @@ func TestGrowingBesideASurgedRollWithOneTaskToAHost(t *testing.T) {
 			_, err := roll.Run(ctx, c, []string{host}, opts)
 			done <- err
 		}()
-		r.untilMove(0)
+		old := r.Task(rig.TillKey, 0).ID
+		r.until(func() bool { return r.Task(rig.TillKey, 0).ID != old }) // the spare and the replacement take the last hosts
 		_, err := r.plan(apply.Options{}, till(3)).Run(ctx)
 		r.OK(<-done)
 		r.OK(err)
 		r.Equal("the till", r.State(rig.TillKey), "0:v1 1:v1 2:v1")
-	}, auroratest.WithHosts(auroratest.Hosts(3)...))
+	}, auroratest.WithHosts(auroratest.Hosts(4)...))
 }

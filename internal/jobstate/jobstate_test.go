@@ -13,7 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
-	"github.com/kiruna-sdk/kiruna/scale"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // cluster is a fake scheduler, on which a cron run takes 300 ms to begin, and a client.
@@ -190,11 +190,15 @@ func TestReadUpdates(t *testing.T) {
 			want(command, true)
 			time.Sleep(10 * time.Minute)
 		}
-		target := scale.NewTarget(k.c)
-		defer target.Close()
 		scaleUp := func(count int, during, after string) {
 			k.Helper()
-			k.ok(target.Scale(k.Context(), key, scale.Action{Count: count, Reason: fmt.Sprint("to ", count)}))
+			request, err := service("scaled").UpdateRequest()
+			k.ok(err)
+			request.InstanceCount = int32(count)
+			request.Settings.UpdateOnlyTheseInstances = task.Ranges([]int32{int32(count - 1)})
+			request.Metadata = []*aurora.Metadata{{Key: task.ScaleKey, Value: fmt.Sprint(count)}}
+			_, err = k.c.StartJobUpdate(k.Context(), request, fmt.Sprint("to ", count))
+			k.ok(err)
 			want(during, true)
 			time.Sleep(time.Minute)
 			want(after, false)

@@ -33,7 +33,8 @@ type Change struct {
 func (c Change) Unmasked() Change { return *cmp.Or(c.exact, &c) }
 
 // String describes the change in one line, marked + if the field is added, - if it is removed and otherwise ~. Of a
-// long value it has the words that change, and a few around them. Control characters are escaped, so it is safe to print.
+// long value it has the words that change, and a few around them. Control characters are escaped, so it is safe
+// to print.
 func (c Change) String() string {
 	switch {
 	case c.Old == nil:

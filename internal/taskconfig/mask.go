@@ -119,7 +119,8 @@ func (m *masker) field(text string) string {
 			return string(rawJSON(masked))
 		}
 	}
-	if name, value, ok := strings.Cut(text, "="); ok && m.setting && plainFieldName.MatchString(name) && isSecretName(name) {
+	name, value, ok := strings.Cut(text, "=")
+	if ok && m.setting && plainFieldName.MatchString(name) && isSecretName(name) {
 		return name + "=" + m.hide(value)
 	}
 	return m.text(text)

@@ -12,8 +12,8 @@ import (
 // variables, so it says where in the executor's data they are, as in "120-127 301-333". It holds nothing of them.
 const secretsKey = "kiruna.secrets"
 
-// SecretsMark returns the metadata from which [MarkedSecrets] finds the secrets again, or nil if the executor's data has
-// none of them.
+// SecretsMark returns the metadata from which [MarkedSecrets] finds the secrets again, or nil if the executor's data
+// has none of them.
 func SecretsMark(config *aurora.TaskConfig, secrets []string) []*aurora.Metadata {
 	var spans []string
 	for _, secret := range secrets {
@@ -45,7 +45,8 @@ func MarkedSecrets(config *aurora.TaskConfig, metadata []*aurora.Metadata) (secr
 				secret   string
 			)
 			_, err := fmt.Sscanf(span, "%d-%d", &from, &to)
-			if err == nil && from < to && to <= uint(len(data)) && json.Unmarshal([]byte(`"`+data[from:to]+`"`), &secret) == nil {
+			inside := err == nil && from < to && to <= uint(len(data))
+			if inside && json.Unmarshal([]byte(`"`+data[from:to]+`"`), &secret) == nil {
 				secrets = append(secrets, secret)
 			}
 		}

@@ -194,7 +194,8 @@ func (r *run) chosenCluster(jobs []kiruna.Job) (string, error) {
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
 func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
 	gates := release.GateDecider{
-		App: r.App, Flags: &r.gate, Job: job, Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": ",
+		App: r.App, Flags: &r.gate, Job: job,
+		Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": ",
 	}
 	opts := gates.Options(r.deploy)
 	if r.view == nil {

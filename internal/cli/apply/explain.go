@@ -19,7 +19,8 @@ func (r *run) explainRefusals(plan *apply.Plan) error {
 	err := app.Advise(errors.New(strings.ReplaceAll(plan.Err().Error(), "\n", "; ")), "Nothing was changed.")
 	for _, s := range plan.Steps {
 		if s.Service != nil && s.Service.Blocked {
-			err = app.Advise(err, "Wait for the update that holds "+s.Key.String()+", or end it. To see it, or to undo it:",
+			err = app.Advise(err,
+				"Wait for the update that holds "+s.Key.String()+", or end it. To see it, or to undo it:",
 				r.suggestFor(s.Key, "update", "status", s.Service.Active.String()),
 				r.suggestFor(s.Key, "update", "rollback", s.Service.Active.String()))
 		}
@@ -49,7 +50,7 @@ func (r *run) explainResults(ctx context.Context, results []apply.Result, failur
 		advice = append([]string{"To undo the updates that are still active, or have ended without passing:"}, undo...)
 	}
 	if takenBack {
-		advice = append(advice, "Change the files of the jobs that were taken back, or deploy them anyway with --again.")
+		advice = append(advice, "Change the files of the jobs that were taken back, or deploy them with --again.")
 	}
 	if kind != kiruna.KindFailed && (unended || !takenBack) { // a failure would only come again
 		advice = append(advice, "To carry on, run the same command again: it picks up its own updates.")
@@ -90,7 +91,8 @@ func describeNotApplied(results []apply.Result) string {
 	if n := len(jobs[apply.NotStarted]); n > 0 {
 		parts = append(parts, fmt.Sprintf("%d not started", n))
 	}
-	return fmt.Sprintf("%d of %s not applied: %s", notApplied, app.Plural(len(results), "job"), strings.Join(parts, "; "))
+	jobCount := app.Plural(len(results), "job")
+	return fmt.Sprintf("%d of %s not applied: %s", notApplied, jobCount, strings.Join(parts, "; "))
 }
 
 // suggestFor is suggest for the connection of a job's cluster.

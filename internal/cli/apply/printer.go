@@ -103,7 +103,8 @@ func showResults(a *app.App, results []apply.Result) {
 	rows := make([][]string, len(results))
 	for i, r := range results {
 		detail := textOf(r.Err)
-		a.Out.Emit(resultEvent{eventOf("result", r.Step.Key), r.Outcome, r.Deploy.Progress.Key, r.Deploy.Revert.Key, detail})
+		update, revert := r.Deploy.Progress.Key, r.Deploy.Revert.Key
+		a.Out.Emit(resultEvent{eventOf("result", r.Step.Key), r.Outcome, update, revert, detail})
 		if r.Outcome == apply.Deployed {
 			p := r.Deploy.Progress
 			p.Batch = 0
