@@ -155,11 +155,13 @@ func (a *actor) excused() bool {
 		return a.kind == failing && rolledBack.Progress.Status == aurora.JobUpdateStatus_ROLLED_BACK
 	}
 	if !a.drains() {
-		return a.world.has(pruning) && errors.Is(a.err, kiruna.ErrNotFound)
+		return a.world.has(pruning) && errors.Is(a.err, kiruna.ErrNotFound) ||
+			a.world.has(reverting) && errors.Is(a.err, kiruna.ErrHeld) // its version was taken back
 	}
+	refused := errors.Is(a.err, roll.ErrMarked) || strings.Contains(a.err.Error(), "is held by a roll")
 	return slices.ContainsFunc(a.world.actors, func(other *actor) bool {
 		shared := slices.ContainsFunc(a.hosts, func(host string) bool { return slices.Contains(other.hosts, host) })
-		return other != a && shared && (a.kind == rolling || other.kind == rolling) && isAny(a.err, roll.ErrMarked)
+		return other != a && shared && (a.kind == rolling || other.kind == rolling) && refused
 	})
 }
 
