@@ -92,7 +92,7 @@ func readGroups(ctx context.Context, client *kiruna.Client, job *aurora.JobConfi
 	if job.GetCronSchedule() != "" {
 		return []group{{config: job.TaskConfig}}, nil
 	}
-	spares, err := readSpares(ctx, client, *job.Key)
+	state, err := rollout.Read(ctx, client, lease.Of(client), *job.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -100,21 +100,7 @@ func readGroups(ctx context.Context, client *kiruna.Client, job *aurora.JobConfi
 	if err != nil {
 		return nil, err
 	}
-	return byMeaning(summary, spares), nil
-}
-
-func readSpares(ctx context.Context, client *kiruna.Client, job aurora.JobKey) ([]int32, error) {
-	leases := lease.Of(client)
-	holder, err := leases.Read(ctx, job)
-	if err != nil {
-		return nil, err
-	}
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
-	active, err := client.GetTasksWithoutConfigs(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	return leases.Spares(ctx, job, holder, active)
+	return byMeaning(summary, state.Spares), nil
 }
 
 // countInstances also notes what a deploy would change about them.

@@ -11,7 +11,6 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
-	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -127,7 +126,7 @@ func (f *file) readJob(n jobNode, known []format, alone bool) []kiruna.Job {
 		f.errorf(n.job.Line, "", "%s must be alone in its file, since australis reads only the first", d.format.name)
 	}
 	job := d.format.read(d, n.job)
-	job.Secrets = taskconfig.SecretValues(f.options.Variables)
+	job.Secrets = slices.Clone(f.secrets)
 	jobs := []kiruna.Job{job}
 	if len(d.clusters) > 0 {
 		jobs = d.inEachCluster(job, f.expandedSize-size)

@@ -22,6 +22,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 // Load returns the jobs in the file at path, in the file's order. There is at least one, and each is valid.
@@ -63,7 +64,7 @@ type Options struct {
 
 // Read is like the function [Read], with these options.
 func (o Options) Read(r io.Reader, name string) (jobs []kiruna.Job, warnings []Problem, err error) {
-	f := &file{name: name, options: o}
+	f := &file{name: name, options: o, secrets: taskconfig.SecretValues(o.Variables)}
 	documents, err := f.read(r)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read jobs from %s: %w", name, err)
@@ -127,6 +128,7 @@ const maxProblems = 100
 type file struct {
 	name    string
 	options Options
+	secrets []string
 	isJSON  bool
 	// expandedSize is what has been counted against maxExpandedSize.
 	expandedSize int

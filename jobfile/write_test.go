@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/test/jobtest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
@@ -63,7 +64,7 @@ update:
 func TestWrittenJobsReadBack(t *testing.T) {
 	wantRoundTrip(t, everyField()...)
 	r := rand.New(rand.NewPCG(1, 2))
-	for range 200 {
+	for range rig.Seeds(200) {
 		wantRoundTrip(t, jobtest.Random(r))
 	}
 }
@@ -75,7 +76,7 @@ func TestWrittenTextReadsBack(t *testing.T) {
 	}
 	r := rand.New(rand.NewPCG(1, 3))
 	jobs, _ := read(t, native)
-	for range 1500 {
+	for range rig.Seeds(1500) {
 		var text string
 		for range r.IntN(6) {
 			text += parts[r.IntN(len(parts))]
