@@ -83,7 +83,6 @@ func TestLock(t *testing.T) {
 			if !poll.Sleep(ctx, time.Until(asked.Add(8*time.Second))) {
 				return nil, nil, ctx.Err()
 			}
-			asked = time.Time{}
 			return nil, func() {}, nil
 		})}, hostA)
 		c.wantMoves("web", 2, minHealthy)

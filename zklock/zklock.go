@@ -1,5 +1,5 @@
-// Package zklock is a lock in a cluster's ZooKeeper, by which drains in several processes keep one budget. Give it to
-// each drain as its Options.Lock.
+// Package zklock is a lock in a cluster's ZooKeeper, by which drains in several processes keep one budget where the
+// scheduler refuses leases. Give it to each drain as its Options.Lock.
 //
 // The lock ends with its holder: at once if that unlocks it, and after ZooKeeper's session timeout, 10 s, if it dies.
 package zklock
