@@ -11,7 +11,7 @@ func TestADrainsSpareIsNeverTheLatestUpdate(t *testing.T) {
 	update := func(status aurora.JobUpdateStatus, marks ...*aurora.Metadata) *aurora.JobUpdateSummary {
 		return &aurora.JobUpdateSummary{State: &aurora.JobUpdateState{Status: status}, Metadata: marks}
 	}
-	marks := task.Surge{Host: "agent-01"}.Metadata()
+	marks := []*aurora.Metadata{{Key: task.SurgeKey, Value: "3"}, {Key: task.ScaleKey, Value: "3"}}
 	deploy := update(aurora.JobUpdateStatus_ROLLED_FORWARD)
 	active, ended := update(aurora.JobUpdateStatus_ROLLING_FORWARD, marks...), update(aurora.JobUpdateStatus_ABORTED, marks...)
 	for name, test := range map[string]struct {
