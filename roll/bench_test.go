@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -76,36 +77,48 @@ func BenchmarkPlan(b *testing.B) {
 	}
 }
 
-// BenchmarkTraffic rolls 250 hosts, and a tenth of that, in racks of five. It fails unless the API's bytes a round are
-// about the same. The scheduler's pages have no filter, so their bytes are given apart.
-func BenchmarkTraffic(b *testing.B) {
+// simulate runs each of a benchmark's rounds as a test, since only a test can use simulated time.
+func simulate(b *testing.B, round func(*testing.T)) {
+	all := func(_, _ string) (bool, error) { return true, nil }
 	for b.Loop() {
-		var perRound []float64
-		for _, size := range []int{25, 250} {
-			c, names, m := largeFleet(b, size, 10)
-			state, err := roll.Run(b.Context(), c, names, roll.Options{
-				StateFile: filepath.Join(b.TempDir(), "roll.json"), GroupBy: "rack", Settle: time.Nanosecond,
-				Exec:  func(context.Context, string) error { return nil },
-				Drain: drain.Options{MinHealthy: time.Nanosecond},
-			})
-			if done := len(state.Names(roll.HostDone)); err != nil || done != size {
-				b.Fatalf("%d hosts done: %v", done, err)
-			}
-			perRound = append(perRound, m.bytes["/api"]/m.rounds)
-			for _, path := range []string{"/api", "/offers", "/agents", "/maintenance"} {
-				b.Logf("%d hosts, %s: %.0f requests, %.1f kB a round", size, path, m.requests[path], m.bytes[path]/m.rounds/1e3)
-			}
-		}
-		ratio := perRound[1] / perRound[0]
-		b.ReportMetric(ratio, "api-bytes/round-ratio")
-		if ratio > 1.5 {
-			b.Errorf("ten times the cluster takes %.1f times the bytes a round", ratio)
+		if !testing.RunTests(all, []testing.InternalTest{{Name: b.Name(), F: round}}) {
+			b.FailNow()
 		}
 	}
 }
 
+// BenchmarkTraffic rolls 200 hosts, and a tenth of that, in racks of five. It fails unless the API's bytes a round are
+// about the same. The scheduler's pages have no filter, so their bytes are given apart.
+func BenchmarkTraffic(b *testing.B) {
+	bytesPerRound := func(t *testing.T, size int) (api float64) {
+		synctest.Test(t, func(t *testing.T) {
+			c, names, m := largeFleet(t, size, 5)
+			state, err := roll.Run(t.Context(), c, names, roll.Options{
+				StateFile: filepath.Join(t.TempDir(), "roll.json"), GroupBy: "rack", Settle: time.Nanosecond,
+				Exec:  func(context.Context, string) error { return nil },
+				Drain: drain.Options{MinHealthy: time.Nanosecond},
+			})
+			if done := len(state.Names(roll.HostDone)); err != nil || done != size {
+				t.Fatalf("%d hosts done: %v", done, err)
+			}
+			api = m.bytes["/api"] / m.rounds
+			for _, path := range []string{"/api", "/offers", "/agents"} {
+				b.Logf("%d hosts, %s: %.0f requests, %.1f kB a round", size, path, m.requests[path], m.bytes[path]/m.rounds/1e3)
+			}
+		})
+		return api
+	}
+	simulate(b, func(t *testing.T) {
+		ratio := bytesPerRound(t, 200) / bytesPerRound(t, 20)
+		b.ReportMetric(ratio, "api-bytes/round-ratio")
+		if ratio > 1.5 {
+			t.Errorf("ten times the cluster takes %.1f times the bytes a round", ratio)
+		}
+	})
+}
+
 // largeFleet starts a cluster in racks of five, whose jobs have five instances each.
-func largeFleet(b *testing.B, size, tasksPerHost int) (c *kiruna.Client, names []string, m *meter) {
+func largeFleet(tb testing.TB, size, tasksPerHost int) (c *kiruna.Client, names []string, m *meter) {
 	const instances, rackSize = 5, 5
 	var hosts []auroratest.Host
 	for i := range size {
@@ -120,7 +133,7 @@ func largeFleet(b *testing.B, size, tasksPerHost int) (c *kiruna.Client, names [
 		job, _ := strconv.Atoi(t.Job.Name) // every job's name is a number
 		return names[(job+int(t.Instance)*size/instances)%size]
 	}
-	r := rig.New(b, auroratest.WithHosts(hosts...), auroratest.WithCallLimit(0), auroratest.WithPlacement(place),
+	r := rig.New(tb, auroratest.WithHosts(hosts...), auroratest.WithCallLimit(0), auroratest.WithPlacement(place),
 		auroratest.WithTimings(auroratest.Timings{Schedule: 1, Start: 1, Kill: 1, Throttle: 1}))
 	for i := range size * tasksPerHost / instances {
 		job := service(strconv.Itoa(i))
@@ -128,7 +141,7 @@ func largeFleet(b *testing.B, size, tasksPerHost int) (c *kiruna.Client, names [
 		rig.Must(r.Server.Admin().CreateJob(r.Ctx, rig.Must(job.Config())))
 	}
 	m = &meter{next: r.Server.Client().Transport, requests: map[string]float64{}, bytes: map[string]float64{}}
-	c = r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: m}), kiruna.WithPollInterval(time.Millisecond), kiruna.WithAttemptHook(m.countRound))
+	c = r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: m}), kiruna.WithAttemptHook(m.countRound))
 	return c, names, m
 }
 
@@ -152,13 +165,7 @@ func BenchmarkPatchDay(b *testing.B) {
 		b.ReportMetric(time.Since(began).Seconds(), "s/roll")
 		b.ReportMetric((hosts * reboot).Seconds(), "s/reboots")
 	}
-	// Simulated time needs a test, which only RunTests can make for a benchmark.
-	test := testing.InternalTest{Name: "PatchDay", F: func(t *testing.T) {
+	simulate(b, func(t *testing.T) {
 		scenario(t, "roll", patchDay, twelveHosts, realOffers, auroratest.WithRandomPlacement())
-	}}
-	for b.Loop() {
-		if !testing.RunTests(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{test}) {
-			b.Fatal("the roll failed")
-		}
-	}
+	})
 }

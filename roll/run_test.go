@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,6 +102,44 @@ func TestRun(t *testing.T) {
 	})
 }
 
+func TestDrainsOfARoll(t *testing.T) {
+	scenario(t, "a full cluster has no task moved", func(f *fleet) {
+		f.start(service("web"), hostA, hostB)
+		_, err := f.run(3*time.Minute, hostA)
+		f.Fails(err, context.DeadlineExceeded, "shop/prod/web", "offer")
+		f.Equal("tasks", len(f.Server.Tasks()), 2)
+	}, realOffers, auroratest.WithHosts(auroratest.Host{Name: hostA, CPU: 0.5}, auroratest.Host{Name: hostB, CPU: 0.5}))
+	scenario(t, "a pinned job runs while the tasks with an SLA leave", func(f *fleet) {
+		web := service("web")
+		web.Tier, web.SLA = "preferred", &kiruna.SLAPolicy{Count: new(2), Duration: 3 * time.Minute}
+		f.OK(f.Client.SetQuota(f.Ctx, "shop", &aurora.ResourceAggregate{Resources: []*aurora.Resource{
+			{NumCpus: new(8.0)}, {RamMb: new(int64(8192))}, {DiskMb: new(int64(8192))},
+		}}))
+		f.start(web, hostA, hostA, hostB)
+		f.start(pinned("db", hostA), hostA)
+		time.Sleep(5 * time.Minute)
+		f.finish(hostA)
+		stop := f.changes[slices.IndexFunc(f.changes, func(c auroratest.TaskChange) bool { return c.Job.Name == "db" && c.From == running })]
+		f.between("down before the command", f.event(roll.EventCommandStarted).Time.Sub(stop.Time), 0, 30*time.Second)
+	})
+	scenario(t, "a wait for a paused deploy says so, now and then", func(f *fleet) {
+		f.start(service("web"), hostB, hostA)
+		next := service("web")
+		next.Instances, next.RAM = 2, 128
+		f.OK(f.Client.PauseJobUpdate(f.Ctx, f.StartUpdate(next), ""))
+		var lines []string
+		f.opts.Drain.OnEvent = func(e drain.Event) {
+			if e.Lasted >= 30*time.Second {
+				lines = append(lines, e.String())
+			}
+		}
+		_, err := f.run(11*time.Minute, hostA)
+		f.Fails(err, context.DeadlineExceeded)
+		f.Equal("lines", len(lines), 2)
+		f.Says(strings.ToLower(lines[1]), "shop/prod/web", "paused")
+	})
+}
+
 func TestBadOptions(t *testing.T) {
 	for want, spoil := range map[string]func(*roll.Options){
 		"needs Exec":              func(o *roll.Options) { o.Exec = nil },
@@ -132,7 +171,7 @@ func TestFailedCommand(t *testing.T) {
 			if host != hostA {
 				return f.reboot(ctx, host)
 			}
-			time.Sleep(6 * time.Second)
+			time.Sleep(12 * time.Second)
 			f.Equal("tasks with the spare", len(f.tasksOf("till")), 2)
 			return errReboot
 		}

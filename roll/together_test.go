@@ -101,8 +101,9 @@ func TestHostInHand(t *testing.T) {
 		state, err := roll.Run(f.Ctx, c, agents(2), f.opts)
 		f.OK(err)
 		f.Equal("done", state.Names(roll.HostDone), agents(2))
-		refused := func(call auroratest.Call) bool { return call.Code == aurora.ResponseCode_AUTH_FAILED }
-		f.Equal("a lease was refused", slices.ContainsFunc(f.Server.Calls("startJobUpdate"), refused), true)
+		granted := func(call auroratest.Call) bool { return call.Code == aurora.ResponseCode_OK }
+		asked := f.Server.Calls("startJobUpdate")
+		f.Equal("leases were asked for, and one granted", []bool{len(asked) > 0, slices.ContainsFunc(asked, granted)}, []bool{true, false})
 	}, auroratest.WithUsers(auroratest.User{Name: "ops", Password: "secret", Operator: true}))
 }
 

@@ -133,7 +133,7 @@ func (v *rollPrinter) showDrain(e drain.Event) {
 	case drain.EventHostDrained, drain.EventHostHandedOver, drain.EventHostCancelled, drain.EventForced:
 		shown = true
 	case drain.EventBlocked:
-		shown = shown || e.Blocker.Reason != drain.ReasonBudget
+		shown = shown || e.Lasted >= 30*time.Second
 	case drain.EventWarning: // which each group's drain may give again
 		shown = shown || !v.warned[e.Warning]
 		v.warned[e.Warning] = true
