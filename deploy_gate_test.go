@@ -19,9 +19,10 @@ func (r *rig) deployGated(gate gateFunc) (kiruna.Progress, error) {
 	return r.c.Deploy(r.ctx, gatedTill(4, "v2", 1, 2), kiruna.DeployOptions{Gate: gate})
 }
 
+// onOldTill runs a test on each scheduler that can pause. TestGateOnAurora021 has the one that cannot.
 func onOldTill(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 	t.Helper()
-	onRig(t, func(r *rig) {
+	onVersions(t, []string{"0.22"}, func(r *rig) {
 		r.create(till(4, "v1"))
 		test(r)
 	}, opts...)

@@ -4,17 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // rig is a fake cluster and a client.
@@ -41,6 +40,21 @@ func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 	})
 }
 
+// onVersions runs a test on the latest scheduler, and on each of the older ones.
+func onVersions(t *testing.T, older []string, test func(*rig), opts ...auroratest.Option) {
+	t.Helper()
+	t.Run("latest", func(t *testing.T) { onRig(t, test, opts...) })
+	for _, version := range older {
+		t.Run(version, func(t *testing.T) { onRig(t, test, append(slices.Clip(opts), auroratest.WithVersion(version))...) })
+	}
+}
+
+// onEachVersion is for a test that needs no pauses.
+func onEachVersion(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+	t.Helper()
+	onVersions(t, []string{"0.21", "0.22"}, test, opts...)
+}
+
 func (r *rig) newClient(opts ...kiruna.Option) *kiruna.Client {
 	c, err := kiruna.NewClient(append([]kiruna.Option{kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(r.srv.Client())}, opts...)...)
 	r.ok(err)
@@ -54,14 +68,7 @@ func (r *rig) within(d time.Duration) context.Context {
 	return ctx
 }
 
-// till returns a service whose command holds its version.
-func till(instances int, version string) kiruna.Job {
-	return kiruna.Job{
-		Role: "shop", Environment: "prod", Name: "till", Service: true, Instances: instances, CPU: 1, RAM: 64, Disk: 64,
-		Processes: []kiruna.Process{{Name: "serve", Command: "./till " + version}},
-		Update:    kiruna.Update{Watch: 5 * time.Second},
-	}
-}
+func till(instances int, version string) kiruna.Job { return testrig.Till(instances, version) }
 
 // gatedTill is a till that pauses between batches.
 func gatedTill(instances int, version string, batches ...int) kiruna.Job {
@@ -130,29 +137,17 @@ func (r *rig) wantRunning(want string) {
 
 func (r *rig) ok(err error) {
 	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	testrig.T{TB: r.TB}.OK(err)
 }
 
 func (r *rig) equal(what string, got, want any) {
 	r.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		r.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
+	testrig.T{TB: r.TB}.Equal(what, got, want)
 }
 
-// fails checks that err matches want, unless that is nil, and says each of the phrases.
 func (r *rig) fails(err, want error, phrases ...string) {
 	r.Helper()
-	if err == nil || want != nil && !errors.Is(err, want) {
-		r.Fatalf("got error %v, want one that matches %v", err, want)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			r.Fatalf("error %q does not say %q", err, phrase)
-		}
-	}
+	testrig.T{TB: r.TB}.Fails(err, want, phrases...)
 }
 
 func (r *rig) endedAs(err error, want aurora.JobUpdateStatus) {

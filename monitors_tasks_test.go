@@ -12,7 +12,7 @@ import (
 )
 
 func TestMonitorInstancesIgnoresTasksOnTheirWayOut(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := r.run(namedService("till", 3, "SLOWKILL"))
 		brief := kiruna.Timeout(time.Second)
 
@@ -34,7 +34,7 @@ func TestMonitorInstancesIgnoresTasksOnTheirWayOut(t *testing.T) {
 }
 
 func TestUnknownJobHasNoInstances(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 1, "v1").Key()
 		r.ok(dropResult(r.c.MonitorInstances(r.ctx, job, 0)))
 		_, err := r.c.MonitorInstances(r.ctx, job, 2, kiruna.Timeout(time.Minute))
@@ -43,7 +43,7 @@ func TestUnknownJobHasNoInstances(t *testing.T) {
 }
 
 func TestInstanceTimeoutSaysWhy(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		huge := namedService("huge", 2, "v1")
 		huge.CPU = 1000
 		_, err := r.c.MonitorInstances(r.ctx, r.run(huge), 2, kiruna.Timeout(300*time.Millisecond))
@@ -56,7 +56,7 @@ func TestInstanceTimeoutSaysWhy(t *testing.T) {
 }
 
 func TestMonitorScheduleStatusIgnoresHistory(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("report", 2, "FINISH")
 		job.Service = false
 		finished := []aurora.ScheduleStatus{aurora.ScheduleStatus_FINISHED}
@@ -71,7 +71,7 @@ func TestMonitorScheduleStatusIgnoresHistory(t *testing.T) {
 }
 
 func TestMonitorHostMaintenance(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		type modes = map[string]aurora.MaintenanceMode
 		const none, drained = aurora.MaintenanceMode_NONE, aurora.MaintenanceMode_DRAINED
 		check := func(want modes, hosts ...string) error {

@@ -2,6 +2,7 @@ package kiruna_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -123,7 +124,7 @@ func (r *rig) pulseEvery(d time.Duration, key kiruna.UpdateKey) {
 
 func TestMonitorAutoPausedUpdateRefusesUpdatesThatNeverPause(t *testing.T) {
 	for text, update := range map[string]kiruna.Update{"is a queue": {Queue: 1}, "does not auto-pause": {BatchSize: 1}} {
-		onRig(t, func(r *rig) {
+		onEachVersion(t, func(r *rig) {
 			job := namedService("till", 3, "v1")
 			job.Update = update
 			took := r.stopwatch()
@@ -137,7 +138,7 @@ func TestMonitorAutoPausedUpdateRefusesUpdatesThatNeverPause(t *testing.T) {
 }
 
 func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		key := r.startAside(batchedJob(3, "v1", 1))
 		r.accepted(r.srv.Admin().PauseJobUpdate(r.ctx, key.Thrift(), "Update auto paused"))
 		p, err := r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(time.Minute))
@@ -154,7 +155,7 @@ func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
 
 func TestUpdateErrorTellsTheLastMessage(t *testing.T) {
 	for _, noRollback := range []bool{false, true} {
-		onRig(t, func(r *rig) {
+		onEachVersion(t, func(r *rig) {
 			r.run(namedService("till", 3, "v1"))
 			r.ok(r.srv.ReportTask(r.srv.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, "an old story"))
 			time.Sleep(time.Minute)
@@ -179,7 +180,7 @@ func TestUpdateErrorTellsTheLastMessage(t *testing.T) {
 }
 
 func TestUpdateErrorNamesADrain(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 1, "v1")
 		job.Update.NoRollback = true
 		key := r.startAside(job)
@@ -190,7 +191,7 @@ func TestUpdateErrorNamesADrain(t *testing.T) {
 }
 
 func TestMonitorJobUpdateStatusEndsAtAnyOtherEnding(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		paused := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED}
 		p, err := r.c.MonitorJobUpdateStatus(r.ctx, r.startAside(namedService("till", 1, "v1")), paused)
 		if ended := new(kiruna.UpdateError); !errors.As(err, &ended) || p.Status != aurora.JobUpdateStatus_ROLLED_FORWARD {
@@ -200,7 +201,7 @@ func TestMonitorJobUpdateStatusEndsAtAnyOtherEnding(t *testing.T) {
 }
 
 func TestToleratedFailuresShowInFailed(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 2, "CRASH")
 		job.Update.MaxFailedInstances = 2
 		p, err := r.c.MonitorJobUpdate(r.ctx, r.startAside(job))
@@ -211,7 +212,7 @@ func TestToleratedFailuresShowInFailed(t *testing.T) {
 }
 
 func TestUnknownUpdateIsNotFound(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		key := r.endlessUpdate("till")
 		key.ID = "other"
 		took := r.stopwatch()
@@ -224,7 +225,7 @@ func TestUnknownUpdateIsNotFound(t *testing.T) {
 }
 
 func TestUpdateTimeoutSaysWhy(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 1, "v1")
 		job.CPU = 1000
 		key := r.startAside(job)
@@ -246,7 +247,7 @@ func TestUpdateTimeoutSaysWhy(t *testing.T) {
 }
 
 func TestHungDiagnosisDelaysAnUpdateErrorBriefly(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		key := r.startAside(namedService("till", 1, "CRASH"))
 		time.Sleep(time.Minute)
 		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Delay: time.Hour})
@@ -262,7 +263,7 @@ func TestHungDiagnosisDelaysAnUpdateErrorBriefly(t *testing.T) {
 
 // However queries are merged, each monitor must get what the scheduler would have told it alone.
 func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		var keys []kiruna.UpdateKey
 		for i := range 6 {
 			job := namedService(fmt.Sprint("job", i), 1, "v1")
@@ -305,7 +306,7 @@ func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
 }
 
 func TestDeployWithNoChangeSaysSo(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 2, "v1")
 		r.run(job)
 		p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
@@ -324,4 +325,34 @@ func TestMonitorOfAQueryLeavesLeasesOut(t *testing.T) {
 			r.Equal("the updates", []any{len(found), found[0].Key.ID}, []any{1, key.ID})
 		}
 	})
+}
+
+func TestMonitorAutoPausedUpdateOnOlderSchedulers(t *testing.T) {
+	testrig.Run(t, func(r *testrig.Rig) {
+		_, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, r.StartUpdate(gatedTill(4, "v1", 1, 3)))
+		r.Fails(err, nil, "does not auto-pause")
+	}, auroratest.WithVersion("0.21"))
+
+	testrig.Run(t, func(r *testrig.Rig) {
+		var batches []int
+		for key := r.StartUpdate(gatedTill(4, "v1", 1, 3)); ; {
+			p := testrig.Must(r.Client.MonitorAutoPausedUpdate(r.Ctx, key))
+			if p.Ended() {
+				break
+			}
+			batches = append(batches, p.Batch)
+			r.OK(r.Client.ApproveBatch(r.Ctx, p))
+		}
+		r.Equal("the batches that it paused after, the last too", batches, []int{1, 2})
+	}, auroratest.WithVersion("0.22"))
+}
+
+func TestUnseenProgressHasNoStatusInJSON(t *testing.T) {
+	for p, want := range map[*kiruna.Progress]bool{
+		{}: false, {Seq: 1}: true, {Status: aurora.JobUpdateStatus_ROLLED_FORWARD}: true,
+	} {
+		if text := string(testrig.Must(json.Marshal(*p))); strings.Contains(text, `"status"`) != want {
+			t.Errorf("got %s", text)
+		}
+	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := batchedJob(3, "v1", 1, 2)
 		job.Update.Watch = time.Minute
 		key := r.startAside(job)
@@ -42,7 +42,7 @@ func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
 }
 
 func TestSlowWatcherMissesNoEnding(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		var seen []kiruna.Progress
 		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 2, "CRASH"))) {
 			r.ok(err)
@@ -56,7 +56,7 @@ func TestSlowWatcherMissesNoEnding(t *testing.T) {
 }
 
 func TestWatchJobUpdateSaysWhyItIsStuck(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 1, "v1")
 		job.Constraints = []kiruna.Constraint{{Name: "host", Values: []string{"agent-01"}}}
 		r.ok(dropResult(r.c.DrainHosts(r.ctx, "agent-01")))
@@ -77,7 +77,7 @@ func TestWatchJobUpdateSaysWhyItIsStuck(t *testing.T) {
 }
 
 func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		job := namedService("till", 2, "SLOWKILL")
 		time.AfterFunc(10500*time.Millisecond, func() { r.submit(job) })
 		time.AfterFunc(20500*time.Millisecond, func() { r.accepted(r.srv.Admin().KillTasks(r.ctx, new(job.Key()), []int32{0}, "")) })
@@ -98,7 +98,7 @@ func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
 }
 
 func TestWatchSnapshots(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		key, ghost := r.endlessUpdate("till"), namedService("ghost", 1, "").Key()
 		time.Sleep(time.Second)
 		host := r.srv.Tasks()[0].Host
@@ -128,7 +128,7 @@ func TestWatchSnapshots(t *testing.T) {
 }
 
 func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		r.srv.Failover(1200 * time.Millisecond)
 		failed := 0
 		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Hosts: []string{"agent-01"}}) {
@@ -148,7 +148,7 @@ func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
 }
 
 func TestWatchJobUpdateNamesATaskThatDoesNotStart(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onEachVersion(t, func(r *rig) {
 		took := r.stopwatch()
 		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
 			if r.ok(err); len(p.Problems) > 0 {
