@@ -127,7 +127,10 @@ func TestGateRollbackAfterOthersHaveActed(t *testing.T) {
 		return err
 	}
 	onOldTill(t, func(r *rig) { r.endedAs(late(r, 1), aurora.JobUpdateStatus_ROLLED_BACK) })
-	onOldTill(t, func(r *rig) { r.endedAs(late(r, 2), aurora.JobUpdateStatus_ROLLED_FORWARD) })
+	onRig(t, func(r *rig) { // 0.22 would pause once more
+		r.create(till(4, "v1"))
+		r.endedAs(late(r, 2), aurora.JobUpdateStatus_ROLLED_FORWARD)
+	})
 }
 
 // A new leader walks the update from its start, waits for the instance that has just crashed, and pauses again.

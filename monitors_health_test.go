@@ -27,7 +27,7 @@ func crashFirst(n int, instance int32, after time.Duration) auroratest.Option {
 func TestMinHealthyEndsAtACrashLoop(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, 0, time.Hour} {
 		for age := 4 * time.Second; age < 40*time.Second; age += 1700 * time.Millisecond {
-			onEachVersion(t, func(r *rig) {
+			onRig(t, func(r *rig) {
 				job := r.submit(namedService("till", 2, "v1"))
 				time.Sleep(age)
 				tasks, err := r.c.MonitorInstances(r.ctx, job, 2, kiruna.MinHealthy(0), kiruna.Timeout(20*time.Second))
@@ -56,7 +56,7 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 		"restarted long after":     {crashes: 5, age: time.Hour, restart: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEachVersion(t, func(r *rig) {
+			onRig(t, func(r *rig) {
 				job := r.submit(namedService("till", 1, "v1"))
 				if time.Sleep(tt.age); tt.restart {
 					r.ok(r.c.RestartShards(r.ctx, job, 0))
@@ -73,7 +73,7 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 func TestMinHealthyTakesNoHalfWriteForSuccess(t *testing.T) {
 	for _, n := range []int{1, kiruna.AllInstances} { // a read that misses instance 1 would meet either
 		for _, times := range []int{1, 0} {
-			onEachVersion(t, func(r *rig) {
+			onRig(t, func(r *rig) {
 				job := r.run(namedService("till", 2, "v1"))
 				r.srv.Inject(auroratest.Fault{HalfWrite: 20 * time.Second, Times: times})
 				tasks, err := r.c.MonitorInstances(r.ctx, job, n, kiruna.MinHealthy(0), kiruna.Timeout(5*time.Minute))
@@ -113,7 +113,7 @@ func TestOnWaitSaysWhy(t *testing.T) {
 }
 
 func TestOnlyInstancesReadsNoOthers(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onRig(t, func(r *rig) {
 		job := r.run(namedService("till", 5, "v1"))
 		time.Sleep(time.Minute)
 		only := kiruna.OnlyInstances(3, 1, 3)

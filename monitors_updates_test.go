@@ -138,7 +138,7 @@ func TestMonitorAutoPausedUpdateRefusesUpdatesThatNeverPause(t *testing.T) {
 }
 
 func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onRig(t, func(r *rig) {
 		key := r.startAside(batchedJob(3, "v1", 1))
 		r.accepted(r.srv.Admin().PauseJobUpdate(r.ctx, key.Thrift(), "Update auto paused"))
 		p, err := r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(time.Minute))
@@ -155,7 +155,7 @@ func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
 
 func TestUpdateErrorTellsTheLastMessage(t *testing.T) {
 	for _, noRollback := range []bool{false, true} {
-		onEachVersion(t, func(r *rig) {
+		onRig(t, func(r *rig) {
 			r.run(namedService("till", 3, "v1"))
 			r.ok(r.srv.ReportTask(r.srv.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, "an old story"))
 			time.Sleep(time.Minute)

@@ -13,7 +13,7 @@ import (
 )
 
 func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onRig(t, func(r *rig) {
 		job := batchedJob(3, "v1", 1, 2)
 		job.Update.Watch = time.Minute
 		key := r.startAside(job)

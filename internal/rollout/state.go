@@ -1,3 +1,4 @@
+// Package rollout works out what a deploy is to do next, from the state of a job.
 package rollout
 
 import (
@@ -10,6 +11,14 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
+
+// Reader is the part of kiruna.Client that this package reads with.
+type Reader interface {
+	availability.Reader
+	GetJobUpdateDetails(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error)
+	GetJobUpdateDiff(context.Context, *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error)
+	GetJobUpdateSummaries(context.Context, aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error)
+}
 
 // State is one read of a job.
 type State struct {

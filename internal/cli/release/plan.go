@@ -1,8 +1,6 @@
 package release
 
 import (
-	"strings"
-
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
@@ -68,8 +66,3 @@ func PrintChanges(a *app.App, changes []kiruna.FieldChange) {
 	PrintLines(a, "", lines)
 }
 
-// ChangeColor returns the colour of a line that may hold a [kiruna.FieldChange].
-func ChangeColor(line string) console.Color {
-	sign, _, _ := strings.Cut(strings.TrimSpace(line), " ")
-	return map[string]console.Color{"+": console.Green, "-": console.Red, "~": console.Yellow}[sign]
-}
