@@ -62,7 +62,7 @@ func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
 	switch {
 	case err != nil:
 		return nil, b.conclude(ctx, err)
-	case len(b.crashes) == 0 && !(r.opts.BakeUnchanged && p.Ended()):
+	case len(b.crashes) == 0 && (!r.opts.BakeUnchanged || !p.Ended()):
 		return nil, nil
 	case p.Key.ID != "":
 		b.instances = slices.Sorted(maps.Keys(b.crashes))

@@ -489,6 +489,7 @@ func TestSpareHidesNoCanary(t *testing.T) {
 		for len(r.Active(rig.TillKey)) < 2 && r.Ctx.Err() == nil {
 			time.Sleep(time.Second)
 		}
+		r.opts.OnEvent = func(e canary.Event) { r.Equal("the instances judged", e.Instances, []int32{0}) }
 		_, err := r.deploy(rig.Till(1, "bad"))
 		r.failed(err, false, "instance 0 FAILED")
 		r.OK(<-drained)

@@ -84,8 +84,8 @@ http_headers: {X-Scope-OrgID: {values: [shop]}}
 func TestBadPrometheusConfigShowsNoSecret(tb *testing.T) {
 	t := rig.T{TB: tb}
 	for settings, why := range map[string]string{
-		"hunter2":                                     "line 1",
-		"authorization: hunter2":                      "line 1",
+		"hunter2":                "line 1",
+		"authorization: hunter2": "line 1",
 		"\nauthorisation: {credentials: hunter2}":     "line 2: field authorisation not found",
 		"bearer_token: *hunter2":                      "unknown anchor",
 		"bearer_token: !!int hunter2":                 "cannot decode",
