@@ -133,7 +133,8 @@ type FitOptions struct {
 const fitHostsTimeout = 5 * time.Second
 
 // Fit says how many instances of a job the cluster has room for now, beside those that the job has. It only reads.
-// For overhead, see [FitOptions]. If [Client.Hosts] fails or takes over 5 s, it knows only the hosts that have an offer.
+// For overhead, see [FitOptions]. If [Client.Hosts] fails or takes over 5 s, it knows only the hosts that have an
+// offer.
 func (c *Client) Fit(ctx context.Context, job Job, overhead *Resources) (Fit, error) {
 	task, err := job.compile()
 	if err != nil {
@@ -229,7 +230,7 @@ func newFitter(task *aurora.TaskConfig, opts FitOptions) (*fitter, error) {
 		return nil, errors.New("the task has a nil resource")
 	}
 	sum := taskconfig.Sum(task.Resources)
-	need := Resources{CPU: sum.CPU, RAM: sum.RAM, Disk: sum.Disk, GPU: int(sum.GPU), Ports: len(sum.Ports), IPAddr: int(sum.IPAddr)}
+	need := Resources{sum.CPU, sum.RAM, sum.Disk, int(sum.GPU), len(sum.Ports), int(sum.IPAddr)}
 	if need == (Resources{}) || !need.valid() {
 		return nil, errors.Errorf("the task must ask for some resource, and for no negative or absurd amount: %+v", need)
 	}

@@ -87,12 +87,12 @@ func simulate(b *testing.B, round func(*testing.T)) {
 	}
 }
 
-// BenchmarkTraffic rolls 200 hosts, and a tenth of that, in racks of five. It fails unless the API's bytes a round are
+// BenchmarkTraffic rolls 250 hosts, and a tenth of that, in racks of five. It fails unless the API's bytes a round are
 // about the same. The scheduler's pages have no filter, so their bytes are given apart.
 func BenchmarkTraffic(b *testing.B) {
 	bytesPerRound := func(t *testing.T, size int) (api float64) {
 		synctest.Test(t, func(t *testing.T) {
-			c, names, m := largeFleet(t, size, 5)
+			c, names, m := largeFleet(t, size, 3)
 			state, err := roll.Run(t.Context(), c, names, roll.Options{
 				StateFile: filepath.Join(t.TempDir(), "roll.json"), GroupBy: "rack", Settle: time.Nanosecond,
 				Exec:  func(context.Context, string) error { return nil },
@@ -109,7 +109,7 @@ func BenchmarkTraffic(b *testing.B) {
 		return api
 	}
 	simulate(b, func(t *testing.T) {
-		ratio := bytesPerRound(t, 200) / bytesPerRound(t, 20)
+		ratio := bytesPerRound(t, 250) / bytesPerRound(t, 25)
 		b.ReportMetric(ratio, "api-bytes/round-ratio")
 		if ratio > 1.5 {
 			t.Errorf("ten times the cluster takes %.1f times the bytes a round", ratio)

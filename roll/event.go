@@ -30,7 +30,7 @@ const (
 	EventCommandFailed    EventKind = "command_failed"
 	EventHostReturned     EventKind = "host_returned" // its maintenance was ended after the command
 	EventHostDone         EventKind = "host_done"     // it and its pinned jobs are back
-	EventHostReleased     EventKind = "host_released" // its maintenance was ended without the command, since the roll stops
+	EventHostReleased     EventKind = "host_released" // its maintenance was ended without the command
 	EventWaiting          EventKind = "waiting"       // Detail is why a wait lasts; it is repeated every ten minutes
 	EventWarning          EventKind = "warning"
 )

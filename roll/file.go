@@ -19,8 +19,8 @@ import (
 // maxStateSize is enough for several hundred thousand hosts.
 const maxStateSize = 64 << 20
 
-// ReadState reads a state file, even while a roll has it. The error matches [ErrState], and [fs.ErrNotExist] too if there
-// is no such file.
+// ReadState reads a state file, even while a roll has it. The error matches [ErrState], and [fs.ErrNotExist] too if
+// there is no such file.
 func ReadState(path string) (State, error) {
 	s, err := readState(path)
 	return s, stateError(path, err)
@@ -56,8 +56,8 @@ func readState(path string) (State, error) {
 	return parseState(data)
 }
 
-// stateFile is a state file whose lock this process holds. The lock is on a file beside it, since each write replaces the
-// state file itself. That file is never removed: two processes could then each lock their own.
+// stateFile is a state file whose lock this process holds. The lock is on a file beside it, since each write replaces
+// the state file itself. That file is never removed: two processes could then each lock their own.
 type stateFile struct {
 	path string
 	lock *flock.Flock

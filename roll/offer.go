@@ -2,6 +2,7 @@ package roll
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -93,13 +94,13 @@ func (r *roller) replaceOffer(ctx context.Context, host string, waiting *aurora.
 	if err := r.update(func(h *Host) { h.OfferJob = kiruna.FormatJobKey(job.Key()) }, host); err != nil {
 		return err
 	}
-	if err = r.client.CreateJob(ctx, config); err == nil {
-		// The offer is used once the task is placed, so it does not matter how the task ends.
-		_, _ = r.client.MonitorInstances(ctx, job.Key(), 0, kiruna.Timeout(offerJobTimeout))
+	defer r.removeOfferJob(context.WithoutCancel(ctx), host)
+	if err := r.client.CreateJob(ctx, config); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), offerJobTimeout)
-	defer cancel()
-	return join(err, r.removeOfferJob(ctx, host))
+	// The offer is used once the task is placed, so it does not matter how the task ends.
+	_, _ = r.client.MonitorInstances(ctx, job.Key(), 0, kiruna.Timeout(offerJobTimeout))
+	return nil
 }
 
 // offerJob returns the smallest job that can run on a host where the waiting task can: of its role, in case the host
@@ -122,17 +123,19 @@ func offerJob(host string, waiting *aurora.TaskConfig) kiruna.Job {
 	return job
 }
 
-func (r *roller) removeOfferJob(ctx context.Context, host string) error {
-	name := r.current().host(host).OfferJob
-	if name == "" {
-		return nil
+// removeOfferJob kills the one-off job that the state names for a host, if any. If it cannot, the next run tries again.
+func (r *roller) removeOfferJob(ctx context.Context, host string) {
+	job, err := kiruna.ParseJobKey(r.current().host(host).OfferJob)
+	if err != nil {
+		return
 	}
-	job, err := kiruna.ParseJobKey(name)
-	if err == nil {
-		_, err = r.client.KillJob(ctx, job)
+	ctx, cancel := context.WithTimeout(ctx, offerJobTimeout)
+	defer cancel()
+	// A user who may not kill the job could not start it either.
+	if _, err = r.client.KillJob(ctx, job); err == nil || errors.Is(err, kiruna.ErrForbidden) {
+		err = r.update(func(h *Host) { h.OfferJob = "" }, host)
 	}
 	if err != nil {
-		return fmt.Errorf("removing %s: %w", name, err)
+		r.emit(EventWarning, host, fmt.Sprintf("%s may be left: %v", kiruna.FormatJobKey(job), err))
 	}
-	return r.update(func(h *Host) { h.OfferJob = "" }, host)
 }

@@ -46,8 +46,9 @@ type Options struct {
 	// they are left as they are, and the roll ends with [ErrMarked].
 	IncludeMarked bool
 
-	// Drain has the budgets, spares and lock of each group's drain, and its OnEvent gets the drain's events. Its MinHealthy
-	// also applies to the pinned jobs of a host that has returned. It cannot have Deadline, PostDrain or IgnoreSystem.
+	// Drain has the budgets, spares and lock of each group's drain, and its OnEvent gets the drain's events. Its
+	// MinHealthy also applies to the pinned jobs of a host that has returned. It cannot have Deadline, PostDrain or
+	// IgnoreSystem.
 	Drain drain.Options
 	// Deadline is how long each group may drain before the tasks that remain are forced off. Zero means for ever.
 	Deadline time.Duration
@@ -61,7 +62,8 @@ type Options struct {
 	// Skip names hosts that the roll gives up for good, and leaves as they are, drained or not.
 	Skip []string
 
-	// OnEvent, if set, gets every event in order. No two calls of it and Drain.OnEvent overlap, and the roll waits for both.
+	// OnEvent, if set, gets every event in order. No two calls of it and Drain.OnEvent overlap, and the roll waits for
+	// both.
 	OnEvent func(Event)
 }
 

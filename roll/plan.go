@@ -27,8 +27,8 @@ type Preview struct {
 
 // Group is hosts that are drained together.
 type Group struct {
-	// Name is the value of the GroupBy attribute, or the name of a host that is taken alone. The hosts that an earlier run
-	// has left half way come first, as the group "resumed".
+	// Name is the value of the GroupBy attribute, or the name of a host that is taken alone. The hosts that an earlier
+	// run has left half way come first, as the group "resumed".
 	Name  string   `json:"name"`
 	Hosts []string `json:"hosts"`
 	// Warnings say what would be down or cannot move, if the tasks were still where they are now.
@@ -39,8 +39,8 @@ const resumedGroup = "resumed"
 
 type hostModes = map[string]aurora.MaintenanceMode
 
-// Plan shows the groups that [Run] would take, and refuses what Run would refuse. It changes nothing, and creates no file.
-// It needs no Exec, and without a StateFile it plans a new roll.
+// Plan shows the groups that [Run] would take, and refuses what Run would refuse. It changes nothing, and creates no
+// file. It needs no Exec, and without a StateFile it plans a new roll.
 func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (*Preview, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err

@@ -178,14 +178,17 @@ func TestBannedOffer(t *testing.T) {
 			f.Errorf("two instances took %d moves", moves)
 		}
 	}, realOffers, forEver)
-	scenario(t, "a scheduler that refuses the task", func(f *fleet) {
+	scenario(t, "a user who may not start the task is warned, once", func(f *fleet) {
 		f.start(pinned("db", hostA), hostA)
-		f.Server.Inject(auroratest.Fault{Method: "createJob", Kind: auroratest.StatusBefore, Status: 403})
 		f.opts.Exec = slowReboot(f)
-		f.finish(hostA)
+		f.opts.OnEvent = func(e roll.Event) { f.events = append(f.events, e) }
+		for range 2 {
+			_, err := roll.Run(f.Ctx, f.NewClient(kiruna.WithBasicAuth("ops", "secret")), []string{hostA}, f.opts)
+			f.OK(err)
+		}
 		f.Equal("warnings", len(f.said(roll.EventWarning)), 1)
 		f.Says(f.said(roll.EventWarning)[0], "agent-01", "may pass it over")
-	}, realOffers)
+	}, realOffers, auroratest.WithUsers(auroratest.User{Name: "ops", Password: "secret", Operator: true}))
 	scenario(t, "a rerun removes the task of a roll that was killed", func(f *fleet) {
 		f.start(pinned("db", hostA), hostA)
 		f.opts.Exec = slowReboot(f)

@@ -124,9 +124,7 @@ func (r *roller) resume(ctx context.Context) error {
 	}
 	r.releaseLeases(ctx, begun...)
 	for _, h := range state.Hosts {
-		if err := r.removeOfferJob(ctx, h.Name); err != nil {
-			return err
-		}
+		r.removeOfferJob(ctx, h.Name)
 	}
 	var hosts errgroup.Group
 	for _, host := range state.Names(HostSucceeded) {

@@ -70,7 +70,7 @@ func (a commands) printRollPreview(p *roll.Preview, f rollFlags) (hosts int) {
 		a.Out.Colorf(console.Yellow, "warning: %s", w)
 	}
 	if len(p.Marked) > 0 {
-		a.Out.Colorf(console.Yellow, "warning: left out without --include-marked, since someone else has them in maintenance: %s",
+		a.Out.Colorf(console.Yellow, "warning: in someone else's maintenance, so left out without --include-marked: %s",
 			text.List(p.Marked, ", "))
 	}
 	switch stuck := func(w drain.Warning) bool { return w.Kind == drain.WarningCannotMove }; {
