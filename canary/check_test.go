@@ -36,7 +36,7 @@ func TestDoubtHoldsAndNeverGoesBack(t *testing.T) {
 		for _, instance := range []string{"0", "3"} {
 			t.Run(tt.why+"/"+instance, func(t *testing.T) {
 				onRig(t, func(r *cluster) {
-					r.opts.Rollback = true
+					r.opts.Bake, r.opts.Rollback = shortBake, true
 					r.check(func(instances string) string {
 						if strings.Contains(instances, instance) {
 							return tt.reply
@@ -196,9 +196,8 @@ func TestWarmUp(t *testing.T) {
 						paused = cmp.Or(paused, time.Now())
 					}
 				}
-				r.on["1 passed"] = func() { r.Equal("whether a whole bake followed", time.Since(asked) >= bake, true) }
-				_, err := r.deploy(till("v2"))
-				r.OK(err)
+				r.killAt("1 passed", till("v2"))
+				r.Equal("whether a whole bake followed", time.Since(asked) >= bake, true)
 				if took := asked.Sub(paused); (took - tt.want).Abs() > 6*time.Second {
 					r.Errorf("the check was first asked after %v, want %v", took, tt.want)
 				}

@@ -33,7 +33,7 @@ func TestFailureWhileTheGateWaits(t *testing.T) {
 					r.check(func(string) string { return vector(map[bool]string{false: "1", true: "0"}[bad.Load()]) })
 					r.opts.Rollback = true
 					r.firstGate(func(ctx context.Context) {
-						time.Sleep(10 * bake)
+						time.Sleep(2 * bake)
 						if cause == "is 0" {
 							bad.Store(true)
 						} else {
@@ -61,7 +61,7 @@ func TestYesAfterABreakWaitsForAWholeBake(t *testing.T) {
 	onRig(t, func(r *cluster) {
 		var lost time.Time
 		r.firstGate(func(context.Context) {
-			time.Sleep(10 * bake)
+			time.Sleep(2 * bake)
 			r.OK(r.Server.ReportTask(r.Task(rig.TillKey, 0).ID, aurora.ScheduleStatus_LOST, "agent removed"))
 			lost = time.Now()
 		})
