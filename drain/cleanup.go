@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,13 +24,11 @@ func RemoveSpares(ctx context.Context, c *kiruna.Client, hosts []string, opts Op
 		return err
 	}
 	jobs, err := d.leases.JobsOfHosts(ctx, hosts)
-	left := map[aurora.JobKey]*lease.Holder{}
-	for err == nil && len(jobs) > 0 {
-		jobs, err = d.clearJobs(ctx, jobs, left)
-		d.deliver(ctx)
-		if err == nil && len(jobs) > 0 {
-			err = d.pause(ctx, time.Now())
-		}
+	for _, key := range jobs {
+		d.watch(key)
+	}
+	for err == nil && len(d.jobs) > 0 {
+		err = d.clearJobs(ctx)
 	}
 	if err != nil {
 		for _, b := range d.blockers {
@@ -44,32 +43,31 @@ func RemoveSpares(ctx context.Context, c *kiruna.Client, hosts []string, opts Op
 	return err
 }
 
-// clearJobs takes the next step for each of the jobs, and returns those that still have a holder that names one of the
-// hosts. It keeps the holders in left.
-func (d *drainer) clearJobs(ctx context.Context, jobs []aurora.JobKey, left map[aurora.JobKey]*lease.Holder) ([]aurora.JobKey, error) {
-	var (
-		remaining []aurora.JobKey
-		blockers  []Blocker
-	)
-	for _, key := range jobs {
-		h, err := d.leases.Clear(ctx, key)
-		switch was := left[key]; {
+// clearJobs takes the next step for each job, and keeps those that still have a holder that names one of the hosts.
+func (d *drainer) clearJobs(ctx context.Context) error {
+	var blockers []Blocker
+	for _, j := range d.sortedJobs() {
+		h, err := d.leases.Clear(ctx, j.key)
+		switch {
 		case fatal(err) || ctx.Err() != nil:
-			return nil, errors.Join(err, ctx.Err())
+			return cmp.Or(ctx.Err(), err)
 		case err != nil:
-			blockers = append(blockers, Blocker{Job: key, Reason: ReasonRequest, Detail: err.Error()})
+			blockers = append(blockers, Blocker{Job: j.key, Reason: ReasonRequest, Detail: err.Error()})
 		case h != nil && slices.ContainsFunc(h.Hosts, d.draining):
-			left[key] = h
-			blockers = append(blockers, Blocker{Host: h.Hosts[0], Job: key, Reason: ReasonSpare, Detail: "waiting for " + h.String()})
-		case was != nil && was.Spare != nil:
-			spare := Task{Job: key, Instance: *was.Spare, Status: aurora.ScheduleStatus_KILLED}
-			d.emit(Event{Kind: EventSpareRemoved, Host: was.Hosts[0], Task: spare})
-			continue
+			j.holder = h
+			blockers = append(blockers, Blocker{Host: h.Hosts[0], Job: j.key, Reason: ReasonSpare, Detail: j.holderText()})
 		default:
-			continue
+			delete(d.jobs, j.key)
+			if j.holder != nil && j.holder.Spare != nil {
+				spare := Task{Job: j.key, Instance: *j.holder.Spare, Status: aurora.ScheduleStatus_KILLED}
+				d.emit(Event{Kind: EventSpareRemoved, Host: j.holder.Hosts[0], Task: spare})
+			}
 		}
-		remaining = append(remaining, key)
 	}
 	d.notify(blockers)
-	return remaining, nil
+	d.deliver(ctx)
+	if len(d.jobs) == 0 {
+		return nil
+	}
+	return d.pause(ctx, time.Now())
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -84,7 +83,7 @@ func (d *decision) blockAll(tasks []*hostTask, reason Reason, detail string) {
 }
 
 func (d *decision) host(h *host) {
-	draining := h.Mode == aurora.MaintenanceMode_DRAINING
+	draining := h.Mode == modeDraining
 	var staying []*hostTask
 	ignored := false
 	for _, t := range h.tasks {
@@ -98,7 +97,7 @@ func (d *decision) host(h *host) {
 		}
 	}
 	switch {
-	case len(h.tasks) == 0 && h.Mode == aurora.MaintenanceMode_SCHEDULED:
+	case len(h.tasks) == 0 && h.Mode == modeScheduled:
 		d.markDrained = append(d.markDrained, h)
 	case len(h.tasks) == 0 && draining:
 		const detail = "empty, but the scheduler has yet to call it DRAINED"
@@ -154,7 +153,8 @@ func (d *decision) sortTasks(h *host, staying []*hostTask, ignored bool) {
 
 	// The scheduler's drain would evict system jobs unchecked, so they go just before it rather than last of all.
 	last := slices.Concat(sla, pinned)
-	if slices.ContainsFunc(h.tasks, func(t *hostTask) bool { return !d.opts.isSystem(t.Job) && !slices.Contains(last, t) }) {
+	goesFirst := func(t *hostTask) bool { return !d.opts.isSystem(t.Job) && !slices.Contains(last, t) }
+	if slices.ContainsFunc(h.tasks, goesFirst) {
 		d.blockAll(system, ReasonSystem, "a system job, which goes after the host's other tasks")
 		system = nil
 	}
@@ -214,7 +214,8 @@ func (s *state) leftToScheduler(t *hostTask) bool {
 // cameBack describes a task that has returned.
 func (t *hostTask) cameBack() string {
 	if t.forcedBack {
-		return fmt.Sprintf("instance %d came back after it was forced off, as system jobs keep the host SCHEDULED", t.Instance)
+		const format = "instance %d came back after it was forced off, as system jobs keep the host SCHEDULED"
+		return fmt.Sprintf(format, t.Instance)
 	}
 	return fmt.Sprintf("the replacement of instance %d landed on %s, which is SCHEDULED", t.Instance, t.Host)
 }
@@ -226,8 +227,8 @@ func (s *state) budget(j *job) availability.Budget {
 // moveWithinBudget moves as many of a job's movable tasks as its budget allows.
 //
 // Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then those go
-// whose host the lease was taken for, and then the oldest: a run that follows a killed one thus picks the same tasks, and a late
-// request of the old run takes down no other.
+// whose host the lease was taken for, and then the oldest: a run that follows a killed one thus picks the same tasks,
+// and a late request of the old run takes down no other.
 func (d *decision) moveWithinBudget(j *job) {
 	tasks := d.movable[j]
 	rank := func(t *hostTask) int {

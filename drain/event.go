@@ -35,7 +35,7 @@ const (
 	EventReplaced      EventKind = "replaced"       // Task was replaced by Replacement
 	EventMigrated      EventKind = "migrated"       // Task's Replacement is healthy on another host
 	EventTaskStopped   EventKind = "task_stopped"   // Task has no replacement until a host returns: see StopPinned
-	EventSpareAdded    EventKind = "spare_added"    // Task is a spare for the host's tasks, from this run or an earlier one
+	EventSpareAdded    EventKind = "spare_added"    // Task is a spare for the host, from this run or an earlier one
 	EventSpareRemoved  EventKind = "spare_removed"  // the spare, last seen as Task, has ended
 	EventWarning       EventKind = "warning"        // Warning is new
 	EventBlocked       EventKind = "blocked"        // Blocker is new, has a new PendingReason, or has Lasted
@@ -45,7 +45,7 @@ const (
 	EventHostDrained    EventKind = "host_drained"     // see HostDrained
 	EventHostCleared    EventKind = "host_cleared"     // see HostCleared
 	EventHostCancelled  EventKind = "host_cancelled"   // see HostCancelled
-	EventHostSafe       EventKind = "host_safe"        // the host is drained and its tasks are healthy elsewhere: it is safe to reboot
+	EventHostSafe       EventKind = "host_safe"        // drained, with its tasks healthy elsewhere: safe to reboot
 )
 
 // String describes the event in one line, without its time.

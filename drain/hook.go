@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -53,7 +52,8 @@ func (s *hooks) start(ctx context.Context, h *host) {
 		outcome, err := s.call(ctx, h)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.outcomes[h.Host], s.errs[h.Host] = outcome, err
+		s.outcomes[h.Host] = outcome
+		s.errs[h.Host] = err
 	})
 }
 
@@ -61,14 +61,15 @@ func (s *hooks) start(ctx context.Context, h *host) {
 func (s *hooks) call(ctx context.Context, h *host) (HookOutcome, error) {
 	var now []HostStatus
 	unavailable := func(err error) bool { return errors.Is(err, kiruna.ErrUnavailable) }
-	err := poll.Retry(ctx, time.Second, unavailable, func() (err error) { // other hosts may be waiting for this one to return
+	// It outlasts a failover, since other hosts may be waiting for this one to return.
+	err := poll.Retry(ctx, time.Second, unavailable, func() (err error) {
 		now, err = Status(ctx, s.client, []string{h.Host})
 		return err
 	})
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return HookSkipped, err
 	}
-	if now[0].Mode != aurora.MaintenanceMode_DRAINED || len(now[0].Tasks) > 0 {
+	if now[0].Mode != modeDrained || len(now[0].Tasks) > 0 {
 		return HookSkipped, fmt.Errorf("it is now %s, with %d tasks", now[0].Mode, len(now[0].Tasks))
 	}
 	h.hookStarted.Store(true)

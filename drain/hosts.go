@@ -18,7 +18,8 @@ func ParseSelector(conditions ...string) (Selector, error) {
 	s := Selector{}
 	for _, condition := range conditions {
 		name, value, _ := strings.Cut(condition, "=")
-		if name, value = strings.TrimSpace(name), strings.TrimSpace(value); name == "" || value == "" {
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if name == "" || value == "" {
 			return nil, fmt.Errorf("%q is not ATTRIBUTE=VALUE, such as rack=rack-1", condition)
 		}
 		s[name] = append(s[name], value)
@@ -43,7 +44,8 @@ type HostStatus struct {
 	Tasks []*aurora.ScheduledTask
 }
 
-// Status returns the status of each host, in the order given. If one is unknown, the error matches [kiruna.ErrNotFound].
+// Status returns the status of each host, in the order given. If one is unknown, the error matches
+// [kiruna.ErrNotFound].
 func Status(ctx context.Context, c *kiruna.Client, hosts []string) ([]HostStatus, error) {
 	if len(hosts) == 0 { // which a query would take for every host
 		return nil, nil
@@ -52,7 +54,7 @@ func Status(ctx context.Context, c *kiruna.Client, hosts []string) ([]HostStatus
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.ACTIVE_STATES})
+	tasks, err := readHostTasks(ctx, c, hosts, aurora.ACTIVE_STATES)
 	if err != nil {
 		return nil, err
 	}

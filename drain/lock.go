@@ -11,7 +11,8 @@ import (
 
 // A Locker is a lock that drains in several processes share. Package zklock has one in ZooKeeper.
 type Locker interface {
-	// Lock waits for the lock until ctx ends, and then returns an error that matches ctx.Err. Any other error ends the drain.
+	// Lock waits for the lock until ctx ends, and then returns an error that matches ctx.Err. Any other error ends the
+	// drain.
 	//
 	// The lock is held until unlock is called, even after ctx ends, or until the process dies. If it is lost before then,
 	// the channel must be closed before anyone else can take it.
@@ -27,9 +28,9 @@ const (
 
 var errLock = errors.New("cannot take the lock")
 
-// underLock calls f with the lock held, and with a context that ends if it is lost. If f does not get the lock, or
-// does not keep it, underLock says why. f reports whether a write of its may yet arrive, which the next holder must see.
-func underLock(ctx context.Context, lock Locker, f func(context.Context) (inDoubt bool, err error)) (why string, err error) {
+// underLock calls f with the lock held, and with a context that ends if it is lost. If f does not get the lock, or does
+// not keep it, underLock says why. f reports whether a write of its may yet arrive, which the next holder must see.
+func underLock(ctx context.Context, lock Locker, f func(context.Context) (bool, error)) (why string, err error) {
 	waitCtx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	lost, unlock, err := lock.Lock(waitCtx)

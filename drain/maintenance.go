@@ -28,7 +28,9 @@ const (
 //
 // Hosts that are already DRAINING keep their deadline, unless this one has passed. If one of the hosts is unknown,
 // nothing changes and the error matches [kiruna.ErrNotFound]. Like [Run], it is refused a host that a roll has.
-func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (map[string]aurora.MaintenanceMode, error) {
+func Detach(
+	ctx context.Context, c *kiruna.Client, hosts []string, opts Options,
+) (map[string]aurora.MaintenanceMode, error) {
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
@@ -42,13 +44,10 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 		return nil, err
 	}
 	if opts.overdue(time.Now()) {
-		undrained := func(mode aurora.MaintenanceMode) bool { return mode != aurora.MaintenanceMode_DRAINED }
-		return change(ctx, c, hosts, undrained, c.DrainHosts)
+		return change(ctx, c, hosts, c.DrainHosts, modeNone, modeScheduled, modeDraining)
 	}
-	takesTasks := func(mode aurora.MaintenanceMode) bool { return !rejectsTasks(mode) }
-	return change(ctx, c, hosts, takesTasks, func(ctx context.Context, hosts ...string) (map[string]aurora.MaintenanceMode, error) {
-		return slaDrain(ctx, c, hosts, opts)
-	})
+	handOver := func(ctx context.Context, hosts ...string) (hostModes, error) { return slaDrain(ctx, c, hosts, opts) }
+	return change(ctx, c, hosts, handOver, modeNone, modeScheduled)
 }
 
 // Cordon marks the hosts that are in service as SCHEDULED, moves nothing, and returns the modes of all. The scheduler
@@ -56,8 +55,7 @@ func Detach(ctx context.Context, c *kiruna.Client, hosts []string, opts Options)
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
 func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
-	inService := func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_NONE }
-	return change(ctx, c, hosts, inService, c.StartMaintenance)
+	return change(ctx, c, hosts, c.StartMaintenance, modeNone)
 }
 
 // CancelOptions says how to cancel a drain.
@@ -75,28 +73,34 @@ type CancelOptions struct {
 // modes come with the error. To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
-func Cancel(ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions) (map[string]aurora.MaintenanceMode, error) {
-	needs, call := func(aurora.MaintenanceMode) bool { return true }, c.EndMaintenance
+func Cancel(
+	ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions,
+) (map[string]aurora.MaintenanceMode, error) {
 	if opts.KeepMarked {
-		needs, call = func(mode aurora.MaintenanceMode) bool { return mode == aurora.MaintenanceMode_DRAINING }, c.StartMaintenance
+		return change(ctx, c, hosts, c.StartMaintenance, modeDraining)
 	}
-	modes, err := change(ctx, c, hosts, needs, call)
-	if err == nil && !opts.KeepMarked {
+	modes, err := change(ctx, c, hosts, c.EndMaintenance, modeNone, modeScheduled, modeDraining, modeDrained)
+	if err == nil {
 		err = RemoveSpares(ctx, c, hosts, Options{})
 	}
 	return modes, err
 }
 
-// hostCall is a call of the client on hosts.
-type hostCall func(context.Context, ...string) (map[string]aurora.MaintenanceMode, error)
+type hostModes = map[string]aurora.MaintenanceMode
 
-// change makes a call on the hosts whose modes need it, if all are known, and returns the modes of all.
-func change(ctx context.Context, c *kiruna.Client, hosts []string, needs func(aurora.MaintenanceMode) bool, call hostCall) (map[string]aurora.MaintenanceMode, error) {
+// hostCall is a call of the client on hosts.
+type hostCall func(context.Context, ...string) (hostModes, error)
+
+// change makes a call on those hosts that are in one of the given modes, if all are known, and returns the modes of
+// all.
+func change(
+	ctx context.Context, c *kiruna.Client, hosts []string, call hostCall, from ...aurora.MaintenanceMode,
+) (hostModes, error) {
 	modes, err := readModes(ctx, c, hosts)
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !needs(modes[name]) })
+	chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !slices.Contains(from, modes[name]) })
 	if len(chosen) == 0 {
 		return modes, nil
 	}
@@ -109,14 +113,14 @@ func change(ctx context.Context, c *kiruna.Client, hosts []string, needs func(au
 }
 
 // readModes returns the modes of hosts, or an error if any is unknown.
-func readModes(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
+func readModes(ctx context.Context, c *kiruna.Client, hosts []string) (hostModes, error) {
 	if len(hosts) == 0 {
 		return nil, errors.New("no hosts given")
 	}
 	return c.MaintenanceStatus(ctx, hosts...)
 }
 
-func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (map[string]aurora.MaintenanceMode, error) {
+func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (hostModes, error) {
 	forceAfter := never
 	if !opts.Deadline.IsZero() {
 		forceAfter = min(max(time.Until(opts.Deadline), 0), never)

@@ -38,7 +38,7 @@ func (d *drainer) observe(r *reading) {
 func (d *drainer) observeModes(r *reading) {
 	for _, name := range d.names {
 		h, mode := d.hosts[name], r.Hosts[name].Mode
-		reopened := !rejectsTasks(mode) && (rejectsTasks(h.Mode) || mode != aurora.MaintenanceMode_SCHEDULED)
+		reopened := !rejectsTasks(mode) && (rejectsTasks(h.Mode) || mode != modeScheduled)
 		if reopened && d.draining(name) {
 			h.State = HostCancelled
 			d.emit(Event{Kind: EventHostCancelled, Host: name})
@@ -49,14 +49,15 @@ func (d *drainer) observeModes(r *reading) {
 
 // noteMode records a host's mode, from a read or from the reply to a write.
 func (d *drainer) noteMode(h *host, mode aurora.MaintenanceMode) {
-	if !h.handedOver.IsZero() && !rejectsTasks(h.Mode) && mode == aurora.MaintenanceMode_DRAINING && h.Forced == 0 {
+	if !h.handedOver.IsZero() && !rejectsTasks(h.Mode) && mode == modeDraining && h.Forced == 0 {
 		d.emit(Event{Kind: EventHostHandedOver, Host: h.Host})
 	}
 	h.Mode = mode
 	h.drainRequested = h.drainRequested && !rejectsTasks(mode)
 }
 
-// handOverLost reports whether a host would never drain, since its slaDrainHosts had no effect and there is no deadline.
+// handOverLost reports whether a host would never drain, since its slaDrainHosts had no effect and there is no
+// deadline.
 func (s *state) handOverLost(h *host) bool {
 	waited := !h.handedOver.IsZero() && time.Since(h.handedOver) >= handOverTimeout
 	return waited && !rejectsTasks(h.Mode) && s.opts.Deadline.IsZero()
@@ -95,7 +96,7 @@ func (d *drainer) evicting(t *aurora.ScheduledTask) bool {
 	// On a cancelled host a lost request is not repeated, and must not count for ever.
 	at, requested := d.requested[t.AssignedTask.TaskId]
 	return requested && (d.draining(h.Host) || time.Since(at) < lease.Bound) ||
-		h.drainRequested && !d.handOverLost(h) || h.Mode == aurora.MaintenanceMode_DRAINING
+		h.drainRequested && !d.handOverLost(h) || h.Mode == modeDraining
 }
 
 // tasksOnHosts gives each host its tasks, and returns them all by id.
@@ -143,7 +144,7 @@ func (d *drainer) observeHost(h *host) {
 
 	now, kind := HostUnfinished, EventKind("")
 	switch {
-	case len(h.tasks) == 0 && h.Mode == aurora.MaintenanceMode_DRAINED:
+	case len(h.tasks) == 0 && h.Mode == modeDrained:
 		now, kind = HostDrained, EventHostDrained
 	case len(h.tasks) > 0 && ignored == len(h.tasks):
 		now, kind = HostCleared, EventHostCleared

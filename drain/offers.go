@@ -82,7 +82,7 @@ func (d *drainer) readMarks(ctx context.Context) error {
 		return err
 	}
 	for name, mode := range modes {
-		d.cluster.marked[name] = mode != aurora.MaintenanceMode_NONE
+		d.cluster.marked[name] = mode != modeNone
 	}
 	return nil
 }

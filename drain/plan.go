@@ -55,7 +55,7 @@ func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts O
 		return nil, err
 	}
 	listErr := all.cluster.read(ctx, c)
-	marked := slices.DeleteFunc(slices.Clone(all.cluster.hosts), func(h kiruna.Host) bool { return !all.cluster.marked[h.Name] })
+	marked := slices.DeleteFunc(slices.Clone(all.cluster.hosts), func(h kiruna.Host) bool { return h.Mode == modeNone })
 	previews := make([]*Preview, len(groups))
 	for i, hosts := range groups {
 		if ctx.Err() != nil {
@@ -69,7 +69,7 @@ func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts O
 
 // readForPlan reads the hosts' tasks and their jobs, and takes the one read for the truth.
 func (d *drainer) readForPlan(ctx context.Context) error {
-	tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: d.names, Statuses: aurora.ACTIVE_STATES})
+	tasks, err := readHostTasks(ctx, d.client, d.names, aurora.ACTIVE_STATES)
 	for _, t := range tasks {
 		d.watch(*t.AssignedTask.Task.Job)
 	}
@@ -109,7 +109,7 @@ func (s *state) preview(hosts []string) *Preview {
 	group.received = group.sent
 	for name, h := range group.hosts {
 		if !rejectsTasks(h.Mode) {
-			h.Mode = aurora.MaintenanceMode_SCHEDULED
+			h.Mode = modeScheduled
 		}
 		h.tasks = s.hosts[name].tasks
 		for _, t := range h.tasks {
@@ -170,7 +170,7 @@ func (p *Preview) warnOfJobs(s *state, leaving map[aurora.JobKey][]*hostTask) {
 	}
 	inService := func(h kiruna.Host) bool { return s.inService(h.Name) }
 	if len(leaving) > 0 && s.cluster.hosts != nil && !slices.ContainsFunc(s.cluster.hosts, inService) {
-		const detail = "no host would be left in service, so the tasks have nowhere to go, and all that are forced off stay down"
+		const detail = "no host would be left in service, so all tasks that are forced off stay down"
 		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: detail})
 	}
 }

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// readTimeout bounds the requests that the client would repeat through a failover, so that the drain can say why it waits.
+	// readTimeout bounds the requests that the client would repeat through a failover, so that the drain can say why it
+	// waits.
 	readTimeout = 30 * time.Second
 	// optionalTimeout bounds a read that the drain can do without.
 	optionalTimeout = 10 * time.Second
@@ -107,9 +108,15 @@ func (d *drainer) readEnded(ctx context.Context, r *reading) (err error) {
 		r.ended = task.ByID(tasks)
 	}
 	r.unseen, err = d.readEvicted(ctx, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
-		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != aurora.MaintenanceMode_DRAINED
+		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != modeDrained
 	}))
 	return err
+}
+
+func readHostTasks(
+	ctx context.Context, c *kiruna.Client, hosts []string, statuses []aurora.ScheduleStatus,
+) ([]*aurora.ScheduledTask, error) {
+	return c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: statuses})
 }
 
 // unreadAncestors returns the ids of the next ended tasks that can show why instances are not healthy. They are read
@@ -157,7 +164,7 @@ func (d *drainer) readEvicted(ctx context.Context, hosts []string) ([]*aurora.Sc
 	if len(hosts) == 0 {
 		return nil, nil
 	}
-	ended, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: aurora.TERMINAL_STATES})
+	ended, err := readHostTasks(ctx, d.client, hosts, aurora.TERMINAL_STATES)
 	evicted := slices.DeleteFunc(ended, func(t *aurora.ScheduledTask) bool {
 		_, known := d.moveOf[t.AssignedTask.TaskId]
 		return known || !task.Was(t, aurora.ScheduleStatus_DRAINING)

@@ -34,7 +34,7 @@ func (cl *cluster) read(ctx context.Context, c *kiruna.Client) error {
 	cl.hosts = hosts
 	for _, h := range hosts {
 		cl.attributes[h.Name] = h.Attributes
-		cl.marked[h.Name] = h.Mode != aurora.MaintenanceMode_NONE
+		cl.marked[h.Name] = h.Mode != modeNone
 	}
 	return nil
 }
@@ -63,7 +63,9 @@ func (s *state) staying(j *job) []*aurora.ScheduledTask {
 }
 
 // fit says how many copies of a task the offers can take, beside others that count against its limit constraints.
-func (s *state) fit(config *aurora.TaskConfig, others []*aurora.ScheduledTask, offers []kiruna.Offer) (kiruna.Fit, error) {
+func (s *state) fit(
+	config *aurora.TaskConfig, others []*aurora.ScheduledTask, offers []kiruna.Offer,
+) (kiruna.Fit, error) {
 	opts := kiruna.FitOptions{Revocable: config.GetTier() == "revocable"}
 	if len(config.Constraints) == 0 {
 		others = nil

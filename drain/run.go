@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
@@ -23,7 +22,8 @@ import (
 // Once it has begun, the [Result] covers every host, and an error says what each was still missing. It matches
 // [ErrCancelled] if someone else ended the maintenance of a host; the others are drained all the same.
 //
-// When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, spares stay, and Run can be called again.
+// When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, spares stay, and Run can be called
+// again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
 	d, err := newDrainer(ctx, c, hosts, opts)
 	if err == nil {
@@ -150,7 +150,7 @@ func (d *drainer) mark(ctx context.Context) error {
 	}
 	d.ready = time.Now().Add(lease.Bound)
 	for _, name := range fresh {
-		d.hosts[name].Mode = aurora.MaintenanceMode_SCHEDULED
+		d.hosts[name].Mode = modeScheduled
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
 	d.deliver(ctx)

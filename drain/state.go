@@ -52,7 +52,7 @@ func (s *state) draining(name string) bool {
 // inService reports whether a host was out of maintenance when last seen.
 func (s *state) inService(name string) bool {
 	if h := s.hosts[name]; h != nil {
-		return h.Mode == aurora.MaintenanceMode_NONE
+		return h.Mode == modeNone
 	}
 	return !s.cluster.marked[name]
 }
@@ -81,9 +81,16 @@ type host struct {
 	handedOver     time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
 }
 
+const (
+	modeNone      = aurora.MaintenanceMode_NONE
+	modeScheduled = aurora.MaintenanceMode_SCHEDULED
+	modeDraining  = aurora.MaintenanceMode_DRAINING
+	modeDrained   = aurora.MaintenanceMode_DRAINED
+)
+
 // rejectsTasks reports whether a host in this mode gets no new tasks.
 func rejectsTasks(mode aurora.MaintenanceMode) bool {
-	return mode == aurora.MaintenanceMode_DRAINING || mode == aurora.MaintenanceMode_DRAINED
+	return mode == modeDraining || mode == modeDrained
 }
 
 // hostTask is an active task on one of the drain's hosts.

@@ -117,13 +117,13 @@ func (d *decision) settleSpare(j *job, tooLong bool) {
 func (d *drainer) observeSpare(j *job) {
 	spare, exists := j.spare()
 	if was := j.spareReported; was.Kind != "" && (!exists || spare.ID != was.Task.Instance) {
-		in, _ := j.Instance(was.Task.Instance)
-		if in.Task != nil {
+		switch in, _ := j.Instance(was.Task.Instance); {
+		case in.Task != nil:
 			detail := fmt.Sprintf("instance %d was a spare, but stays, since the job has been changed with it", in.ID)
 			d.warn(Warning{Kind: WarningSpareKept, Host: was.Host, Job: j.key, Detail: detail})
-		} else if slices.Contains(task.Instances(j.tasks), in.ID) { // it is still KILLING
+		case slices.Contains(task.Instances(j.tasks), in.ID): // it is still KILLING
 			return
-		} else {
+		default:
 			d.emit(Event{Kind: EventSpareRemoved, Host: was.Host, Task: was.Task})
 		}
 		j.spareReported = Event{}

@@ -138,8 +138,9 @@ func (d *drainer) noteMoveRequest(t *hostTask, err error) {
 	}
 }
 
+// forceHosts has the scheduler evict every task from hosts at once.
 func (d *drainer) forceHosts(hosts []*host) write {
-	var modes map[string]aurora.MaintenanceMode
+	var modes hostModes
 	return write{
 		send: func(ctx context.Context) (err error) {
 			modes, err = d.client.DrainHosts(ctx, namesOf(hosts)...)
@@ -160,12 +161,11 @@ func (d *drainer) forceHosts(hosts []*host) write {
 // It evicts whatever it finds, so the hosts are read once more just before. A task that is placed even later has not
 // begun to serve, and readEvicted finds it.
 func (d *drainer) closeHosts(hosts []*host, bySLA bool) write {
-	var modes map[string]aurora.MaintenanceMode
+	var modes hostModes
 	return write{
 		tasks: slices.DeleteFunc(tasksOf(hosts), d.leftToScheduler),
 		send: func(ctx context.Context) error {
-			query := aurora.TaskQuery{SlaveHosts: namesOf(hosts), Statuses: aurora.ACTIVE_STATES}
-			tasks, err := d.client.GetTasksWithoutConfigs(ctx, query)
+			tasks, err := readHostTasks(ctx, d.client, namesOf(hosts), aurora.ACTIVE_STATES)
 			for _, t := range tasks {
 				if d.moveOf[t.AssignedTask.TaskId] == nil {
 					hosts = slices.DeleteFunc(hosts, func(h *host) bool { return h.Host == t.AssignedTask.SlaveHost })
@@ -193,7 +193,7 @@ func (d *drainer) closeHosts(hosts []*host, bySLA bool) write {
 }
 
 // noteDrainRequest records a request that has the scheduler drain hosts.
-func (d *drainer) noteDrainRequest(hosts []*host, modes map[string]aurora.MaintenanceMode, err error) []Blocker {
+func (d *drainer) noteDrainRequest(hosts []*host, modes hostModes, err error) []Blocker {
 	var blockers []Blocker
 	for _, h := range hosts {
 		h.drainRequested = h.drainRequested || mayHaveArrived(err)

@@ -16,7 +16,8 @@ type Budget struct {
 	MaxDown int
 	// IgnoreSLA leaves out the job's own count or percentage policy, which otherwise holds too.
 	IgnoreSLA bool
-	// AwaitYoung counts every young instance against a young candidate, itself included, so that it may first prove healthy.
+	// AwaitYoung counts every young instance against a young candidate, itself included, so that it may first prove
+	// healthy.
 	AwaitYoung bool
 }
 

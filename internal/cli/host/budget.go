@@ -22,12 +22,14 @@ type budgetFlags struct {
 }
 
 func (f *budgetFlags) register(flags *pflag.FlagSet) {
-	flags.Func("max-parallel", "instances of a job that may be down at once: a `number`, or a percentage such as 25% (default 1)",
-		f.setMaxParallel)
-	flags.Func("budget", "the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated", f.addBudget)
+	flags.Func("max-parallel",
+		"instances of a job that may be down at once: a `number`, or a percentage such as 25% (default 1)", f.setMaxParallel)
+	flags.Func("budget",
+		"the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated", f.addBudget)
 	flags.StringArrayVar(&f.surge, "surge", nil,
 		"start a spare before a task moves, for the jobs that match this `pattern`; may be repeated")
-	flags.BoolVar(&f.lock, "lock", false, "take turns with other drains through ZooKeeper, where the scheduler refuses leases")
+	flags.BoolVar(&f.lock, "lock", false,
+		"take turns with other drains through ZooKeeper, where the scheduler refuses leases")
 }
 
 func (f budgetFlags) apply(opts drain.Options) drain.Options {

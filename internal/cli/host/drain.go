@@ -32,7 +32,8 @@ type drainFlags struct {
 
 func (a commands) drainCommand() *cobra.Command {
 	var f drainFlags
-	cmd := a.hostsCommand("drain HOST...", "Move every task off hosts, keeping each job up", func(ctx context.Context, choice hostChoice) error {
+	const short = "Move every task off hosts, keeping each job up"
+	cmd := a.hostsCommand("drain HOST...", short, func(ctx context.Context, choice hostChoice) error {
 		return a.drain(ctx, choice, f)
 	})
 	cmd.Long = `Move every task off hosts, a few of each job at a time, and wait until their
@@ -53,21 +54,25 @@ done after an hour ends with exit code 4 and says what holds it; --timeout and
 	flags.BoolVar(&f.force, "force", false, "force everything off at once")
 	f.budgets.register(flags)
 	flags.DurationVar(&f.MinHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
-	flags.StringArrayVar(&f.System, "system", nil, "move last the jobs that match this `pattern`, such as 'infra/*/*'; may be repeated")
+	flags.StringArrayVar(&f.System, "system", nil,
+		"move last the jobs that match this `pattern`, such as 'infra/*/*'; may be repeated")
 	flags.BoolVar(&f.IgnoreSystem, "ignore-system", false, "leave the --system jobs running")
-	flags.StringVar(&f.postDrain, "post-drain", "", "run this shell `command` for each host that drained, with $KIRUNA_HOST")
+	flags.StringVar(&f.postDrain, "post-drain", "",
+		"run this shell `command` for each host that drained, with $KIRUNA_HOST")
 	flags.BoolVar(&f.detach, "detach", false, "hand over to the scheduler's SLA drain, and do not wait")
 	flags.BoolVar(&f.keepIneligible, "keep-ineligible", false, "with --disable, keep the hosts marked")
 	app.SetRules(cmd,
 		app.Explained(app.OneOf("enable", "disable", "monitor", "dry-run"), "--enable starts the drain"),
-		app.Excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force", "max-parallel", "budget", "min-healthy",
-			"system", "ignore-system", "post-drain", "surge", "lock"),
-		app.Explained(app.Excludes("keep-ineligible", "enable", "monitor", "dry-run"), "it goes with --disable, and a drain keeps its hosts marked anyway"),
+		app.Excludes("disable", "enable", "monitor", "dry-run", "deadline", "no-deadline", "force",
+			"max-parallel", "budget", "min-healthy", "system", "ignore-system", "post-drain", "surge", "lock"),
+		app.Explained(app.Excludes("keep-ineligible", "enable", "monitor", "dry-run"),
+			"it goes with --disable, and a drain keeps its hosts marked anyway"),
 		app.Explained(app.Excludes("monitor", "enable", "dry-run", "detach", "deadline", "no-deadline", "force", "lock"),
 			"--monitor only follows a drain that runs elsewhere, and --enable follows its own"),
 		app.Excludes("deadline", "no-deadline", "force"),
 		app.Excludes("force", "no-deadline", "max-parallel", "budget", "surge", "lock"),
-		app.Explained(app.Excludes("detach", "dry-run", "max-parallel", "budget", "system", "ignore-system", "post-drain", "surge", "lock"),
+		app.Explained(app.Excludes("detach", "dry-run", "max-parallel", "budget", "system",
+			"ignore-system", "post-drain", "surge", "lock"),
 			"the scheduler's own drain has no such thing, so leave out one of them"),
 		app.Explained(app.Positive("deadline"), "give --force to force at once, or leave it out never to"))
 	return cmd
@@ -109,7 +114,8 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 	}
 	opts, run := f.options(), drain.Run
 	if f.deadline > 0 {
-		a.Out.Notef("Tasks that remain at %s, in %v, will be forced off.", opts.Deadline.Format("2006-01-02 15:04:05 MST"), f.deadline)
+		at := opts.Deadline.Format("2006-01-02 15:04:05 MST")
+		a.Out.Notef("Tasks that remain at %s, in %v, will be forced off.", at, f.deadline)
 	}
 	if opts.Deadline.IsZero() && !f.noDeadline && a.Timeout == 0 {
 		run = runForAnHour
@@ -125,7 +131,7 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 		a.suggestDrain("--disable", hosts))
 }
 
-var errAnHour = app.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and only --deadline or --force forces"))
+var errAnHour = app.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and nothing was forced"))
 
 // runForAnHour is drain.Run, but gives up after an hour unless only the hosts' --post-drain commands are left by then.
 func runForAnHour(ctx context.Context, c *kiruna.Client, hosts []string, opts drain.Options) (drain.Result, error) {
@@ -224,7 +230,8 @@ func (a commands) stopSLADrain(ctx context.Context, hosts []string) error {
 		return err
 	}
 	a.printModes("disabled", modes)
-	a.Out.Notef("This stops only the scheduler's own drain, and removes no spare. Stop a running 'kiruna host drain' with Ctrl-C.")
+	a.Out.Notef("This stops only the scheduler's own drain, and removes no spare. " +
+		"Stop a running 'kiruna host drain' with Ctrl-C.")
 	return nil
 }
 

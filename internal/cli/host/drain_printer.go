@@ -14,10 +14,13 @@ import (
 type drainer func(context.Context, *kiruna.Client, []string, drain.Options) (drain.Result, error)
 
 // followDrain prints a drain's events and its result, and runs the --post-drain command if there is one.
-func (a commands) followDrain(ctx context.Context, run drainer, hosts []string, opts drain.Options, postDrain string) error {
+func (a commands) followDrain(
+	ctx context.Context, run drainer, hosts []string, opts drain.Options, postDrain string,
+) error {
 	done, migrated := 0, 0
 	showBar := func() {
-		line := fmt.Sprintf("%d of %s drained, %s migrated", done, app.Plural(len(hosts), "host"), app.Plural(migrated, "task"))
+		line := fmt.Sprintf("%d of %s drained, %s migrated",
+			done, app.Plural(len(hosts), "host"), app.Plural(migrated, "task"))
 		a.Out.Progress(line, done, len(hosts))
 	}
 	opts.OnEvent = func(e drain.Event) {
@@ -60,7 +63,9 @@ func (a commands) printDrainEvent(e drain.Event) {
 		color = console.Yellow
 	}
 	e.Time = e.Time.UTC()
-	a.Out.Emit(drainEvent{"event", e, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning)})
+	a.Out.Emit(drainEvent{
+		"event", e, drainTaskOf(e.Task), drainTaskOf(e.Replacement), blockerOf(e.Blocker), warningOf(e.Warning),
+	})
 	a.Out.Logf(color, "%s", e)
 }
 
@@ -75,13 +80,15 @@ func (a commands) printDrainResult(result drain.Result) {
 	)
 	for _, host := range result.Hosts {
 		hosts = append(hosts, hostResultJSON{
-			host, app.Convert(host.Remaining, drainTaskOf), app.Convert(host.Blockers, blockerOf), app.Convert(host.Stopped, drainTaskOf),
+			host, app.Convert(host.Remaining, drainTaskOf), app.Convert(host.Blockers, blockerOf),
+			app.Convert(host.Stopped, drainTaskOf),
 		})
 		mode := ""
 		if host.Mode != 0 {
 			mode = host.Mode.String()
 		}
-		row := []string{host.Host, string(host.State), mode, fmt.Sprint(host.Moved), fmt.Sprint(host.Forced), fmt.Sprint(len(host.Remaining)), string(host.PostDrain)}
+		row := []string{host.Host, string(host.State), mode,
+			fmt.Sprint(host.Moved), fmt.Sprint(host.Forced), fmt.Sprint(len(host.Remaining)), string(host.PostDrain)}
 		rows = append(rows, row[:len(header)])
 	}
 	a.Out.Emit(resultEvent{"result", hosts})
@@ -94,7 +101,8 @@ func (a commands) previewDrain(ctx context.Context, hosts []string, opts drain.O
 		return err
 	}
 	a.Out.Emit(previewJSON{
-		"preview", p, app.Convert(p.Moves, drainTaskOf), app.Convert(p.Waiting, drainTaskOf), app.Convert(p.Ignored, drainTaskOf),
+		"preview", p, app.Convert(p.Moves, drainTaskOf), app.Convert(p.Waiting, drainTaskOf),
+		app.Convert(p.Ignored, drainTaskOf),
 		app.Convert(p.Blockers, blockerOf), app.Convert(p.Warnings, warningOf), app.Convert(p.Surge, jobText),
 	})
 

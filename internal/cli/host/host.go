@@ -24,13 +24,15 @@ func Command(shared *app.App) *cobra.Command {
 	a := commands{shared}
 	status := a.hostStatusCommand()
 	status.Aliases = []string{"list"}
-	cmd := app.Group("host", "Drain hosts for maintenance", a.drainCommand(), a.rollCommand(), a.cordonCommand(), status, a.hostWaitCommand())
+	cmd := app.Group("host", "Drain hosts for maintenance",
+		a.drainCommand(), a.rollCommand(), a.cordonCommand(), status, a.hostWaitCommand())
 	cmd.SuggestFor = []string{"node"}
 	return cmd
 }
 
 func (a commands) cordonCommand() *cobra.Command {
-	cmd := a.hostsCommand("cordon HOST...", "Mark hosts for maintenance, and move nothing", func(ctx context.Context, choice hostChoice) error {
+	const short = "Mark hosts for maintenance, and move nothing"
+	cmd := a.hostsCommand("cordon HOST...", short, func(ctx context.Context, choice hostChoice) error {
 		hosts, err := a.connectToHosts(ctx, choice)
 		if err != nil {
 			return err
@@ -51,7 +53,8 @@ func (a commands) hostWaitCommand() *cobra.Command {
 		mode       string
 		minHealthy time.Duration
 	)
-	cmd := a.hostsCommand("wait HOST...", "Wait until hosts are drained, or in a given mode", func(ctx context.Context, choice hostChoice) error {
+	const short = "Wait until hosts are drained, or in a given mode"
+	cmd := a.hostsCommand("wait HOST...", short, func(ctx context.Context, choice hostChoice) error {
 		wanted, err := aurora.MaintenanceModeFromString(strings.ToUpper(mode))
 		if mode != "" && err != nil {
 			return app.Usagef("--mode must be NONE, SCHEDULED, DRAINING or DRAINED, not %q", mode)
@@ -73,14 +76,16 @@ func (a commands) hostWaitCommand() *cobra.Command {
 their tasks are healthy elsewhere. A cancelled drain is exit code 3.`
 	cmd.Flags().StringVar(&mode, "mode", "", "wait only for this maintenance `mode`, such as NONE")
 	cmd.Flags().DurationVar(&minHealthy, "min-healthy", defaultMinHealthy, minHealthyUsage)
-	modes := cobra.FixedCompletions([]string{"NONE", "SCHEDULED", "DRAINING", "DRAINED"}, cobra.ShellCompDirectiveNoFileComp)
+	names := []string{"NONE", "SCHEDULED", "DRAINING", "DRAINED"}
+	modes := cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc("mode", modes) // fails only for an unknown flag
 	app.SetRules(cmd, app.Excludes("mode", "min-healthy"))
 	return cmd
 }
 
 func (a commands) awaitDrain(ctx context.Context, hosts []string, minHealthy time.Duration) error {
-	_, err := a.awaitModes(ctx, hosts, aurora.MaintenanceMode_SCHEDULED, aurora.MaintenanceMode_DRAINING, aurora.MaintenanceMode_DRAINED)
+	_, err := a.awaitModes(ctx, hosts,
+		aurora.MaintenanceMode_SCHEDULED, aurora.MaintenanceMode_DRAINING, aurora.MaintenanceMode_DRAINED)
 	if err != nil {
 		return err
 	}
@@ -88,7 +93,9 @@ func (a commands) awaitDrain(ctx context.Context, hosts []string, minHealthy tim
 }
 
 // awaitModes says which hosts it has to wait for, if any, and waits.
-func (a commands) awaitModes(ctx context.Context, hosts []string, want ...aurora.MaintenanceMode) (map[string]aurora.MaintenanceMode, error) {
+func (a commands) awaitModes(
+	ctx context.Context, hosts []string, want ...aurora.MaintenanceMode,
+) (map[string]aurora.MaintenanceMode, error) {
 	modes, err := a.Client.MaintenanceStatus(ctx, hosts...)
 	if err != nil {
 		return nil, err

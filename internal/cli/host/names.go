@@ -43,7 +43,8 @@ func (a commands) hostsCommand(use, short string, run func(context.Context, host
 	})
 	cmd.Flags().StringVar(&choice.file, "hosts-file", "", "read hosts from this `file`, or from standard input for -")
 	cmd.Flags().BoolVar(&choice.self, "self", false, "the host that this command runs on")
-	cmd.Flags().StringArrayVar(&choice.where, "where", nil, "only the hosts with this `attribute=value`, such as rack=rack-1; may be repeated")
+	cmd.Flags().StringArrayVar(&choice.where, "where", nil,
+		"only the hosts with this `attribute=value`, such as rack=rack-1; may be repeated")
 	cmd.ValidArgsFunction = a.CompleteHosts
 	return cmd
 }
@@ -135,7 +136,9 @@ func (a commands) connectToNamedHosts(ctx context.Context, choice hostChoice) ([
 // resolve finds the one known host that a name stands for.
 func (c hostChoice) resolve(ctx context.Context, name string, known []string) (string, error) {
 	matching := func(match func(host, name string) bool) []string {
-		return slices.DeleteFunc(slices.Clone(known), func(host string) bool { return !match(strings.ToLower(host), strings.ToLower(name)) })
+		return slices.DeleteFunc(slices.Clone(known), func(host string) bool {
+			return !match(strings.ToLower(host), strings.ToLower(name))
+		})
 	}
 	same := matching(func(host, name string) bool {
 		// A machine and Mesos may differ on whether its name has the domain.
@@ -151,7 +154,8 @@ func (c hostChoice) resolve(ctx context.Context, name string, known []string) (s
 	case len(longer) == 0:
 		return "", app.NotFoundf("the scheduler knows no host %q", name)
 	case !mayBePrefix:
-		return "", app.NotFoundf("the scheduler knows no host %q; give a full name, such as %s", name, text.List(longer, ", "))
+		return "", app.NotFoundf("the scheduler knows no host %q; give a full name, such as %s",
+			name, text.List(longer, ", "))
 	case len(longer) > 1:
 		return "", app.Usagef("%q is the start of %d hosts: %s", name, len(longer), text.List(longer, ", "))
 	}
