@@ -132,7 +132,7 @@ func (s *schedule) deployOptions(key apply.Key) canary.Options {
 func (s *schedule) disturb(work func(context.Context, *kiruna.Client) error) error {
 	methods := []string{"", "", "startJobUpdate", "resumeJobUpdate", "killTasks", "scheduleCronJob", "createJob"}
 	kinds := []auroratest.FaultKind{auroratest.DropAfter, auroratest.CutReply, auroratest.StatusAfter, auroratest.PersistAfter, auroratest.DropBefore}
-	for range s.rng.IntN(4) {
+	for range s.rng.IntN(7) {
 		fault := auroratest.Fault{Method: methods[s.rng.IntN(len(methods))], Kind: kinds[s.rng.IntN(len(kinds))], Times: 1 + s.rng.IntN(2)}
 		if fault.Method == "" {
 			fault.Skip = s.rng.IntN(100)
