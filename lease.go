@@ -32,7 +32,9 @@ func (c *Client) newLeases() *lease.Manager {
 // withLeases is a client whose lists of updates have the leases too.
 type withLeases struct{ *Client }
 
-func (c withLeases) GetJobUpdateSummaries(ctx context.Context, q aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
+func (c withLeases) GetJobUpdateSummaries(
+	ctx context.Context, q aurora.JobUpdateQuery,
+) ([]*aurora.JobUpdateSummary, error) {
 	summaries, err := rpc.SummariesOf(c.rpc().GetJobUpdateSummaries(ctx, &q))
 	if err != nil {
 		return nil, err

@@ -14,7 +14,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-// RestartOptions says what [Client.Restart] restarts, and how fast. The zero value restarts every instance, one at a time.
+// RestartOptions says what [Client.Restart] restarts, and how fast. The zero value restarts every instance, one at a
+// time.
 type RestartOptions struct {
 	// Instances are the ones to restart. Nil means all; a list that is empty but not nil is an error.
 	Instances []int32
@@ -78,12 +79,13 @@ func (e *RestartError) Error() string { return "a new task did not stay up: " + 
 // Restart restarts a job's instances in batches, and takes the next batch only when each new task has been RUNNING for
 // the watch time. An instance that is waiting to be placed, or already being replaced, is only waited for.
 //
-// Instances that are down go first, then those that are not healthy yet, and then the rest in ascending order. The job's
-// other instances count against the batch size while they are down, so Restart may wait for them before a batch. If they
-// keep crashing, it stops with a [*CrashLoopError].
+// Instances that are down go first, then those that are not healthy yet, and then the rest in ascending order. The
+// job's other instances count against the batch size while they are down, so Restart may wait for them before a batch.
+// If they keep crashing, it stops with a [*CrashLoopError].
 //
-// It keeps the job's own SLA policy, and asks its coordinator, if it has one, about each task. A coordinator that cannot
-// be reached is an error. It holds the job's [Lease] for one batch at a time, and so takes turns with drains and others.
+// It keeps the job's own SLA policy, and asks its coordinator, if it has one, about each task. A coordinator that
+// cannot be reached is an error. It holds the job's [Lease] for one batch at a time, and so takes turns with drains and
+// others.
 //
 // If a new task crashes or is killed, Restart stops with a [*RestartError]. If an update holds the job it stops with
 // [ErrJobUpdating]. It returns its progress even with an error.

@@ -150,7 +150,8 @@ func (r *restart) nextBatch(ctx context.Context) ([]*aurora.ScheduledTask, []Pro
 	if len(batch) > 0 || wait == nil {
 		return availability.Tasks(batch), problems, nil
 	}
-	loops := slices.DeleteFunc(slices.Clone(wait.For), func(in availability.Instance) bool { return in.CrashLoop() == nil })
+	mayRecover := func(in availability.Instance) bool { return in.CrashLoop() == nil }
+	loops := slices.DeleteFunc(slices.Clone(wait.For), mayRecover)
 	if len(loops) >= r.BatchSize || len(loops) > 0 && len(loops) == len(wait.For) {
 		return nil, nil, fmt.Errorf("%s: %w", wait, newCrashLoopError(loops[0].CrashLoop()))
 	}
@@ -235,7 +236,9 @@ func needsRestart(t *aurora.ScheduledTask) bool {
 
 // send restarts tasks, and returns those that may now be on their way. A coordinator judges by what has stopped, so
 // each task is restarted before it is asked about the next.
-func (r *restart) send(ctx context.Context, l *lease.Lease, batch []*aurora.ScheduledTask) ([]*aurora.ScheduledTask, error) {
+func (r *restart) send(
+	ctx context.Context, l *lease.Lease, batch []*aurora.ScheduledTask,
+) ([]*aurora.ScheduledTask, error) {
 	var sent, placed []*aurora.ScheduledTask
 	for _, t := range batch {
 		if needsRestart(t) {
@@ -273,7 +276,9 @@ func (r *restart) send(ctx context.Context, l *lease.Lease, batch []*aurora.Sche
 }
 
 // ask reports whether the coordinator, if there is one, lets a task stop.
-func (r *restart) ask(ctx context.Context, coordinator *aurora.CoordinatorSlaPolicy, t *aurora.ScheduledTask) (bool, error) {
+func (r *restart) ask(
+	ctx context.Context, coordinator *aurora.CoordinatorSlaPolicy, t *aurora.ScheduledTask,
+) (bool, error) {
 	if coordinator == nil {
 		return true, nil
 	}
@@ -325,7 +330,7 @@ func (r *restart) failure(before *aurora.ScheduledTask, exists bool) (Problem, b
 	id := before.AssignedTask.InstanceId
 	for _, t := range r.job.Ended {
 		if t.AssignedTask.InstanceId == id && isNewTask(t, before) && (!exists || task.Crashed(t)) {
-			return Problem(monitor.ProblemOfEnded(t)), true
+			return monitor.ProblemOfEnded(t), true
 		}
 	}
 	return Problem{Instance: id, Status: aurora.ScheduleStatus_KILLED}, !exists

@@ -157,7 +157,9 @@ func (c *Client) toLeader(ctx context.Context, method string, send leader.Send) 
 	}
 	failure := rpc.FailureOf(err)
 	failure.Err = fmt.Errorf("%s: %w", method, err)
-	failure.MayHaveArrived = failure.MayHaveArrived && rpc.ClassOf(method) != rpc.Read // a read has no effect to be unsure of
+	if rpc.ClassOf(method) == rpc.Read { // it has no effect to be unsure of
+		failure.MayHaveArrived = false
+	}
 	return &failure
 }
 
@@ -201,7 +203,9 @@ func (c *Client) timeoutFor(method string) time.Duration {
 }
 
 // exchange makes one RPC at one endpoint, and turns a response other than OK into an error.
-func (c *Client) exchange(ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result rpc.Reply) error {
+func (c *Client) exchange(
+	ctx context.Context, endpoint *url.URL, method string, args thrift.TStruct, result rpc.Reply,
+) error {
 	earlier := result.GetSuccess() // a call's attempts share its result
 	if err := c.transport.Call(ctx, endpoint, method, args, result); err != nil {
 		return err

@@ -24,7 +24,9 @@ const updateTokenKey = "kiruna.token"
 // that has this token, even one that has ended, and resends only while there is none.
 //
 // Like every call that takes a message, it shortens one of over 1,024 UTF-16 units, which the scheduler would refuse.
-func (c *Client) StartJobUpdate(ctx context.Context, request *aurora.JobUpdateRequest, message string) (UpdateKey, error) {
+func (c *Client) StartJobUpdate(
+	ctx context.Context, request *aurora.JobUpdateRequest, message string,
+) (UpdateKey, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil {
 		return UpdateKey{}, errors.New("startJobUpdate: the request has no task configuration with a job key")
 	}
@@ -118,8 +120,8 @@ func (c *Client) signedWrite(method string, send updateRPC, key UpdateKey, messa
 	}
 }
 
-// PulseJobUpdate lets a pulse-gated update go on until the next pulse is due. The answer is FINISHED if the update has ended,
-// but also if it is unknown or needs no pulses.
+// PulseJobUpdate lets a pulse-gated update go on until the next pulse is due. The answer is FINISHED if the update has
+// ended, but also if it is unknown or needs no pulses.
 func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobUpdatePulseStatus, error) {
 	resp, err := c.rpc().PulseJobUpdate(ctx, key.Thrift())
 	if err != nil {
@@ -130,14 +132,18 @@ func (c *Client) PulseJobUpdate(ctx context.Context, key UpdateKey) (aurora.JobU
 
 // GetJobUpdateSummaries returns the updates that match a query, the last modified first. Leave a term nil to skip it:
 // an empty one matches nothing. Leases are left out, unless the query names a lease's own key: see [Lease].
-func (c *Client) GetJobUpdateSummaries(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
+func (c *Client) GetJobUpdateSummaries(
+	ctx context.Context, query aurora.JobUpdateQuery,
+) ([]*aurora.JobUpdateSummary, error) {
 	return listUpdates(query, lease.Is, func(query *aurora.JobUpdateQuery) ([]*aurora.JobUpdateSummary, error) {
 		return withLeases{c}.GetJobUpdateSummaries(ctx, *query)
 	})
 }
 
 // GetJobUpdateDetails is [Client.GetJobUpdateSummaries] with each update's instructions and events.
-func (c *Client) GetJobUpdateDetails(ctx context.Context, query aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
+func (c *Client) GetJobUpdateDetails(
+	ctx context.Context, query aurora.JobUpdateQuery,
+) ([]*aurora.JobUpdateDetails, error) {
 	isLease := func(details *aurora.JobUpdateDetails) bool { return lease.Is(details.Update.Summary) }
 	return listUpdates(query, isLease, func(query *aurora.JobUpdateQuery) ([]*aurora.JobUpdateDetails, error) {
 		details, err := rpc.DetailsOf(c.rpc().GetJobUpdateDetails(ctx, query.Key, query))
@@ -194,13 +200,16 @@ func (c *Client) GetJobUpdate(ctx context.Context, key UpdateKey) (*aurora.JobUp
 
 // GetJobUpdateDiff returns the instances that a request would add, change, remove and leave. The changed and removed
 // ones come with their old configurations.
-func (c *Client) GetJobUpdateDiff(ctx context.Context, request *aurora.JobUpdateRequest) (*aurora.GetJobUpdateDiffResult_, error) {
+func (c *Client) GetJobUpdateDiff(
+	ctx context.Context, request *aurora.JobUpdateRequest,
+) (*aurora.GetJobUpdateDiffResult_, error) {
 	resp, err := c.rpc().GetJobUpdateDiff(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	diff := resp.Result_.GetJobUpdateDiffResult_
-	if _, err := rpc.Checked(slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged), rpc.CheckConfigGroup); err != nil {
+	groups := slices.Concat(diff.Add, diff.Update, diff.Remove, diff.Unchanged)
+	if _, err := rpc.Checked(groups, rpc.CheckConfigGroup); err != nil {
 		return nil, err
 	}
 	return diff, nil

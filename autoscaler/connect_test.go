@@ -31,6 +31,7 @@ func (f fake) scaleThrough(keys block) error {
 }
 
 func TestZooKeeperKeysFindTheLeader(t *testing.T) {
+	t.Parallel()
 	zk := zktest.Start(t)
 	f := fake{t, auroratest.Start(t, auroratest.WithZooKeeper("/north", zk.Addr))}
 	f.create(service("till", 2, "v1"))
@@ -39,6 +40,7 @@ func TestZooKeeperKeysFindTheLeader(t *testing.T) {
 }
 
 func TestTLSKeysSecureTheConnection(t *testing.T) {
+	t.Parallel()
 	f := fake{t, auroratest.Start(t)}
 	f.create(service("till", 2, "v1"))
 	scheduler, err := url.Parse(f.srv.URL)

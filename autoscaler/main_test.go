@@ -29,6 +29,7 @@ func (a *agent) await(ready bool, count int) agentStatus {
 }
 
 func TestBuiltPluginScalesAJob(t *testing.T) {
+	t.Parallel()
 	const password, token = "the-password", "the-nomad-token"
 	f := fake{t, auroratest.Start(t, auroratest.WithEndpoints(2), auroratest.WithLogin("scaler", password))}
 	f.create(service("till", 2, "v1"))

@@ -139,7 +139,8 @@ func (s *server) Scale(ctx context.Context, req *pluginpb.ScaleRequest) (*plugin
 	}
 	job := kiruna.FormatJobKey(p.job)
 	if req.GetAction().GetError() {
-		return nil, status.Errorf(codes.InvalidArgument, "scale %s: the action reports an error: %q", job, req.GetAction().GetReason())
+		return nil, status.Errorf(codes.InvalidArgument, "scale %s: the action reports an error: %q",
+			job, req.GetAction().GetReason())
 	}
 	action, err := parseAction(req.GetAction(), p)
 	if err != nil {

@@ -78,9 +78,11 @@ func (w Wait) String() string {
 		return "waiting for " + w.Lease.String()
 	}
 	if len(w.Dying) > 0 {
-		return fmt.Sprintf("waiting up to %v for the kill of %s to finish, to reuse the ids", w.Limit.Round(time.Second), task.NameInstances(w.Dying))
+		return fmt.Sprintf("waiting up to %v for the kill of %s to finish, to reuse the ids",
+			w.Limit.Round(time.Second), task.NameInstances(w.Dying))
 	}
-	return fmt.Sprintf("waiting %v to see whether %s, which crashed lately, can stay up", w.Limit, task.NameInstances(w.Recovering))
+	return fmt.Sprintf("waiting %v to see whether %s, which crashed lately, can stay up",
+		w.Limit, task.NameInstances(w.Recovering))
 }
 
 // ErrSkipped means that the job's size was left alone, and is no reason for an autoscaler to start a cooldown. Either
@@ -101,14 +103,16 @@ func (e *HeldError) Is(target error) bool { return target == ErrSkipped }
 // Classify tells [kiruna.Classify] that the call may be repeated.
 func (*HeldError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindError, true }
 
-// UnhealthyError refuses a shrink that would keep mostly unhealthy instances, and kill healthy ones. It matches [ErrSkipped].
+// UnhealthyError refuses a shrink that would keep mostly unhealthy instances, and kill healthy ones. It matches
+// [ErrSkipped].
 type UnhealthyError struct {
 	// Unhealthy would have been kept, and Healthy killed.
 	Unhealthy, Healthy []int32
 }
 
 func (e *UnhealthyError) Error() string {
-	return fmt.Sprintf("it would keep unhealthy %s and kill healthy %s", task.NameInstances(e.Unhealthy), task.NameInstances(e.Healthy))
+	return fmt.Sprintf("it would keep unhealthy %s and kill healthy %s",
+		task.NameInstances(e.Unhealthy), task.NameInstances(e.Healthy))
 }
 
 // Is supports [errors.Is].

@@ -15,7 +15,9 @@ const jobsPerKillRead = 100
 
 // fetchLastKills reads when each job last had a task killed. A shrink leaves no other record, and the polls read only
 // active tasks.
-func (t *Target) fetchLastKills(ctx context.Context, jobs []aurora.JobKey, answer poll.Answer[aurora.JobKey, time.Time]) {
+func (t *Target) fetchLastKills(
+	ctx context.Context, jobs []aurora.JobKey, answer poll.Answer[aurora.JobKey, time.Time],
+) {
 	for jobs := range slices.Chunk(jobs, jobsPerKillRead) {
 		query := aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_KILLED}}
 		for _, job := range jobs {

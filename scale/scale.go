@@ -28,7 +28,8 @@ const killTime = time.Minute
 //
 // It adds the lowest missing ids. If one of these is still being killed, it waits up to a minute for it, and then takes
 // a higher one. New instances get the configuration of most healthy ones, but not one whose update was aborted, failed
-// or rolled back, if there is another. Only a scale-up that fills a gap in the ids leaves an update in the job's history.
+// or rolled back, if there is another. Only a scale-up that fills a gap in the ids leaves an update in the job's
+// history.
 //
 // While an update or another operation holds the job it returns [ErrSkipped]. A job with no instances is
 // [kiruna.ErrNotFound].

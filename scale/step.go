@@ -98,7 +98,9 @@ func idsToAdd(active []*aurora.ScheduledTask, n int) (add, dying []int32) {
 
 // chooseModel returns the instance to copy, and its configuration. It prefers a healthy instance, then a configuration
 // that was not given up, and then the commonest. Updates start at the lowest id, so in a tie the highest is the older.
-func chooseModel(job availability.Job, groups []*aurora.ConfigGroup, updates []*aurora.JobUpdateDetails) (int32, *aurora.TaskConfig) {
+func chooseModel(
+	job availability.Job, groups []*aurora.ConfigGroup, updates []*aurora.JobUpdateDetails,
+) (int32, *aurora.TaskConfig) {
 	candidates := job.Where(func(in availability.Instance) bool { return in.State == availability.Healthy })
 	if len(candidates) == 0 {
 		candidates = job.Instances
@@ -109,12 +111,12 @@ func chooseModel(job availability.Job, groups []*aurora.ConfigGroup, updates []*
 		members[config] = append(members[config], in.ID)
 	}
 	configs := slices.Collect(maps.Keys(members))
-	trusted := slices.DeleteFunc(slices.Clone(configs), func(config *aurora.TaskConfig) bool { return wasGivenUp(config, updates) })
-	if len(trusted) > 0 {
+	givenUp := func(config *aurora.TaskConfig) bool { return config == nil || wasGivenUp(config, updates) }
+	if trusted := slices.DeleteFunc(slices.Clone(configs), givenUp); len(trusted) > 0 {
 		configs = trusted
 	}
 	best := slices.MaxFunc(configs, func(a, b *aurora.TaskConfig) int {
-		return cmp.Or(cmp.Compare(len(members[a]), len(members[b])), cmp.Compare(slices.Max(members[a]), slices.Max(members[b])))
+		return cmp.Or(len(members[a])-len(members[b]), cmp.Compare(slices.Max(members[a]), slices.Max(members[b])))
 	})
 	return slices.Max(members[best]), best
 }
@@ -133,7 +135,7 @@ func groupOf(groups []*aurora.ConfigGroup, id int32) *aurora.TaskConfig {
 func wasGivenUp(config *aurora.TaskConfig, updates []*aurora.JobUpdateDetails) bool {
 	for _, details := range updates {
 		summary, desired := details.Update.Summary, details.Update.Instructions.DesiredState
-		if config != nil && desired != nil && !task.HasMark(summary, task.ScaleKey) && taskconfig.Equal(desired.Task, config) {
+		if desired != nil && !task.HasMark(summary, task.ScaleKey) && taskconfig.Equal(desired.Task, config) {
 			return summary.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD
 		}
 	}

@@ -214,7 +214,8 @@ func statusOf(now kiruna.JobSnapshot, spares []int32, lastEvent time.Time) Statu
 		switch t.Status {
 		case aurora.ScheduleStatus_RUNNING:
 			s.Running++
-		case aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_THROTTLED, aurora.ScheduleStatus_ASSIGNED, aurora.ScheduleStatus_STARTING:
+		case aurora.ScheduleStatus_PENDING, aurora.ScheduleStatus_THROTTLED,
+			aurora.ScheduleStatus_ASSIGNED, aurora.ScheduleStatus_STARTING:
 			s.Pending++
 		}
 	}

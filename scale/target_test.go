@@ -179,7 +179,7 @@ func BenchmarkStatus(b *testing.B) {
 		before := r.Server.Count()
 		began := time.Now()
 		for b.Loop() {
-			time.Sleep(3 * r.Client.PollInterval())
+			time.Sleep(10 * r.Client.PollInterval())
 		}
 		rounds := float64(time.Since(began)) / float64(r.Client.PollInterval())
 		b.ReportMetric(float64(r.Server.Count()-before)/rounds, "requests/round")

@@ -9,8 +9,8 @@ import (
 
 type ownerKey struct{}
 
-// WithOwner returns a context for a roll and its drains. The owner is a random string, which the roll has stored. Leases
-// on hosts that have the same owner are its own, even if an earlier run took them.
+// WithOwner returns a context for a roll and its drains. The owner is a random string, which the roll has stored.
+// Leases on hosts that have the same owner are its own, even if an earlier run took them.
 func WithOwner(ctx context.Context, owner string) context.Context {
 	return context.WithValue(ctx, ownerKey{}, owner)
 }
@@ -24,7 +24,9 @@ func (h *Holder) isOwn(ctx context.Context) bool { return h.owner != "" && h.own
 
 // TakeHost takes the lease on a host for a roll, or carries on the owner's, and reports which. It watches another's
 // until that is dead, or is renewed, which is a [*HeldError]. It does not wait until the lease is ready.
-func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder)) (l *Lease, carriedOn bool, err error) {
+func (m *Manager) TakeHost(
+	ctx context.Context, host string, onWait func(*Holder),
+) (l *Lease, carriedOn bool, err error) {
 	r := record{Subject: host, Owner: ownerOf(ctx), Purpose: Purpose{Operation: "roll"}}
 	first := true
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {

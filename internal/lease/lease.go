@@ -115,8 +115,8 @@ func (l *Lease) Err() error {
 // Ready reports whether the holder may act on a read that was sent at the given time.
 func (l *Lease) Ready(read time.Time) bool { return !read.Before(l.ready) && l.Err() == nil }
 
-// Wait waits until the lease is ready for a new read, or has been lost, which [Lease.Do] then says.
-func (l *Lease) Wait(ctx context.Context) error {
+// await waits until the lease is ready for a new read, or has been lost, which [Lease.Do] then says.
+func (l *Lease) await(ctx context.Context) error {
 	for !l.Ready(time.Now()) && l.ctx.Err() == nil {
 		if !poll.Sleep(ctx, max(time.Until(l.ready), l.m.interval()/10)) {
 			return fmt.Errorf("waiting for a lease: %w", ended(ctx))

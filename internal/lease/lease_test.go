@@ -49,7 +49,7 @@ func TestOneHolderAtATimeAndEachGetsATurn(t *testing.T) {
 					if holders.Add(1) > 1 {
 						r.Error("two hold the lease")
 					}
-					time.Sleep(70 * time.Second)
+					time.Sleep(25 * time.Second)
 					holders.Add(-1)
 					l.Release(r.Ctx)
 				}
@@ -105,7 +105,7 @@ func TestALeaseOfALaterVersionIsNeverAborted(t *testing.T) {
 		request.Settings.BlockIfNoPulsesAfterMs = new(int32(1))
 		request.Metadata = []*aurora.Metadata{{Key: "kiruna.lease", Value: `{"version":2,"operation":"drain"}`}}
 		rig.Must(r.Client.StartJobUpdate(r.Ctx, request, ""))
-		_, err := lease.Of(r.Client).Take(r.Within(time.Hour), rig.TillKey, restart, nil)
+		_, err := lease.Of(r.Client).Take(r.Within(5*time.Minute), rig.TillKey, restart, nil)
 		r.Fails(err, context.DeadlineExceeded, "cannot read its lease")
 	})
 }

@@ -35,7 +35,9 @@ func NextInstance(active []*aurora.ScheduledTask) *int32 {
 
 // Spares returns the instances that are not the job's own, given its holder, which may be nil, and its active tasks.
 // It makes a request only for a job whose ids have a gap, which may have a spare of a release that had no leases.
-func (m *Manager) Spares(ctx context.Context, job aurora.JobKey, h *Holder, active []*aurora.ScheduledTask) ([]int32, error) {
+func (m *Manager) Spares(
+	ctx context.Context, job aurora.JobKey, h *Holder, active []*aurora.ScheduledTask,
+) ([]int32, error) {
 	var ids []int32
 	if h != nil && h.Spare != nil && !slices.ContainsFunc(active, h.predatesSpare) {
 		ids = append(ids, *h.Spare)
@@ -160,7 +162,8 @@ func (h *Holder) added(tasks []*aurora.ScheduledTask) (began int64, ok bool) {
 			starts++
 		}
 	}
-	return began, starts <= 1 && began <= h.Renewed.Add(silence).UnixMilli() && !slices.ContainsFunc(tasks, h.predatesSpare)
+	inTime := began <= h.Renewed.Add(silence).UnixMilli()
+	return began, starts <= 1 && inTime && !slices.ContainsFunc(tasks, h.predatesSpare)
 }
 
 // countsInstance reports whether an update has counted an instance among the job's own since that began. A deploy

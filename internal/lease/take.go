@@ -65,7 +65,7 @@ func (m *Manager) take(ctx context.Context, onWait func(*Holder), try func() (*L
 	if err != nil {
 		return nil, err
 	}
-	if err := l.Wait(ctx); err != nil {
+	if err := l.await(ctx); err != nil {
 		l.Release(ctx)
 		return nil, err
 	}
@@ -88,7 +88,9 @@ func (m *Manager) Try(ctx context.Context, job aurora.JobKey, p Purpose) (*Lease
 // Await waits until no live lease holds a job, for a write that is then made without one: see [Fresh]. It clears a dead
 // lease if it can at once, and otherwise returns it, since its spare is still there. It also returns when its last read
 // was sent.
-func (m *Manager) Await(ctx context.Context, job aurora.JobKey, onWait func(*Holder)) (dead *Holder, read time.Time, err error) {
+func (m *Manager) Await(
+	ctx context.Context, job aurora.JobKey, onWait func(*Holder),
+) (dead *Holder, read time.Time, err error) {
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		read = time.Now()
 		if dead, err = m.Read(ctx, job); dead == nil {

@@ -94,7 +94,9 @@ func simpleJSON(ctx context.Context, t aurora.ScheduledTask) (json.RawMessage, e
 // javaJSON writes simple JSON as Thrift for Java does: collections have no header, and booleans are numbers.
 type javaJSON struct{ *thrift.TSimpleJSONProtocol }
 
-func (p javaJSON) WriteListBegin(context.Context, thrift.TType, int) error { return p.OutputListBegin() }
+func (p javaJSON) WriteListBegin(context.Context, thrift.TType, int) error {
+	return p.OutputListBegin()
+}
 
 func (p javaJSON) WriteSetBegin(context.Context, thrift.TType, int) error { return p.OutputListBegin() }
 

@@ -18,6 +18,10 @@ const (
 	RevertKey   = "kiruna.revert"    // holds the id of the update that a revert undoes
 	RevertToKey = "kiruna.revert.to" // holds the id of the update whose configuration was asked for, if one was
 	CanaryKey   = "kiruna.canary"    // holds a hash of the configuration whose failed canary caused a revert
+
+	// Before there were leases, a drain added a spare by an update with these keys, and with ScaleKey.
+	SurgeKey     = "kiruna.surge"      // holds the spare's id
+	SurgeHostKey = "kiruna.surge.host" // holds the host that was being drained
 )
 
 // Mark returns the value of a key in an update's metadata, or "".
@@ -51,6 +55,9 @@ func Fingerprint(value any) (string, error) {
 func IsActiveUpdate(s aurora.JobUpdateStatus) bool {
 	return slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s)
 }
+
+// IsSurge reports whether an update, active or not, is one by which a drain added a spare.
+func IsSurge(update *aurora.JobUpdateSummary) bool { return HasMark(update, SurgeKey) }
 
 // IsScaleUp reports whether package scale started an active update, and nobody has paused it or rolled it back. Such an
 // update creates all its tasks as it starts, so aborting it loses nothing.

@@ -20,9 +20,16 @@ import (
 
 func (a commands) restartCommand() *cobra.Command {
 	var opts kiruna.RestartOptions
-	cmd := a.KeyCommand("restart", "Restart a job's instances, one healthy batch after another", func(ctx context.Context, key aurora.JobKey) error {
+	const short = "Restart a job's instances, one healthy batch after another"
+	cmd := a.KeyCommand("restart", short, func(ctx context.Context, key aurora.JobKey) error {
 		return a.restart(ctx, key, opts)
 	})
+	cmd.Long = `Restart a job's instances in batches, those that are down first. The next batch
+begins once each new task has run for --watch.
+
+It keeps the job's own SLA, and asks the job's coordinator about each task. It
+takes turns with drains, scales and other restarts, and names the one that it
+waits for. It stops if a new task crashes, or a deploy begins.`
 	flags := cmd.Flags()
 	flags.Var((*app.InstanceList)(&opts.Instances), "instances", "only these instances, such as 0,2-4")
 	flags.IntVar(&opts.BatchSize, "batch-size", 1, "instances to restart together, less any others that are down")
@@ -42,7 +49,8 @@ func (a commands) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Re
 		return nil
 	}
 	if len(p.Current) > 0 && (ctx.Err() != nil || errors.Is(err, kiruna.ErrOutcomeUnknown)) {
-		err = app.Advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)), a.Suggest("job", "status", name))
+		err = app.Advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)),
+			a.Suggest("job", "status", name))
 	}
 	if errors.Is(err, kiruna.ErrNoCoordinator) {
 		err = app.Advise(err, "To restart without asking it, add --ignore-sla.")
@@ -95,5 +103,6 @@ func (v *restartView) show(p kiruna.RestartProgress) {
 	}
 	v.last = p
 	total := len(slices.Concat(p.Restarted, p.Current, p.Remaining))
-	v.Out.Progress(fmt.Sprintf("%d of %d restarted, batch %d of %d", len(p.Restarted), total, p.Batch, p.Batches), len(p.Restarted), total)
+	line := fmt.Sprintf("%d of %d restarted, batch %d of %d", len(p.Restarted), total, p.Batch, p.Batches)
+	v.Out.Progress(line, len(p.Restarted), total)
 }

@@ -24,9 +24,11 @@ type scaleFlags struct {
 
 func (a commands) scaleCommand() *cobra.Command {
 	var f scaleFlags
-	cmd := a.Command("scale JOB COUNT", "Set the number of a service's instances, restarting none", 2, 2, func(ctx context.Context, args []string) (err error) {
+	const short = "Set the number of a service's instances, restarting none"
+	cmd := a.Command("scale JOB COUNT", short, 2, 2, func(ctx context.Context, args []string) (err error) {
 		if f.Count, err = strconv.Atoi(args[1]); err != nil || f.Count < 1 || f.Count > app.MaxInstance {
-			return app.Usagef("the count must be a whole number from 1 to %d, not %q; 'kiruna job kill' removes every instance", app.MaxInstance, args[1])
+			return app.Usagef("the count must be a whole number from 1 to %d, not %q; 'kiruna job kill' removes every instance",
+				app.MaxInstance, args[1])
 		}
 		key, err := a.ConnectToJob(ctx, args[0])
 		if err != nil {
@@ -39,6 +41,11 @@ func (a commands) scaleCommand() *cobra.Command {
 		}
 		return err
 	})
+	cmd.Long = `Add the lowest missing instances, as copies of a healthy one, or kill the highest.
+Then wait until all are healthy.
+
+Nothing is changed while a deploy, a drain or a restart holds the job, or if
+healthy instances would be killed and mostly unhealthy ones kept.`
 	cmd.Flags().BoolVar(&f.DryRun, "dry-run", false, "list the instances to add or kill, and change nothing")
 	cmd.Flags().BoolVar(&f.UnhealthyFirst, "unhealthy-first", false, "kill unhealthy instances before the highest ids")
 	cmd.Flags().BoolVar(&f.detach, "detach", false, "do not wait for the instances")
