@@ -92,31 +92,42 @@ func (c checker) askOne(ctx context.Context, check string, on canaries) (noVerdi
 			noVerdict = cmp.Or(noVerdict, fmt.Errorf("%s is %v, not 1 or 0", s.Metric, s.Value))
 		}
 	}
-	if len(zeros) > 0 {
-		return c.judgeZeros(ctx, query, zeros)
+	// A ratio of no errors to no requests is NaN. A comparison with that gives 0, or for != gives 1, and tells nothing.
+	doubtful := zeros
+	if len(zeros) == 0 && noVerdict == nil && unequal.MatchString(query) {
+		doubtful = samples
 	}
-	return noVerdict
+	if len(doubtful) == 0 {
+		return noVerdict
+	}
+	sound, err := c.withoutNaN(ctx, query, doubtful)
+	switch {
+	case err != nil:
+		return err
+	case len(zeros) > 0 && len(sound) > 0:
+		return &Failure{sound[0].Metric.String() + " is 0"}
+	case len(sound) < len(doubtful):
+		i := slices.IndexFunc(doubtful, func(s *model.Sample) bool { return !slices.Contains(sound, s) })
+		return fmt.Errorf("%s comes from NaN, as a ratio does with no traffic", doubtful[i].Metric)
+	}
+	return nil
 }
 
-// judgeZeros tells a failure from a lack of traffic. A ratio of no errors to no requests is NaN, and a comparison with
-// NaN gives 0 too.
-func (c checker) judgeZeros(ctx context.Context, query string, zeros model.Vector) error {
-	first := zeros[0]
+// withoutNaN returns those of a query's samples that do not come from a comparison with NaN.
+func (c checker) withoutNaN(ctx context.Context, query string, samples model.Vector) (model.Vector, error) {
+	sound := slices.Clone(samples)
 	for _, side := range comparedSides(query) {
-		samples, err := c.query(ctx, side, first.Timestamp.Time())
+		values, err := c.query(ctx, side, samples[0].Timestamp.Time())
 		if err != nil && !errors.Is(err, errNoData) && parseError(err) == nil {
-			return err
+			return nil, err
 		}
-		for _, s := range samples {
-			if math.IsNaN(float64(s.Value)) {
-				zeros = slices.DeleteFunc(zeros, func(zero *model.Sample) bool { return agree(zero.Metric, s.Metric) })
+		for _, value := range values {
+			if math.IsNaN(float64(value.Value)) {
+				sound = slices.DeleteFunc(sound, func(s *model.Sample) bool { return agree(s.Metric, value.Metric) })
 			}
 		}
 	}
-	if len(zeros) == 0 {
-		return fmt.Errorf("%s comes from NaN, as a ratio does with no traffic", first.Metric)
-	}
-	return &Failure{zeros[0].Metric.String() + " is 0"}
+	return sound, nil
 }
 
 // agree reports whether two series have the same values for the labels that both have.

@@ -292,3 +292,19 @@ func TestJobsOwnPolicy(t *testing.T) {
 		r.want("v1 v1 v1 v1", rolledBack)
 	})
 }
+
+func TestInequalityWithNaNIsNoPass(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		ratio := vector("0.5", "NaN")
+		r.check(func(query string) string {
+			return map[string]string{"a / b != bool 1": vector("1", "1"), "a / b": ratio}[query]
+		})
+		r.opts.Checks = []string{"a / b != bool 1"}
+		_, err := r.deploy(till("v2"))
+		r.undecided(err, `{n="1"} comes from NaN`)
+
+		ratio = vector("0.5", "0.5")
+		_, err = r.deploy(till("v2"))
+		r.OK(err)
+	})
+}

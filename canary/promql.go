@@ -16,6 +16,7 @@ var (
 	stringOrComment = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` + "`[^`]*`|#.*")
 	innermostGroup  = regexp.MustCompile(`[({][^(){}]*[)}]`)
 	rangeSelector   = regexp.MustCompile(`\[\s*([\w.]+)`)
+	unequal         = regexp.MustCompile(`(?i)!=\s*bool\b`)
 	// looseOperator is what ends one side of a comparison. Its submatch is a comparison with bool.
 	looseOperator = regexp.MustCompile(`(?i)(?:[(){},]|\b(?:and|or|unless)\b|([<>=!]=?\s*bool\b))` +
 		`(?:\s*(?:on|ignoring|group_left|group_right)\b\s*~*)*`)
