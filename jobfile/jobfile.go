@@ -49,8 +49,6 @@ type Options struct {
 	// Variables gives the value of each ${var.NAME} in a job of Kiruna's format. A value is text, and never YAML.
 	// A variable with no value is an error. The text "${var." itself is written "$${var.".
 	Variables map[string]string
-	// Deprecated: Strict has no effect, since a variable with no value is always an error.
-	Strict bool
 	// Jobs chooses among the jobs, as [Select] does. The others must be valid too. Empty means all.
 	Jobs []string
 	// Cluster, unless empty, leaves out the jobs that name only other clusters, with a warning. That may leave none.

@@ -21,8 +21,6 @@ import (
 type Options struct {
 	// Variables gives values to ${var.NAME} in Kiruna's format, and binds {{NAME}} in a .aurora file.
 	Variables map[string]string
-	// Deprecated: Strict has no effect, since a ${var.NAME} with no value is always an error.
-	Strict bool
 	// Prelude is the path of a file to run before a .aurora file. Other formats take no notice of it.
 	Prelude string
 	// Jobs chooses jobs, each by its name, role/environment/name or cluster/role/environment/name. Each must match

@@ -39,7 +39,7 @@ jobs: [{cluster: west, name: a}, {cluster: east, name: a}, {cluster: east, name:
 		if jobs, warnings, err := jobload.Load(t.Context(), path, options); err != nil || len(jobs) > 0 || len(warnings) < 3 {
 			t.Errorf("%s in another cluster: got %+v, %v, %v", path, jobs, warnings, err)
 		}
-		_, _, err = jobload.Load(t.Context(), path, jobload.Options{Strict: true, Prelude: "site.py"})
+		_, _, err = jobload.Load(t.Context(), path, jobload.Options{Prelude: "site.py"})
 		if _, ok := errors.AsType[*jobfile.Error](err); !ok {
 			t.Errorf("%s with no variables: got %v", path, err)
 		}
