@@ -20,7 +20,7 @@ linters:
       rules:
         basics:
           list-mode: lax
-          files: ["**/internal/{deepcopy,keylock,poll,task,taskconfig,text,thermos}/**", "!$test"]
+          files: ["**/internal/{deepcopy,keylock,poll,task,taskconfig,text,thermos}/**", "!**/unpack/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
               desc: imports run downward; see docs/development/architecture.md

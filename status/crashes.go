@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -30,13 +31,9 @@ func (r *reader) findCrashLoops(ctx context.Context, jobs []*aurora.JobSummary, 
 		return nil, err
 	}
 	loops := map[task.InstanceKey][]*aurora.ScheduledTask{}
-	for _, tasks := range byJob(tasks) {
-		health := r.healthOf(tasks)
-		health.AddEnded(tasks)
-		for _, t := range task.Live(tasks) {
-			if crashes := health.PossibleCrashLoop(t, r.minHealthy); crashes != nil {
-				loops[task.InstanceOf(t)] = crashes
-			}
+	for _, in := range r.unhealthy(tasks) {
+		if crashes := in.PossibleCrashLoop(); crashes != nil {
+			loops[task.InstanceOf(in.Task)] = crashes
 		}
 	}
 	return loops, nil
@@ -81,9 +78,9 @@ func (r *reader) findCandidates(ctx context.Context, jobs []*aurora.JobSummary, 
 
 // youngReplacements returns the instances whose active task replaces another, and is not yet healthy.
 func (r *reader) youngReplacements(tasks []*aurora.ScheduledTask) (found []task.InstanceKey) {
-	for _, t := range r.healthOf(tasks).Unhealthy(task.Live(tasks), r.minHealthy) {
-		if t.AncestorId != "" {
-			found = append(found, task.InstanceOf(t))
+	for _, in := range r.unhealthy(tasks) {
+		if in.Task.AncestorId != "" {
+			found = append(found, task.InstanceOf(in.Task))
 		}
 	}
 	return found
@@ -102,11 +99,15 @@ func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []task.Inst
 	return found
 }
 
-// healthOf judges by the scheduler's times alone: nothing has been watched.
-func (r *reader) healthOf(tasks []*aurora.ScheduledTask) *task.Health {
-	health := new(task.Health)
-	health.Observe(tasks, time.Now(), r.client.SchedulerTime(), r.newest)
-	return health
+// unhealthy returns the instances that are not healthy, by the scheduler's times alone: nothing has been watched.
+func (r *reader) unhealthy(tasks []*aurora.ScheduledTask) (found []availability.Instance) {
+	reached := task.Latest(r.client.SchedulerTime(), r.newest)
+	for _, tasks := range byJob(tasks) {
+		tracker := availability.Tracker{MinAge: r.minHealthy}
+		job := tracker.Observe(availability.Read{Tasks: tasks, Sent: time.Now(), Reached: reached})
+		found = append(found, job.Unhealthy()...)
+	}
+	return found
 }
 
 // addCrashLoops adds a finding for each job.

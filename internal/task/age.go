@@ -48,3 +48,32 @@ func FormatAge(d time.Duration) string {
 	}
 	return fmt.Sprintf("%dd", d/(24*time.Hour))
 }
+
+// Newest returns the time of the tasks' latest event, by the scheduler's clock.
+func Newest(tasks []*aurora.ScheduledTask) time.Time {
+	var newest int64
+	for _, t := range tasks {
+		_, last := Span(t)
+		newest = max(newest, last)
+	}
+	return time.UnixMilli(newest)
+}
+
+// UpdateTime returns the time of an update's latest event by the scheduler's clock, or the zero time for nil.
+func UpdateTime(update *aurora.JobUpdateSummary) time.Time {
+	if update == nil {
+		return time.Time{}
+	}
+	return time.UnixMilli(update.State.LastModifiedTimestampMs)
+}
+
+// RanFor reports whether a task has completed a period of RUNNING that lasted d.
+func RanFor(t *aurora.ScheduledTask, d time.Duration) bool {
+	for i := 1; i < len(t.TaskEvents); i++ {
+		from, to := t.TaskEvents[i-1], t.TaskEvents[i]
+		if from.Status == aurora.ScheduleStatus_RUNNING && to.Timestamp-from.Timestamp >= d.Milliseconds() {
+			return true
+		}
+	}
+	return false
+}

@@ -1,5 +1,5 @@
-// Package task answers questions about the scheduler's tasks. Above all it decides, for every operation, whether a task
-// is healthy.
+// Package task answers questions about the scheduler's tasks. It also has the keys, marks and batches of
+// jobs and updates.
 package task
 
 import (
