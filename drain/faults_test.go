@@ -69,6 +69,7 @@ func (c *cluster) editTasks(edit func([]*aurora.ScheduledTask) []*aurora.Schedul
 }
 
 func TestLostWrites(t *testing.T) {
+	long(t)
 	for name, fault := range map[string]auroratest.Fault{
 		"lost":              {Kind: auroratest.DropBefore, Times: 12},
 		"unanswered":        {Kind: auroratest.DropAfter},

@@ -24,6 +24,7 @@ func onePerHost(name string) kiruna.Job {
 }
 
 func TestCrashingJobs(t *testing.T) {
+	long(t)
 	for name, deadline := range map[string]time.Duration{"left to crash": time.Hour, "forced off": 0} {
 		scenario(t, "do not hold the drain when "+name, func(t *testing.T, c *cluster) {
 			c.setOutcome("web", crashes)
@@ -95,6 +96,7 @@ func TestSLAThatTheSchedulerSkips(t *testing.T) {
 }
 
 func TestPinnedJobs(t *testing.T) {
+	long(t)
 	scenario(t, "are stopped last, and the hook then runs", func(t *testing.T, c *cluster) {
 		c.start(pinned("db", hostA), hostA)
 		c.start(service("web"), hostA, hostA)

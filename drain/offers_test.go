@@ -46,6 +46,7 @@ func (c *cluster) answerPage(path string, status int, delay time.Duration) (requ
 }
 
 func TestWithheldOffers(t *testing.T) {
+	long(t)
 	for name, test := range map[string]struct {
 		hosts, services, instances int
 		status                     int // of /offers
@@ -99,6 +100,7 @@ func TestARoundStartsABoundedNumberOfMoves(t *testing.T) {
 }
 
 func TestReturnedTasks(t *testing.T) {
+	long(t)
 	scenario(t, "get a bounded number of further tries", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		c.setLanding("web", hostA)

@@ -156,6 +156,7 @@ func TestEvents(t *testing.T) {
 }
 
 func TestHolds(t *testing.T) {
+	long(t)
 	scenario(t, "one that lasts is said again now and then", func(t *testing.T, c *cluster) {
 		c.start(oneOff("batch"), hostA)
 		_, _ = c.run(11*time.Minute, drain.Options{}, hostA)

@@ -213,6 +213,7 @@ func TestSurge(t *testing.T) {
 }
 
 func TestNoSpare(t *testing.T) {
+	long(t)
 	scenario(t, "no host has room: nothing moves or blocks deploys, until the deadline forces", func(t *testing.T, c *cluster) {
 		job := service("web")
 		job.CPU = 8
@@ -288,6 +289,7 @@ func TestNoSpare(t *testing.T) {
 }
 
 func TestSpareIsFoundAgain(t *testing.T) {
+	long(t)
 	for _, kind := range []drain.EventKind{drain.EventSpareAdded, drain.EventTaskMarked, drain.EventHostDrained} {
 		for name, finish := range map[string]func(*cluster){
 			"a rerun":  func(c *cluster) { c.drain(surgeAll(), hostA) },
@@ -387,6 +389,7 @@ func TestSpareIsFoundAgain(t *testing.T) {
 }
 
 func TestOnlyOurSpareIsRemoved(t *testing.T) {
+	long(t)
 	web := service("web")
 	add := func(c *cluster) {
 		c.OK(c.client.AddInstances(c.Context(), aurora.InstanceKey{JobKey: new(key("web"))}, 1))
