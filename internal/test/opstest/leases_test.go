@@ -20,7 +20,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
-// An act is an operation on the job till, which has two instances of v1, on agent-01 and agent-02.
+// An act is an operation on the job till, which has two instances of v1.
 type act func(context.Context, *kiruna.Client) error
 
 func deployV2(ctx context.Context, c *kiruna.Client) error {
@@ -48,8 +48,11 @@ func scaleTo(count int) act {
 	}
 }
 
-func drainOf(host string, surge ...drain.Pattern) act {
+// drainOf drains the host of an instance.
+func drainOf(instance int32, surge ...drain.Pattern) act {
 	return func(ctx context.Context, c *kiruna.Client) error {
+		query := aurora.TaskQuery{InstanceIds: []int32{instance}, Statuses: aurora.LIVE_STATES}
+		host := rig.Must(c.GetTasksWithoutConfigs(ctx, query))[0].AssignedTask.SlaveHost
 		_, err := drain.Run(ctx, c, []string{host}, drain.Options{Surge: surge})
 		return err
 	}
@@ -112,7 +115,7 @@ func activeUpdates(r *rig.Rig) (jobs []string) {
 
 func TestACrashNeverHoldsUpTheDeployThatCuresIt(t *testing.T) {
 	for name, other := range map[string]act{
-		"alone": nil, "drain": drainOf("agent-01"), "surge": drainOf("agent-01", "shop/*/*"), "restart": restartAll,
+		"alone": nil, "drain": drainOf(0), "surge": drainOf(0, "shop/*/*"), "restart": restartAll,
 		"scale": scaleTo(3),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -145,7 +148,7 @@ func TestACrashNeverHoldsUpTheDeployThatCuresIt(t *testing.T) {
 }
 
 func TestNoneWaitsMoreThanTwoMinutesForADeadLease(t *testing.T) {
-	holders := map[string]act{"restart": restartAll, "surge": drainOf("agent-01", "shop/*/*")}
+	holders := map[string]act{"restart": restartAll, "surge": drainOf(0, "shop/*/*")}
 	waiters := map[string]struct {
 		do          act
 		write, want string
@@ -153,7 +156,7 @@ func TestNoneWaitsMoreThanTwoMinutesForADeadLease(t *testing.T) {
 		"deploy":  {deployV2, "startJobUpdate", "0:v2 1:v2"},
 		"restart": {restartAll, "restartShards", "0:v1 1:v1"},
 		"scale":   {scaleTo(3), "addInstances", "0:v1 1:v1 2:v1"},
-		"drain":   {drainOf("agent-02"), "forceTaskState", "0:v1 1:v1"},
+		"drain":   {drainOf(1), "forceTaskState", "0:v1 1:v1"},
 		"prune":   {pruneTill, "killTasks", ""},
 	}
 	for holder, hold := range holders {
@@ -200,14 +203,13 @@ func TestWithoutLeasesAllButSurgeWorks(t *testing.T) {
 		setUp(r)
 		running.Reset()
 		c := r.NewClient(kiruna.WithBasicAuth("ops", "secret"))
-		host := func() string { return r.Task(rig.TillKey, 0).Host }
 		do := func(a act) {
 			r.Helper()
 			r.OK(a(r.Within(20*time.Minute), c))
 			time.Sleep(time.Minute)
 		}
-		rig.Must(r.Server.Admin().StartMaintenance(r.Ctx, &aurora.Hosts{HostNames: []string{"agent-02"}}))
-		do(drainOf(host()))
+		rig.Must(r.Server.Admin().StartMaintenance(r.Ctx, &aurora.Hosts{HostNames: []string{r.Task(rig.TillKey, 1).Host}}))
+		do(drainOf(0))
 		do(deployV2)
 		do(restartAll)
 		do(scaleTo(3))
@@ -215,14 +217,14 @@ func TestWithoutLeasesAllButSurgeWorks(t *testing.T) {
 		do(func(ctx context.Context, c *kiruna.Client) error {
 			reboot := func(_ context.Context, host string) error { return r.Server.RebootAgent(host, 0, time.Minute) }
 			options := roll.Options{StateFile: filepath.Join(r.TempDir(), "roll.json"), Exec: reboot}
-			_, err := roll.Run(ctx, c, []string{host()}, options)
+			_, err := roll.Run(ctx, c, []string{r.Task(rig.TillKey, 0).Host}, options)
 			return err
 		})
 		r.Equal("the job", r.State(rig.TillKey), "0:v2 1:v2")
 		r.Equal("the fewest running", running.Fewest(), 1)
 
 		tasks := r.Server.Tasks()
-		r.Fails(drainOf(host(), "shop/*/*")(r.Within(10*time.Minute), c), nil, "lease")
+		r.Fails(drainOf(0, "shop/*/*")(r.Within(10*time.Minute), c), nil, "lease")
 		r.Equal("the number of tasks after a surge", len(r.Server.Tasks()), len(tasks))
 
 		do(pruneTill)
