@@ -141,15 +141,15 @@ func TestDrainForcesAtTheDeadline(t *testing.T) {
 	wantEqual(t, "most down at once", mostDownAtOnce(everyTask(ctx, t, c, job), time.Second), moves)
 }
 
-func TestDrainStopsMovingAJobThatComesBack(t *testing.T) {
+func TestDrainLeavesAJobThatHasNowhereToGo(t *testing.T) {
 	ctx, c, hosts := testContext(t), newClient(t), reserveHosts(t, 1)
 	job := pinned(newService(t, 2), hosts...)
 	launch(ctx, t, c, job)
 
-	result, err := drainUntil(ctx, t, c, hosts, func(e drain.Event) bool { return e.Blocker.Reason == drain.ReasonReturned })
+	result, err := drainUntil(ctx, t, c, hosts, func(e drain.Event) bool { return e.Blocker.Reason == drain.ReasonOffer })
 	wantError(t, err, context.Canceled)
 	wantEqual(t, "state", result.Hosts[0].State, drain.HostUnfinished)
-	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), 3)
+	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), 2)
 }
 
 func TestDrainNoticesThatItWasCancelled(t *testing.T) {

@@ -22,6 +22,10 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 	hosts := []string{home, reserved[(slices.Index(reserved, home)+1)%len(reserved)]}
 	slices.Sort(hosts)
 
+	killAt := drain.EventSpareAdded
+	if testing.Short() {
+		killAt = drain.EventSpareRemoved // then the rerun need not wait a minute for the spare's lease to run out
+	}
 	var ran []string
 	firstRun, kill := context.WithCancel(ctx)
 	defer kill()
@@ -29,7 +33,8 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 		StateFile: filepath.Join(t.TempDir(), "roll.json"),
 		Settle:    time.Nanosecond, // the command takes no host down
 		Drain: drain.Options{MinHealthy: time.Second, Surge: []drain.Pattern{drain.Pattern(kiruna.FormatJobKey(job.Key()))}, OnEvent: func(e drain.Event) {
-			if t.Log(e); e.Kind == drain.EventSpareAdded {
+			t.Log(e)
+if e.Kind == killAt {
 				kill()
 			}
 		}},

@@ -86,7 +86,11 @@ func (a *actor) job() kiruna.Job {
 	if a.kind == applying && a.option {
 		return a.world.till(a.world.size, "v1")
 	}
-	return a.world.till(a.count, a.version)
+	job := a.world.till(a.count, a.version)
+	if a.kind == failing {
+		job.Update.Watch = 2 * time.Minute // a failover delays the news of a crash, and must not let the version pass
+	}
+	return job
 }
 
 func (a *actor) String() string {
