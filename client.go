@@ -110,8 +110,8 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// closeIdleIfClosed closes the connections that no request uses or awaits. Each attempt that outlives Close calls it too,
-// since net/http goes on connecting for a request that has been cancelled.
+// closeIdleIfClosed closes the connections that no request uses or awaits. Each attempt that outlives Close calls it
+// too, since net/http goes on connecting for a request that has been cancelled.
 func (c *Client) closeIdleIfClosed() {
 	if c.ownsHTTP && c.ctx.Err() != nil {
 		c.transport.HTTP.CloseIdleConnections()
@@ -167,9 +167,9 @@ func (c *Client) Schedulers(ctx context.Context) (hosts []string, err error) {
 // PollInterval returns how often the client's monitors poll unless they say otherwise. See [WithPollInterval].
 func (c *Client) PollInterval() time.Duration { return c.pollInterval }
 
-// SchedulerTime returns a time that the scheduler's clock is known to have reached: the Date header of the latest reply,
-// less a minute in case a proxy wrote it. It sends nothing, and is the zero time until a reply has had that header.
-// Compare it with the scheduler's timestamps, never with this machine's clock.
+// SchedulerTime returns a time that the scheduler's clock is known to have reached: the Date header of the latest
+// reply, less a minute in case a proxy wrote it. It sends nothing, and is the zero time until a reply has had that
+// header. Compare it with the scheduler's timestamps, never with this machine's clock.
 func (c *Client) SchedulerTime() time.Time {
 	date := c.transport.Date()
 	if date.IsZero() {

@@ -14,7 +14,8 @@ import (
 // CronPlan is what scheduling a cron job would do. Print it for people, or encode it as JSON.
 type CronPlan struct {
 	Job aurora.JobKey `json:"job"`
-	// New is true if the job has no schedule. If Blocked is true too, it has active tasks, so the scheduler would refuse.
+	// New is true if the job has no schedule. If Blocked is true too, it has active tasks, so the scheduler would
+	// refuse.
 	New     bool `json:"new"`
 	Blocked bool `json:"blocked"`
 	// Fields has what differs in meaning from the scheduled job, in order of path, and is never nil. Besides a task's
@@ -93,7 +94,11 @@ func sameCron(a, b *aurora.JobConfiguration) bool {
 // PlanCron tells what [Client.ScheduleCron] would do with each job. It writes nothing. It reads each role once, for
 // which the scheduler scans every task, so plan a role's jobs in one call.
 func (c *Client) PlanCron(ctx context.Context, jobs ...Job) ([]*CronPlan, error) {
-	planner := cronPlanner{client: c, jobs: map[string][]*aurora.JobConfiguration{}, quotas: map[string]*aurora.GetQuotaResult_{}}
+	planner := cronPlanner{
+		client: c,
+		jobs:   map[string][]*aurora.JobConfiguration{},
+		quotas: map[string]*aurora.GetQuotaResult_{},
+	}
 	plans := make([]*CronPlan, len(jobs))
 	for i, job := range jobs {
 		config, err := job.Config()

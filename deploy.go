@@ -16,16 +16,17 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// DeployOptions are the options of [Client.Deploy]. The zero value approves every batch and waits for the update to end.
+// DeployOptions are the options of [Client.Deploy]. The zero value approves every batch and waits for the update to
+// end.
 //
 // The functions are called on the caller's goroutine, one at a time.
 type DeployOptions struct {
 	// KeepCount updates the instances that the job has, and adds or removes none: for a job that an autoscaler sizes.
 	// Job.Instances then counts only if the job is absent. Job.Release.KeepCount does the same.
 	KeepCount bool
-	// Plan, if set, is the plan that was approved, for the same job and KeepCount. If the job has changed since, so that
-	// the deploy would do something that the plan did not show, it returns ErrStale and writes nothing. A drain's moves
-	// are no such change, nor is scaling under KeepCount, nor the same change made by someone else.
+	// Plan, if set, is the plan that was approved, for the same job and KeepCount. If the job has changed since, so
+	// that the deploy would do something that the plan did not show, it returns ErrStale and writes nothing. A drain's
+	// moves are no such change, nor is scaling under KeepCount, nor the same change made by someone else.
 	Plan *Plan
 	// Again deploys a version that a person has rolled back or reverted. Without it that is ErrHeld, which says who did
 	// so and why, for as long as the scheduler keeps the update. A rollback by the scheduler, a canary or a gate that
@@ -37,8 +38,8 @@ type DeployOptions struct {
 	// Message goes on the update's first event.
 	Message string
 
-	// Gate is asked at each auto-pause, which is after each batch but the last. Nil means Continue, and an error means Hold.
-	// It must return when its context ends, which also happens if someone else resumes or ends the update. Only a
+	// Gate is asked at each auto-pause, which is after each batch but the last. Nil means Continue, and an error means
+	// Hold. It must return when its context ends, which also happens if someone else resumes or ends the update. Only a
 	// Rollback counts after that, so a gate that could not finish its checks should return the context's error. To
 	// record who decided and why, it calls Decided.
 	Gate func(context.Context, Progress) (Decision, error)
@@ -46,7 +47,8 @@ type DeployOptions struct {
 	// first of its Problems says so.
 	OnProgress func(Progress)
 	// OnWait gets what Deploy is waiting for while there is no update, whenever that changes: the scheduler, another
-	// operation on the job, instances that are on their way down or back, or those not yet healthy if there is no change.
+	// operation on the job, instances that are on their way down or back, or those not yet healthy if there is no
+	// change.
 	OnWait func([]Problem)
 }
 
@@ -63,8 +65,8 @@ type DeployOptions struct {
 // An instance whose configuration means the same as the job's is left alone, whichever tool wrote it, and new instances
 // beside it get its configuration. The stored owner stays unless the job names one.
 //
-// If there is no change, it waits until the instances have been RUNNING for Update.Watch, or returns a [*CrashLoopError].
-// The progress then has no Key.
+// If there is no change, it waits until the instances have been RUNNING for Update.Watch, or returns a
+// [*CrashLoopError]. The progress then has no Key.
 //
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
@@ -112,7 +114,9 @@ func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptio
 
 func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 	request, err := job.UpdateRequest()
-	reserved := slices.IndexFunc(job.Update.Metadata, func(m KeyValue) bool { return strings.HasPrefix(m.Key, task.ReservedPrefix) })
+	reserved := slices.IndexFunc(job.Update.Metadata, func(m KeyValue) bool {
+		return strings.HasPrefix(m.Key, task.ReservedPrefix)
+	})
 	switch {
 	case err != nil:
 		return goal, err
@@ -121,7 +125,8 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 	case !job.Service:
 		err = errors.New("a job that is not a service is created, not deployed: the scheduler updates only services")
 	case reserved >= 0:
-		err = errors.Errorf("update.metadata: the key %q is reserved, as are all that start with %q", job.Update.Metadata[reserved].Key, task.ReservedPrefix)
+		err = errors.Errorf("update.metadata: the key %q is reserved, as are all that start with %q",
+			job.Update.Metadata[reserved].Key, task.ReservedPrefix)
 	default:
 		// The fingerprint covers update.only as it was written, and the goal cuts it before anything is sent.
 		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)
@@ -137,7 +142,8 @@ func (j Job) match() rollout.Match {
 func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Goal, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil || request.Settings == nil ||
 		slices.Contains(request.Metadata, nil) || slices.Contains(request.Settings.UpdateOnlyTheseInstances, nil) {
-		return rollout.Goal{}, errors.New("the request needs settings and a task configuration with a job key, and no nil in its lists")
+		const needs = "settings and a task configuration with a job key, and no nil in its lists"
+		return rollout.Goal{}, usageError{errors.New("the request needs " + needs)}
 	}
 	goal, err := rollout.NewGoal(*request, keepCount)
 	return goal, badJob(*request.TaskConfig.Job, err)
@@ -172,7 +178,7 @@ func (d *deployment) run(ctx context.Context) (p Progress, err error) {
 	case errors.Is(err, ErrNoChange) && !errors.Is(err, ErrOutcomeUnknown):
 		p, err = d.unchanged(d.tellingOutages(ctx))
 	case err != nil:
-		return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
+		return d.failure(err)
 	case d.opts.Detach:
 		p, err = d.detach(ctx, key)
 	default:
@@ -182,6 +188,11 @@ func (d *deployment) run(ctx context.Context) (p Progress, err error) {
 		d.clearUp(ctx, p)
 	}
 	return p, err
+}
+
+// failure ends a deploy that has no update.
+func (d *deployment) failure(err error) (Progress, error) {
+	return Progress{Problems: d.waitingFor}, errors.WithMessagef(err, "deploy %s", FormatJobKey(d.goal.Key()))
 }
 
 // detach returns the progress of an update that has started, which matters more than a failed read of it.
@@ -200,8 +211,7 @@ func (d *deployment) detach(ctx context.Context, key UpdateKey) (Progress, error
 func (d *deployment) unchanged(ctx context.Context) (Progress, error) {
 	if !d.opts.Detach {
 		if err := d.awaitHealthy(ctx); err != nil {
-			return Progress{Problems: d.waitingFor},
-				errors.WithMessagef(err, "deploy %s: no change, but cannot confirm that it runs", FormatJobKey(d.goal.Key()))
+			return d.failure(errors.WithMessage(err, "no change, but cannot confirm that it runs"))
 		}
 	}
 	return Progress{Status: aurora.JobUpdateStatus_ROLLED_FORWARD}, nil
@@ -241,8 +251,8 @@ func (d *deployment) awaitHealthy(ctx context.Context) error {
 // longestClearing bounds clearUp. A lease is known to be dead after a minute.
 const longestClearing = 2 * time.Minute
 
-// clearUp clears the dead surge that an update has worked around, or the lease of an earlier run of this deploy. What it
-// cannot clear is left to the next operation, and does not undo the deploy's result.
+// clearUp clears the dead surge that an update has worked around, or the lease of an earlier run of this deploy. What
+// it cannot clear is left to the next operation, and does not undo the deploy's result.
 func (d *deployment) clearUp(ctx context.Context, p Progress) {
 	workedAround := p.Seq > 0 && (d.other != nil || len(d.seen.Spares) > 0)
 	if !workedAround && (d.other == nil || d.other.Operation != deployOperation) {
@@ -265,5 +275,7 @@ func (d *deployment) leftOldInstances(ctx context.Context, p Progress) bool {
 	if err != nil || plan.Blocked || len(plan.Updated) == 0 {
 		return false // a failed check does not undo the update's success
 	}
-	return !slices.ContainsFunc(p.Instances, func(i InstanceProgress) bool { return slices.Contains(plan.Updated, i.ID) })
+	return !slices.ContainsFunc(p.Instances, func(i InstanceProgress) bool {
+		return slices.Contains(plan.Updated, i.ID)
+	})
 }

@@ -120,7 +120,7 @@ func deciding(decision kiruna.Decision, who, why string) kiruna.DeployOptions {
 // revertTo undoes an update with the marks that package history gives a revert.
 func revertTo(r *testrig.Rig, job kiruna.Job, undone kiruna.UpdateKey, marks ...*aurora.Metadata) {
 	request := testrig.Must(job.UpdateRequest())
-	request.Metadata = append(marks, &aurora.Metadata{Key: task.RevertKey, Value: undone.ID})
+	request.Metadata = append([]*aurora.Metadata{{Key: task.RevertKey, Value: undone.ID}}, marks...)
 	testrig.Must(r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{Message: "slow checkout"}))
 }
 

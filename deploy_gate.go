@@ -39,8 +39,9 @@ func (d Decision) String() string {
 // who names a person, so a Rollback that has one holds the version: see [DeployOptions.Again].
 func Decided(ctx context.Context, who, why string) { rollout.Decided(ctx, who, why) }
 
-// gatePoint identifies what a gate was asked about. After a failover the scheduler can pause again with no new progress,
-// or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has been asked already.
+// gatePoint identifies what a gate was asked about. After a failover the scheduler can pause again with no new
+// progress, or in the middle of a batch, so neither the pause nor the batch alone tells whether the gate has been asked
+// already.
 type gatePoint struct{ batch, finished int }
 
 // verdict is a gate's decision at one point.
@@ -77,7 +78,8 @@ func (f *follower) pass(ctx context.Context, p Progress) error {
 	}
 }
 
-// decide returns the verdict for a pause. Aurora 0.22 pauses after the last batch too, when there is nothing to release.
+// decide returns the verdict for a pause. Aurora 0.22 pauses after the last batch too, when there is nothing to
+// release.
 func (f *follower) decide(ctx context.Context, p Progress) verdict {
 	ctx, answer := rollout.WithAnswer(ctx)
 	v := verdict{Answer: answer, decision: Continue, point: gatePoint{p.Batch, p.Updated + p.Failed}}
@@ -129,7 +131,9 @@ func (f *follower) act(ctx context.Context, p Progress, v verdict) error {
 	case ctx.Err() != nil:
 		return nil // the watch says why
 	case v.decision == Continue:
-		return f.client.retryUnsent(ctx, func() error { return f.client.approve(ctx, p, v.Approval(p.Batch), v.expired) })
+		return f.client.retryUnsent(ctx, func() error {
+			return f.client.approve(ctx, p, v.Approval(p.Batch), v.expired)
+		})
 	case v.decision == Rollback:
 		return f.rollBack(ctx, p.Key, v.Rejection(p.Batch))
 	case v.err != nil:

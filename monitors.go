@@ -54,7 +54,9 @@ func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []Monitor
 	w.Feeds, w.SchedulerTime = c.polls, c.SchedulerTime
 	w.Instances, w.MinHealthy, w.Diagnose = m.instances, m.minHealthy, m.onWait != nil
 	var last monitor.TasksState
-	src := poll.Source[monitor.TasksState]{Read: w.Read, ChangedBy: monitor.ChangesTasksOf(w.Job), ExplainsTimeout: true}
+	src := poll.Source[monitor.TasksState]{
+		Read: w.Read, ChangedBy: monitor.ChangesTasksOf(w.Job), ExplainsTimeout: true,
+	}
 	err = follow(m, src, func(s monitor.TasksState) bool {
 		last = s
 		done := s.Reached || s.CrashLoop != nil
@@ -69,7 +71,8 @@ func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []Monitor
 	if last.CrashLoop != nil {
 		err = newCrashLoopError(last.CrashLoop)
 	}
-	return deepcopy.Of(last.Tasks), m.explain(err, w.Goal(FormatJobKey(w.Job)), func() string { return w.Shortfall(last) })
+	err = m.explain(err, w.Goal(FormatJobKey(w.Job)), func() string { return w.Shortfall(last) })
+	return deepcopy.Of(last.Tasks), err
 }
 
 // explainTasks says why each of a job's tasks is still waited for. It reads only their instances.

@@ -21,8 +21,8 @@ import (
 // MonitorJobUpdate waits for an update to end. The error is nil only for ROLLED_FORWARD, which can include tolerated
 // failures: see Progress.Failed. Any other ending is an *UpdateError, and an unknown update is ErrNotFound.
 //
-// Like every monitor, it checks at once and then polls, waits through failovers until its context ends, and returns what
-// it last saw even with an error. Giving up the wait does not affect the update.
+// Like every monitor, it checks at once and then polls, waits through failovers until its context ends, and returns
+// what it last saw even with an error. Giving up the wait does not affect the update.
 func (c *Client) MonitorJobUpdate(ctx context.Context, key UpdateKey, opts ...MonitorOption) (Progress, error) {
 	return c.MonitorJobUpdateStatus(ctx, key, []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLLED_FORWARD}, opts...)
 }
@@ -94,7 +94,8 @@ func (c *Client) MonitorJobUpdateQuery(ctx context.Context, query aurora.JobUpda
 		matches = found
 		return len(matches) > 0
 	}, nil)
-	return deepcopy.Of(matches), m.explain(err, "an update to match "+filter.String(), func() string { return "none does" })
+	err = m.explain(err, "an update to match "+filter.String(), func() string { return "none does" })
+	return deepcopy.Of(matches), err
 }
 
 // checkUpdateQuery refuses the queries that no update could ever match.
@@ -201,7 +202,9 @@ func (w *updateWait) explainEnd(err error, what string) error {
 	if errors.Is(err, ErrNotFound) {
 		return errors.Wrapf(ErrNotFound, "update %s", w.key)
 	}
-	return w.explain(err, fmt.Sprintf("update %s %s", w.key, what), func() string { return "it is " + w.progress.String() })
+	return w.explain(err, fmt.Sprintf("update %s %s", w.key, what), func() string {
+		return "it is " + w.progress.String()
+	})
 }
 
 func (w *updateWait) read(ctx context.Context, round *poll.Round) (*updateView, error) {
@@ -313,10 +316,12 @@ func (w *updateWait) problems(v *updateView) []Problem {
 		state := states[t.AssignedTask.InstanceId]
 		if !task.IsEndStatus(t.Status) {
 			slow := d.Sent.Sub(w.began[t.AssignedTask.InstanceId]) >= slowInstance && !v.progress.Ended()
-			return (state == InstanceUpdating || state == InstanceRollingBack) && (slow || t.Status == aurora.ScheduleStatus_PENDING)
+			working := state == InstanceUpdating || state == InstanceRollingBack
+			return working && (slow || t.Status == aurora.ScheduleStatus_PENDING)
 		}
 		began, ended := task.Span(t)
-		during := ended >= v.summary.State.CreatedTimestampMs && (!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
+		during := ended >= v.summary.State.CreatedTimestampMs &&
+			(!v.progress.Ended() || began <= v.summary.State.LastModifiedTimestampMs)
 		return during && state.unfinished()
 	})
 }

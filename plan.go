@@ -40,7 +40,8 @@ type Plan struct {
 	// Release is the job's policy. Packages canary and apply carry it out, and Deploy only its KeepCount.
 	Release Release `json:"release,omitzero"`
 
-	// Changes has an entry for each configuration that the Updated instances now have, or one for those that mean the same.
+	// Changes has an entry for each configuration that the Updated instances now have, or one for those that mean the
+	// same.
 	Changes []ConfigChange `json:"changes"`
 	Quota   QuotaCheck     `json:"quota"`
 
@@ -55,7 +56,8 @@ type Plan struct {
 
 	// Down lists the instances that are not RUNNING, or have crashed and are not healthy again yet.
 	Down []int32 `json:"down,omitempty"`
-	// Warnings are for people, such as that instances are down or that the gate would not be asked. None stops a deploy.
+	// Warnings are for people, such as that instances are down or that the gate would not be asked. None stops a
+	// deploy.
 	Warnings []string `json:"warnings,omitempty"`
 
 	shown rollout.Shown
@@ -258,12 +260,12 @@ func (c *Client) addChangesAndQuota(ctx context.Context, p *Plan, match rollout.
 	}
 	configs, instances := diff.Groups(rollout.Update)
 	for _, old := range configs {
-		change := ConfigChange{Instances: instances[old], Fields: append([]FieldChange{}, match.Changes(old, desired)...)}
-		i := slices.IndexFunc(p.Changes, func(c ConfigChange) bool { return reflect.DeepEqual(c.Fields, change.Fields) })
+		fields := append([]FieldChange{}, match.Changes(old, desired)...)
+		i := slices.IndexFunc(p.Changes, func(c ConfigChange) bool { return reflect.DeepEqual(c.Fields, fields) })
 		if i >= 0 {
-			p.Changes[i].Instances = rpc.SortedSet(append(p.Changes[i].Instances, change.Instances...))
+			p.Changes[i].Instances = rpc.SortedSet(append(p.Changes[i].Instances, instances[old]...))
 		} else {
-			p.Changes = append(p.Changes, change)
+			p.Changes = append(p.Changes, ConfigChange{instances[old], fields})
 		}
 	}
 	if p.Adopts || !rollout.UsesQuota(desired) { // an update in progress has its quota already

@@ -175,7 +175,8 @@ func UpdateProgress(details *aurora.JobUpdateDetails) Progress {
 			p.Status, p.User, p.Message = e.Status, e.GetUser(), e.GetMessage()
 		}
 	}
-	p.AutoPaused = p.Status == aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED && p.User == "" && p.Message == "Update auto paused"
+	p.AutoPaused = p.Status == aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED &&
+		p.User == "" && p.Message == "Update auto paused"
 
 	p.Instances, p.Batches = plannedInstances(details.Update.Instructions)
 	p.Total = len(p.Instances)

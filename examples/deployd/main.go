@@ -1,5 +1,5 @@
-// Deployd is a deploy service, with approval over HTTP. It keeps only the keys of its updates, as file names in a folder,
-// so it can be restarted at any moment: the scheduler has the rest.
+// Deployd is a deploy service, with approval over HTTP. It keeps only the keys of its updates, as file names in a
+// folder, so it can be restarted at any moment: the scheduler has the rest.
 //
 //	deployd SCHEDULER_URL FOLDER
 //
@@ -79,7 +79,8 @@ func (s *service) start(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprint(errors.Join(errors.New("send a file with one job"), err)), http.StatusBadRequest)
 		return
 	}
-	p, err := s.client.Deploy(r.Context(), jobs[0], kiruna.DeployOptions{Detach: true, Again: r.URL.Query().Has("again")})
+	opts := kiruna.DeployOptions{Detach: true, Again: r.URL.Query().Has("again")}
+	p, err := s.client.Deploy(r.Context(), jobs[0], opts)
 	if err == nil && p.Key.ID != "" {
 		err = os.WriteFile(filepath.Join(s.folder, url.PathEscape(p.Key.String())), nil, 0o600)
 		s.follow(p.Key)
@@ -130,6 +131,7 @@ func (s *service) about(handle func(*deploy, http.ResponseWriter, *http.Request)
 			http.NotFound(w, r)
 			return
 		}
+		_ = r.ParseForm() // so that a slow client does not hold the lock; decide refuses a form that is cut short
 		d.change(func() { handle(d, w, r) })
 	}
 }

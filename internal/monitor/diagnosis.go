@@ -82,7 +82,8 @@ func Diagnose(ctx context.Context, feeds *Feeds, round *poll.Round, job aurora.J
 	return d
 }
 
-// Problems lists, for each instance, its last crash and then why its active task is not RUNNING, among the tasks that matter.
+// Problems lists, for each instance, its last crash and then why its active task is not RUNNING, among the tasks that
+// matter.
 func (d *Diagnosis) Problems(matters func(*aurora.ScheduledTask) bool) []Problem {
 	if d == nil {
 		return nil
@@ -94,7 +95,8 @@ func (d *Diagnosis) Problems(matters func(*aurora.ScheduledTask) bool) []Problem
 		switch {
 		case !matters(t):
 		case task.IsEndStatus(t.Status):
-			if other := crashes[instance]; !task.Was(t, aurora.ScheduleStatus_KILLING) && (other == nil || task.Supersedes(t, other)) {
+			other := crashes[instance]
+			if !task.Was(t, aurora.ScheduleStatus_KILLING) && (other == nil || task.Supersedes(t, other)) {
 				crashes[instance] = t
 			}
 		case t.Status != aurora.ScheduleStatus_PENDING || d.reason(t) != "":
@@ -156,7 +158,7 @@ func (d *Diagnosis) reason(t *aurora.ScheduledTask) string {
 
 // ProblemOf returns a problem with the task.
 func ProblemOf(t *aurora.ScheduledTask, message string) Problem {
-	return Problem{Instance: t.AssignedTask.InstanceId, TaskID: t.AssignedTask.TaskId, Status: t.Status, Message: message}
+	return Problem{t.AssignedTask.InstanceId, t.AssignedTask.TaskId, t.Status, message}
 }
 
 // ProblemOfEnded returns the problem of a task that has ended, with its last message.

@@ -25,8 +25,8 @@ type Feeds struct {
 	AllTasks, NotRunning   *poll.Feed[TaskKey, []*aurora.ScheduledTask] // of jobs, ended tasks included
 }
 
-// NewFeeds returns feeds that work until ctx ends. The client must not retry, and codeOf must return the response code of
-// an error that is a refusal by the scheduler, and otherwise OK.
+// NewFeeds returns feeds that work until ctx ends. The client must not retry, and codeOf must return the response code
+// of an error that is a refusal by the scheduler, and otherwise OK.
 func NewFeeds(ctx context.Context, client thrift.TClient, codeOf func(error) aurora.ResponseCode) *Feeds {
 	hub, s := poll.NewHub(ctx), scheduler{client, codeOf}
 	notRunning := slices.Concat(task.ActiveExcept(aurora.ScheduleStatus_RUNNING), aurora.TERMINAL_STATES)

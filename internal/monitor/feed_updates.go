@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -67,7 +66,8 @@ func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[Upd
 		job := task.UpdateKeyOf(summary.Key).Job
 		byJob[job] = append(byJob[job], summary)
 	}
-	if _, err := rpc.Checked(byJob[aurora.JobKey{}], rpc.CheckSummary); err != nil { // without a key, it could be anyone's
+	// Without a key, an update could be anyone's.
+	if _, err := rpc.Checked(byJob[aurora.JobKey{}], rpc.CheckSummary); err != nil {
 		return nil, keyError{err}
 	}
 	byJob[aurora.JobKey{}] = summaries // in a filter, the zero key means any job
@@ -82,14 +82,9 @@ func (s *summaryPoll) read(ctx context.Context, filters []UpdateFilter) (map[Upd
 	return matches, nil
 }
 
-// readSummaries leaves the offset to [UpdateFilter.Apply]. The scheduler would count leases towards it, as it does
-// towards the limit.
+// readSummaries reads again without the limit if leases have used up some of it.
 func (s *summaryPoll) readSummaries(ctx context.Context, f UpdateFilter) ([]*aurora.JobUpdateSummary, error) {
 	query := f.query()
-	query.Offset = 0
-	if f.limit > 0 {
-		query.Limit = int32(min(int64(f.offset)+int64(f.limit), math.MaxInt32))
-	}
 	summaries, err := rpc.SummariesOf(s.rpc().GetJobUpdateSummaries(ctx, query))
 	isLease := func(u *aurora.JobUpdateSummary) bool { return lease.IsKey(task.UpdateKeyOf(u.Key).Job) }
 	if err != nil || f.limit == 0 || !slices.ContainsFunc(summaries, isLease) {
@@ -107,7 +102,8 @@ func (s scheduler) fetchDetails(ctx context.Context, keys []task.UpdateKey, answ
 		keys = s.searchDetails(ctx, keys, UpdateFilter{limit: int32(2 * len(keys))}, answer)
 	}
 	if len(keys) > maxInFlight {
-		keys = s.searchDetails(ctx, keys, UpdateFilter{statuses: activeStatuses(), limit: int32(maxOverRead * len(keys))}, answer)
+		active := UpdateFilter{statuses: activeStatuses(), limit: int32(maxOverRead * len(keys))}
+		keys = s.searchDetails(ctx, keys, active, answer)
 	}
 	inChunks(1, s.readOneUpdate)(ctx, keys, answer)
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -53,7 +54,10 @@ func ActiveUpdates(job aurora.JobKey, id string) UpdateFilter {
 
 func (f UpdateFilter) query() *aurora.JobUpdateQuery {
 	q := &aurora.JobUpdateQuery{
-		Role: rpc.NilIfZero(f.role), User: rpc.NilIfZero(f.user), UpdateStatuses: f.statuses.list(), Offset: f.offset, Limit: f.limit,
+		Role: rpc.NilIfZero(f.role), User: rpc.NilIfZero(f.user), UpdateStatuses: f.statuses.list(),
+	}
+	if f.limit > 0 { // the offset is left to Apply, since the scheduler would count leases towards it
+		q.Limit = int32(min(int64(f.offset)+int64(f.limit), math.MaxInt32))
 	}
 	if f.id != "" {
 		q.Key = &aurora.JobUpdateKey{Job: &f.job, ID: f.id}

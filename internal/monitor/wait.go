@@ -99,7 +99,8 @@ func (w *Tasks) count(s TasksState) int {
 	return w.N
 }
 
-// observe gives a read to the tracker, with the ended tasks of all instances at first, and later of those that it asks for.
+// observe gives a read to the tracker, with the ended tasks of all instances at first, and later of those that it asks
+// for.
 func (w *Tasks) observe(ctx context.Context, round *poll.Round, active []*aurora.ScheduledTask) error {
 	w.tracker.MinAge = *w.MinHealthy
 	read := availability.Read{Tasks: active, Sent: round.Sent(), Reached: w.SchedulerTime()}
@@ -112,7 +113,7 @@ func (w *Tasks) observe(ctx context.Context, round *poll.Round, active []*aurora
 		if err != nil {
 			return err
 		}
-		read.Tasks = append(ended, active...)
+		read.Tasks = slices.Concat(active, ended)
 	}
 	w.job = w.tracker.Observe(read)
 	w.readOnce = true
@@ -137,7 +138,7 @@ func (w *Tasks) confirm(ctx context.Context, round *poll.Round, active []*aurora
 	if err != nil {
 		return false, err
 	}
-	w.job = w.tracker.Observe(availability.Read{Tasks: append(ended, active...), Sent: round.Sent()})
+	w.job = w.tracker.Observe(availability.Read{Tasks: slices.Concat(active, ended), Sent: round.Sent()})
 	replaced := func(t *aurora.ScheduledTask) bool { return !task.Was(t, aurora.ScheduleStatus_KILLING) }
 	return !slices.ContainsFunc(w.job.Ended, replaced), nil
 }
@@ -168,7 +169,8 @@ func (w *Tasks) Problems(s TasksState) []Problem {
 	}
 	for _, id := range w.missing(s) {
 		ended := w.diagnosis.Problems(func(t *aurora.ScheduledTask) bool { return t.AssignedTask.InstanceId == id })
-		problems = append(problems, append(ended, Problem{Instance: id, Status: aurora.ScheduleStatus_INIT, Message: "it has no task"})[0])
+		none := Problem{Instance: id, Status: aurora.ScheduleStatus_INIT, Message: "it has no task"}
+		problems = append(problems, append(ended, none)[0])
 	}
 	return sortProblems(problems)
 }
@@ -203,7 +205,8 @@ func (w *Tasks) Shortfall(s TasksState) string {
 		if now == nil {
 			return slices.Contains(missing, t.AssignedTask.InstanceId)
 		}
-		return t.AssignedTask.TaskId == now.AssignedTask.TaskId || t.AssignedTask.TaskId == now.AncestorId || t.AncestorId != ""
+		id := t.AssignedTask.TaskId
+		return id == now.AssignedTask.TaskId || id == now.AncestorId || t.AncestorId != ""
 	})
 	if len(problems) > 0 {
 		line += "; " + text.List(problems, "; ")

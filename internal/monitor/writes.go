@@ -30,7 +30,8 @@ func ChangesModesOf(hosts []string) func(poll.Write) bool {
 	}
 }
 
-// SubjectOf says what a write with the given arguments can change, so that monitors of it drop the answers to earlier polls.
+// SubjectOf says what a write with the given arguments can change, so that monitors of it drop the answers to earlier
+// polls.
 func SubjectOf(args thrift.TStruct) poll.Write {
 	var job *aurora.JobKey
 	switch a := args.(type) {

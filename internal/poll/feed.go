@@ -23,9 +23,9 @@ type Answer[K comparable, V any] func(K, V, error)
 
 // Feed merges many readers' look-ups into few fetches.
 //
-// Readers wait in one of two queues, and a fetch takes a whole queue. Those whose round is due later are all fetched for
-// when the first of them is due, so monitors come to poll together, at the shortest interval. Those who need an answer
-// now have their own queue, or each new monitor would cause a poll for all the old ones.
+// Readers wait in one of two queues, and a fetch takes a whole queue. Those whose round is due later are all fetched
+// for when the first of them is due, so monitors come to poll together, at the shortest interval. Those who need an
+// answer now have their own queue, or each new monitor would cause a poll for all the old ones.
 type Feed[K comparable, V any] struct {
 	scheduled, immediate *queue[K, V]
 }

@@ -111,7 +111,7 @@ const (
 	Start      Step = iota // start an update
 	Adopt                  // follow the active update, which has the goal's fingerprint
 	Refuse                 // someone else's update is active
-	AwaitKills             // the scheduler would count instances that are being killed as present, and not add them again
+	AwaitKills             // the scheduler would count instances being killed as present, and not add them again
 )
 
 // Next returns the step to take for a job.
@@ -171,7 +171,8 @@ func (g Goal) BeingKilled(job State) []*aurora.ScheduledTask {
 }
 
 // Request returns the request to send for a job. It cuts update.only to the instances that exist or will: the scheduler
-// refuses others, and lists every id of a range in memory first. A scope also keeps the update, and its rollback, off a spare.
+// refuses others, and lists every id of a range in memory first. A scope also keeps the update, and its rollback, off a
+// spare.
 func (g Goal) Request(job State) (*aurora.JobUpdateRequest, error) {
 	request, settings := g.request, *g.request.Settings
 	request.Settings = &settings

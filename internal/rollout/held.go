@@ -15,7 +15,7 @@ import (
 // TakenBack says who rolled back or reverted the goal's version, and why, unless it has been deployed since.
 // Otherwise it returns "". updates are those that the job has on record. A revert is itself never held.
 func (g Goal) TakenBack(ctx context.Context, c Reader, updates []*aurora.JobUpdateSummary, d *Diff) (string, error) {
-	isRevert := slices.ContainsFunc(g.request.Metadata, func(m *aurora.Metadata) bool { return m.Key == task.RevertKey })
+	isRevert := task.HasMark(&aurora.JobUpdateSummary{Metadata: g.request.Metadata}, task.RevertKey)
 	if isRevert || d.NoChange() || !slices.ContainsFunc(updates, mayTakeBack) {
 		return "", nil
 	}
@@ -35,7 +35,8 @@ func (g Goal) TakenBack(ctx context.Context, c Reader, updates []*aurora.JobUpda
 
 // mayTakeBack reports whether an update's details are worth reading. A rollback can end in any status but success.
 func mayTakeBack(u *aurora.JobUpdateSummary) bool {
-	return isRevertByHand(u) || u.State.Status != aurora.JobUpdateStatus_ROLLED_FORWARD && !task.HasMark(u, task.ScaleKey)
+	succeeded := u.State.Status == aurora.JobUpdateStatus_ROLLED_FORWARD
+	return isRevertByHand(u) || !succeeded && !task.HasMark(u, task.ScaleKey)
 }
 
 func isRevertByHand(u *aurora.JobUpdateSummary) bool {
@@ -80,9 +81,10 @@ func (v version) undoneBy(revert *aurora.JobUpdateDetails, history []*aurora.Job
 	if in.DesiredState != nil && !v.isIn(in.DesiredState) && slices.ContainsFunc(in.InitialState, v.isIn) {
 		return true
 	}
-	return !task.HasMark(summary, task.RevertToKey) && slices.ContainsFunc(history, func(u *aurora.JobUpdateDetails) bool {
+	undone := func(u *aurora.JobUpdateDetails) bool {
 		return u.Update.Summary.Key.ID == task.Mark(summary, task.RevertKey) && v.started(u.Update.Summary)
-	})
+	}
+	return !task.HasMark(summary, task.RevertToKey) && slices.ContainsFunc(history, undone)
 }
 
 // rollbackOf returns the event with which an update began to roll back, or nil.

@@ -16,7 +16,8 @@ import (
 
 func (a commands) deployCommand() *cobra.Command {
 	var f release.Flags
-	cmd := files.ClustersCommand(a.App, "deploy", "Create or update a service, batch by batch", []string{files.TypeService},
+	cmd := files.ClustersCommand(a.App, "deploy", "Create or update a service, batch by batch",
+		[]string{files.TypeService},
 		func(ctx context.Context, jobs []kiruna.Job) error { return a.deploy(ctx, jobs, &f) })
 	cmd.Long = `Show the plan, start an update that does just that, and follow it to its end.
 Where the update pauses between batches, --bake and --check judge the new
@@ -72,8 +73,10 @@ func (a commands) arrange(ctx context.Context, jobs []kiruna.Job) ([]kiruna.Job,
 	clusters := map[string]cluster{}
 	for _, job := range jobs {
 		for _, key := range job.After() {
-			if !slices.ContainsFunc(jobs, func(j kiruna.Job) bool { return j.Key() == key && j.Cluster == job.Cluster }) {
-				a.Out.Notef("%s does not wait for %s, which this command was not given.", app.KeyOf(job), kiruna.FormatJobKey(key))
+			named := func(j kiruna.Job) bool { return j.Key() == key && j.Cluster == job.Cluster }
+			if !slices.ContainsFunc(jobs, named) {
+				a.Out.Notef("%s does not wait for %s, which this command was not given.",
+					app.KeyOf(job), kiruna.FormatJobKey(key))
 			}
 		}
 		if _, known := clusters[job.Cluster]; !known {

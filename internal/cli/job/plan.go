@@ -48,7 +48,9 @@ func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.Deplo
 	}
 	cronPlans := map[string][]*kiruna.CronPlan{} // by cluster, in the order of the jobs
 	for name, in := range clusters {
-		crons := slices.DeleteFunc(slices.Clone(jobs), func(j kiruna.Job) bool { return j.Service || j.Cluster != name })
+		crons := slices.DeleteFunc(slices.Clone(jobs), func(j kiruna.Job) bool {
+			return j.Service || j.Cluster != name
+		})
 		if cronPlans[name], err = in.Client.PlanCron(ctx, crons...); err != nil {
 			return err
 		}

@@ -101,7 +101,8 @@ func explainDeploy(ctx context.Context, a *app.App, target Target, result canary
 	case result.Revert.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
 		return err
 	case deployed && failed:
-		return app.Advise(err, "The job stays as it is. To see what there is to go back to, and to undo the latest deploy:",
+		return app.Advise(err,
+			"The job stays as it is. To see what there is to go back to, and to undo the latest deploy:",
 			a.Suggest("job", "history", job), a.Suggest("job", "revert", job))
 	case deployed && !errors.As(err, new(*kiruna.UpdateError)):
 		return app.Advise(err, "To judge it again, "+target.Again+".")

@@ -7,7 +7,8 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
-type planJSON struct {
+// PlanJSON is a plan as a line of JSON.
+type PlanJSON struct {
 	Type    string `json:"type"`
 	Cluster string `json:"cluster,omitempty"`
 	Job     string `json:"job"` // hides the plan's own
@@ -26,7 +27,7 @@ func (l Label) Prefix() string {
 }
 
 // ShowPlan prints a plan as text, and returns it for JSON.
-func ShowPlan(a *app.App, cluster Label, plan *kiruna.Plan, showSecrets bool) planJSON {
+func ShowPlan(a *app.App, cluster Label, plan *kiruna.Plan, showSecrets bool) PlanJSON {
 	if showSecrets {
 		plan = plan.Unmasked()
 	}
@@ -35,7 +36,7 @@ func ShowPlan(a *app.App, cluster Label, plan *kiruna.Plan, showSecrets bool) pl
 	for _, warning := range plan.Warnings {
 		a.Out.Notef("warning: %s%s: %s", cluster.Prefix(), job, warning)
 	}
-	return planJSON{"plan", string(cluster), job, plan}
+	return PlanJSON{"plan", string(cluster), job, plan}
 }
 
 var lineColors = map[rollout.LineKind]console.Color{
@@ -65,4 +66,3 @@ func PrintChanges(a *app.App, changes []kiruna.FieldChange) {
 	lines.AddChanges(changes)
 	PrintLines(a, "", lines)
 }
-

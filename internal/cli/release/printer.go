@@ -34,8 +34,8 @@ type Printer struct {
 	*app.App
 	Job     aurora.JobKey
 	Cluster string // for JSON, if a command covers several
-	// Log, if set, is for jobs that are deployed side by side. It gets a line for each change in the counts, in place of
-	// the headings, the instances and the bar.
+	// Log, if set, is for jobs that are deployed side by side. It gets a line for each change in the counts, in place
+	// of the headings, the instances and the bar.
 	Log func(console.Color, string)
 
 	Last     kiruna.Progress
@@ -203,7 +203,8 @@ func DescribeCounts(p kiruna.Progress) string {
 func UpdateDone(a *app.App, p kiruna.Progress) {
 	job := kiruna.FormatJobKey(p.Key.Job)
 	a.Out.Emit(app.DoneEvent{Type: "done", Job: job, Result: "deployed", Update: p.Key.String()})
-	a.Out.Colorf(console.Green, "%s is %s: %d of %s updated.", job, p.Status, p.Updated, app.Plural(p.Total, "instance"))
+	a.Out.Colorf(console.Green, "%s is %s: %d of %s updated.",
+		job, p.Status, p.Updated, app.Plural(p.Total, "instance"))
 	if p.Failed > 0 {
 		a.Out.Notef("warning: %s failed, which the update's settings tolerate", app.Plural(p.Failed, "instance"))
 	}

@@ -21,7 +21,8 @@ type updateEventJSON struct {
 
 func describeEvents(details *aurora.JobUpdateDetails) []updateEventJSON {
 	return app.Convert(details.UpdateEvents, func(e *aurora.JobUpdateEvent) updateEventJSON {
-		return updateEventJSON{app.SchedulerTime(e.TimestampMs), e.Status, e.GetUser(), effect.WithoutToken(e.GetMessage())}
+		message := effect.WithoutToken(e.GetMessage())
+		return updateEventJSON{app.SchedulerTime(e.TimestampMs), e.Status, e.GetUser(), message}
 	})
 }
 

@@ -23,12 +23,14 @@ func Command(shared *app.App) *cobra.Command {
 	a := commands{shared}
 	cmd := app.Group("update", "Follow and control updates",
 		a.updateListCommand(),
-		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck", latestUpdate, a.updateStatus),
+		a.updateKeyCommand("status", "Show how far an update has come, and why it is stuck",
+			latestUpdate, a.updateStatus),
 		a.updateKeyCommand("wait", "Follow an update to its end, through any pauses", latestUpdate, a.updateWait),
 		a.controlCommand("pause", "Pause an update at once", "Paused", (*kiruna.Client).PauseJobUpdate),
 		a.controlCommand("resume", "Resume a paused update", "Resumed", (*kiruna.Client).ResumeJobUpdate),
 		a.controlCommand("abort", "End an update where it stands", "Aborted", (*kiruna.Client).AbortJobUpdate),
-		a.controlCommand("rollback", "Start rolling an active update back", "Rolling back", (*kiruna.Client).RollbackJobUpdate),
+		a.controlCommand("rollback", "Start rolling an active update back", "Rolling back",
+			(*kiruna.Client).RollbackJobUpdate),
 		a.updateKeyCommand("pulse", "Let an update that needs pulses go on", activeUpdate, a.pulse))
 	cmd.SuggestFor = []string{"rollout"}
 	cmd.Long = `Follow and control updates. An update's key is role/env/name/id. A job's key means
@@ -71,7 +73,8 @@ func (a commands) updateOf(ctx context.Context, job aurora.JobKey, choice update
 	case updates.Latest == nil:
 		return kiruna.UpdateKey{}, app.NotFoundf("%s has no updates", kiruna.FormatJobKey(job))
 	case choice == activeUpdate:
-		return kiruna.UpdateKey{}, app.NotFoundf("%s has no active update; its latest is %s", kiruna.FormatJobKey(job), updates.Latest.State.Status)
+		return kiruna.UpdateKey{}, app.NotFoundf("%s has no active update; its latest is %s",
+			kiruna.FormatJobKey(job), updates.Latest.State.Status)
 	}
 	return kiruna.UpdateKeyOf(updates.Latest.Key), nil
 }
@@ -81,13 +84,14 @@ func (a commands) updateListCommand() *cobra.Command {
 		active bool
 		limit  int
 	)
-	cmd := a.Command("list [ROLE[/ENV[/NAME]]]", "List updates, the last changed first", 0, 1, func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		scope, err := a.ConnectToScope(ctx, args)
 		if err != nil {
 			return err
 		}
 		return a.listUpdates(ctx, scope, active, limit)
-	})
+	}
+	cmd := a.Command("list [ROLE[/ENV[/NAME]]]", "List updates, the last changed first", 0, 1, run)
 	cmd.Flags().BoolVar(&active, "active", false, "only those that have not ended")
 	cmd.Flags().IntVar(&limit, "limit", 0, "at most this many")
 	cmd.ValidArgsFunction = a.CompleteJobs
@@ -135,7 +139,8 @@ func (a commands) listUpdates(ctx context.Context, scope aurora.JobKey, active b
 	var rows [][]string
 	for i, u := range updates {
 		updates[i].Events = events[u.Key]
-		rows = append(rows, []string{u.Key.String(), u.Status.String(), a.Age(u.Modified), u.User, strings.Join(messagesOf(events[u.Key]), "; ")})
+		rows = append(rows, []string{u.Key.String(), u.Status.String(), a.Age(u.Modified), u.User,
+			strings.Join(messagesOf(events[u.Key]), "; ")})
 	}
 	if a.Out.Terminal() && !a.Out.JSON && len(rows) > 0 {
 		a.printUpdateRows(rows)
@@ -143,7 +148,8 @@ func (a commands) listUpdates(ctx context.Context, scope aurora.JobKey, active b
 		a.PrintList(updates, "No updates.", nil, rows)
 	}
 	if len(updates) > max(limit, defaultEventsLimit) {
-		a.Out.Notef("Messages were read for the first %d updates. For all of them, add --limit %d.", defaultEventsLimit, len(updates))
+		a.Out.Notef("Messages were read for the first %d updates. For all of them, add --limit %d.",
+			defaultEventsLimit, len(updates))
 	}
 	return nil
 }
@@ -182,7 +188,8 @@ func (a commands) updateWait(ctx context.Context, key kiruna.UpdateKey) error {
 	view := &release.Printer{App: a.App, Job: key.Job}
 	for p, err := range a.Client.WatchJobUpdate(ctx, key) {
 		if err != nil {
-			return app.AdviseIfStopped(ctx, err, "Only the wait has ended: the update is as it was. To follow it again:",
+			return app.AdviseIfStopped(ctx, err,
+				"Only the wait has ended: the update is as it was. To follow it again:",
 				a.Suggest("update", "wait", key.String()))
 		}
 		view.Show(p)
