@@ -11,7 +11,7 @@ import (
 const DateMargin = time.Minute
 
 // Now estimates the time on the scheduler's clock, from Client.SchedulerTime and other times that it has reached. It
-// is for telling ages to people. It proves nothing, since a proxy may have written the Date header: see [Health].
+// is for telling ages to people. It proves nothing, since a proxy may have written the Date header.
 func Now(schedulerTime time.Time, reached ...time.Time) time.Time {
 	now := schedulerTime
 	if !now.IsZero() {
