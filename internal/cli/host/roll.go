@@ -209,8 +209,12 @@ func explainRoll(err error) error {
 			fmt.Sprintf("Find out what became of the command on %s: it may even be running still. Then run this again with "+
 				"--succeeded HOST, or with --failed HOST to repeat the command.", text.List(unknown.Hosts, ", ")))
 	}
-	if errors.Is(err, errNoAnswer) && !errors.Is(err, hook.ErrKilled) {
-		return errors.New(err.Error())
+	if errors.Is(err, errNoAnswer) {
+		kind := kiruna.KindError
+		if errors.Is(err, hook.ErrKilled) {
+			kind = kiruna.KindUnknown
+		}
+		return app.WithKind(kind, errors.New(err.Error()))
 	}
 	for _, row := range rollAdvice {
 		if errors.Is(err, row.err) {
