@@ -32,6 +32,11 @@ type Change struct {
 // Unmasked returns the change with its secrets.
 func (c Change) Unmasked() Change { return *cmp.Or(c.exact, &c) }
 
+// Equal reports whether two changes show the same. go-cmp uses it.
+func (c Change) Equal(other Change) bool {
+	return c.Path == other.Path && bytes.Equal(c.Old, other.Old) && bytes.Equal(c.New, other.New)
+}
+
 // String describes the change in one line, marked + if the field is added, - if it is removed and otherwise ~. Of a
 // long value it has the words that change, and a few around them. Control characters are escaped, so it is safe
 // to print.
