@@ -68,6 +68,8 @@ linters:
           files: ["$all", "!**/{autoscaler,cmd,internal/cli}/**", "!$test"]
           deny:
             - pkg: github.com/kiruna-sdk/kiruna/internal/cli
+    misspell:
+      ignore-rules: [deployd]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -15,6 +16,7 @@ var standardAdvice = []struct {
 	advice  string
 	command string // to suggest after it, if any
 }{
+	{hook.ErrKilled, "The command may have done its work. Look before you repeat it.", ""},
 	{kiruna.ErrOutcomeUnknown, "The scheduler may have applied this, or may yet. Look before you repeat it.", ""},
 	{kiruna.ErrUnauthenticated, "Log in with --user and AURORA_PASSWORD, or with --kerberos.", ""},
 	{kiruna.ErrJobUpdating, "Wait for the update that holds the job, or abort it. To find it:", "update list --active"},
