@@ -251,11 +251,12 @@ func (d *deployment) awaitHealthy(ctx context.Context) error {
 // longestClearing bounds clearUp. A lease is known to be dead after a minute.
 const longestClearing = 2 * time.Minute
 
-// clearUp clears the dead surge that an update has worked around, or the lease of an earlier run of this deploy. What
-// it cannot clear is left to the next operation, and does not undo the deploy's result.
+// clearUp clears the dead surge that an update has worked around, or a lease that this deploy has left: in an earlier
+// run, or after a start in doubt. What it cannot clear is left to the next operation, and does not undo the result.
 func (d *deployment) clearUp(ctx context.Context, p Progress) {
 	workedAround := p.Seq > 0 && (d.other != nil || len(d.seen.Spares) > 0)
-	if !workedAround && (d.other == nil || d.other.Operation != deployOperation) {
+	leftOwn := d.inDoubt != nil || d.other != nil && d.other.Operation == deployOperation
+	if !workedAround && !leftOwn {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, longestClearing)

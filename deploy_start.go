@@ -87,6 +87,8 @@ func (d *deployment) try(ctx context.Context) (key UpdateKey, err error) {
 	case diff.Missed(now):
 		poll.Sleep(ctx, d.client.pollInterval/10)
 		return key, errReadAgain
+	case d.goal.WouldBringBack(now):
+		return key, errors.Wrap(ErrNotFound, "the job has no instances, and a revert does not create it")
 	case diff.NoChange():
 		return key, d.confirmNoChange(ctx)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
@@ -261,4 +262,26 @@ func BenchmarkDeployRequests(b *testing.B) {
 			b.ReportMetric(writes, "writes")
 		})
 	}
+}
+
+func TestDeployClearsItsLeaseAfterAStartInDoubt(t *testing.T) {
+	runBeside(t, 2, func(b *beside) {
+		testrig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
+		time.AfterFunc(time.Second, func() { // once it has the lease
+			b.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropBefore, Times: 1, Delay: 10 * time.Second})
+		})
+		b.Deploy(till(2, "v2"))
+		b.wantEnd("0:v2 1:v2")
+	})
+}
+
+func TestRevertDoesNotBringBackARemovedJob(t *testing.T) {
+	runBeside(t, 2, func(b *beside) {
+		request := testrig.Must(till(2, "v0").UpdateRequest())
+		request.Metadata = []*aurora.Metadata{{Key: task.RevertKey, Value: "undone"}}
+		testrig.Must(b.Client.KillJob(b.Ctx, tillKey))
+		_, err := b.Client.DeployRequest(b.Ctx, request, kiruna.DeployOptions{KeepCount: true})
+		b.Fails(err, kiruna.ErrNotFound, "no instances")
+		b.wantEnd("")
+	})
 }

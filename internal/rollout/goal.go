@@ -127,6 +127,15 @@ func (g Goal) Next(job State) Step {
 	return Start
 }
 
+func (g Goal) isRevert() bool {
+	return task.HasMark(&aurora.JobUpdateSummary{Metadata: g.request.Metadata}, task.RevertKey)
+}
+
+// WouldBringBack reports whether the goal is a revert of a job that has been removed since it was worked out.
+func (g Goal) WouldBringBack(job State) bool {
+	return g.isRevert() && !slices.ContainsFunc(job.own(), task.IsLive)
+}
+
 // started reports whether an update is one of this very deploy.
 func (g Goal) started(update *aurora.JobUpdateSummary) bool {
 	return slices.ContainsFunc(update.Metadata, g.fingerprint.Equals)

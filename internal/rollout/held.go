@@ -15,8 +15,7 @@ import (
 // TakenBack says who rolled back or reverted the goal's version, and why, unless it has been deployed since.
 // Otherwise it returns "". updates are those that the job has on record. A revert is itself never held.
 func (g Goal) TakenBack(ctx context.Context, c Reader, updates []*aurora.JobUpdateSummary, d *Diff) (string, error) {
-	isRevert := task.HasMark(&aurora.JobUpdateSummary{Metadata: g.request.Metadata}, task.RevertKey)
-	if isRevert || d.NoChange() || !slices.ContainsFunc(updates, mayTakeBack) {
+	if g.isRevert() || d.NoChange() || !slices.ContainsFunc(updates, mayTakeBack) {
 		return "", nil
 	}
 	history, err := c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: new(g.Key())})
