@@ -29,10 +29,13 @@ type restart struct {
 	key      aurora.JobKey
 	progress RestartProgress
 
-	tracker  availability.Tracker
-	read     availability.Read // the latest
-	job      availability.Job  // as that shows it
-	update   *aurora.JobUpdateSummary
+	tracker availability.Tracker
+	read    availability.Read // the latest
+	job     availability.Job  // as that shows it
+	update  *aurora.JobUpdateSummary
+	// steady means that the last two reads had the same instances. One alone can miss an instance between two tasks, or
+	// show the first kill of an update and not the update.
+	steady   bool
 	declined map[int32]decline
 }
 
@@ -56,7 +59,7 @@ func (r *restart) run(ctx context.Context) error {
 		var batch []*aurora.ScheduledTask
 		err := r.watch(ctx, nil, func() (problems []Problem, done bool, err error) {
 			batch, problems, err = r.nextBatch(ctx)
-			return problems, len(batch) > 0 || r.job.ReadTwice && len(r.progress.Remaining) == 0, err
+			return problems, len(batch) > 0 || r.steady && len(r.progress.Remaining) == 0, err
 		})
 		if err == nil {
 			err = r.restartBatch(ctx, batch)
@@ -118,13 +121,18 @@ func (r *restart) observe(ctx context.Context, snapshot Snapshot, only []int32) 
 	if r.read.Spares, err = r.client.leases.Spares(ctx, r.key, snapshot.Leases[r.key], r.read.Tasks); err != nil {
 		return err
 	}
-	r.job, err = r.tracker.Update(ctx, r.client, r.key, r.read)
-	return err
+	job, err := r.tracker.Update(ctx, r.client, r.key, r.read)
+	if err != nil {
+		return err
+	}
+	r.steady = job.ReadTwice && slices.Equal(availability.IDs(job.Instances), availability.IDs(r.job.Instances))
+	r.job = job
+	return nil
 }
 
 // nextBatch returns the instances that may be restarted now, or else what is in the way.
 func (r *restart) nextBatch(ctx context.Context) ([]*aurora.ScheduledTask, []Problem, error) {
-	if !r.job.ReadTwice {
+	if !r.steady {
 		return nil, nil, nil
 	}
 	if err := r.updateRemaining(); err != nil {
@@ -170,6 +178,13 @@ func (r *restart) updateRemaining() error {
 	}
 	if p.Remaining == nil {
 		p.Remaining = own
+	}
+	if r.Instances == nil { // the first reads may both have missed one that keeps crashing
+		missed := r.job.Where(func(in availability.Instance) bool {
+			_, restarted := slices.BinarySearch(p.Restarted, in.ID)
+			return !restarted && in.Task != nil && in.Task.AncestorId != ""
+		})
+		p.Remaining = rpc.SortedSet(append(availability.IDs(missed), p.Remaining...))
 	}
 	gone := func(id int32) bool {
 		_, found := slices.BinarySearch(own, id)

@@ -276,6 +276,17 @@ func TestRestartFindsAnInstanceThatAReadMissed(t *testing.T) {
 	}, replacementOf(1, auroratest.Outcome{Hang: true}))
 }
 
+func TestRestartFindsAnInstanceThatItsFirstReadsMissed(t *testing.T) {
+	onOldTill(t, func(r *rig) {
+		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", HalfWrite: time.Minute, Times: 2})
+		time.AfterFunc(time.Second, func() { r.crash(1) })
+		time.AfterFunc(10*time.Second, func() { r.crash(1) })
+		p, err := r.c.Restart(r.ctx, tillKey, kiruna.RestartOptions{})
+		r.ok(err)
+		r.equal("restarted", p.Restarted, []int32{0, 1, 2, 3})
+	})
+}
+
 func TestRestartThatFailsEarlyLeavesWhatWasAskedFor(t *testing.T) {
 	for name, spoil := range map[string]func(*rig, *kiruna.RestartOptions){
 		"an update":      func(r *rig, _ *kiruna.RestartOptions) { r.start(till(4, "v2")) },

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -116,6 +117,7 @@ func (s *scaling) step(ctx context.Context, snapshot kiruna.Snapshot) (done bool
 	if read.Spares, err = s.leases.Spares(ctx, s.key, holder, s.active); err != nil {
 		return false, err
 	}
+	before := availability.IDs(s.job.Instances)
 	if s.job, err = s.tracker.Update(ctx, s.client, s.key, read); err != nil {
 		return false, err
 	}
@@ -127,8 +129,8 @@ func (s *scaling) step(ctx context.Context, snapshot kiruna.Snapshot) (done bool
 		return false, &HeldError{holder}
 	case !s.DryRun && (held && s.lease == nil || len(s.job.Spares) > 0): // a dead operation has left them
 		return false, s.takeLease(ctx)
-	case !s.job.ReadTwice || len(availability.Tasks(s.job.Instances)) < len(s.job.Instances):
-		return false, nil // an instance may be between two tasks
+	case !s.job.ReadTwice || !slices.Equal(before, task.Instances(availability.Tasks(s.job.Instances))):
+		return false, nil // one read can fall between two tasks, or show an update's first kill and not the update
 	case len(s.job.Instances) == 0:
 		return false, fmt.Errorf("an active instance to copy: %w", kiruna.ErrNotFound)
 	case !s.active[0].AssignedTask.Task.IsService:

@@ -104,6 +104,16 @@ func TestAScaleUpThatIsHeldUpStartsTheNewVersion(t *testing.T) {
 	}
 }
 
+func TestAScaleThatReadsAsADeployBeginsIsSkipped(t *testing.T) {
+	onScene(t, func(r *scene) {
+		r.Create(rig.Till(1, "SLOWKILL"))
+		time.Sleep(time.Hour)
+		r.Server.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Skip: 1, Times: 1, Delay: time.Second})
+		time.AfterFunc(1500*time.Millisecond, func() { r.StartUpdate(rig.Till(1, "v2")) })
+		r.Fails(r.scale(2), scale.ErrSkipped)
+	})
+}
+
 func TestScaleUpsLeaveTheHistoryAlone(t *testing.T) {
 	onScene(t, func(r *scene) {
 		r.Deploy(rig.Till(1, "v1"))

@@ -44,7 +44,7 @@ type Lease struct {
 
 	mu       sync.Mutex
 	until    time.Time // when its term ends
-	inDoubt  bool      // a write may be on its way
+	inDoubt  bool      // the last write may be on its way
 	hasSpare bool      // its spare may exist
 }
 
@@ -156,15 +156,13 @@ func (l *Lease) Do(ctx context.Context, write func(context.Context) error) error
 		}
 		return l.Err()
 	}))
-	if l.m.outcome(err) == InDoubt {
-		l.mu.Lock()
-		l.inDoubt = true
-		l.mu.Unlock()
-	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.inDoubt = l.m.outcome(err) == InDoubt || l.inDoubt && err != nil
 	return err
 }
 
-// Release ends the lease, even if ctx has ended. It abandons one whose spare may exist, or under which a write is in
+// Release ends the lease, even if ctx has ended. It abandons one whose spare may exist, or whose last write is in
 // doubt. This client then leaves others two polls to take their turn. It does nothing for nil, or when repeated.
 func (l *Lease) Release(ctx context.Context) {
 	if l == nil || l.refused != nil || l.ctx.Err() != nil {
@@ -178,6 +176,7 @@ func (l *Lease) Release(ctx context.Context) {
 	if runsOut {
 		return
 	}
+	poll.Sleep(ctx, time.Until(l.ready)) // a late copy of the request that took it would otherwise take it again
 	abort := func(ctx context.Context) error {
 		return l.m.client.AbortJobUpdate(rpc.WithGuard(ctx, nil), l.holder.Update, "Released")
 	}

@@ -186,6 +186,29 @@ func TestLostByAWriteInDoubt(t *testing.T) {
 	})
 }
 
+func TestOnlyTheLastWriteCanLeaveDoubt(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		r.Create(rig.Till(1, "v1"))
+		l := take(r, r.Client)
+		r.Server.Inject(auroratest.Fault{Method: "restartShards", Kind: auroratest.DropBefore, Times: 1})
+		r.Fails(write(r, r.Client, l), kiruna.ErrOutcomeUnknown)
+		r.OK(write(r, r.Client, l))
+		l.Release(r.Ctx)
+		r.Equal("a lease is left", holder(r) != nil, false)
+	})
+}
+
+func TestALateCopyOfTheRequestTakesNoLease(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		r.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.ApplyLate, Late: 3 * time.Second, Times: 1})
+		l, _, err := lease.Of(r.Client).Try(r.Ctx, rig.TillKey, restart)
+		r.OK(err)
+		l.Release(r.Ctx)
+		time.Sleep(time.Minute)
+		r.Equal("a lease is left", holder(r) != nil, false)
+	})
+}
+
 func TestNotLostInAFailover(t *testing.T) {
 	rig.Run(t, func(r *rig.Rig) {
 		l := take(r, r.Client)
