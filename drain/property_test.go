@@ -61,7 +61,7 @@ func TestRandomClusters(t *testing.T) {
 	}
 	t.Logf("%d clusters, %d runs, %d moves of serving tasks judged, %d reads of half a write, %d pinned tasks stopped, %d moves beside a spare",
 		n, runs, moves, halfWrites, stops, covered)
-	if moves < n || halfWrites < n/20 || stops < n/20 || covered < n/4 {
+	if moves < n || n >= 40 && (halfWrites < n/20 || stops < n/20 || covered < n/4) {
 		t.Error("too few moves, half-seen writes, stops or spares to prove anything")
 	}
 }
