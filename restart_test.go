@@ -278,6 +278,7 @@ func TestRestartFindsAnInstanceThatAReadMissed(t *testing.T) {
 
 func TestRestartFindsAnInstanceThatItsFirstReadsMissed(t *testing.T) {
 	onOldTill(t, func(r *rig) {
+		time.Sleep(time.Hour) // so that the first reads are only of active tasks
 		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", HalfWrite: time.Minute, Times: 2})
 		time.AfterFunc(time.Second, func() { r.crash(1) })
 		time.AfterFunc(10*time.Second, func() { r.crash(1) })

@@ -109,7 +109,8 @@ func TestAScaleThatReadsAsADeployBeginsIsSkipped(t *testing.T) {
 		r.Create(rig.Till(1, "SLOWKILL"))
 		time.Sleep(time.Hour)
 		r.Server.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Skip: 1, Times: 1, Delay: time.Second})
-		time.AfterFunc(1500*time.Millisecond, func() { r.StartUpdate(rig.Till(1, "v2")) })
+		request := rig.Must(rig.Till(1, "v2").UpdateRequest())
+		time.AfterFunc(1500*time.Millisecond, func() { rig.Must(r.Server.Admin().StartJobUpdate(r.Ctx, request, "")) })
 		r.Fails(r.scale(2), scale.ErrSkipped)
 	})
 }
