@@ -22,10 +22,10 @@ type budgetFlags struct {
 }
 
 func (f *budgetFlags) register(flags *pflag.FlagSet) {
-	flags.Func("max-parallel",
-		"instances of a job that may be down at once: a `number`, or a percentage such as 25% (default 1)", f.setMaxParallel)
-	flags.Func("budget",
-		"the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated", f.addBudget)
+	flags.Var(&parsedFlag{"1", f.setMaxParallel}, "max-parallel",
+		"instances of a job that may be down at once: a `number`, or a percentage such as 25%")
+	flags.Var(&parsedFlag{"", f.addBudget}, "budget",
+		"the same for the jobs that match, as `pattern=number`, such as 'shop/*/*=25%'; may be repeated")
 	flags.StringArrayVar(&f.surge, "surge", nil,
 		"start a spare before a task moves, for the jobs that match this `pattern`; may be repeated")
 	flags.BoolVar(&f.lock, "lock", false,
@@ -59,6 +59,20 @@ func (f *budgetFlags) openLock(settings *connect.Settings) error {
 	}
 	f.locker = lock
 	return nil
+}
+
+// parsedFlag is a flag that a function reads. It keeps its text, so that it is not taken for an empty one.
+type parsedFlag struct {
+	text  string
+	parse func(string) error
+}
+
+func (v *parsedFlag) Type() string   { return "budget" }
+func (v *parsedFlag) String() string { return v.text }
+
+func (v *parsedFlag) Set(s string) error {
+	v.text = s
+	return v.parse(s)
 }
 
 func (f *budgetFlags) setMaxParallel(s string) (err error) {
