@@ -104,7 +104,7 @@ func TestTypedRefusals(t *testing.T) {
 		_, err = r.c.KillJob(r.ctx, r.job.Key())
 		wantMatching(r, err, kiruna.ErrJobUpdating)
 
-		unknown := kiruna.UpdateKey{aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, "c"}
+		unknown := kiruna.UpdateKey{Job: aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, ID: "c"}
 		_, err = r.c.GetJobUpdate(r.ctx, unknown)
 		for _, err := range []error{
 			err, r.c.PauseJobUpdate(r.ctx, unknown, ""), r.c.ResumeJobUpdate(r.ctx, unknown, ""), r.c.AbortJobUpdate(r.ctx, unknown, ""),

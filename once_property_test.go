@@ -1,6 +1,7 @@
 package kiruna_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -14,9 +15,10 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-var schedules = flag.Int("schedules", 600, "how many random schedules TestWritesAtMostOnce runs")
+var schedules = flag.Int("schedules", 0, "how many random schedules TestWritesAtMostOnce runs, if not 600")
 
 // promise is what docs/reference/reliability.md says of a write whose reply was lost. The test states it for each write, and does
 // not take it from the code under test.
@@ -257,7 +259,8 @@ func TestWritesAtMostOnce(t *testing.T) {
 	writes := trialWrites()
 	unsafe := slices.IndexFunc(writes, func(w trialWrite) bool { return w.promise == alwaysResent })
 	outcomes, contested := map[string]int{}, map[string]bool{}
-	for seed := range *schedules {
+	n := cmp.Or(*schedules, testrig.Seeds(600))
+	for seed := range n {
 		rng := rand.New(rand.NewPCG(uint64(seed), 0))
 		w := writes[rng.IntN([]int{unsafe, unsafe, len(writes)}[seed%3])]
 		tr := drawTrial(rng, w.method)
@@ -298,7 +301,7 @@ func TestWritesAtMostOnce(t *testing.T) {
 		}, opts...)
 	}
 	t.Log(outcomes)
-	if *schedules >= 600 && (len(outcomes) < 3 || len(contested) < len(secondWriters)) {
+	if n >= 600 && (len(outcomes) < 3 || len(contested) < len(secondWriters)) {
 		t.Errorf("the schedules must reach every outcome and every second writer: %v, %v", outcomes, contested)
 	}
 }

@@ -1,6 +1,7 @@
 package observer_test
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -11,10 +12,11 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
-var seeds = flag.Int("seeds", 40, "how many random histories to follow")
+var seeds = flag.Int("seeds", 0, "how many random histories to follow, if not 40")
 
 const oneBackup = `{"task": {"processes": [{"name": "run", "logger": {"rotate": {"backups": 1}}}]}}`
 
@@ -99,7 +101,7 @@ func TestFollowLosesAndRepeatsNothing(t *testing.T) {
 // With five backups nothing may be lost. With one, whatever is missing must be where a Lost event is.
 func TestFollowRandomHistories(t *testing.T) {
 	var whole, gaps int
-	for seed := range uint64(*seeds) {
+	for seed := range uint64(cmp.Or(*seeds, rig.Seeds(40))) {
 		play(t, func(t *testing.T, r *cluster) {
 			rnd, lossy := rand.New(rand.NewPCG(seed, 0)), seed%2 == 1
 			r.create(map[bool]string{false: `{"task": {"processes": [{"name": "run", "logger": {"rotate": {"backups": 100}}}]}}`, true: oneBackup}[lossy], 1)

@@ -4,7 +4,9 @@ package roll_test
 
 import (
 	"context"
+	"flag"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -27,6 +29,13 @@ func fillDisk(f *fleet) (fill, free func()) {
 }
 
 func TestFullDisk(t *testing.T) {
+	// The limit would also cut the log that go test keeps for its cache, so the test runs in a process that has none.
+	if flag.Lookup("test.testlogfile").Value.String() != "" {
+		if out, err := exec.Command(os.Args[0], "-test.run=^TestFullDisk$").CombinedOutput(); err != nil {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+		return
+	}
 	scenario(t, "before the command", func(f *fleet) {
 		fill, free := fillDisk(f)
 		f.opts.Drain.OnEvent = func(e drain.Event) {
