@@ -207,15 +207,10 @@ func (c *Client) call(ctx context.Context, method string, args thrift.TStruct, r
 	return c.retry(ctx, method, func(ctx context.Context) error { return c.try(ctx, method, args, result) })
 }
 
-// attemptsKey is the key, in a context, of a func(error) that wants the outcome of each try.
-type attemptsKey struct{}
-
 // try is callOnce, and tells the context's listener how it went.
 func (c *Client) try(ctx context.Context, method string, args thrift.TStruct, result rpc.Reply) error {
 	err := c.callOnce(ctx, method, args, result)
-	if listener, ok := ctx.Value(attemptsKey{}).(func(error)); ok && ctx.Err() == nil {
-		listener(err)
-	}
+	rpc.TellListener(ctx, err)
 	return err
 }
 

@@ -1,12 +1,16 @@
 package kiruna
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/pkg/errors"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/keylock"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
@@ -29,6 +33,33 @@ type CronPlan struct {
 	stored *aurora.JobConfiguration // as the plan saw it, or nil
 	match  rollout.Match
 	wanted *aurora.TaskConfig // as the scheduler would store it
+	role   *roleJobs
+}
+
+// roleJobs shares the reads of a role's jobs among the plans that are carried out together.
+type roleJobs struct {
+	role string
+	lock keylock.Map[string]
+	jobs []*aurora.JobConfiguration
+	sent time.Time
+}
+
+// read returns the role's jobs, from a request that was sent less than maxAge before the call.
+func (r *roleJobs) read(ctx context.Context, c *Client, maxAge time.Duration) ([]*aurora.JobConfiguration, error) {
+	oldest := time.Now().Add(-maxAge)
+	if err := r.lock.Lock(ctx, r.role); err != nil {
+		return nil, err
+	}
+	defer r.lock.Unlock(r.role)
+	if !r.sent.After(oldest) {
+		sent := time.Now()
+		jobs, err := c.GetJobs(ctx, r.role)
+		if err != nil {
+			return nil, err
+		}
+		r.jobs, r.sent = jobs, sent
+	}
+	return r.jobs, nil
 }
 
 // NoChange reports whether the job is scheduled already, with the same meaning.
@@ -57,7 +88,25 @@ func (c *Client) ScheduleCronPlan(ctx context.Context, plan *CronPlan) error {
 	if plan == nil || plan.wanted == nil {
 		return usageError{errors.New("the cron plan is not one of PlanCron")}
 	}
-	jobs, err := c.GetJobs(ctx, plan.Job.Role)
+	var inDoubt error
+	for tries := 1; ; tries++ {
+		err := c.scheduleIfFresh(ctx, plan)
+		if !errors.Is(err, lease.ErrLate) || tries == maxRefusals {
+			return withDoubt(inDoubt, err)
+		}
+		if errors.Is(err, ErrOutcomeUnknown) {
+			inDoubt = err
+		}
+	}
+}
+
+// scheduleIfFresh reads the job, and writes it unless that read has grown old.
+func (c *Client) scheduleIfFresh(ctx context.Context, plan *CronPlan) error {
+	var maxAge time.Duration
+	if plan.NoChange() { // it writes nothing, so it can share a read with the role's other plans
+		maxAge = c.pollInterval
+	}
+	jobs, err := plan.role.read(ctx, c, maxAge)
 	if err != nil {
 		return err
 	}
@@ -68,7 +117,7 @@ func (c *Client) ScheduleCronPlan(ctx context.Context, plan *CronPlan) error {
 	case !sameCron(now, plan.stored):
 		return errors.WithMessage(stalePlan("its schedule or configuration is another"), FormatJobKey(plan.Job))
 	}
-	return c.ScheduleCronJob(ctx, plan.Config)
+	return c.ScheduleCronJob(lease.Fresh(ctx, time.Now()), plan.Config)
 }
 
 // findCron returns a job if it has a schedule, and otherwise whether it has tasks.
@@ -97,6 +146,7 @@ func (c *Client) PlanCron(ctx context.Context, jobs ...Job) ([]*CronPlan, error)
 	planner := cronPlanner{
 		client: c,
 		jobs:   map[string][]*aurora.JobConfiguration{},
+		roles:  map[string]*roleJobs{},
 		quotas: map[string]*aurora.GetQuotaResult_{},
 	}
 	plans := make([]*CronPlan, len(jobs))
@@ -116,6 +166,7 @@ func (c *Client) PlanCron(ctx context.Context, jobs ...Job) ([]*CronPlan, error)
 type cronPlanner struct {
 	client *Client
 	jobs   map[string][]*aurora.JobConfiguration
+	roles  map[string]*roleJobs // for the plans, which must not take the planner's reads for new ones
 	quotas map[string]*aurora.GetQuotaResult_
 }
 
@@ -135,6 +186,8 @@ func (c cronPlanner) plan(ctx context.Context, config *aurora.JobConfiguration, 
 		Job: *config.Key, Fields: []FieldChange{}, Quota: QuotaCheck{Sufficient: true}, Config: config,
 		match: match, wanted: desired.TaskConfig,
 	}
+	p.role = cmp.Or(c.roles[p.Job.Role], &roleJobs{role: p.Job.Role})
+	c.roles[p.Job.Role] = p.role
 	p.stored, p.Blocked = findCron(jobs, p.Job)
 	p.New = p.stored == nil
 	if !p.New {

@@ -71,7 +71,12 @@ type DeployOptions struct {
 // The error is nil for ROLLED_FORWARD, which can include tolerated failures, and an [*UpdateError] for any other
 // ending. It is [ErrHeld] if the gate said hold, and [ErrOutcomeUnknown] if a write's reply was lost and its effect
 // not found; after either, the same call carries on. [Classify] sorts the errors.
+//
+// A job whose Release has a bake or checks is refused, since only package canary can judge them.
 func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progress, error) {
+	if job.Release.Bake > 0 || len(job.Release.Checks) > 0 {
+		return Progress{}, badJob(job.Key(), errors.New("its release has a bake or checks, so it needs canary.Deploy"))
+	}
 	opts.KeepCount = opts.KeepCount || job.Release.KeepCount
 	goal, err := goalOf(job, opts.KeepCount)
 	if err != nil {

@@ -165,7 +165,7 @@ func (f *follower) readProgress(ctx context.Context, key UpdateKey) Progress {
 // tellingOutages returns a context whose calls make the callbacks say when the scheduler is out of reach. It must stay
 // on the caller's goroutine.
 func (f *follower) tellingOutages(ctx context.Context) context.Context {
-	return context.WithValue(ctx, attemptsKey{}, f.noteAttempt)
+	return rpc.WithListener(ctx, f.noteAttempt)
 }
 
 // noteAttempt takes the outcome of a request.

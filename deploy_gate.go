@@ -50,18 +50,20 @@ type verdict struct {
 	decision Decision
 	err      error // why the decision is Hold, if the gate did not say so itself
 	point    gatePoint
-	at       time.Time
+	until    time.Time // how long a Continue that expires may wait for its resume
 }
 
 // expired reports whether a Continue counted only for a moment that has passed.
-func (v verdict) expired() bool { return v.Expires() && time.Since(v.at) > lease.Bound }
+func (v verdict) expired() bool { return v.Expires() && time.Now().After(v.until) }
 
 const errExpired = sentinel("the gate's answer is too old")
 
 // pass decides at the pause p, and acts on that. It returns nil if the update is to be followed further.
 func (f *follower) pass(ctx context.Context, p Progress) error {
-	for {
+	// If the scheduler is so slow that an answer expires, the next gets longer, up to the time that one read may take.
+	for limit := lease.Bound; ; limit = min(2*limit, lease.Bound+defaultAttemptTimeout) {
 		v := f.decide(ctx, p)
+		v.until = time.Now().Add(limit)
 		f.rejected = f.rejected || v.decision == Rollback
 		err := f.act(ctx, p, v)
 		switch {
@@ -91,7 +93,6 @@ func (f *follower) decide(ctx context.Context, p Progress) verdict {
 		return *f.approved
 	}
 	v.decision, v.err = f.ask(ctx, p)
-	v.at = time.Now()
 	if v.err == nil && (v.decision < Hold || v.decision > Rollback) {
 		v.err = errors.Errorf("the gate gave the unknown answer %v", v.decision)
 	}

@@ -47,19 +47,19 @@ func (d *deployment) begin(ctx context.Context) (key UpdateKey, err error) {
 			d.waitingFor = nil
 			return key, nil
 		case !errors.Is(err, errReadAgain):
-			return key, d.withDoubt(err)
+			return key, withDoubt(d.inDoubt, err)
 		}
 	}
-	return key, d.withDoubt(fmt.Errorf("%w: %w", err, ErrJobUpdating))
+	return key, withDoubt(d.inDoubt, fmt.Errorf("%w: %w", err, ErrJobUpdating))
 }
 
-// withDoubt keeps a later failure from saying that nothing was written. If there is no change, the lost request can
-// make none either.
-func (d *deployment) withDoubt(err error) error {
-	if d.inDoubt == nil || errors.Is(err, ErrNoChange) {
+// withDoubt keeps a later failure from saying that nothing was written, after a write in doubt. If there is no change,
+// the lost request can make none either.
+func withDoubt(inDoubt, err error) error {
+	if inDoubt == nil || err == nil || errors.Is(err, ErrNoChange) {
 		return err
 	}
-	return fmt.Errorf("%w; then: %s", d.inDoubt, err.Error())
+	return fmt.Errorf("%w; then: %s", inDoubt, err.Error())
 }
 
 // try reads the job, and starts or adopts the update if nothing is in its way.

@@ -9,7 +9,7 @@ import (
 )
 
 // Release is a job's own policy for its deploys. It is never sent to the scheduler.
-// [Client.Deploy] heeds KeepCount, package canary the canary's fields too, and package apply all of them.
+// [Client.Deploy] heeds KeepCount and refuses a canary. Package canary heeds all but After, and package apply all.
 type Release struct {
 	// KeepCount leaves a running job at its size, as [DeployOptions.KeepCount] does.
 	KeepCount bool `json:"keep_count,omitempty" yaml:"keep_count,omitempty"`

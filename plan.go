@@ -192,7 +192,16 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 	if len(p.Added)+len(p.Updated) == 0 {
 		return p, nil
 	}
-	return p, c.addChangesAndQuota(ctx, p, goal.Match(), diff)
+	match := goal.Match()
+	if len(p.Updated) > 0 && slices.ContainsFunc(job.Updates, taskconfig.HasSecretsMark) {
+		// The job may no longer have the variables whose values are in its old configurations.
+		updates, err := c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: &p.Job})
+		if err != nil {
+			return nil, err
+		}
+		match.Secrets = slices.Concat(match.Secrets, taskconfig.SecretsOf(updates))
+	}
+	return p, c.addChangesAndQuota(ctx, p, match, diff)
 }
 
 // newPlan returns the part of a plan that takes no further read.

@@ -3,6 +3,7 @@ package apply_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func always(opts canary.Options) func(apply.Key) canary.Options {
@@ -354,5 +356,31 @@ func TestAWriteInDoubt(t *testing.T) {
 		if err := r.run(r.plan(apply.Options{}, service("a", "v1")), "a:unknown"); !errors.Is(err, kiruna.ErrOutcomeUnknown) {
 			r.Fatalf("got %v", err)
 		}
+	})
+}
+
+func TestACronJobIsNotResentOverAHotfix(t *testing.T) {
+	onRig(t, func(r *scene) {
+		r.given(cron("report", "v1"))
+		plan := r.plan(apply.Options{}, cron("report", "v2"))
+		r.Server.Inject(auroratest.Fault{Method: "scheduleCronJob", Kind: auroratest.Transient, Delay: 8 * time.Second, Times: 2})
+		time.AfterFunc(10*time.Second, func() {
+			rig.Must(r.Server.Admin().ScheduleCronJob(r.Ctx, rig.Must(cron("report", "hotfix").Config())))
+		})
+		r.Fails(r.run(plan, "report:failed"), kiruna.ErrStale)
+		r.Says(rig.Must(r.Client.GetJobs(r.Ctx, "shop"))[0].TaskConfig.ExecutorConfig.Data, "hotfix")
+	})
+}
+
+func TestUnchangedCronJobsShareTheirReads(t *testing.T) {
+	onRig(t, func(r *scene) {
+		var jobs []kiruna.Job
+		for i := range 20 {
+			jobs = append(jobs, cron(fmt.Sprint("c", i), "v1"))
+		}
+		r.given(jobs...)
+		_, err := r.plan(apply.Options{}, jobs...).Run(r.Ctx)
+		r.OK(err)
+		r.Equal("reads, by the plan and the run", r.Server.Count("getJobs"), 2)
 	})
 }

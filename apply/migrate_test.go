@@ -179,3 +179,21 @@ func TestAMigrationThatCannotBePlacedSaysWhyAndCanBeKilled(t *testing.T) {
 		r.Fails(r.run(r.plan(apply.Options{Deploy: always(opts)}, jobs...), "migrate:failed till:not_started"), nil, "before it was placed")
 	})
 }
+
+func TestAMigrationIsRunThoughTheOneAfterItIsUnchanged(t *testing.T) {
+	onRig(t, func(r *scene) {
+		jobs := func(schema, version string) (all []kiruna.Job) {
+			for _, cluster := range []string{"east", "west"} {
+				all = append(all, in(cluster, oneOff("schema", "FINISH "+schema)),
+					in(cluster, after(oneOff("seed", "FINISH"), "schema")), in(cluster, after(service("till", version), "seed")))
+			}
+			return all
+		}
+		r.given(jobs("1", "v1")...)
+		plan := r.plan(apply.Options{}, jobs("2", "CRASH")...)
+		r.wantActions(plan, "east/schema:migrate east/seed:keep east/till:update west/schema:migrate west/seed:keep west/till:update")
+		err := r.run(plan, "east/schema:migrated east/seed:unchanged east/till:failed "+
+			"west/schema:not_started west/seed:not_started west/till:not_started")
+		r.Fails(err, nil, "east/shop/prod/till")
+	})
+}

@@ -150,11 +150,12 @@ func (p *Plan) arrange(o *order) {
 		for _, j := range o.after(i) {
 			p.Steps[j].awaited = p.Steps[j].awaited || changes || s.awaited
 		}
+		needs := changes || s.Migration != nil && needed[i] // one that has been run passes the need on
 		for _, j := range o.named[i] {
-			needed[j] = needed[j] || changes
+			needed[j] = needed[j] || needs
 			// A release that fails in one cluster should leave the next one's database alone.
 			for _, k := range o.earlier[i] {
-				if changes && p.Steps[j].Migration != nil && p.Steps[j].changes() && !o.before(k)[j] {
+				if needs && p.Steps[j].Migration != nil && !o.before(k)[j] {
 					o.earlier[j] = append(o.earlier[j], k)
 				}
 			}

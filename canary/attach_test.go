@@ -9,6 +9,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // begin deploys v2 until an event, and returns its update.
@@ -99,5 +101,46 @@ func TestAttachAfterAnotherDeploy(t *testing.T) {
 		key.ID = "none"
 		_, err = r.attach(key)
 		r.Fails(err, kiruna.ErrNotFound)
+	})
+}
+
+func TestAttachADayLaterRevertsNothing(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.opts.Rollback = true
+		key := rig.Must(r.deploy(till("v2"))).Progress.Key
+		time.Sleep(20 * time.Hour)
+		r.crash(2)
+		time.Sleep(4 * time.Hour)
+		r.Ctx = r.Within(time.Hour)
+		_, err := r.attach(key)
+		r.OK(err)
+
+		r.zeroFor("3")
+		_, err = r.attach(key)
+		r.failed(err, false, "is deployed, and has failed its canary")
+		r.want("v2 v2 v2 v2", deployed)
+	})
+}
+
+func TestAttachReportsARevertByHand(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		key := r.begin("3 baking")
+		revert := rig.Must(history.FindRevert(r.Ctx, r.Client, rig.TillKey, ""))
+		reverted := rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{}))
+		result, err := r.attach(key)
+		r.failed(err, false, "was reverted by", reverted.Key.ID)
+		r.Equal("keys", []kiruna.UpdateKey{result.Progress.Key, result.Revert.Key}, []kiruna.UpdateKey{key, reverted.Key})
+	})
+}
+
+func TestAttachWaitsOutAnOutageAndSaysSo(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		key := r.begin("1 baking")
+		r.Server.Failover(10 * time.Minute)
+		var problems []int
+		r.opts.OnWait = func(p []kiruna.Problem) { problems = append(problems, len(p)) }
+		_, err := canary.Attach(r.Context(), r.Client, key, r.opts)
+		r.OK(err)
+		r.Equal("how many problems were told", problems, []int{1, 0})
 	})
 }

@@ -55,7 +55,7 @@ func (r *run) judge(ctx context.Context, p kiruna.Progress) (*bake, error) {
 		event:   Event{Job: r.job, Update: p.Key, Batch: p.Batch, Batches: p.Batches, bake: r.opts.Bake},
 		tracker: availability.Tracker{MinAge: r.opts.Bake},
 	}
-	err := r.retryRead(ctx, func() (err error) {
+	err := r.retryRead(ctx, func(ctx context.Context) (err error) {
 		b.newInstances, err = r.readNewInstances(ctx, p.Key.ID)
 		return err
 	})
@@ -92,7 +92,7 @@ func (b *bake) askGate(ctx context.Context, p kiruna.Progress) (kiruna.Decision,
 		stop(err)
 		ended <- err
 	}()
-	decision, gateErr := b.opts.Gate(asking, p)
+	decision, gateErr := b.callGate(asking, p)
 	stop(nil)
 	err := <-ended
 	b.guarding = false

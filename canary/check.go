@@ -92,9 +92,9 @@ func (c checker) askOne(ctx context.Context, check string, on canaries) (noVerdi
 			noVerdict = cmp.Or(noVerdict, fmt.Errorf("%s is %v, not 1 or 0", s.Metric, s.Value))
 		}
 	}
-	// A ratio of no errors to no requests is NaN. A comparison with that gives 0, or for != gives 1, and tells nothing.
+	// A ratio of no errors to no requests is NaN. A comparison with that gives 0, or 1 if inverted, and tells nothing.
 	doubtful := zeros
-	if len(zeros) == 0 && noVerdict == nil && unequal.MatchString(query) {
+	if len(zeros) == 0 && noVerdict == nil && inverted.MatchString(query) {
 		doubtful = samples
 	}
 	if len(doubtful) == 0 {

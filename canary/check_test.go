@@ -293,18 +293,20 @@ func TestJobsOwnPolicy(t *testing.T) {
 	})
 }
 
-func TestInequalityWithNaNIsNoPass(t *testing.T) {
-	onRig(t, func(r *cluster) {
-		ratio := vector("0.5", "NaN")
-		r.check(func(query string) string {
-			return map[string]string{"a / b != bool 1": vector("1", "1"), "a / b": ratio}[query]
-		})
-		r.opts.Checks = []string{"a / b != bool 1"}
-		_, err := r.deploy(till("v2"))
-		r.undecided(err, `{n="1"} comes from NaN`)
+func TestAnInvertedComparisonWithNaNIsNoPass(t *testing.T) {
+	for _, check := range []string{"a / b != bool 1", "(a / b > bool 1) == bool 0", "1 - (a / b > bool 1)"} {
+		onRig(t, func(r *cluster) {
+			ratio := vector("0.5", "NaN")
+			r.check(func(query string) string {
+				return cmp.Or(map[string]string{check: vector("1", "1"), "a / b": ratio}[query], vector("0", "0"))
+			})
+			r.opts.Checks = []string{check}
+			_, err := r.deploy(till("v2"))
+			r.undecided(err, `{n="1"} comes from NaN`)
 
-		ratio = vector("0.5", "0.5")
-		_, err = r.deploy(till("v2"))
-		r.OK(err)
-	})
+			ratio = vector("0.5", "0.5")
+			_, err = r.deploy(till("v2"))
+			r.OK(err)
+		})
+	}
 }

@@ -9,8 +9,10 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -37,6 +39,7 @@ func Deploy(ctx context.Context, c *kiruna.Client, job kiruna.Job, opts Options)
 	if err != nil {
 		return Result{}, err
 	}
+	job.Release = kiruna.Release{} // the run's options have it now
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Deploy(ctx, job, opts) })
 }
 
@@ -51,24 +54,23 @@ func Revert(ctx context.Context, c *kiruna.Client, revert *history.Revert, opts 
 
 // Attach follows an update as the [Deploy] that began it would, and judges its last batch even if it has ended. It
 // starts no update but the revert after a failure, so of one that was rolled back or reverted, it reports that.
+// An update that ended over an hour ago is judged too, but not reverted.
 //
 // The scheduler does not store a job's policy: give it with [Options.For].
 func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Options) (Result, error) {
-	details, err := c.GetJobUpdate(ctx, key)
+	r, err := newRun(c, key.Job, new(aurora.JobUpdateRequest), opts)
 	if err != nil {
 		return Result{}, err
 	}
-	update := details.Update
-	request := &aurora.JobUpdateRequest{Settings: update.Instructions.Settings, Metadata: update.Summary.Metadata}
-	if desired := update.Instructions.DesiredState; desired != nil {
-		request.TaskConfig = desired.Task
-	}
-	r, err := newRun(c, key.Job, request, opts)
-	if err != nil {
-		return Result{}, err
-	}
-	revert, err := r.earlierRevert(ctx, func(u *aurora.JobUpdateSummary) bool {
-		return u.Key.ID == key.ID || task.Mark(u, task.RevertKey) == key.ID
+	var details, revert *aurora.JobUpdateDetails
+	err = r.retryRead(ctx, func(ctx context.Context) (err error) {
+		if details, err = c.GetJobUpdate(ctx, key); err != nil {
+			return err
+		}
+		revert, err = r.findUpdate(ctx, func(u *aurora.JobUpdateSummary) bool {
+			return task.Mark(u, task.RevertKey) == key.ID || u.Key.ID == key.ID && task.HasMark(u, task.CanaryKey)
+		})
+		return err
 	})
 	if err != nil {
 		return Result{}, err
@@ -79,6 +81,15 @@ func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Op
 			result.Progress = kiruna.UpdateProgress(details)
 		}
 		return result, err
+	}
+
+	update := details.Update
+	request := &aurora.JobUpdateRequest{Settings: update.Instructions.Settings, Metadata: update.Summary.Metadata}
+	if desired := update.Instructions.DesiredState; desired != nil {
+		request.TaskConfig = desired.Task
+	}
+	if r, err = newRun(c, key.Job, request, opts); err != nil {
+		return Result{}, err
 	}
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Attach(ctx, key, opts) })
 }
@@ -93,6 +104,7 @@ type run struct {
 	request *aurora.JobUpdateRequest // for Attach, it has no configuration if the update has none
 
 	failure  error           // kept, since the update may move on before it is acted on
+	gateErr  error           // the last of the caller's gate
 	approved kiruna.Progress // at the last yes of the caller's gate, which is not asked twice about one batch
 }
 
@@ -163,7 +175,7 @@ func (r *run) deploy(ctx context.Context, follow func(kiruna.DeployOptions) (kir
 		return result, fmt.Errorf("%s is deployed, but its canary was not finished: %w", job, err)
 	case !isFailure(err):
 		return result, fmt.Errorf("%w: %s is deployed, but its canary has no verdict: %w", kiruna.ErrHeld, job, err)
-	case r.opts.Rollback && p.Key.ID != "" && (last == nil || !last.earlier):
+	case r.opts.Rollback && p.Key.ID != "" && (last == nil || !last.noRevert):
 		result.Revert, err = r.revert(ctx, p.Key, err)
 		return result, err
 	}
@@ -176,7 +188,11 @@ func (r *run) gate(ctx context.Context, p kiruna.Progress) (kiruna.Decision, err
 	switch {
 	case isFailure(err) && r.opts.Rollback:
 		r.failure = err
-		kiruna.Decided(ctx, "", err.Error())
+		who := ""
+		if errors.Is(err, r.gateErr) { // and not a failure that came after someone's yes
+			who = rollout.Decider(ctx)
+		}
+		kiruna.Decided(ctx, who, err.Error())
 		return kiruna.Rollback, nil
 	case err != nil:
 		return kiruna.Hold, err
@@ -199,7 +215,7 @@ func (r *run) decide(ctx context.Context, p kiruna.Progress) (kiruna.Decision, e
 	case r.opts.Gate == nil, p.Key == r.approved.Key && p.Updated+p.Failed == r.approved.Updated+r.approved.Failed:
 		return kiruna.Continue, nil
 	case b == nil:
-		return r.opts.Gate(ctx, p)
+		return r.callGate(ctx, p)
 	}
 	decision, err := b.askGate(ctx, p)
 	if err == nil && decision == kiruna.Continue {
@@ -208,12 +224,28 @@ func (r *run) decide(ctx context.Context, p kiruna.Progress) (kiruna.Decision, e
 	return decision, err
 }
 
-// retryRead makes reads again for as long as the scheduler is unavailable, as a deploy does during its update.
-func (r *run) retryRead(ctx context.Context, read func() error) error {
+func (r *run) callGate(ctx context.Context, p kiruna.Progress) (decision kiruna.Decision, err error) {
+	decision, r.gateErr = r.opts.Gate(ctx, p)
+	return decision, r.gateErr
+}
+
+// retryRead makes reads again for as long as the scheduler is unavailable, and says so, as a deploy does.
+func (r *run) retryRead(ctx context.Context, read func(context.Context) error) error {
+	var told []kiruna.Problem
+	listening := rpc.WithListener(ctx, func(err error) {
+		var problems []kiruna.Problem
+		if rpc.Retryable(err) {
+			problems = append(problems, monitor.OutOfReach())
+		}
+		if r.opts.OnWait != nil && len(problems) != len(told) {
+			r.opts.OnWait(problems)
+		}
+		told = problems
+	})
 	unavailable := func(err error) bool {
 		return errors.Is(err, kiruna.ErrUnavailable) && !errors.Is(err, kiruna.ErrClosed)
 	}
-	return poll.Retry(ctx, r.client.PollInterval(), unavailable, read)
+	return poll.Retry(ctx, r.client.PollInterval(), unavailable, func() error { return read(listening) })
 }
 
 func (r *run) emit(e Event) {

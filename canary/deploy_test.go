@@ -495,3 +495,17 @@ func TestSpareHidesNoCanary(t *testing.T) {
 		r.OK(<-drained)
 	})
 }
+
+func TestOnlyACanaryDeploysAJobThatAsksForOne(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		job := till("v2")
+		for _, job.Release = range []kiruna.Release{{Checks: []string{"up"}}, {Bake: time.Hour}} {
+			_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{})
+			r.Fails(err, nil, "canary.Deploy")
+		}
+		r.want("v1 v1 v1 v1")
+		_, err := r.deploy(job)
+		r.OK(err)
+		r.want("v2 v2 v2 v2", deployed)
+	})
+}

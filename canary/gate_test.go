@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
@@ -164,4 +165,25 @@ func TestOlderSchedulers(t *testing.T) {
 			}, auroratest.WithVersion(version))
 		})
 	}
+}
+
+func TestASlowSchedulerDoesNotExpireEveryVerdict(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Server.Inject(auroratest.Fault{Method: "getJobUpdateDetails", Delay: 12 * time.Second})
+		_, err := r.deploy(till("v2"))
+		r.OK(err)
+	})
+}
+
+func TestAGatesFailureKeepsWhoDecided(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.opts.Rollback = true
+		r.opts.Gate = func(ctx context.Context, _ kiruna.Progress) (kiruna.Decision, error) {
+			kiruna.Decided(ctx, "ann", "")
+			return kiruna.Hold, &canary.Failure{Reason: "smoke test"}
+		}
+		_, err := r.deploy(till("v2"))
+		r.failed(err, false)
+		r.Equal("reason", r.history()[0].Reason, "Batch 1 rejected by ann: smoke test")
+	})
 }

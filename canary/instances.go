@@ -31,8 +31,9 @@ type newInstances struct {
 	latest string // the id of the job's latest deploy, if it has one
 	// crashes has, for each instance, the period in which a crash from before the bake counts.
 	crashes map[int32]period
-	// earlier is set if the update in hand changed only the count, so that to undo it would leave the new configuration.
-	earlier bool
+	// noRevert is set if a failure is no reason to undo the update in hand: it changed only the count, so that the new
+	// configuration would stay, or it ended long ago.
+	noRevert bool
 }
 
 // readNewInstances finds the instances that the update with an id has changed, if there is one, and those that recent
@@ -51,7 +52,8 @@ func (r *run) readNewInstances(ctx context.Context, inHand string) (newInstances
 		config   *aurora.TaskConfig
 		replaces bool // whether the update in hand gives any instance another configuration
 	)
-	now := r.client.SchedulerTime()
+	present := r.client.SchedulerTime()
+	now := present
 	until := int64(math.MaxInt64)
 	if i := slices.IndexFunc(updates, func(u *aurora.JobUpdateSummary) bool { return u.Key.ID == inHand }); i >= 0 {
 		updates = updates[i:]
@@ -80,12 +82,13 @@ func (r *run) readNewInstances(ctx context.Context, inHand string) (newInstances
 		if !taskconfig.Equal(config, desired.Task) {
 			break
 		}
-		found.earlier = !own && !replaces
+		longAgo := own && !task.IsActiveUpdate(u.State.Status) && present.Sub(due) > recentDeploy
+		found.noRevert = found.noRevert || longAgo || !own && !replaces
 		switch {
-		case own:
-			found.add(details, until)
 		case u.State.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
 			found.add(details, min(until, due.Add(crashMargin).UnixMilli()))
+		case own:
+			found.add(details, until)
 		default:
 			found.add(details, 0) // whoever deploys it again knows how it went
 		}

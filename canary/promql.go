@@ -16,7 +16,8 @@ var (
 	stringOrComment = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` + "`[^`]*`|#.*")
 	innermostGroup  = regexp.MustCompile(`[({][^(){}]*[)}]`)
 	rangeSelector   = regexp.MustCompile(`\[\s*([\w.]+)`)
-	unequal         = regexp.MustCompile(`(?i)!=\s*bool\b`)
+	// inverted matches a query that can give 1 for a comparison with NaN: by !=, or by turning a 0 into a 1.
+	inverted = regexp.MustCompile(`(?is)!=\s*bool\b|\bbool\b.*\)\s*(?:==|<=?)\s*bool\b|-[\s\w]*\(.*\bbool\b`)
 	// looseOperator is what ends one side of a comparison. Its submatch is a comparison with bool.
 	looseOperator = regexp.MustCompile(`(?i)(?:[(){},]|\b(?:and|or|unless)\b|([<>=!]=?\s*bool\b))` +
 		`(?:\s*(?:on|ignoring|group_left|group_right)\b\s*~*)*`)

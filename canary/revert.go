@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -22,7 +23,7 @@ func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error
 	var revert *history.Revert
 	opts := r.revertOptions()
 	opts.Message = revertMessage + failure.Error()
-	err = r.retryRead(ctx, func() (err error) {
+	err = r.retryRead(ctx, func(ctx context.Context) (err error) {
 		if revert, err = r.findRevert(ctx); err != nil {
 			return err
 		}
@@ -39,13 +40,19 @@ func (r *run) revert(ctx context.Context, update kiruna.UpdateKey, failure error
 	return p, r.revertError(failure, err)
 }
 
-// finishRevert follows a revert that an earlier run started, and returns as that run would have.
+// finishRevert follows a revert that an earlier run started, and returns as that run would have. A person's revert is
+// theirs to follow, and is only reported.
 func (r *run) finishRevert(ctx context.Context, revert *aurora.JobUpdateDetails) (Result, error) {
+	summary := revert.Update.Summary
+	if !task.HasMark(summary, task.CanaryKey) {
+		p := kiruna.UpdateProgress(revert)
+		reason := fmt.Sprintf("the deploy was reverted by %q in update %s, which is %s", summary.User, p.Key, p.Status)
+		return Result{Revert: p}, &Failure{reason}
+	}
 	failure := &Failure{"in an earlier run"}
 	if len(revert.UpdateEvents) > 0 {
 		failure.Reason = strings.TrimPrefix(effect.WithoutToken(revert.UpdateEvents[0].GetMessage()), revertMessage)
 	}
-	summary := revert.Update.Summary
 	r.announceRevert(task.Mark(summary, task.RevertKey))
 	p, err := r.client.Attach(ctx, kiruna.UpdateKeyOf(summary.Key), r.revertOptions())
 	return Result{Revert: p}, r.revertError(failure, err)
@@ -115,19 +122,17 @@ func (r *run) holder(err error) kiruna.UpdateKey {
 
 // ownRevert returns an update if an earlier run of this deploy started it after a failure, and otherwise nil.
 func (r *run) ownRevert(ctx context.Context, key kiruna.UpdateKey) (*aurora.JobUpdateDetails, error) {
-	return r.earlierRevert(ctx, func(u *aurora.JobUpdateSummary) bool {
+	return r.findUpdate(ctx, func(u *aurora.JobUpdateSummary) bool {
 		return r.opts.Rollback && u.Key.ID == key.ID && task.Mark(u, task.CanaryKey) == r.configHash()
 	})
 }
 
-// earlierRevert returns the first of the reverts that failed canaries have caused to match, or nil.
-func (r *run) earlierRevert(ctx context.Context, match func(*aurora.JobUpdateSummary) bool,
+// findUpdate returns the latest of the job's updates to match, or nil.
+func (r *run) findUpdate(ctx context.Context, match func(*aurora.JobUpdateSummary) bool,
 ) (*aurora.JobUpdateDetails, error) {
 	updates, err := r.client.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &r.job})
-	for _, u := range updates {
-		if task.HasMark(u, task.CanaryKey) && match(u) {
-			return r.client.GetJobUpdate(ctx, kiruna.UpdateKeyOf(u.Key))
-		}
+	if i := slices.IndexFunc(updates, match); i >= 0 {
+		return r.client.GetJobUpdate(ctx, kiruna.UpdateKeyOf(updates[i].Key))
 	}
 	return nil, err
 }

@@ -216,9 +216,7 @@ func (u update) kind(previous *aurora.TaskConfig) Kind {
 // secretsOf returns the values of secret variables, which the updates' metadata points to.
 func secretsOf(updates []update) (secrets []string) {
 	for _, u := range updates {
-		if u.config != nil {
-			secrets = append(secrets, taskconfig.MarkedSecrets(u.config, u.summary.Metadata)...)
-		}
+		secrets = append(secrets, taskconfig.MarkedSecrets(u.config, u.summary.Metadata)...)
 	}
 	return secrets
 }

@@ -201,13 +201,16 @@ func TestSecretsAreMasked(t *testing.T) {
 	onRig(t, func(r *cluster) {
 		for _, n := range []string{"1", "2"} {
 			job := till(1, "v1 --db postgres://app:hunter"+n+"@db -x hunter-variable"+n)
-			job.Secrets = []string{"hunter-variable" + n}
+			job.Secrets = []string{"hunter-variable" + n, "hunter-fetch" + n, "hunter-note" + n}
+			job.URIs = []kiruna.FetchURI{{URI: "https://z/hunter-fetch" + n}, {URI: "https://a/till.tgz"}}
+			job.Metadata = []kiruna.KeyValue{{Key: "z", Value: "hunter-note" + n}, {Key: "a", Value: "b"}}
 			r.Deploy(job)
 		}
+		without := rig.Must(r.Client.Plan(r.Ctx, till(1, "v3")))
 		plan := rig.Must(r.find().Plan(r.Ctx, r.Client, kiruna.DeployOptions{}))
 		r.revert("")
 		h := r.read()
-		for _, shown := range []string{plan.String(), fmt.Sprint(h), string(rig.Must(json.Marshal(h)))} {
+		for _, shown := range []string{plan.String(), without.String(), fmt.Sprint(h), string(rig.Must(json.Marshal(h)))} {
 			r.Says(shown, "cmdline")
 			r.Equal("whether a secret shows", strings.Contains(shown, "hunter"), false)
 		}

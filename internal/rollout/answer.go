@@ -31,24 +31,30 @@ func WithAnswer(ctx context.Context) (context.Context, *Answer) {
 	return context.WithValue(ctx, answerKey{}, a), a
 }
 
-// changeAnswer does nothing outside a gate.
-func changeAnswer(ctx context.Context, change func(*Answer)) {
+// useAnswer does nothing outside a gate.
+func useAnswer(ctx context.Context, use func(*Answer)) {
 	if a, ok := ctx.Value(answerKey{}).(*Answer); ok {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		change(a)
+		use(a)
 	}
 }
 
 // Decided records who decided, and why.
 func Decided(ctx context.Context, who, why string) {
-	changeAnswer(ctx, func(a *Answer) { a.who, a.why = who, why })
+	useAnswer(ctx, func(a *Answer) { a.who, a.why = who, why })
+}
+
+// Decider returns whom a gate has named so far.
+func Decider(ctx context.Context) (who string) {
+	useAnswer(ctx, func(a *Answer) { who = a.who })
+	return who
 }
 
 // AskAgainIfLate makes a gate's Continue count only for the moment. If the resume cannot be sent at once, or the
 // scheduler pauses again at the same point, the gate is asked again.
 func AskAgainIfLate(ctx context.Context) {
-	changeAnswer(ctx, func(a *Answer) { a.expires = true })
+	useAnswer(ctx, func(a *Answer) { a.expires = true })
 }
 
 // Expires reports whether the gate has called [AskAgainIfLate].

@@ -18,11 +18,13 @@ const (
 // masked returns the differences as changes, in order of path. known are secrets that no pattern may find.
 func masked(differences []difference, known []string) []Change {
 	// A known secret that is new has probably replaced another, which is not known. That one can be any word that goes.
-	var coming string
+	var coming map[string]bool
 	if slices.ContainsFunc(differences, func(d difference) bool { return d.brings(known) }) {
+		all := &masker{words: map[string]bool{}}
 		for _, d := range differences {
-			coming += string(rawJSON(d.next))
+			all.value(d.next, false)
 		}
+		coming = all.words
 	}
 	changes := make([]Change, len(differences))
 	for i, d := range differences {
@@ -66,9 +68,10 @@ func (d difference) change(old, next *masker) Change {
 // masker masks one side of a difference.
 type masker struct {
 	known    []string
-	setting  bool     // the value is NAME=VALUE, as in Docker's env, which needs no quotes around spaces
-	keepOnly string   // unless empty, each word that is not in it is masked
-	earlier  []string // what was found on the old side
+	setting  bool            // the value is NAME=VALUE, as in Docker's env, which needs no quotes around spaces
+	words    map[string]bool // unless nil, it collects the words that are read
+	keepOnly map[string]bool // unless nil, each word that is not in it is masked
+	earlier  []string        // what was found on the old side
 	found    []string
 }
 
@@ -145,9 +148,13 @@ var plainWord = regexp.MustCompile(`[^\s"'\\]+`)
 
 func (m *masker) text(text string) string {
 	secret := findSecrets(text, m.known)
-	for _, word := range plainWord.FindAllStringIndex(text, -1) {
-		if m.keepOnly != "" && !strings.Contains(m.keepOnly, text[word[0]:word[1]]) {
-			cover(secret, word[0], word[1])
+	for _, at := range plainWord.FindAllStringIndex(text, -1) {
+		word := text[at[0]:at[1]]
+		if m.words != nil {
+			m.words[word] = true
+		}
+		if m.keepOnly != nil && !m.keepOnly[word] {
+			cover(secret, at[0], at[1])
 		}
 	}
 	var out strings.Builder

@@ -45,6 +45,7 @@ func TestSecretsInCommandsAreMasked(t *testing.T) {
 		`curl -H 'Authorization: Bearer PW' h`, `curl -H "X-Api-Key:PW" h`, `curl -u app:PW h`, `mysql -u app -pPW shop`,
 		`echo '{"user":"a","password":"a PW"}' > c`, "cat > c <<E\npassword: PW\nE", "cat > c <<E\nsecret = PW\nE",
 		"echo '-----BEGIN RSA PRIVATE KEY-----\nPW\n-----END RSA PRIVATE KEY-----'", `redis-server --requirepass PW`,
+		`./till postgres://me@corp:PW@db`, `./till postgres://app:123/PW@db`, `docker login -u a -p PW`, `redis-cli -a PW ping`,
 	} {
 		t.Run(command, func(t *testing.T) {
 			with := func(secret string) *aurora.TaskConfig { return withCommand(strings.ReplaceAll(command, "PW", secret)) }
@@ -92,6 +93,7 @@ func TestValuesOfVariablesAreMaskedAndSoIsWhatTheyReplace(t *testing.T) {
 	}
 	wantMasked(t, Changes(withCommand("./till -x hunter1 -v"), withCommand("./till -v -x hunter2"), secrets...))
 	wantMasked(t, Changes(withCommand("./till-1 a/hunter2"), withCommand("./till-2 a/hunter2"), secrets...))
+	wantMasked(t, Changes(withCommand("./till -x hunter2"), withCommand("./till -x hunter2!b"), "hunter2!b"))
 	fetching := func(uri string) *aurora.TaskConfig {
 		return &aurora.TaskConfig{MesosFetcherUris: []*aurora.MesosFetcherURI{{Value: uri}}}
 	}

@@ -50,12 +50,14 @@ var secretPatterns = []*regexp.Regexp{
 	regexp.MustCompile(`(?:^|[^\w?&.-]|&&)([\w.-]+) *= *(` + shellWord + `)`),          // DB_PASSWORD=PW
 	regexp.MustCompile(`([\w.-]+)(?:\\?["'] *: *|: +)(` + shellWord + `)`),             // "password": "PW"
 	regexp.MustCompile(`(?:^|[\s"'])(-[\w.-]+)(?:\s|\\\n)+(` + shellWord + `)`),        // --api-token PW
-	regexp.MustCompile(`://[^\s:/@]*:(\d*[^\s\d/]\S*|\d+|/\S*)@`),                      // postgres://app:PW@db
+	regexp.MustCompile(`://[^\s:/]*:(\d*[^\s\d/]\S*|\d+|/\S*)@`),                       // postgres://app:PW@db
+	regexp.MustCompile(`(?:sql|postgres|redis|amqp|mongo)[\w+]*://[^\s:/]*:(\S+)@`),    // where 123/PW is no port and path
 	regexp.MustCompile(`(?i)https?://([^\s:/@]+)@`),                                    // https://TOKEN@host
 	regexp.MustCompile(`\w:([^\s/]\S*)@(?:tcp|unix)\(`),                                // app:PW@tcp(db)
 	regexp.MustCompile(`\s(?:-u ?|--(?:proxy-)?user[ =])["']?[^\s:]*:([^\s"']+)`),      // curl -u app:PW
 	regexp.MustCompile(`\b(?:mysql\w*\s(?:.*?\s)?-p|sshpass -p ?)(` + shellWord + `)`), // mysql -pPW
-	regexp.MustCompile(`\b(?:[Bb]earer|Basic) +([\w.~+/=-]+)`),                         // Authorization: Bearer PW
+	regexp.MustCompile(`\b(?:login\s(?:.*?\s)?-p|redis-cli\s(?:.*?\s)?-a) ?(` + shellWord + `)`),
+	regexp.MustCompile(`\b(?:[Bb]earer|Basic) +([\w.~+/=-]+)`), // Authorization: Bearer PW
 	regexp.MustCompile(`(?s)PRIVATE KEY-----(.*?)-----END`),
 }
 

@@ -17,16 +17,27 @@ import (
 func CronCommand(shared *app.App) *cobra.Command {
 	a := commands{shared}
 	return app.Group("cron", "Schedule and start cron jobs",
-		files.Command(a.App, "schedule", "Create or replace a cron job", []string{files.TypeCron}, a.schedule),
+		a.scheduleCommand(),
 		a.KeyCommand("deschedule", "Remove a job's schedule; a run in progress goes on", a.deschedule),
 		a.cronStartCommand())
 }
 
-func (a commands) schedule(ctx context.Context, jobs []kiruna.Job) error {
+func (a commands) scheduleCommand() *cobra.Command {
+	var showSecrets bool
+	cmd := files.Command(a.App, "schedule", "Create or replace a cron job", []string{files.TypeCron},
+		func(ctx context.Context, jobs []kiruna.Job) error { return a.schedule(ctx, jobs, showSecrets) })
+	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
+	return cmd
+}
+
+func (a commands) schedule(ctx context.Context, jobs []kiruna.Job, showSecrets bool) error {
 	return files.InTurn(jobs, func(job kiruna.Job) error {
 		plan, err := a.Client.ScheduleCron(ctx, job)
 		if err != nil {
 			return err
+		}
+		if showSecrets {
+			plan = plan.Unmasked()
 		}
 		if !plan.New {
 			release.PrintLines(a.App, "", plan.Lines())

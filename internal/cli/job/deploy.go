@@ -42,6 +42,15 @@ func (a commands) deploy(ctx context.Context, jobs []kiruna.Job, f *release.Flag
 	if err != nil {
 		return err
 	}
+	awaited := map[apply.Key]bool{}
+	for i, job := range jobs {
+		if j := slices.IndexFunc(jobs[i+1:], func(later kiruna.Job) bool { return follows(later, job) }); j >= 0 {
+			if f.Detach {
+				return app.Usagef("--detach cannot be used: %s must wait for %s", keyOf(jobs[i+1+j]), keyOf(job))
+			}
+			awaited[keyOf(job)] = true
+		}
+	}
 	return files.InTurn(jobs, func(job kiruna.Job) error {
 		in := clusters[job.Cluster]
 		_, err := release.Deploy(ctx, in.App, release.Target{
@@ -52,10 +61,20 @@ func (a commands) deploy(ctx context.Context, jobs []kiruna.Job, f *release.Flag
 			Pauses:  job.Update.AutoPause,
 			Again:   "deploy the same file again",
 			Plan:    func(o canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, in.Client, job, o) },
-			Deploy:  func(o canary.Options) (canary.Result, error) { return canary.Deploy(ctx, in.Client, job, o) },
+			Deploy: func(o canary.Options) (canary.Result, error) {
+				o.BakeUnchanged = awaited[keyOf(job)]
+				return canary.Deploy(ctx, in.Client, job, o)
+			},
 		}, f)
 		return err
 	})
+}
+
+func keyOf(job kiruna.Job) apply.Key { return apply.Key{Cluster: job.Cluster, Job: job.Key()} }
+
+// follows reports whether a job waits for an earlier one: itself in another cluster, or one that its release names.
+func follows(job, earlier kiruna.Job) bool {
+	return job.Key() == earlier.Key() || job.Cluster == earlier.Cluster && slices.Contains(job.After(), earlier.Key())
 }
 
 // cluster is the command as it reaches one cluster.
