@@ -3,17 +3,15 @@ package drain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
-// RemoveSpares removes the spares and the dead leases that drains of these hosts have left (see [Options.Surge]), and
+// RemoveSpares removes the spares and the dead leases of jobs that drains of these hosts have left (see [Options.Surge]), and
 // returns when they have gone. [Cancel] does that too, but cannot say why it waits: a minute to be sure that the drain
 // has stopped, and then for the job's own instances to be healthy. Of the options, only OnEvent applies.
 //
@@ -36,11 +34,7 @@ func RemoveSpares(ctx context.Context, c *kiruna.Client, hosts []string, opts Op
 		}
 		return fmt.Errorf("spares may be left: %w", err)
 	}
-	err = d.checkHosts(ctx) // which clears the lease of a dead roll
-	if _, live := errors.AsType[*lease.HeldError](err); live {
-		return nil
-	}
-	return err
+	return nil
 }
 
 // clearJobs takes the next step for each job, and keeps those that still have a holder that names one of the hosts.

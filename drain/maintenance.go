@@ -72,12 +72,16 @@ type CancelOptions struct {
 // It then removes the hosts' spares and dead leases, which can take a while: see [RemoveSpares]. If that fails, the
 // modes come with the error. To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
 //
-// If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
+// If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound]. Like [Run], it is refused
+// a host that a roll has, since that may be about to reboot.
 func Cancel(
 	ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions,
 ) (map[string]aurora.MaintenanceMode, error) {
 	if opts.KeepMarked {
 		return change(ctx, c, hosts, c.StartMaintenance, modeDraining)
+	}
+	if err := lease.Of(c).CheckHosts(ctx, hosts, nil); err != nil {
+		return nil, err
 	}
 	modes, err := change(ctx, c, hosts, c.EndMaintenance, modeNone, modeScheduled, modeDraining, modeDrained)
 	if err == nil {

@@ -23,7 +23,7 @@ const (
 	crashWindow = 10 * time.Minute
 	// crashInterval is how often crashes are read.
 	crashInterval = 10 * time.Second
-	// crashMemory is for how long before an instance was moved a crash shows that its job was crashing already.
+	// crashMemory is for how long before an instance was moved crashes show that its job was crashing already.
 	crashMemory = time.Hour
 	// firstTasksTime is how long the first tasks on rolled hosts are watched before the roll goes on.
 	firstTasksTime = time.Minute
@@ -159,11 +159,20 @@ func (r *roller) blamesCommand(state State, crash *aurora.ScheduledTask, job ava
 	if ranFor <= runTime(crash) && !pruned {
 		return false
 	}
-	since := cmp.Or(moved, task.Changed(crash)).Add(-crashMemory)
-	return !slices.ContainsFunc(job.Ended, func(t *aurora.ScheduledTask) bool {
-		byItself := task.Crashed(t) && t.Status != aurora.ScheduleStatus_LOST
-		return byItself && task.Changed(t).After(since) && !r.ranAfterCommand(state, t)
-	})
+	// The job crashes everywhere if it has done so elsewhere since the move. One crash before that may be a stray one.
+	moved = cmp.Or(moved, task.Changed(crash))
+	before := 0
+	for _, t := range job.Ended {
+		switch at := task.Changed(t); {
+		case !task.Crashed(t), t.Status == aurora.ScheduleStatus_LOST, r.ranAfterCommand(state, t):
+			continue
+		case !at.Before(moved):
+			return false
+		case moved.Sub(at) < crashMemory:
+			before++
+		}
+	}
+	return before < 2
 }
 
 // runTime returns for how long a task that has ended was RUNNING.

@@ -53,6 +53,16 @@ func TestBadPatch(t *testing.T) {
 			f.finish(agents(12)...)
 		}, twelveHosts, auroratest.WithClockSkew(-3*time.Hour))
 	}
+	scenario(t, "after a stray crash elsewhere", func(f *fleet) {
+		f.start(service("web"), append(agents(12), agents(12)...)...)
+		time.Sleep(time.Hour)
+		f.OK(f.Server.ReportTask(f.tasksOf("web")[7].ID, aurora.ScheduleStatus_FAILED, "a stray"))
+		time.Sleep(5 * time.Minute)
+		f.setPatch(func(auroratest.Task) auroratest.Outcome { return crashAfter(45 * time.Second) })
+		_, err := f.run(time.Hour, agents(12)...)
+		f.Fails(err, roll.ErrCrashing)
+		f.Equal("whether more than four hosts had the command", len(f.commands) > 4, false)
+	}, twelveHosts)
 	scenario(t, "on the last host", func(f *fleet) {
 		f.start(pinned("db", hostA), hostA)
 		f.start(pinned("cache", hostA), hostA)

@@ -47,8 +47,10 @@ func (r *roller) drainAndRun(ctx, work context.Context, hosts []string) error {
 		}
 		if err != nil {
 			r.stop(err)
+			return err
 		}
-		return err
+		r.placeStopped(ctx, host)
+		return nil
 	}
 	result, err := drain.Run(work, r.client, hosts, opts)
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -32,33 +33,41 @@ func (r *roller) noteWaiting(job aurora.JobKey) {
 	}
 }
 
-// replaceOffers replaces the offers of the rolled hosts that waiting jobs could use, each host's once, until ctx ends.
+// replaceOffers replaces the offers of the rolled hosts that waiting jobs could use, until ctx ends.
 func (r *roller) replaceOffers(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	replaced := map[string]bool{}
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case job := <-r.waiting:
-			hosts, config := r.hostsWithRoom(ctx, job, replaced)
+			hosts, config := r.hostsWithRoom(ctx, job)
 			for _, host := range hosts {
-				replaced[host] = true
-				running.Go(func() {
-					if err := r.replaceOffer(ctx, host, config); err != nil && ctx.Err() == nil {
-						r.emit(EventWarning, host, "the scheduler may pass it over until its offer expires: "+err.Error())
-					}
-				})
+				running.Go(func() { r.replaceOffer(ctx, host, config) })
 			}
 		}
 	}
 }
 
+// placeStopped replaces the offer of a host that has just returned, if its stopped instances are not placed in time.
+// They should not wait for the rest of the group, nor stay down because the roll has stopped.
+func (r *roller) placeStopped(ctx context.Context, host string) {
+	query := aurora.TaskQuery{Statuses: []aurora.ScheduleStatus{aurora.ScheduleStatus_PENDING}}
+	for _, in := range r.current().host(host).Stopped {
+		query.JobKeys = append(query.JobKeys, new(in.key()))
+		query.InstanceIds = append(query.InstanceIds, in.Instance)
+	}
+	if len(query.JobKeys) == 0 || !poll.Sleep(ctx, placementTime) {
+		return
+	}
+	if pending, _ := r.client.GetTasksWithoutConfigs(ctx, query); len(pending) > 0 { // awaitHosts looks again
+		r.replaceOffer(ctx, host, pending[0].AssignedTask.Task)
+	}
+}
+
 // hostsWithRoom returns a rolled host with room for each of a job's pending tasks, or for one, and their configuration.
-func (r *roller) hostsWithRoom(
-	ctx context.Context, job aurora.JobKey, except map[string]bool,
-) (hosts []string, config *aurora.TaskConfig) {
+func (r *roller) hostsWithRoom(ctx context.Context, job aurora.JobKey) (hosts []string, config *aurora.TaskConfig) {
 	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
 	tasks, _ := r.client.GetTasksWithoutConfigs(ctx, query) // if a read fails, the job's next note will do
 	var opts kiruna.FitOptions
@@ -73,7 +82,7 @@ func (r *roller) hostsWithRoom(
 	state := r.current()
 	for _, offer := range r.readOffers(ctx, time.Now().Add(-offerInterval)).offers {
 		h := state.host(offer.Host)
-		if h == nil || except[h.Name] || h.State != HostReturned && h.State != HostDone {
+		if _, replaced := r.replaced.Load(offer.Host); replaced || h == nil || h.State != HostReturned && h.State != HostDone {
 			continue
 		}
 		if fit, _ := kiruna.FitTask(config, []kiruna.Offer{offer}, opts); fit.Count > 0 {
@@ -84,8 +93,18 @@ func (r *roller) hostsWithRoom(
 	return hosts[:min(len(hosts), max(1, len(tasks)-len(opts.Running)))], config
 }
 
-// replaceOffer runs a one-off job on a host. The state file names the job meanwhile, for a rerun to remove.
-func (r *roller) replaceOffer(ctx context.Context, host string, waiting *aurora.TaskConfig) error {
+// replaceOffer replaces a host's offer, unless this run has done so already.
+func (r *roller) replaceOffer(ctx context.Context, host string, waiting *aurora.TaskConfig) {
+	if _, replaced := r.replaced.LoadOrStore(host, nil); replaced {
+		return
+	}
+	if err := r.runOfferJob(ctx, host, waiting); err != nil && ctx.Err() == nil {
+		r.emit(EventWarning, host, "the scheduler may pass it over until its offer expires: "+err.Error())
+	}
+}
+
+// runOfferJob runs a one-off job on a host. The state file names the job meanwhile, for a rerun to remove.
+func (r *roller) runOfferJob(ctx context.Context, host string, waiting *aurora.TaskConfig) error {
 	job := offerJob(host, waiting)
 	config, err := job.Config()
 	if err != nil {

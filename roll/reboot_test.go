@@ -2,6 +2,7 @@ package roll_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -155,6 +156,25 @@ func TestBannedOffer(t *testing.T) {
 			f.Equal("one-off tasks, and those that are left", []int{len(f.everTasks(isOfferJob)), len(f.active(isOfferJob))}, []int{1, 0})
 			f.Equal("tasks of the first instance", len(f.everTasks(func(t auroratest.Task) bool { return !isOfferJob(t) && t.Instance == 0 })), 2)
 		}, realOffers, c.cluster)
+	}
+	for _, otherErr := range []error{nil, errReboot} {
+		scenario(t, fmt.Sprint("the group's other host is slow, or fails: ", otherErr), func(f *fleet) {
+			f.start(pinned("db", hostA), hostA)
+			f.opts.GroupBy = "rack"
+			f.opts.Exec = func(ctx context.Context, host string) error {
+				err := slowReboot(f)(ctx, host)
+				if host == hostB && otherErr == nil {
+					time.Sleep(15 * time.Minute)
+				} else if host == hostB {
+					return otherErr
+				}
+				return err
+			}
+			_, err := f.run(time.Hour, hostA, hostB)
+			f.Equal("whether it failed", err != nil, otherErr != nil)
+			time.Sleep(time.Minute)
+			f.between("down after the host's return", f.upAgainAfter("db"), 0, 30*time.Second)
+		}, realOffers, forEver)
 	}
 	scenario(t, "nothing is started if nothing waits, or if what waits cannot use the host", func(f *fleet) {
 		f.start(service("web"), hostA, hostB)

@@ -80,7 +80,8 @@ type roller struct {
 	cleared sync.Map // its keys are the ids of crashed tasks that are not the command's doing
 	proven  bool     // tasks have been seen to last on hosts that have had the command
 
-	waiting chan aurora.JobKey // jobs that may be waiting for a host that the scheduler passes over
+	waiting  chan aurora.JobKey // jobs that may be waiting for a host that the scheduler passes over
+	replaced sync.Map           // its keys are the hosts whose offers have been replaced
 }
 
 // run takes the groups, while it looks after the hosts that have had the command.

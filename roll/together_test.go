@@ -42,14 +42,17 @@ func (f *fleet) killAt(kind roll.EventKind, hosts ...string) {
 }
 
 func TestHostInHand(t *testing.T) {
-	scenario(t, "an operator's drain is refused", func(f *fleet) {
-		var drainErr error
+	scenario(t, "an operator's drain is refused, and its cancel too", func(f *fleet) {
+		var drainErr, cancelErr error
 		f.opts.Exec = func(ctx context.Context, host string) error {
 			_, drainErr = drain.Run(f.Ctx, f.NewClient(), []string{host}, drain.Options{})
+			_, cancelErr = drain.Cancel(f.Ctx, f.NewClient(), []string{host}, drain.CancelOptions{})
+			f.Equal("hosts in maintenance", len(f.marked()), 1)
 			return f.reboot(ctx, host)
 		}
 		f.finish(hostA)
 		f.Fails(drainErr, nil, "agent-01 is held by a roll", "pid")
+		f.Fails(cancelErr, nil, "agent-01 is held by a roll")
 		f.Equal("leases", len(f.activeUpdates()), 0)
 	})
 	scenario(t, "so is the second of two rolls", func(f *fleet) {

@@ -33,6 +33,22 @@ func Fresh(ctx context.Context, read time.Time) context.Context {
 	})
 }
 
+// atOnce returns a guard for a write that has just been worked out. It lets the write be resent only at once.
+func atOnce() rpc.Guard {
+	limit := time.Now().Add(renewal) // the client may have to read before it sends
+	first := true
+	return func() error {
+		if time.Now().After(limit) {
+			return ErrLate
+		}
+		if first {
+			first = false
+			limit = time.Now().Add(sendWithin)
+		}
+		return nil
+	}
+}
+
 // Lease is a lease that this process holds. It is renewed in the background until it is released, abandoned or lost.
 type Lease struct {
 	m       *Manager
@@ -144,18 +160,8 @@ func (l *Lease) Confirm(ctx context.Context) error {
 // Do makes one write under the lease, which the caller has just worked out. The write is sent only while [Lease.Err]
 // is nil, and is resent only at once. Otherwise it fails with [ErrLate].
 func (l *Lease) Do(ctx context.Context, write func(context.Context) error) error {
-	limit := time.Now().Add(renewal) // the client may have to read before it sends
-	first := true
-	err := write(rpc.WithGuard(ctx, func() error {
-		if time.Now().After(limit) {
-			return ErrLate
-		}
-		if first {
-			first = false
-			limit = time.Now().Add(sendWithin)
-		}
-		return l.Err()
-	}))
+	inTime := atOnce()
+	err := write(rpc.WithGuard(ctx, func() error { return cmp.Or(inTime(), l.Err()) }))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.inDoubt = l.m.outcome(err) == InDoubt || l.inDoubt && err != nil

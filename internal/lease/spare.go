@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
+	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -34,13 +35,23 @@ func NextInstance(active []*aurora.ScheduledTask) *int32 {
 }
 
 // Spares returns the instances that are not the job's own, given its holder, which may be nil, and its active tasks.
-// It makes a request only for a job whose ids have a gap, which may have a spare of a release that had no leases.
+// It makes requests only for a holder that is overdue, whose spare may have become one of the job's own, and for a job
+// whose ids have a gap, which may have a spare of a release that had no leases.
 func (m *Manager) Spares(
 	ctx context.Context, job aurora.JobKey, h *Holder, active []*aurora.ScheduledTask,
 ) ([]int32, error) {
 	var ids []int32
 	if h != nil && h.Spare != nil && !slices.ContainsFunc(active, h.predatesSpare) {
-		ids = append(ids, *h.Spare)
+		var err error
+		if !m.SeemsAlive(h) && slices.Contains(task.Instances(active), *h.Spare) {
+			_, err = m.findSpare(ctx, h)
+		}
+		switch {
+		case err == nil:
+			ids = append(ids, *h.Spare)
+		case !errors.Is(err, ErrSpareKept):
+			return nil, err
+		}
 	}
 	old, err := m.oldSpares(ctx, job, slices.DeleteFunc(task.Live(active), func(t *aurora.ScheduledTask) bool {
 		return slices.Contains(ids, t.AssignedTask.InstanceId)
@@ -192,6 +203,7 @@ func (m *Manager) removeDeadSpare(ctx context.Context, h *Holder) (waits string,
 	switch {
 	case errors.Is(err, ErrSpareKept):
 		m.warn(ctx, err.Error())
+		h.Spare = nil
 		return "", nil
 	case err != nil:
 		return "", err
@@ -248,17 +260,29 @@ func (m *Manager) killIfIdle(ctx context.Context, h *Holder, tracker *availabili
 	if spare, _ := job.Instance(*h.Spare); spare.Running() && len(needed) > 0 {
 		return "the spare stays while " + needed[0].String(), nil
 	}
-	// The lease is read again, since the reads above may have taken too long for a write without one.
-	sent := time.Now()
-	now, err := m.Read(ctx, h.job)
-	if err != nil || now != nil && !now.Dead || h.Update.ID != "" && (now == nil || now.Update != h.Update) {
-		return ending, err
-	}
-	err = m.kill(Fresh(ctx, sent), h)
+	err = m.killIfStillDead(ctx, h)
 	if m.outcome(err) == Updating {
 		return "the spare stays while the job is being updated", nil
 	}
 	return ending, err
+}
+
+// killIfStillDead reads a lease again, since the reads before may have taken too long for a write without one, and
+// kills its spare. If the scheduler is too slow for that twice in a row, the kill is sent as soon as it can be.
+func (m *Manager) killIfStillDead(ctx context.Context, h *Holder) error {
+	for late := 0; ; late++ {
+		fresh := Fresh(ctx, time.Now())
+		now, err := m.Read(ctx, h.job)
+		if err != nil || now != nil && !now.Dead || h.Update.ID != "" && (now == nil || now.Update != h.Update) {
+			return err
+		}
+		if late == 2 {
+			return m.kill(rpc.WithGuard(ctx, atOnce()), h)
+		}
+		if err := m.kill(fresh, h); !errors.Is(err, ErrLate) {
+			return err
+		}
+	}
 }
 
 // Clear takes the next step to clear what a dead operation has left on a job: its lease, and first its spare. It

@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -133,20 +134,18 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 
 var errAnHour = app.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and nothing was forced"))
 
-// runForAnHour is drain.Run, but gives up after an hour unless only the hosts' --post-drain commands are left by then.
+// runForAnHour is drain.Run, but gives up after an hour. That begins again after each --post-drain command, and never
+// ends one.
 func runForAnHour(ctx context.Context, c *kiruna.Client, hosts []string, opts drain.Options) (drain.Result, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(time.Hour, func() { cancel(errAnHour) })
 	defer timer.Stop()
-	show, safe := opts.OnEvent, 0
-	opts.OnEvent = func(e drain.Event) {
-		show(e)
-		if e.Kind == drain.EventHostSafe {
-			safe++
-		}
-		if safe == len(hosts) {
+	if postDrain := opts.PostDrain; postDrain != nil { // they run one at a time
+		opts.PostDrain = func(ctx context.Context, host string) error {
 			timer.Stop()
+			defer timer.Reset(time.Hour)
+			return postDrain(ctx, host)
 		}
 	}
 	result, err := drain.Run(ctx, c, hosts, opts)
@@ -235,8 +234,12 @@ func (a commands) stopSLADrain(ctx context.Context, hosts []string) error {
 	return nil
 }
 
-// cancelDrain is drain.Cancel in its two steps, so that the second can say what it waits for.
+// cancelDrain is drain.Cancel step by step, so that each can say what it waits for.
 func (a commands) cancelDrain(ctx context.Context, hosts []string) error {
+	onWait := func(h *lease.Holder) { a.Out.Notef("Waiting to see whether %s still has one of the hosts.", h) }
+	if err := lease.Of(a.Client).CheckHosts(ctx, hosts, onWait); err != nil {
+		return err
+	}
 	modes, err := a.Client.EndMaintenance(ctx, hosts...)
 	if err != nil {
 		return err

@@ -26,13 +26,18 @@ func TestADrainWithNoRoomEndsAfterAnHourAndForcesNothing(t *testing.T) {
 	}, auroratest.WithHosts(auroratest.Hosts(1)...))
 }
 
-func TestTheHourDoesNotCoverCommandsAfterTheLastHostIsSafe(t *testing.T) {
+func TestTheHourEndsNoCommand(t *testing.T) {
 	rig.Run(t, func(r *rig.Rig) {
-		opts := drain.Options{OnEvent: func(drain.Event) {}, PostDrain: func(context.Context, string) error {
+		job := rig.Till(3, "v1")
+		job.Constraints = []kiruna.Constraint{{Name: "host", Limit: 1}} // so that the hosts take turns
+		r.Create(job)
+		opts := drain.Options{StopPinned: true, PostDrain: func(ctx context.Context, host string) error {
 			time.Sleep(40 * time.Minute)
-			return nil
+			_, err := r.Client.EndMaintenance(ctx, host)
+			return err
 		}}
-		_, err := runForAnHour(r.Ctx, r.Client, []string{"agent-01", "agent-02", "agent-03"}, opts)
+		c := r.NewClient(kiruna.WithPollInterval(10 * time.Second))
+		_, err := runForAnHour(r.Ctx, c, []string{"agent-01", "agent-02", "agent-03"}, opts)
 		r.OK(err)
-	})
+	}, auroratest.WithHosts(auroratest.Hosts(3)...))
 }

@@ -71,9 +71,9 @@ func setUp(r *rig.Rig) {
 }
 
 // begin runs an act in a process of its own until it has changed the job. The test's end stops it, if kill has not.
-func begin(r *rig.Rig, do act) (kill func()) {
+func begin(r *rig.Rig, do act, opts ...kiruna.Option) (kill func()) {
 	before := r.State(rig.TillKey)
-	c, cut := r.NewProcess()
+	c, cut := r.NewProcess(opts...)
 	ctx, cancel := context.WithCancel(r.Ctx)
 	var running sync.WaitGroup
 	running.Go(func() { r.Log("the other operation:", do(ctx, c)) })
@@ -230,4 +230,46 @@ func TestWithoutLeasesAllButSurgeWorks(t *testing.T) {
 		do(pruneTill)
 		r.Equal("the pruned job", r.State(rig.TillKey), "")
 	}, auroratest.WithUsers(narrow), auroratest.WithTaskHook(running.Observe))
+}
+
+// leaveSpare kills a surged drain once its spare, instance 2, has been added.
+func leaveSpare(r *rig.Rig, login ...kiruna.Option) {
+	setUp(r)
+	begin(r, drainOf(0, "shop/*/*"), login...)()
+	time.Sleep(5 * time.Minute)
+}
+
+func TestASpareThatAnUpdateHasCountedIsTheJobsOwn(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		leaveSpare(r)
+		r.StartUpdate(rig.Till(4, "v2"))
+		time.Sleep(time.Hour)
+		target := scale.NewTarget(r.NewClient())
+		defer target.Close()
+		r.Equal("the count", int(rig.Must(target.Status(r.Ctx, rig.TillKey)).Count), 4)
+		p := rig.Must(r.NewClient().Restart(r.Ctx, rig.TillKey, kiruna.RestartOptions{}))
+		r.Equal("restarted", p.Restarted, []int32{0, 1, 2, 3})
+	})
+}
+
+func TestAUserWhoMayNotClearADeadSurgeStillOwnsItsSpare(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		leaveSpare(r, kiruna.WithBasicAuth("admin", "secret"))
+		c := r.NewClient(kiruna.WithBasicAuth("ci", "secret"))
+		rig.Must(c.Deploy(r.Ctx, rig.Till(3, "v2"), kiruna.DeployOptions{}))
+		rig.Must(c.Deploy(r.Ctx, rig.Till(3, "v3"), kiruna.DeployOptions{KeepCount: true}))
+		r.OK(scaleTo(4)(r.Within(10*time.Minute), c))
+		time.Sleep(time.Minute)
+		r.Equal("the job", r.State(rig.TillKey), "0:v3 1:v3 2:v3 3:v3")
+	}, auroratest.WithUsers(auroratest.User{Name: "admin", Password: "secret", Admin: true},
+		auroratest.User{Name: "ci", Password: "secret", Jobs: []aurora.JobKey{rig.TillKey}}))
+}
+
+func TestADeadSpareIsRemovedOnASlowScheduler(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		leaveSpare(r)
+		r.Server.Inject(auroratest.Fault{Delay: 3 * time.Second})
+		r.OK(deployV2(r.Within(10*time.Minute), r.NewClient()))
+		r.Equal("the job", r.State(rig.TillKey), "0:v2 1:v2")
+	})
 }
