@@ -121,6 +121,11 @@ func (r *restart) observe(ctx context.Context, snapshot Snapshot, only []int32) 
 	if r.read.Spares, err = r.client.leases.Spares(ctx, r.key, snapshot.Leases[r.key], r.read.Tasks); err != nil {
 		return err
 	}
+	if r.job.Instances == nil {
+		if err := r.tracker.Expect(ctx, r.client, r.key); err != nil {
+			return err
+		}
+	}
 	job, err := r.tracker.Update(ctx, r.client, r.key, r.read)
 	if err != nil {
 		return err
@@ -178,13 +183,6 @@ func (r *restart) updateRemaining() error {
 	}
 	if p.Remaining == nil {
 		p.Remaining = own
-	}
-	if r.Instances == nil { // the first reads may both have missed one that keeps crashing
-		missed := r.job.Where(func(in availability.Instance) bool {
-			_, restarted := slices.BinarySearch(p.Restarted, in.ID)
-			return !restarted && in.Task != nil && in.Task.AncestorId != ""
-		})
-		p.Remaining = rpc.SortedSet(append(availability.IDs(missed), p.Remaining...))
 	}
 	gone := func(id int32) bool {
 		_, found := slices.BinarySearch(own, id)

@@ -147,6 +147,7 @@ type job struct {
 	triedOffers   []string // the ids of those that suited it when it was last moved
 	noSpare       lasting  // why its last spare was given up
 	spareReported Event    // the EventSpareAdded of its present spare, or zero
+	keptSpares    []int32  // those that have been reported to stay
 }
 
 // lasting is a reason, and since when it has held. The zero value is none.

@@ -116,14 +116,14 @@ func (d *decision) settleSpare(j *job, tooLong bool) {
 // observeSpare reports a spare for one of the hosts as it comes and goes, and gives up one that does not start.
 func (d *drainer) observeSpare(j *job) {
 	spare, exists := j.spare()
+	if h := j.holder; h != nil && h.Dead && h.Spare != nil && j.unfinished {
+		d.warnIfKept(j, h.Hosts[0], *h.Spare)
+	}
 	if was := j.spareReported; was.Kind != "" && (!exists || spare.ID != was.Task.Instance) {
-		switch in, _ := j.Instance(was.Task.Instance); {
-		case in.Task != nil:
-			detail := fmt.Sprintf("instance %d was a spare, but stays, since the job has been changed with it", in.ID)
-			d.warn(Warning{Kind: WarningSpareKept, Host: was.Host, Job: j.key, Detail: detail})
-		case slices.Contains(task.Instances(j.tasks), in.ID): // it is still KILLING
-			return
-		default:
+		if !d.warnIfKept(j, was.Host, was.Task.Instance) {
+			if slices.Contains(task.Instances(j.tasks), was.Task.Instance) { // it is still KILLING
+				return
+			}
 			d.emit(Event{Kind: EventSpareRemoved, Host: was.Host, Task: was.Task})
 		}
 		j.spareReported = Event{}
@@ -139,6 +139,17 @@ func (d *drainer) observeSpare(j *job) {
 	if len(spare.Crashes) > 1 || task.IsUnplaced(spare.Task) && spare.Age >= sparePatience {
 		j.noSpare = lasting{"the last one did not start: " + spare.String(), time.Now()}
 	}
+}
+
+// warnIfKept reports whether an instance that was named as a spare is now one of the job's own, and says so once.
+func (d *drainer) warnIfKept(j *job, host string, id int32) bool {
+	kept := slices.ContainsFunc(j.Instances, func(in availability.Instance) bool { return in.ID == id && in.Task != nil })
+	if kept && !slices.Contains(j.keptSpares, id) {
+		j.keptSpares = append(j.keptSpares, id)
+		detail := fmt.Sprintf("instance %d was a spare, but stays, since the job has been changed with it", id)
+		d.warn(Warning{Kind: WarningSpareKept, Host: host, Job: j.key, Detail: detail})
+	}
+	return kept
 }
 
 // addSpare starts a copy of a task. If that surely failed, it lets go of the lease.

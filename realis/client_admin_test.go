@@ -86,7 +86,7 @@ func TestOffers(t *testing.T) {
 
 		offers, err := r.c.Offers()
 		check(r, err)
-		wantEqual(r, []string{offers[3].Hostname, offers[3].ID.Value}, []string{"d", "d-offer"})
+		wantEqual(r, []string{offers[3].Hostname, offers[3].ID.Value}, []string{"d", "offer-4"})
 
 		report, err := r.c.AvailOfferReport()
 		check(r, err)

@@ -83,9 +83,7 @@ func (r *roller) watchCrashes(ctx context.Context) {
 // checkCrashes stops the roll if the command seems to make tasks crash. It returns an error then too.
 func (r *roller) checkCrashes(ctx context.Context) error {
 	state := r.current()
-	// Crashes that end as KILLED are left out: they are few among the many such tasks that drains and deploys leave.
-	crashes, err := tasksOn(ctx, r.client, state.lastRolled(),
-		aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST, aurora.ScheduleStatus_FINISHED)
+	crashes, err := tasksOn(ctx, r.client, state.lastRolled(), task.CrashStatuses()...)
 	if err != nil {
 		return err
 	}

@@ -36,9 +36,12 @@ func TestMain(m *testing.M) {
 	}
 }
 
+// login is that of a user who may take no lease, so that only the lock keeps the budget.
+func login() kiruna.Option { return kiruna.WithBasicAuth("ops", "secret") }
+
 // drainWhenTold prints a line, and drains a host once its standard input ends.
 func drainWhenTold(url, zooKeeper, host string) error {
-	c, err := kiruna.NewClient(kiruna.WithURL(url), kiruna.WithPollInterval(100*time.Millisecond))
+	c, err := kiruna.NewClient(kiruna.WithURL(url), login(), kiruna.WithPollInterval(100*time.Millisecond))
 	if err != nil {
 		return err
 	}
@@ -115,6 +118,7 @@ func TestTenDrainsKeepOneBudget(t *testing.T) {
 		}
 	}
 	scheduler := auroratest.Start(t, auroratest.WithHosts(hosts...), auroratest.WithZooKeeper(election, zooKeeper), auroratest.WithTaskHook(judge),
+		auroratest.WithUsers(auroratest.User{Name: "ops", Password: "secret", Operator: true, Jobs: []aurora.JobKey{{Role: "shop", Environment: "prod", Name: "web"}}}),
 		auroratest.WithTimings(auroratest.Timings{Schedule: quick, Start: quick, Run: quick, Kill: quick}),
 		auroratest.WithPlacement(func(task auroratest.Task) string {
 			if task.AncestorID == "" {
@@ -124,7 +128,7 @@ func TestTenDrainsKeepOneBudget(t *testing.T) {
 		}))
 	scheduler.Inject(auroratest.Fault{Method: "forceTaskState", Delay: 100 * time.Millisecond}) // so that drains without a lock would collide
 
-	c, err := kiruna.NewClient(kiruna.WithZooKeeper(election, zooKeeper), kiruna.WithPollInterval(100*time.Millisecond))
+	c, err := kiruna.NewClient(kiruna.WithZooKeeper(election, zooKeeper), login(), kiruna.WithPollInterval(100*time.Millisecond))
 	must(t, err)
 	defer c.Close()
 	job := kiruna.Job{

@@ -42,6 +42,11 @@ type sighting struct {
 	missed   time.Time // when a read first lacked the instance; zero if the last one had it
 }
 
+// isGone reports whether an instance has been missing for too long to be between two tasks.
+func (s sighting) isGone(read Read) bool {
+	return !s.missed.IsZero() && read.Sent.Sub(s.missed) >= missingGrace
+}
+
 // Read is one read of a job. Every read of a [Tracker] must cover the same instances.
 type Read struct {
 	// Tasks are the active tasks, and any ended ones. A Tracker knows of no crashes but those that it is given.
@@ -78,8 +83,23 @@ func (t *Tracker) Update(ctx context.Context, c Reader, job aurora.JobKey, read 
 	return t.Observe(read), nil
 }
 
+// Expect reads the tasks that have just crashed, and counts their instances as the job's. A first read, and even a second,
+// may fall between such a task and its replacement. Call it after the first read, before that is observed.
+func (t *Tracker) Expect(ctx context.Context, c Reader, job aurora.JobKey) error {
+	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: task.CrashStatuses()}
+	since := c.SchedulerTime()
+	ended, err := c.GetTasksWithoutConfigs(ctx, query)
+	t.instances = map[int32]sighting{}
+	for id, latest := range task.ByInstance(ended) {
+		if latest.AssignedTask.Task.IsService && task.Changed(latest).After(since) {
+			t.instances[id] = sighting{task: latest}
+		}
+	}
+	return err
+}
+
 // Unexplained returns the instances whose ended tasks should be added to a read before it is observed: those whose
-// task has gone since the last read, and those with a new task that may follow a crash.
+// task has gone since the last read, those about to be given up, and those with a new task that may follow a crash.
 func (t *Tracker) Unexplained(read Read) []int32 {
 	var ids []int32
 	live := task.ByInstance(task.Live(read.Tasks))
@@ -95,7 +115,7 @@ func (t *Tracker) Unexplained(read Read) []int32 {
 		}
 	}
 	for id, last := range t.instances {
-		if live[id] == nil && last.missed.IsZero() {
+		if live[id] == nil && (last.missed.IsZero() || last.isGone(read)) {
 			ids = append(ids, id)
 		}
 	}
@@ -112,7 +132,7 @@ func (t *Tracker) Observe(read Read) Job {
 		}
 	}
 	t.history.minAge = t.MinAge
-	t.instances = t.sightings(read)
+	t.instances = t.sightings(read, job.Ended)
 	t.reads++
 
 	job.History = t.history
@@ -126,12 +146,18 @@ func (t *Tracker) Observe(read Read) Job {
 	return job
 }
 
-// sightings returns the instances that the job has after a read.
-func (t *Tracker) sightings(read Read) map[int32]sighting {
+// sightings returns the instances that the job has after a read, of which the given ended tasks are new.
+func (t *Tracker) sightings(read Read, newlyEnded []*aurora.ScheduledTask) map[int32]sighting {
 	reached := task.Latest(read.Reached, task.Newest(read.Tasks))
 	seen := maps.Clone(t.instances)
 	if seen == nil {
 		seen = map[int32]sighting{}
+	}
+	// An instance that keeps crashing can be between two tasks at each read. A task that has come and gone shows that.
+	for id, latest := range task.ByInstance(newlyEnded) {
+		if s, known := seen[id]; known && !s.missed.IsZero() && task.Changed(latest).After(task.Changed(s.task)) {
+			seen[id] = sighting{task: latest}
+		}
 	}
 	active := task.ByInstance(slices.DeleteFunc(slices.Clone(read.Tasks), task.HasEnded))
 	for id, now := range active {
@@ -147,7 +173,7 @@ func (t *Tracker) sightings(read Read) map[int32]sighting {
 			s.missed = read.Sent
 			seen[id] = s
 		}
-		if task.Was(last, aurora.ScheduleStatus_KILLING) || !s.missed.IsZero() && read.Sent.Sub(s.missed) >= missingGrace {
+		if task.Was(last, aurora.ScheduleStatus_KILLING) || s.isGone(read) {
 			delete(seen, id)
 		}
 	}

@@ -121,6 +121,13 @@ func TestInstances(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		w.Equal("instances", len(w.read().Instances), 0)
 	})
+	watch(t, "and for longer if its tasks come and go unseen", func(w *watcher) {
+		w.read(a)
+		w.read()
+		time.Sleep(5 * time.Second)
+		w.Equal("unexplained", w.Unexplained(availability.Read{Sent: time.Now()}), []int32{0})
+		w.Equal("state", w.first(crash("b", "a", time.Second)).State, availability.Missing)
+	})
 	watch(t, "one that was killed is gone at once", func(w *watcher) {
 		w.read(a)
 		w.Equal("instances", len(w.read(newTask("a", "", event(killing, 0), event(killed, 0))).Instances), 0)

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"encoding/json"
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +23,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "16") // scripts run in real time, and mostly wait; the command line can still change it
 	testscript.Main(m, map[string]func(){"kiruna": func() { os.Exit(cli.Main(os.Args[1:])) }})
 }
 

@@ -70,6 +70,12 @@ func LastMessage(t *aurora.ScheduledTask) string {
 	return ""
 }
 
+// CrashStatuses returns the statuses in which to look for crashes. Those that end as KILLED are left out: they are few
+// among the many such tasks that drains and deploys leave.
+func CrashStatuses() []aurora.ScheduleStatus {
+	return []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED, aurora.ScheduleStatus_LOST, aurora.ScheduleStatus_FINISHED}
+}
+
 // Supersedes reports whether t came after another task of the same instance.
 func Supersedes(t, other *aurora.ScheduledTask) bool {
 	if ended := IsEndStatus(t.Status); ended != IsEndStatus(other.Status) {

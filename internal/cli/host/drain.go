@@ -205,7 +205,7 @@ func (a commands) warnOfDrain(ctx context.Context, hosts []string, f drainFlags)
 		}
 	}
 	if len(others) > 0 {
-		a.Out.Notef("warning: also in maintenance: %s", text.List(others, ", "))
+		a.Out.Notef("Also in maintenance: %s.", text.List(others, ", "))
 	}
 	return a.adviseIfNoHostsLeft(preview), nil
 }
