@@ -43,6 +43,7 @@ linters:
           allow:
             - github.com/kiruna-sdk/kiruna/gen-go
             - github.com/kiruna-sdk/kiruna/internal/availability
+            - github.com/kiruna-sdk/kiruna/internal/effect
             - github.com/kiruna-sdk/kiruna/internal/lease
             - github.com/kiruna-sdk/kiruna/internal/poll
             - github.com/kiruna-sdk/kiruna/internal/rpc

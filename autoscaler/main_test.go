@@ -29,6 +29,9 @@ func (a *agent) await(ready bool, count int) agentStatus {
 }
 
 func TestBuiltPluginScalesAJob(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it builds the plugin, and waits in real time")
+	}
 	t.Parallel()
 	const password, token = "the-password", "the-nomad-token"
 	f := fake{t, auroratest.Start(t, auroratest.WithEndpoints(2), auroratest.WithLogin("scaler", password))}

@@ -46,7 +46,7 @@ func readRecord(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (recor
 	})}
 	r.updates, err = readUpdates(ctx, c, job)
 	switch {
-	case err != nil || len(r.tasks) > 0:
+	case err != nil || r.count() > 0:
 		return r, err
 	case len(r.updates) == 0:
 		return r, errNoRecord
@@ -54,10 +54,23 @@ func readRecord(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (recor
 	return r, notFound("the job has no instances, so it must be deployed afresh")
 }
 
+// count returns the job's highest instance id, plus one. While an update replaces its instances, it may have no live task.
+func (r record) count() int32 {
+	ids := task.Instances(r.tasks)
+	if len(ids) == 0 && len(r.updates) > 0 && r.updates[0].Ended.IsZero() {
+		ids = r.updates[0].Updated
+	}
+	return slices.Max(append([]int32{-1}, ids...)) + 1
+}
+
 func (r record) revert(to string) (*Revert, error) {
 	latest := slices.IndexFunc(r.updates, func(u update) bool {
+		// A revert that has begun is carried on, even if a deploy came between its plan and its start.
+		if last := r.updates[0]; to == "" && last.Kind == KindRevert && last.Ended.IsZero() && !last.hasTarget() {
+			return u.Key == last.Undoes
+		}
 		if u.Kind == KindRevert {
-			return to != "" || task.HasMark(u.summary, task.RevertToKey)
+			return to != "" || u.hasTarget()
 		}
 		return !task.HasMark(u.summary, task.ScaleKey)
 	})
@@ -95,7 +108,7 @@ func (r record) newRevert(config *aurora.TaskConfig, undone update) *Revert {
 		settings.SlaAware = nil // which the scheduler refuses without a policy
 	}
 	revert.Request = &aurora.JobUpdateRequest{
-		TaskConfig: config, InstanceCount: slices.Max(task.Instances(r.tasks)) + 1, Settings: &settings,
+		TaskConfig: config, InstanceCount: r.count(), Settings: &settings,
 		Metadata: append(taskconfig.SecretsMark(config, secretsOf(r.updates)),
 			&aurora.Metadata{Key: task.RevertKey, Value: undone.Key.ID}),
 	}
@@ -219,6 +232,9 @@ func (u update) replaced() (configs []*aurora.TaskConfig) {
 	}
 	return configs
 }
+
+// hasTarget reports whether the update is a revert that named the update to go back to.
+func (u update) hasTarget() bool { return task.HasMark(u.summary, task.RevertToKey) }
 
 // created reports whether the update was the job's first.
 func (u update) created() bool {

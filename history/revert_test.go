@@ -374,3 +374,16 @@ func TestRevertNeverCountsASpare(t *testing.T) {
 		r.wantRunning("v1 v1")
 	})
 }
+
+func TestARevertThatHasBegunIsCarriedOn(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(1, "v1"))
+		r.Deploy(till(1, "v2"))
+		revert := r.find()
+		r.Deploy(till(1, "v3"))
+		begun := rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Detach: true}))
+		r.Equal("the job, with no live task", r.State(rig.TillKey), "0:v3:KILLING")
+		r.Equal("the rerun's update", r.revert(""), begun.Key)
+		r.wantRunning("v1")
+	})
+}

@@ -34,7 +34,7 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 		Settle:    time.Nanosecond, // the command takes no host down
 		Drain: drain.Options{MinHealthy: time.Second, Surge: []drain.Pattern{drain.Pattern(kiruna.FormatJobKey(job.Key()))}, OnEvent: func(e drain.Event) {
 			t.Log(e)
-if e.Kind == killAt {
+			if e.Kind == killAt {
 				kill()
 			}
 		}},

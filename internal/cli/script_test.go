@@ -19,6 +19,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
@@ -28,18 +29,28 @@ func TestMain(m *testing.M) {
 }
 
 // TestScripts runs each script beside a fake scheduler of its own, which $AURORA_URL names, and the files of
-// testdata/jobs.
-func TestScripts(t *testing.T) { runScripts(t, "script", "") }
+// testdata/jobs. They run in real time, so -short takes a few that use the printers of concurrent work.
+func TestScripts(t *testing.T) {
+	patterns := []string{"script/*"}
+	if testing.Short() {
+		patterns = []string{"script/apply*", "script/drain", "script/deploy", "script/lists"}
+	}
+	runScripts(t, "", patterns...)
+}
 
 // TestZooKeeper does the same beside a real ZooKeeper too, which $ZOOKEEPER names.
 func TestZooKeeper(t *testing.T) {
 	t.Parallel()
-	runScripts(t, "zookeeper", zktest.Start(t).Addr)
+	runScripts(t, zktest.Start(t).Addr, "zookeeper/*")
 }
 
-func runScripts(t *testing.T, dir, zooKeeper string) {
+func runScripts(t *testing.T, zooKeeper string, patterns ...string) {
+	var files []string
+	for _, pattern := range patterns {
+		files = append(files, rig.Must(filepath.Glob(filepath.Join("testdata", pattern+".txtar")))...)
+	}
 	testscript.Run(t, testscript.Params{
-		Dir:                 filepath.Join("testdata", dir),
+		Files:               files,
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("AURORA_CONFIG_ROOT", env.WorkDir) // never the machine's clusters.json

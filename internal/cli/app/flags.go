@@ -104,8 +104,10 @@ type Megabytes int64
 
 func (m *Megabytes) String() string { return fmt.Sprint(int64(*m)) }
 
+// Type names the value in the flag's help.
 func (m *Megabytes) Type() string { return "size" }
 
+// Set reads a size.
 func (m *Megabytes) Set(written string) error {
 	n, err := text.ParseSize(written, "MB")
 	if n < 0 {

@@ -117,8 +117,10 @@ type InstanceList []int32
 
 func (l *InstanceList) String() string { return task.FormatInstances(*l) }
 
+// Type names the value in the flag's help.
 func (l *InstanceList) Type() string { return "ids" }
 
+// Set adds ids and ranges to the list.
 func (l *InstanceList) Set(text string) error {
 	for part := range strings.SplitSeq(text, ",") {
 		from, to, isRange := strings.Cut(strings.TrimSpace(part), "-")

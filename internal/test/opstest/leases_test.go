@@ -246,7 +246,7 @@ func TestASpareThatAnUpdateHasCountedIsTheJobsOwn(t *testing.T) {
 		time.Sleep(time.Hour)
 		target := scale.NewTarget(r.NewClient())
 		defer target.Close()
-		r.Equal("the count", int(rig.Must(target.Status(r.Ctx, rig.TillKey)).Count), 4)
+		r.Equal("the count", rig.Must(target.Status(r.Ctx, rig.TillKey)).Count, 4)
 		p := rig.Must(r.NewClient().Restart(r.Ctx, rig.TillKey, kiruna.RestartOptions{}))
 		r.Equal("restarted", p.Restarted, []int32{0, 1, 2, 3})
 	})
