@@ -162,6 +162,9 @@ func (l *Lease) Confirm(ctx context.Context) error {
 func (l *Lease) Do(ctx context.Context, write func(context.Context) error) error {
 	inTime := atOnce()
 	err := write(rpc.WithGuard(ctx, func() error { return cmp.Or(inTime(), l.Err()) }))
+	if errors.Is(err, ErrLate) { // the caller reads again, and must not flood a scheduler that is coming back
+		poll.Sleep(ctx, l.m.interval()/2)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.inDoubt = l.m.outcome(err) == InDoubt || l.inDoubt && err != nil
