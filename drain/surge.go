@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -31,6 +32,7 @@ func (d *decision) spareServes(t *hostTask) bool {
 		return true
 	}
 	j := d.jobs[t.Job]
+	last := slices.MaxFunc(append([]*aurora.ScheduledTask{t.raw}, j.tasks...), task.CompareInstances)
 	why := "none has been added yet"
 	switch in, _ := j.Instance(t.Instance); {
 	case j.noSpare.why != "" && !j.noSpare.exceeds(sparePatience):
@@ -41,6 +43,8 @@ func (d *decision) spareServes(t *hostTask) bool {
 		return false
 	case j.turn.added.IsZero() && in.State == availability.Young: // the spare of a crashing job would crash too
 		why = "none is added while " + in.String()
+	case j.turn.added.IsZero() && !task.IsLive(last): // its end would change the id that the spare gets
+		why = fmt.Sprintf("none is added while instance %d is %s", last.AssignedTask.InstanceId, last.Status)
 	case j.turn.lease == nil:
 		if d.claimOffer(t, 2) {
 			d.take(leaseRequest{t, lease.NextInstance(j.tasks)})

@@ -431,6 +431,13 @@ func TestOnlyOurSpareIsRemoved(t *testing.T) {
 			c.Equal("warnings", len(c.eventsOf(drain.EventWarning)), test.warnings)
 		})
 	}
+	scenario(t, "an instance that ends as the spare is added would give it another id", func(t *testing.T, c *cluster) {
+		c.start(web, hostA, hostB)
+		c.ok(c.Admin().KillTasks(c.Context(), new(key("web")), []int32{1}, ""))
+		c.Inject(auroratest.Fault{Method: "addInstances", Delay: 2 * time.Second})
+		c.drain(surgeAll(), hostA)
+		c.wantInstances("web", 0)
+	}, auroratest.WithTimings(auroratest.Timings{Kill: 12 * time.Second}))
 	scenario(t, "a job that grows before its spare is added gets a new lease", func(t *testing.T, c *cluster) {
 		c.start(web, hostA)
 		time.AfterFunc(7*time.Second, func() { add(c) })
