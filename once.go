@@ -77,7 +77,7 @@ func (w write) prepare(ctx context.Context) error {
 // resolve finds out what became of a write whose reply was lost with the error last.
 func (w write) resolve(ctx context.Context, r *retries, last error) error {
 	var (
-		since    time.Time // the end of the first check
+		since    time.Time // the end of the first check since a reply was last lost
 		waited   bool
 		answered bool // a second copy was refused, perhaps because the first had just arrived
 	)
@@ -107,6 +107,9 @@ func (w write) resolve(ctx context.Context, r *retries, last error) error {
 			}
 			if answered = !rpc.Retryable(last); answered {
 				continue
+			}
+			if rpc.FailureOf(last).MayHaveArrived { // this copy too gets its time
+				since = time.Time{}
 			}
 		}
 		if waited = r.wait(ctx, last); !waited {

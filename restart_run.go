@@ -61,8 +61,11 @@ func (r *restart) run(ctx context.Context) error {
 			batch, problems, err = r.nextBatch(ctx)
 			return problems, len(batch) > 0 || r.steady && len(r.progress.Remaining) == 0, err
 		})
-		if err == nil {
-			err = r.restartBatch(ctx, batch)
+		if len(batch) > 0 {
+			err = r.restartBatch(ctx)
+		}
+		if errors.Is(err, ErrNotFound) { // nothing else would clear the lease of a killed run on a job that has gone
+			_ = r.client.leases.Finish(ctx, r.key, r.reportHolder)
 		}
 		if err != nil {
 			return err
@@ -201,22 +204,20 @@ func (r *restart) dropRemaining(drop func(int32) bool) {
 	p.Batches = p.Batch + len(slices.Collect(slices.Chunk(p.Remaining, r.BatchSize)))
 }
 
-// restartBatch restarts one batch. If that takes a request, it takes the job's lease and chooses the batch again.
-func (r *restart) restartBatch(ctx context.Context, batch []*aurora.ScheduledTask) (err error) {
-	var l *lease.Lease
-	if slices.ContainsFunc(batch, needsRestart) {
-		onWait := func(h *Lease) { r.report([]Problem{monitor.JobProblem("the job is held by " + h.String())}) }
-		if l, err = r.client.leases.Take(ctx, r.key, lease.Purpose{Operation: "restart"}, onWait); err != nil {
-			return err
-		}
-		defer l.Release(ctx)
-		err = r.watch(ctx, nil, func() (_ []Problem, done bool, err error) {
-			batch, _, err = r.nextBatch(ctx)
-			return nil, true, err
-		})
-		if err != nil {
-			return err
-		}
+// restartBatch takes the job's lease, chooses a batch, and restarts it.
+func (r *restart) restartBatch(ctx context.Context) error {
+	l, err := r.client.leases.Take(ctx, r.key, lease.Purpose{Operation: "restart"}, r.reportHolder)
+	if err != nil {
+		return err
+	}
+	defer l.Release(ctx)
+	var batch []*aurora.ScheduledTask
+	err = r.watch(ctx, nil, func() (_ []Problem, done bool, err error) {
+		batch, _, err = r.nextBatch(ctx)
+		return nil, true, err
+	})
+	if err != nil {
+		return err
 	}
 	sent, err := r.send(ctx, l, batch)
 	if ctx.Err() == nil && (isUnsent(err) || errors.Is(err, lease.ErrLate) && !errors.Is(err, ErrOutcomeUnknown)) {
@@ -358,6 +359,8 @@ func isNewTask(t, before *aurora.ScheduledTask) bool {
 	beforeBegan, _ := task.Span(before)
 	return began > beforeBegan || t.AncestorId == before.AssignedTask.TaskId
 }
+
+func (r *restart) reportHolder(h *Lease) { r.report([]Problem{heldBy(h)}) }
 
 func (r *restart) report(problems []Problem) {
 	r.progress.Problems = problems

@@ -76,7 +76,7 @@ func TestRestartSaysWhyItWaitsAndCarriesOnFromThere(t *testing.T) {
 		r.fails(err, context.DeadlineExceeded, "instance 2 PENDING", "maintenance")
 		r.equal("progress", last.String(), `batch 1/2, 0 of 2 instances restarted; instance 2 PENDING: "Host drained for maintenance"`)
 
-		time.AfterFunc(time.Second, func() { _, _ = r.c.EndMaintenance(r.ctx, "agent-01") })
+		time.AfterFunc(10*time.Second, func() { _, _ = r.c.EndMaintenance(r.ctx, "agent-01") })
 		_, err = r.c.Restart(r.ctx, tillKey, opts)
 		r.ok(err)
 		r.equal("batches", r.restarts(), [][]int32{{3}}) // 2 has only just started

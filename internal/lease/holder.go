@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,7 +86,7 @@ func (h *Holder) String() string {
 }
 
 // stays reports whether a dead lease will not be cleared within moments.
-func (h *Holder) stays() bool { return h.waits != "" && h.waits != ending }
+func (h *Holder) stays() bool { return !slices.Contains([]string{"", watching, ending}, h.waits) }
 
 // Overdue is for a caller that reads once and cannot watch. It reports whether the lease seems dead at a time of the
 // scheduler's clock.

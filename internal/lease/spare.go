@@ -22,8 +22,11 @@ var (
 	ErrSpareKept = errors.New("the job has been changed since it was named as a spare")
 )
 
-// ending is why a lease stays for a moment after its spare has been killed.
-const ending = "the spare is ending"
+// Why a dead lease stays for a moment.
+const (
+	watching = "the spare stays until the job's own instances have been seen to run for a while"
+	ending   = "the spare is ending"
+)
 
 // NextInstance returns the id that addInstances would choose for a job with these active tasks.
 func NextInstance(active []*aurora.ScheduledTask) *int32 {
@@ -258,7 +261,10 @@ func (m *Manager) killIfIdle(ctx context.Context, h *Holder, tracker *availabili
 		needed = job.Instances
 	}
 	if spare, _ := job.Instance(*h.Spare); spare.Running() && len(needed) > 0 {
-		return "the spare stays while " + needed[0].String(), nil
+		if i := slices.IndexFunc(needed, availability.Instance.Failing); i >= 0 {
+			return "the spare stays while " + needed[i].String(), nil
+		}
+		return watching, nil
 	}
 	err = m.killIfStillDead(ctx, h)
 	if m.outcome(err) == Updating {

@@ -273,3 +273,51 @@ func TestADeadSpareIsRemovedOnASlowScheduler(t *testing.T) {
 		r.Equal("the job", r.State(rig.TillKey), "0:v2 1:v2")
 	})
 }
+
+func TestARestartOfAJobThatHasGoneLeavesNoLease(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		setUp(r)
+		begin(r, restartAll)()
+		rig.Must(r.Client.KillJob(r.Ctx, rig.TillKey))
+		time.Sleep(time.Minute)
+		r.Fails(restartAll(r.Ctx, r.Client), kiruna.ErrNotFound)
+		r.Equal("leases left", activeUpdates(r), []string(nil))
+	})
+}
+
+func TestARestartHoldsTheJobForAnInstanceThatIsOnItsWayBack(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		setUp(r)
+		r.OK(r.Client.ForceTaskState(r.Ctx, r.Task(rig.TillKey, 1).ID, aurora.ScheduleStatus_DRAINING))
+		var scaling sync.WaitGroup
+		defer scaling.Wait()
+		scaling.Go(func() {
+			time.Sleep(3 * time.Second)
+			r.Log(scaleTo(1)(r.Ctx, r.NewClient()))
+		})
+		r.OK(restartAll(r.Ctx, r.Client))
+	}, auroratest.WithTimings(auroratest.Timings{Kill: 4 * time.Second, Start: 8 * time.Second}))
+}
+
+func TestARollbackDoesNotKeepADeadSpareThatCouldHaveGone(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		setUp(r)
+		kill := begin(r, drainOf(0, "shop/*/*"))
+		for r.Server.Count("forceTaskState") == 0 {
+			time.Sleep(time.Second)
+		}
+		kill()
+		_, err := r.Client.Deploy(r.Ctx, rig.Till(3, "CRASH"), kiruna.DeployOptions{})
+		r.Fails(err, nil, "ROLLED_BACK")
+		r.Equal("the job", r.State(rig.TillKey), "0:v1 1:v1")
+	}, slowStart)
+}
+
+func TestEachResendGivesTheCopyBeforeItTimeToArrive(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		r.Server.Inject(auroratest.Fault{Method: "startMaintenance", Kind: auroratest.ApplyLate, Times: 2})
+		rig.Must(r.Client.StartMaintenance(r.Ctx, "agent-01"))
+		calls := r.Server.Calls("startMaintenance")
+		r.Equal("whether the third waited", calls[2].Time.Sub(calls[1].Time) >= 10*time.Second, true)
+	})
+}
