@@ -23,6 +23,8 @@ const (
 	offerJobPrefix = "kiruna-offer-"
 	// offerJobTimeout bounds the wait for the task, and its removal.
 	offerJobTimeout = 20 * time.Second
+	// offerJobTries bounds the tries to start it.
+	offerJobTries = 2 * time.Minute
 )
 
 // noteWaiting has replaceOffers look at a job. If that is far behind, the job's next note will do.
@@ -98,7 +100,14 @@ func (r *roller) replaceOffer(ctx context.Context, host string, waiting *aurora.
 	if _, replaced := r.replaced.LoadOrStore(host, nil); replaced {
 		return
 	}
-	if err := r.runOfferJob(ctx, host, waiting); err != nil && ctx.Err() == nil {
+	// The job does nothing, so it does no harm to run it again after a request that may have been lost.
+	mayPass := func(err error) bool {
+		return errors.Is(err, kiruna.ErrOutcomeUnknown) || errors.Is(err, kiruna.ErrUnavailable)
+	}
+	tries, cancel := context.WithTimeout(ctx, offerJobTries)
+	defer cancel()
+	err := poll.Retry(tries, time.Second, mayPass, func() error { return r.runOfferJob(tries, host, waiting) })
+	if err != nil && ctx.Err() == nil {
 		r.emit(EventWarning, host, "the scheduler may pass it over until its offer expires: "+err.Error())
 	}
 }

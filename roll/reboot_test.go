@@ -157,6 +157,13 @@ func TestBannedOffer(t *testing.T) {
 			f.Equal("tasks of the first instance", len(f.everTasks(func(t auroratest.Task) bool { return !isOfferJob(t) && t.Instance == 0 })), 2)
 		}, realOffers, c.cluster)
 	}
+	scenario(t, "the request for the one-off job is lost", func(f *fleet) {
+		f.start(pinned("db", hostA), hostA)
+		f.opts.Exec = slowReboot(f)
+		f.Server.Inject(auroratest.Fault{Method: "createJob", Kind: auroratest.DropBefore, Times: 1})
+		f.finish(hostA)
+		f.between("down after the host's return", f.upAgainAfter("db"), 0, 30*time.Second)
+	}, realOffers, forEver)
 	for _, otherErr := range []error{nil, errReboot} {
 		scenario(t, fmt.Sprint("the group's other host is slow, or fails: ", otherErr), func(f *fleet) {
 			f.start(pinned("db", hostA), hostA)
