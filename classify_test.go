@@ -9,7 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 type declinedError struct{ error }
@@ -51,8 +51,8 @@ func TestClassify(t *testing.T) {
 }
 
 func TestRefusalsAreToldWithoutTheirText(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
-		job := testrig.Till(1, "v1")
+	rig.Run(t, func(r *rig.Rig) {
+		job := rig.Till(1, "v1")
 		ended := r.Deploy(job)
 		r.Fails(r.Client.RollbackJobUpdate(r.Ctx, ended, ""), kiruna.ErrUpdateEnded)
 		r.Fails(r.Client.PauseJobUpdate(r.Ctx, ended, ""), kiruna.ErrUpdateEnded)

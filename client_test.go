@@ -18,6 +18,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestEveryRPCHasAMethod(t *testing.T) {
@@ -42,13 +43,13 @@ func TestReads(t *testing.T) {
 }
 
 func testReads(r *writeRig) {
-	ctx, c, key := r.ctx, r.c, r.job.Key()
+	ctx, c, key := r.Ctx, r.Client, r.job.Key()
 	r.pausedUpdate()
 	r.job.Name, r.job.CPU, r.job.Instances = "big", 1000, 1
 	r.service()
 	r.job.Name = "nightly"
 	r.cronJob()
-	r.ok(c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources}))
+	r.OK(c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources}))
 	r.job.Name, r.job.Service, r.job.Cron, r.job.CPU, r.job.Instances = "till", true, "", 1, 3
 
 	active := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key, &key}, Statuses: slices.Repeat(aurora.ACTIVE_STATES, 2)}
@@ -56,21 +57,21 @@ func testReads(r *writeRig) {
 		what      string
 		got, want any
 	}{
-		{"tasks", len(valueOf(c.GetTasksStatus(ctx, active))), 3},
-		{"data", valueOf(c.GetTasksWithoutConfigs(ctx, active))[0].AssignedTask.Task.ExecutorConfig.Data, ""},
-		{"reason", valueOf(c.GetPendingReason(ctx, aurora.TaskQuery{Role: new("shop")}))[0].Reason, "Insufficient: CPU"},
-		{"cron jobs", valueOf(c.GetRoleSummary(ctx))[0].CronJobCount, int32(1)},
-		{"a role's jobs", len(valueOf(c.GetJobs(ctx, "shop"))), 3},
-		{"all jobs", len(valueOf(c.GetJobs(ctx, ""))), 3},
-		{"all summaries", len(valueOf(c.GetJobSummary(ctx, ""))), 3},
-		{"another role's", len(valueOf(c.GetJobSummary(ctx, "other"))), 0},
-		{"groups", len(valueOf(c.GetConfigSummary(ctx, key)).Groups), 2},
-		{"tier", valueOf(c.PopulateJobConfig(ctx, r.config())).GetTier(), valueOf(c.GetTierConfigs(ctx)).DefaultTierName},
-		{"quota", len(valueOf(c.GetQuota(ctx, "shop")).Quota.Resources), 3},
-		{"summary", kiruna.UpdateKeyOf(valueOf(c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}))[0].Key), r.update},
-		{"details", len(valueOf(c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Role: new("shop")}))), 1},
-		{"diff", *valueOf(c.GetJobUpdateDiff(ctx, r.request("v2"))).Update[0].Instances[0], aurora.Range{First: 1, Last: 2}},
-		{"pulse", valueOf(c.PulseJobUpdate(ctx, r.update)), aurora.JobUpdatePulseStatus_FINISHED},
+		{"tasks", len(rig.Must(c.GetTasksStatus(ctx, active))), 3},
+		{"data", rig.Must(c.GetTasksWithoutConfigs(ctx, active))[0].AssignedTask.Task.ExecutorConfig.Data, ""},
+		{"reason", rig.Must(c.GetPendingReason(ctx, aurora.TaskQuery{Role: new("shop")}))[0].Reason, "Insufficient: CPU"},
+		{"cron jobs", rig.Must(c.GetRoleSummary(ctx))[0].CronJobCount, int32(1)},
+		{"a role's jobs", len(rig.Must(c.GetJobs(ctx, "shop"))), 3},
+		{"all jobs", len(rig.Must(c.GetJobs(ctx, ""))), 3},
+		{"all summaries", len(rig.Must(c.GetJobSummary(ctx, ""))), 3},
+		{"another role's", len(rig.Must(c.GetJobSummary(ctx, "other"))), 0},
+		{"groups", len(rig.Must(c.GetConfigSummary(ctx, key)).Groups), 2},
+		{"tier", rig.Must(c.PopulateJobConfig(ctx, r.config())).GetTier(), rig.Must(c.GetTierConfigs(ctx)).DefaultTierName},
+		{"quota", len(rig.Must(c.GetQuota(ctx, "shop")).Quota.Resources), 3},
+		{"summary", kiruna.UpdateKeyOf(rig.Must(c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key}))[0].Key), r.update},
+		{"details", len(rig.Must(c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{Role: new("shop")}))), 1},
+		{"diff", *rig.Must(c.GetJobUpdateDiff(ctx, r.request("v2"))).Update[0].Instances[0], aurora.Range{First: 1, Last: 2}},
+		{"pulse", rig.Must(c.PulseJobUpdate(ctx, r.update)), aurora.JobUpdatePulseStatus_FINISHED},
 	} {
 		if check.got != check.want {
 			r.Errorf("%s: got %v, want %v", check.what, check.got, check.want)
@@ -83,7 +84,7 @@ func TestTasksWithoutAnExecutor(t *testing.T) {
 		r.service()
 		r.job.Name, r.job.Processes, r.job.Docker = "bare", nil, &kiruna.Docker{Image: "nginx"}
 		r.service()
-		tasks := valueOf(r.c.GetTasksWithoutConfigs(r.ctx, aurora.TaskQuery{}))
+		tasks := rig.Must(r.Client.GetTasksWithoutConfigs(r.Ctx, aurora.TaskQuery{}))
 		hasData := func(task *aurora.ScheduledTask) bool {
 			return task.AssignedTask.Task.ExecutorConfig != nil && task.AssignedTask.Task.ExecutorConfig.Data != ""
 		}
@@ -96,20 +97,20 @@ func TestTasksWithoutAnExecutor(t *testing.T) {
 func TestTypedRefusals(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
-		_, err := r.c.StartJobUpdate(r.ctx, r.request("v3"), "")
+		_, err := r.Client.StartJobUpdate(r.Ctx, r.request("v3"), "")
 		wantMatching(r, err, kiruna.ErrJobUpdating)
 		if refusal := new(kiruna.ResponseError); !errors.As(err, &refusal) || refusal.Update != r.update {
 			r.Errorf("%v lacks the key %s", err, r.update)
 		}
-		_, err = r.c.KillJob(r.ctx, r.job.Key())
+		_, err = r.Client.KillJob(r.Ctx, r.job.Key())
 		wantMatching(r, err, kiruna.ErrJobUpdating)
 
 		unknown := kiruna.UpdateKey{Job: aurora.JobKey{Role: "a", Environment: "prod", Name: "b"}, ID: "c"}
-		_, err = r.c.GetJobUpdate(r.ctx, unknown)
+		_, err = r.Client.GetJobUpdate(r.Ctx, unknown)
 		for _, err := range []error{
-			err, r.c.PauseJobUpdate(r.ctx, unknown, ""), r.c.ResumeJobUpdate(r.ctx, unknown, ""), r.c.AbortJobUpdate(r.ctx, unknown, ""),
-			r.c.RollbackJobUpdate(r.ctx, unknown, ""), r.c.StartCronJob(r.ctx, unknown.Job),
-			r.c.AddInstances(r.ctx, aurora.InstanceKey{JobKey: &unknown.Job}, 1),
+			err, r.Client.PauseJobUpdate(r.Ctx, unknown, ""), r.Client.ResumeJobUpdate(r.Ctx, unknown, ""), r.Client.AbortJobUpdate(r.Ctx, unknown, ""),
+			r.Client.RollbackJobUpdate(r.Ctx, unknown, ""), r.Client.StartCronJob(r.Ctx, unknown.Job),
+			r.Client.AddInstances(r.Ctx, aurora.InstanceKey{JobKey: &unknown.Job}, 1),
 		} {
 			wantMatching(r, err, kiruna.ErrNotFound)
 		}
@@ -118,7 +119,7 @@ func TestTypedRefusals(t *testing.T) {
 
 func TestEmptyNeverMeansEverything(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
-		ctx, c, key := r.ctx, r.c, r.job.Key()
+		ctx, c, key := r.Ctx, r.Client, r.job.Key()
 		_, kill := c.KillInstances(ctx, key)
 		_, drain := c.DrainHosts(ctx)
 		_, noPolicy := c.SLADrainHosts(ctx, nil, time.Hour, "agent-01")
@@ -138,7 +139,7 @@ func TestEmptyNeverMeansEverything(t *testing.T) {
 				r.Errorf("case %d: got %v", i, err)
 			}
 		}
-		if calls := r.srv.Calls(); len(calls) > 0 {
+		if calls := r.Server.Calls(); len(calls) > 0 {
 			r.Errorf("sent %v", calls)
 		}
 	})
@@ -147,7 +148,7 @@ func TestEmptyNeverMeansEverything(t *testing.T) {
 func TestUnknownHosts(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		hosts := []string{"agent-02", "nowhere", "agent-01", "agent-02"}
-		modes, err := r.c.StartMaintenance(r.ctx, hosts...)
+		modes, err := r.Client.StartMaintenance(r.Ctx, hosts...)
 		wantMatching(r, err, kiruna.ErrNotFound)
 		want := map[string]aurora.MaintenanceMode{"agent-01": aurora.MaintenanceMode_SCHEDULED, "agent-02": aurora.MaintenanceMode_SCHEDULED}
 		if !maps.Equal(modes, want) || !strings.Contains(err.Error(), `["nowhere"]`) || hosts[1] != "nowhere" {
@@ -162,8 +163,8 @@ func TestWriteToHostsThatFailsPartWay(t *testing.T) {
 		for i := range rpc.MaxHostsPerCall {
 			hosts = append(hosts, fmt.Sprint("other-", i))
 		}
-		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})
-		modes, err := r.c.DrainHosts(r.ctx, hosts...)
+		r.Server.Inject(auroratest.Fault{Kind: auroratest.Transient, Skip: 1})
+		modes, err := r.Client.DrainHosts(r.Ctx, hosts...)
 		if wantMatching(r, err, kiruna.ErrOutcomeUnknown); modes["agent-01"] != aurora.MaintenanceMode_DRAINED {
 			r.Errorf("got %v", modes)
 		}
@@ -173,10 +174,10 @@ func TestWriteToHostsThatFailsPartWay(t *testing.T) {
 func TestRecovery(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		r.service()
-		r.ok(r.c.PerformBackup(r.ctx))
-		r.ok(r.c.StageRecovery(r.ctx, valueOf(r.c.ListBackups(r.ctx))[0]))
-		r.ok(r.c.DeleteRecoveryTasks(r.ctx, aurora.TaskQuery{InstanceIds: []int32{0}}))
-		if left := valueOf(r.c.QueryRecovery(r.ctx, aurora.TaskQuery{})); len(left) != 2 {
+		r.OK(r.Client.PerformBackup(r.Ctx))
+		r.OK(r.Client.StageRecovery(r.Ctx, rig.Must(r.Client.ListBackups(r.Ctx))[0]))
+		r.OK(r.Client.DeleteRecoveryTasks(r.Ctx, aurora.TaskQuery{InstanceIds: []int32{0}}))
+		if left := rig.Must(r.Client.QueryRecovery(r.Ctx, aurora.TaskQuery{})); len(left) != 2 {
 			r.Errorf("%d tasks left in the backup, want 2", len(left))
 		}
 	})
@@ -185,7 +186,7 @@ func TestRecovery(t *testing.T) {
 func TestThriftReturnsRefusalsAsResponses(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		r.spoil("startCronJob", auroratest.Transient, 0)
-		resp := valueOf(aurora.NewAuroraAdminClient(r.c.Thrift()).StartCronJob(r.ctx, new(r.job.Key())))
+		resp := rig.Must(aurora.NewAuroraAdminClient(r.Client.Thrift()).StartCronJob(r.Ctx, new(r.job.Key())))
 		if resp.ResponseCode != aurora.ResponseCode_INVALID_REQUEST {
 			r.Errorf("got %v", resp)
 		}
@@ -194,15 +195,15 @@ func TestThriftReturnsRefusalsAsResponses(t *testing.T) {
 
 func TestLeaderAfterFailover(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
-		before := valueOf(r.c.Leader(r.ctx))
-		r.srv.Stop(0)
-		r.srv.Failover(15 * time.Second)
+		before := rig.Must(r.Client.Leader(r.Ctx))
+		r.Server.Stop(0)
+		r.Server.Failover(15 * time.Second)
 		start := time.Now()
-		after := valueOf(r.c.Leader(r.ctx))
-		if took := time.Since(start); before != r.srv.URLs[0] || after != r.srv.URLs[1] || took > 16*time.Second {
+		after := rig.Must(r.Client.Leader(r.Ctx))
+		if took := time.Since(start); before != r.Server.URLs[0] || after != r.Server.URLs[1] || took > 16*time.Second {
 			r.Errorf("%s led, then %s after %v", before, after, took)
 		}
-		if hosts := valueOf(r.c.Schedulers(r.ctx)); !slices.ContainsFunc(hosts, func(h string) bool { return strings.Contains(after, h) }) {
+		if hosts := rig.Must(r.Client.Schedulers(r.Ctx)); !slices.ContainsFunc(hosts, func(h string) bool { return strings.Contains(after, h) }) {
 			r.Errorf("the schedulers %v lack %s", hosts, after)
 		}
 	})
@@ -210,11 +211,11 @@ func TestLeaderAfterFailover(t *testing.T) {
 
 func TestCallsDoNotQueue(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
-		r.srv.Inject(auroratest.Fault{Delay: time.Second})
+		r.Server.Inject(auroratest.Fault{Delay: time.Second})
 		start := time.Now()
 		var wg sync.WaitGroup
 		for range 64 {
-			wg.Go(func() { valueOf(r.c.GetRoleSummary(r.ctx)) })
+			wg.Go(func() { rig.Must(r.Client.GetRoleSummary(r.Ctx)) })
 		}
 		if wg.Wait(); time.Since(start) != time.Second {
 			r.Errorf("64 calls of a second each took %v", time.Since(start))
@@ -268,7 +269,7 @@ func TestSchedulerTime(t *testing.T) {
 			srv := auroratest.Start(t, auroratest.WithInMemory(), tc.fake)
 			c := openClient(t, kiruna.WithURL(srv.URL), kiruna.WithHTTPClient(srv.Client()))
 			before := c.SchedulerTime()
-			valueOf(c.GetRoleSummary(t.Context()))
+			rig.Must(c.GetRoleSummary(t.Context()))
 			var want time.Time
 			if tc.want != 0 {
 				want = time.Now().Add(tc.want)

@@ -16,18 +16,18 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/effect"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestPlanBinds(t *testing.T) {
-	deploy := func(job kiruna.Job) func(*testrig.Rig) { return func(r *testrig.Rig) { r.Deploy(job) } }
-	grow := func(r *testrig.Rig) { r.OK(r.Client.AddInstances(r.Ctx, aurora.InstanceKey{JobKey: &tillKey}, 2)) }
-	move := func(r *testrig.Rig) { testrig.Must(r.Client.DrainHosts(r.Ctx, r.Active(tillKey)[0].Host)) }
-	kill := func(r *testrig.Rig) { testrig.Must(r.Client.KillJob(r.Ctx, tillKey)) }
+	deploy := func(job kiruna.Job) func(*rig.Rig) { return func(r *rig.Rig) { r.Deploy(job) } }
+	grow := func(r *rig.Rig) { r.OK(r.Client.AddInstances(r.Ctx, aurora.InstanceKey{JobKey: &tillKey}, 2)) }
+	move := func(r *rig.Rig) { rig.Must(r.Client.DrainHosts(r.Ctx, r.Active(tillKey)[0].Host)) }
+	kill := func(r *rig.Rig) { rig.Must(r.Client.KillJob(r.Ctx, tillKey)) }
 	for name, tt := range map[string]struct {
 		version   string
 		keepCount bool
-		meanwhile func(*testrig.Rig)
+		meanwhile func(*rig.Rig)
 		stale     string
 		want      string
 	}{
@@ -42,10 +42,10 @@ func TestPlanBinds(t *testing.T) {
 		"the same change":              {"v2", false, deploy(till(2, "v2")), "", "0:v2 1:v2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testrig.Run(t, func(r *testrig.Rig) {
+			rig.Run(t, func(r *rig.Rig) {
 				r.Deploy(till(2, "v1"))
 				job, opts := till(2, tt.version), kiruna.DeployOptions{KeepCount: tt.keepCount}
-				opts.Plan = testrig.Must(r.Client.PlanDeploy(r.Ctx, job, opts))
+				opts.Plan = rig.Must(r.Client.PlanDeploy(r.Ctx, job, opts))
 				tt.meanwhile(r)
 				time.Sleep(time.Minute)
 				r.Server.ResetCalls()
@@ -63,8 +63,8 @@ func TestPlanBinds(t *testing.T) {
 }
 
 func TestPlanOfAnotherDeployIsRefused(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
-		for _, plan := range []*kiruna.Plan{{}, testrig.Must(r.Client.Plan(r.Ctx, till(2, "v1")))} {
+	rig.Run(t, func(r *rig.Rig) {
+		for _, plan := range []*kiruna.Plan{{}, rig.Must(r.Client.Plan(r.Ctx, till(2, "v1")))} {
 			_, err := r.Client.Deploy(r.Ctx, till(2, "v2"), kiruna.DeployOptions{Plan: plan})
 			r.Fails(err, nil, "not made for this job")
 			kind, _ := kiruna.Classify(err)
@@ -74,12 +74,12 @@ func TestPlanOfAnotherDeployIsRefused(t *testing.T) {
 }
 
 func TestPlanOfAnAdoptedUpdateStartsNoOther(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(2, "v1"))
 		job := gatedTill(2, "v2", 1)
-		key := testrig.Must(r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})).Key
+		key := rig.Must(r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})).Key
 		time.Sleep(time.Minute)
-		plan := testrig.Must(r.Client.Plan(r.Ctx, job))
+		plan := rig.Must(r.Client.Plan(r.Ctx, job))
 		r.OK(r.Client.AbortJobUpdate(r.Ctx, key, ""))
 		_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Plan: plan})
 		r.Fails(err, kiruna.ErrStale, "its update has ended")
@@ -97,10 +97,10 @@ func TestCronPlanBinds(t *testing.T) {
 		stale              bool
 		writes             int
 	}{{"v2", "v1", false, 1}, {"v2", "v2", false, 0}, {"v1", "v1", false, 0}, {"v2", "fix", true, 0}, {"v1", "fix", true, 0}} {
-		testrig.Run(t, func(r *testrig.Rig) {
-			testrig.Must(r.Client.ScheduleCron(r.Ctx, cron("v1")))
-			plan := testrig.Must(r.Client.PlanCron(r.Ctx, cron(tt.planned)))[0]
-			testrig.Must(r.Client.ScheduleCron(r.Ctx, cron(tt.meanwhile)))
+		rig.Run(t, func(r *rig.Rig) {
+			rig.Must(r.Client.ScheduleCron(r.Ctx, cron("v1")))
+			plan := rig.Must(r.Client.PlanCron(r.Ctx, cron(tt.planned)))[0]
+			rig.Must(r.Client.ScheduleCron(r.Ctx, cron(tt.meanwhile)))
 			r.Server.ResetCalls()
 			err := r.Client.ScheduleCronPlan(r.Ctx, plan)
 			r.Equal(fmt.Sprint("stale, and writes, of ", tt),
@@ -118,43 +118,43 @@ func deciding(decision kiruna.Decision, who, why string) kiruna.DeployOptions {
 }
 
 // revertTo undoes an update with the marks that package history gives a revert.
-func revertTo(r *testrig.Rig, job kiruna.Job, undone kiruna.UpdateKey, marks ...*aurora.Metadata) {
-	request := testrig.Must(job.UpdateRequest())
+func revertTo(r *rig.Rig, job kiruna.Job, undone kiruna.UpdateKey, marks ...*aurora.Metadata) {
+	request := rig.Must(job.UpdateRequest())
 	request.Metadata = append([]*aurora.Metadata{{Key: task.RevertKey, Value: undone.ID}}, marks...)
-	testrig.Must(r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{Message: "slow checkout"}))
+	rig.Must(r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{Message: "slow checkout"}))
 }
 
 func TestVersionThatWasTakenBackIsHeld(t *testing.T) {
 	v2 := gatedTill(2, "v2", 1)
-	reject := func(who string) func(*testrig.Rig) {
-		return func(r *testrig.Rig) {
+	reject := func(who string) func(*rig.Rig) {
+		return func(r *rig.Rig) {
 			_, err := r.Client.Deploy(r.Ctx, v2, deciding(kiruna.Rollback, who, "slow checkout"))
 			r.Fails(err, nil, "ROLLED_BACK")
 		}
 	}
 	for name, tt := range map[string]struct {
-		takeBack func(*testrig.Rig)
+		takeBack func(*rig.Rig)
 		held     string
 	}{
-		"rolled back by hand": {func(r *testrig.Rig) {
+		"rolled back by hand": {func(r *rig.Rig) {
 			p, _ := r.Client.Deploy(r.Ctx, v2, deciding(kiruna.Hold, "", ""))
 			r.OK(r.Client.RollbackJobUpdate(r.Ctx, p.Key, "slow checkout"))
 			time.Sleep(time.Minute)
 		}, `rolled back by "UNSECURE"`},
 		"rejected by a person": {reject("ann"), "Batch 1 rejected by ann"},
 		"rejected by a gate":   {reject(""), ""},
-		"reverted by hand":     {func(r *testrig.Rig) { revertTo(r, till(2, "v1"), r.Deploy(v2)) }, `reverted by "UNSECURE"`},
-		"reverted by a canary": {func(r *testrig.Rig) {
+		"reverted by hand":     {func(r *rig.Rig) { revertTo(r, till(2, "v1"), r.Deploy(v2)) }, `reverted by "UNSECURE"`},
+		"reverted by a canary": {func(r *rig.Rig) {
 			revertTo(r, till(2, "v1"), r.Deploy(v2), &aurora.Metadata{Key: task.CanaryKey, Value: "hash"})
 		}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testrig.Run(t, func(r *testrig.Rig) {
+			rig.Run(t, func(r *rig.Rig) {
 				r.Deploy(till(2, "v1"))
 				tt.takeBack(r)
 				r.Deploy(till(2, "v3")) // another version neither is held nor lifts the hold
 				again := till(3, "v2")  // nor do another count and other settings
-				plan := testrig.Must(r.Client.Plan(r.Ctx, again))
+				plan := rig.Must(r.Client.Plan(r.Ctx, again))
 				_, err := r.Client.Deploy(r.Ctx, again, kiruna.DeployOptions{})
 				if tt.held == "" {
 					r.OK(err)
@@ -165,7 +165,7 @@ func TestVersionThatWasTakenBackIsHeld(t *testing.T) {
 				r.Says(plan.String(), "held       this version was", tt.held)
 				r.Equal("the job", r.State(tillKey), "0:v3 1:v3")
 
-				testrig.Must(r.Client.Deploy(r.Ctx, again, kiruna.DeployOptions{Again: true}))
+				rig.Must(r.Client.Deploy(r.Ctx, again, kiruna.DeployOptions{Again: true}))
 				r.Deploy(till(4, "v2"))
 			})
 		})
@@ -173,7 +173,7 @@ func TestVersionThatWasTakenBackIsHeld(t *testing.T) {
 }
 
 func TestRevertOfACountHoldsOnlyThatCount(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(3, "v1"))
 		revertTo(r, till(3, "v1"), r.Deploy(till(1, "v1")))
 		_, err := r.Client.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{})
@@ -183,8 +183,8 @@ func TestRevertOfACountHoldsOnlyThatCount(t *testing.T) {
 	})
 }
 
-func eventMessages(r *testrig.Rig, key kiruna.UpdateKey) (messages []string) {
-	for _, e := range testrig.Must(r.Client.GetJobUpdate(r.Ctx, key)).UpdateEvents[1:] {
+func eventMessages(r *rig.Rig, key kiruna.UpdateKey) (messages []string) {
+	for _, e := range rig.Must(r.Client.GetJobUpdate(r.Ctx, key)).UpdateEvents[1:] {
 		if e.GetUser() != "" {
 			messages = append(messages, effect.WithoutToken(e.GetMessage()))
 		}
@@ -193,15 +193,15 @@ func eventMessages(r *testrig.Rig, key kiruna.UpdateKey) (messages []string) {
 }
 
 func TestAttach(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(3, "v1"))
 		job := gatedTill(3, "v2", 1)
 		job.Update.Pulse = time.Minute
-		key := testrig.Must(r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})).Key
+		key := rig.Must(r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})).Key
 		_, err := r.NewClient().Attach(r.Ctx, key, deciding(kiruna.Hold, "", ""))
 		r.Fails(err, kiruna.ErrHeld)
 		for range 2 { // the second time it has ended
-			r.Equal("updated", testrig.Must(r.NewClient().Attach(r.Ctx, key, deciding(kiruna.Continue, "ann", "fine"))).Updated, 3)
+			r.Equal("updated", rig.Must(r.NewClient().Attach(r.Ctx, key, deciding(kiruna.Continue, "ann", "fine"))).Updated, 3)
 		}
 		r.Equal("the resumes", eventMessages(r, key), []string{"Batch 1 approved by ann: fine", "Batch 2 approved by ann: fine"})
 
@@ -217,12 +217,12 @@ func TestAttach(t *testing.T) {
 	})
 }
 
-func outage(r *testrig.Rig, d time.Duration) {
+func outage(r *rig.Rig, d time.Duration) {
 	time.AfterFunc(d, r.Server.Inject(auroratest.Fault{Kind: auroratest.Transient}))
 }
 
 func TestAnswerThatExpiresIsAskedAgainAfterAnOutage(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(2, "v1"))
 		answers := []kiruna.Decision{kiruna.Continue, kiruna.Hold}
 		gate := func(ctx context.Context, _ kiruna.Progress) (decision kiruna.Decision, _ error) {
@@ -238,7 +238,7 @@ func TestAnswerThatExpiresIsAskedAgainAfterAnOutage(t *testing.T) {
 }
 
 func TestCallbacksSayThatTheSchedulerIsOutOfReach(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		var said []string
 		note := func(callback string, problems []kiruna.Problem) {
 			out := slices.ContainsFunc(problems, func(p kiruna.Problem) bool {
@@ -248,7 +248,7 @@ func TestCallbacksSayThatTheSchedulerIsOutOfReach(t *testing.T) {
 		}
 		outage(r, 10*time.Second)
 		time.AfterFunc(12*time.Second, func() { outage(r, 10*time.Second) })
-		testrig.Must(r.Client.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{
+		rig.Must(r.Client.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{
 			OnWait:     func(problems []kiruna.Problem) { note("wait", problems) },
 			OnProgress: func(p kiruna.Progress) { note("progress", p.Problems) },
 		}))
@@ -258,17 +258,17 @@ func TestCallbacksSayThatTheSchedulerIsOutOfReach(t *testing.T) {
 }
 
 func TestStoredDockerParametersAreLeftOut(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		job := till(1, "v1")
 		job.Docker = &kiruna.Docker{Image: "till"}
 		r.Deploy(job)
-		request := testrig.Must(job.UpdateRequest())
+		request := rig.Must(job.UpdateRequest())
 		request.TaskConfig = r.Active(tillKey)[0].Config
 		job.Docker = &kiruna.Docker{Image: "other"}
 		r.Deploy(job)
 
-		plan := testrig.Must(r.Client.PlanRequest(r.Ctx, request, kiruna.DeployOptions{}))
-		testrig.Must(r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{Plan: plan}))
+		plan := rig.Must(r.Client.PlanRequest(r.Ctx, request, kiruna.DeployOptions{}))
+		rig.Must(r.Client.DeployRequest(r.Ctx, request, kiruna.DeployOptions{Plan: plan}))
 		r.Equal("the container", r.Active(tillKey)[0].Config.Container, request.TaskConfig.Container)
 	}, auroratest.WithDefaultDockerParameter("net", "host"))
 }
@@ -286,7 +286,7 @@ func TestGateOnAurora021(t *testing.T) {
 		"a queue":            {till(4, "v2"), kiruna.DeployOptions{}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testrig.Run(t, func(r *testrig.Rig) {
+			rig.Run(t, func(r *rig.Rig) {
 				r.Deploy(till(4, "v1"))
 				p, err := r.Client.Deploy(r.Ctx, tt.job, tt.opts)
 				if !tt.refused {
@@ -303,36 +303,36 @@ func TestGateOnAurora021(t *testing.T) {
 }
 
 func TestGateOnAurora022(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(6, "v1"))
 		gate := new(scriptedGate)
-		p := testrig.Must(r.Client.Deploy(r.Ctx, gatedTill(6, "v2", 1, 3), kiruna.DeployOptions{Gate: gate.ask}))
+		p := rig.Must(r.Client.Deploy(r.Ctx, gatedTill(6, "v2", 1, 3), kiruna.DeployOptions{Gate: gate.ask}))
 		r.Equal("the batches asked about", gate.asked, []int{1, 2})
 		r.Equal("updated", p.Updated, 6)
 	}, auroratest.WithVersion("0.22"))
 }
 
 func TestPlanTellsOfCountPolicyAndSLA(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(6, "v1"))
 		job := till(3, "v2")
 		job.Tier, job.SLA = "preferred", &kiruna.SLAPolicy{Count: new(1), Duration: time.Second}
 		job.Release = kiruna.Release{KeepCount: true, After: []string{"stock"}, Bake: time.Minute}
-		r.Says(testrig.Must(r.Client.Plan(r.Ctx, job)).String(), "0 to remove", "count      keeps 6, not the 3 asked for",
+		r.Says(rig.Must(r.Client.Plan(r.Ctx, job)).String(), "0 to remove", "count      keeps 6, not the 3 asked for",
 			"after      stock", "canary     bake 1m0s, hold on failure", "without update.sla_aware")
 		job.Update.SLAAware = true
-		r.Equal("warnings", len(testrig.Must(r.Client.Plan(r.Ctx, job)).Warnings), 0)
+		r.Equal("warnings", len(rig.Must(r.Client.Plan(r.Ctx, job)).Warnings), 0)
 	})
 }
 
 func TestPlanMasksSecrets(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(1, "--api-token hunter1 plain1"))
 		job := till(1, "--api-token hunter2 plain2")
 		job.Secrets = []string{"plain2"}
-		plan := testrig.Must(r.Client.Plan(r.Ctx, job))
+		plan := rig.Must(r.Client.Plan(r.Ctx, job))
 		r.Says(plan.Unmasked().String(), "hunter1", "hunter2", "plain2")
-		shown := plan.String() + string(testrig.Must(json.Marshal(plan)))
+		shown := plan.String() + string(rig.Must(json.Marshal(plan)))
 		r.Equal("a secret shows", strings.Contains(shown, "hunter") || strings.Contains(shown, "plain"), false)
 	})
 }

@@ -11,21 +11,21 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // beside is a running job on a cluster where tasks are slow to start, for a deploy beside another operation.
 type beside struct {
-	*testrig.Rig
-	running *testrig.Running
+	*rig.Rig
+	running *rig.Running
 	waits   []string // what the deploys have given OnWait
 }
 
 // runBeside makes each task of the version "bad" crash.
 func runBeside(t *testing.T, instances int, test func(*beside), opts ...auroratest.Option) {
-	running := &testrig.Running{Job: tillKey}
+	running := &rig.Running{Job: tillKey}
 	crashBad := func(t auroratest.Task) (o auroratest.Outcome) {
-		if testrig.Version(t.Config) == "bad" {
+		if rig.Version(t.Config) == "bad" {
 			o.Exit, o.After = aurora.ScheduleStatus_FAILED, 2*time.Second
 		}
 		return o
@@ -33,7 +33,7 @@ func runBeside(t *testing.T, instances int, test func(*beside), opts ...aurorate
 	opts = append(opts, auroratest.WithHosts(auroratest.Hosts(4)...), auroratest.WithTaskHook(running.Observe),
 		auroratest.WithTimings(auroratest.Timings{Start: 8 * time.Second, Kill: 2 * time.Second}),
 		auroratest.WithOutcomes(crashBad))
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		r.Deploy(till(instances, "v1"))
 		time.Sleep(2 * time.Minute)
 		running.Reset()
@@ -55,9 +55,9 @@ func (b *beside) deploy(job kiruna.Job, opts kiruna.DeployOptions) (kiruna.Progr
 func (b *beside) surge() (l *lease.Lease, kill func()) {
 	c, kill := b.NewProcess()
 	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&tillKey}, Statuses: aurora.ACTIVE_STATES}
-	active := testrig.Must(c.GetTasksWithoutConfigs(b.Ctx, query))
+	active := rig.Must(c.GetTasksWithoutConfigs(b.Ctx, query))
 	purpose := lease.Purpose{Operation: "drain", Hosts: []string{"agent-01"}, Spare: lease.NextInstance(active)}
-	l = testrig.Must(lease.Of(c).Take(b.Ctx, tillKey, purpose, nil))
+	l = rig.Must(lease.Of(c).Take(b.Ctx, tillKey, purpose, nil))
 	b.OK(l.AddSpare(b.Ctx, active, 0))
 	time.Sleep(10 * time.Second)
 	return l, kill
@@ -76,18 +76,18 @@ func (b *beside) wantEnd(state string) {
 	b.Helper()
 	time.Sleep(time.Minute)
 	b.Equal("the job", b.State(tillKey), state)
-	b.Equal("a lease is left", testrig.Must(lease.Of(b.Client).Read(b.Ctx, tillKey)) != nil, false)
+	b.Equal("a lease is left", rig.Must(lease.Of(b.Client).Read(b.Ctx, tillKey)) != nil, false)
 }
 
 func TestDeployWaitsForAnInstanceThatWasTakenDown(t *testing.T) {
 	for name, takeDown := range map[string]func(*beside){
-		"by a drain":   func(b *beside) { testrig.Must(b.NewClient().DrainHosts(b.Ctx, b.Active(tillKey)[1].Host)) },
+		"by a drain":   func(b *beside) { rig.Must(b.NewClient().DrainHosts(b.Ctx, b.Active(tillKey)[1].Host)) },
 		"by a restart": func(b *beside) { b.OK(b.NewClient().RestartShards(b.Ctx, tillKey, 1)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			runBeside(t, 2, func(b *beside) {
 				takeDown(b)
-				testrig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{}))
+				rig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{}))
 				b.Equal("the fewest running", b.running.Fewest(), 1)
 				b.Says(strings.Join(b.waits, "\n"), "instance 1 STARTING")
 				b.wantEnd("0:v2 1:v2")
@@ -104,7 +104,7 @@ func TestDeployDoesNotWaitForACrash(t *testing.T) {
 		time.Sleep(time.Minute)
 		b.OK(b.Client.RestartShards(b.Ctx, tillKey, 0))
 		began := time.Now()
-		testrig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{Detach: true}))
+		rig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{Detach: true}))
 		b.Equal("the wait", time.Since(began), time.Duration(0))
 	})
 }
@@ -113,7 +113,7 @@ func TestDeployTakesTheLeaseOnlyOnAMarkedHost(t *testing.T) {
 	runBeside(t, 2, func(b *beside) {
 		b.Deploy(till(2, "v2"))
 		b.Equal("updates and leases on unmarked hosts", b.Server.Count("startJobUpdate"), 1)
-		testrig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
+		rig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
 		b.Deploy(till(2, "v3"))
 		b.Equal("updates and leases", b.Server.Count("startJobUpdate"), 3)
 		b.wantEnd("0:v3 1:v3")
@@ -124,10 +124,10 @@ func TestDeployWaitsForALeaseAndNamesItsHolder(t *testing.T) {
 	runBeside(t, 1, func(b *beside) {
 		l, _ := b.surge()
 		b.endSurgeAfter(5*time.Minute, l)
-		plan := testrig.Must(b.Client.Plan(b.Ctx, till(1, "v2")))
+		plan := rig.Must(b.Client.Plan(b.Ctx, till(1, "v2")))
 		b.Says(plan.String(), "0 to add, 1 to update, 0 to remove", "will wait for a drain of agent-01")
 		began := time.Now()
-		testrig.Must(b.deploy(till(1, "v2"), kiruna.DeployOptions{Plan: plan}))
+		rig.Must(b.deploy(till(1, "v2"), kiruna.DeployOptions{Plan: plan}))
 		b.Equal("it waited", time.Since(began) > 5*time.Minute, true)
 		b.Says(b.waits[0], "held by a drain of agent-01")
 		b.wantEnd("0:v2")
@@ -137,9 +137,9 @@ func TestDeployWaitsForALeaseAndNamesItsHolder(t *testing.T) {
 func TestUnchangedDeployLeavesASpareAlone(t *testing.T) {
 	runBeside(t, 1, func(b *beside) {
 		b.surge()
-		plan := testrig.Must(b.Client.Plan(b.Ctx, till(1, "v1")))
+		plan := rig.Must(b.Client.Plan(b.Ctx, till(1, "v1")))
 		b.Equal("the plan", plan.String(), "shop/prod/till: no change\n  unchanged  0")
-		p := testrig.Must(b.deploy(till(1, "v1"), kiruna.DeployOptions{Plan: plan}))
+		p := rig.Must(b.deploy(till(1, "v1"), kiruna.DeployOptions{Plan: plan}))
 		b.Equal("the result", p.String(), "no change")
 		b.Equal("the job", b.State(tillKey), "0:v1 1:v1")
 	})
@@ -167,7 +167,7 @@ func TestDeployAfterADeadSurge(t *testing.T) {
 						time.AfterFunc(55*time.Second, func() { _ = b.Client.RestartShards(b.Ctx, tillKey, 0) })
 					}
 					opts := kiruna.DeployOptions{KeepCount: tt.keepCount}
-					opts.Plan = testrig.Must(b.Client.PlanDeploy(b.Ctx, tt.job, opts))
+					opts.Plan = rig.Must(b.Client.PlanDeploy(b.Ctx, tt.job, opts))
 					b.Equal("the instances to remove", len(opts.Plan.Removed), max(2-tt.job.Instances, 0))
 					began := time.Now()
 					var waited time.Duration
@@ -189,7 +189,7 @@ func TestDeployAfterADeadSurge(t *testing.T) {
 func TestRerunClearsTheLeaseOfAKilledDeploy(t *testing.T) {
 	runBeside(t, 2, func(b *beside) {
 		c, kill := b.NewProcess()
-		testrig.Must(lease.Of(c).Take(b.Ctx, tillKey, lease.Purpose{Operation: "deploy"}, nil))
+		rig.Must(lease.Of(c).Take(b.Ctx, tillKey, lease.Purpose{Operation: "deploy"}, nil))
 		kill()
 		b.Deploy(till(2, "v1"))
 		b.wantEnd("0:v1 1:v1")
@@ -202,11 +202,11 @@ func TestDeployByARolesOwnUser(t *testing.T) {
 		"refused a lease": {Name: "ann", Password: "pw", Jobs: []aurora.JobKey{tillKey}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testrig.Run(t, func(r *testrig.Rig) {
+			rig.Run(t, func(r *rig.Rig) {
 				root := r.NewClient(kiruna.WithBasicAuth("root", "pw"))
 				r.Client = r.NewClient(kiruna.WithBasicAuth("ann", "pw"))
 				r.Deploy(till(2, "v1"))
-				testrig.Must(root.StartMaintenance(r.Ctx, r.Active(tillKey)[0].Host))
+				rig.Must(root.StartMaintenance(r.Ctx, r.Active(tillKey)[0].Host))
 				r.Deploy(till(2, "v2"))
 				r.Equal("the job", r.State(tillKey), "0:v2 1:v2")
 			}, auroratest.WithUsers(user, auroratest.User{Name: "root", Password: "pw", Admin: true}))
@@ -221,7 +221,7 @@ func TestHeldUpStartIsWorkedOutAgain(t *testing.T) {
 			runBeside(t, 2, func(b *beside) {
 				b.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: kind, Times: 1, Delay: 20 * time.Second})
 				time.AfterFunc(time.Second, func() { _, _ = b.Client.KillInstances(b.Ctx, tillKey, 1) })
-				testrig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{KeepCount: true}))
+				rig.Must(b.deploy(till(2, "v2"), kiruna.DeployOptions{KeepCount: true}))
 				b.wantEnd("0:v2")
 			})
 		})
@@ -242,7 +242,7 @@ func BenchmarkDeployRequests(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			var reads, writes float64
 			for b.Loop() {
-				r := testrig.New(b)
+				r := rig.New(b)
 				first := till(10, "v1")
 				first.Update = kiruna.Update{BatchSize: 10, NoWatch: true}
 				r.Deploy(first)
@@ -255,7 +255,7 @@ func BenchmarkDeployRequests(b *testing.B) {
 						writes++
 					}
 				}))
-				testrig.Must(c.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true}))
+				rig.Must(c.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true}))
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(reads, "reads")
@@ -266,7 +266,7 @@ func BenchmarkDeployRequests(b *testing.B) {
 
 func TestDeployClearsItsLeaseAfterAStartInDoubt(t *testing.T) {
 	runBeside(t, 2, func(b *beside) {
-		testrig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
+		rig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
 		time.AfterFunc(time.Second, func() { // once it has the lease
 			b.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropBefore, Times: 1, Delay: 10 * time.Second})
 		})
@@ -277,9 +277,9 @@ func TestDeployClearsItsLeaseAfterAStartInDoubt(t *testing.T) {
 
 func TestRevertDoesNotBringBackARemovedJob(t *testing.T) {
 	runBeside(t, 2, func(b *beside) {
-		request := testrig.Must(till(2, "v0").UpdateRequest())
+		request := rig.Must(till(2, "v0").UpdateRequest())
 		request.Metadata = []*aurora.Metadata{{Key: task.RevertKey, Value: "undone"}}
-		testrig.Must(b.Client.KillJob(b.Ctx, tillKey))
+		rig.Must(b.Client.KillJob(b.Ctx, tillKey))
 		_, err := b.Client.DeployRequest(b.Ctx, request, kiruna.DeployOptions{KeepCount: true})
 		b.Fails(err, kiruna.ErrNotFound, "no instances")
 		b.wantEnd("")

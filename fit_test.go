@@ -15,7 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func fitJob() kiruna.Job {
@@ -243,8 +243,8 @@ func TestFitLeavesOutHostsThatMesosIsAboutToTakeDown(t *testing.T) {
 		hosts := auroratest.Hosts(3)
 		hosts[0].UnavailableFrom = time.Now().Add(skew + 5*time.Minute)
 		hosts[1].UnavailableFrom = time.Now().Add(skew + 7*time.Minute)
-		r := testrig.New(t, auroratest.WithHosts(hosts...), auroratest.WithClockSkew(skew))
-		job := testrig.Till(3, "v1")
+		r := rig.New(t, auroratest.WithHosts(hosts...), auroratest.WithClockSkew(skew))
+		job := rig.Till(3, "v1")
 		job.Constraints = []kiruna.Constraint{{Name: "host", Limit: 1}}
 
 		fit, err := r.Client.Fit(r.Ctx, job, nil)
@@ -252,6 +252,6 @@ func TestFitLeavesOutHostsThatMesosIsAboutToTakeDown(t *testing.T) {
 		r.Equal("room", fit.Count, 2)
 		r.Equal("the first host", fit.Hosts[0], kiruna.HostFit{Host: "agent-01", Reason: "about to be unavailable"})
 		r.Create(job)
-		r.Equal("tasks that the scheduler cannot place", strings.Count(r.State(testrig.TillKey), "PENDING"), 1)
+		r.Equal("tasks that the scheduler cannot place", strings.Count(r.State(rig.TillKey), "PENDING"), 1)
 	})
 }

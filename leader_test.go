@@ -16,6 +16,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // clientWhere returns a client of the rig's schedulers, of which those at the given URLs read requests and never answer.
@@ -28,34 +29,34 @@ func (r *writeRig) clientWhere(hanging []string, opts ...kiruna.Option) *kiruna.
 				return nil, req.Context().Err()
 			}
 		}
-		return r.srv.Client().Transport.RoundTrip(req)
+		return r.Server.Client().Transport.RoundTrip(req)
 	})
-	return openClient(r, append(opts, kiruna.WithURL(r.srv.URLs...), kiruna.WithHTTPClient(&http.Client{Transport: transport}))...)
+	return openClient(r, append(opts, kiruna.WithURL(r.Server.URLs...), kiruna.WithHTTPClient(&http.Client{Transport: transport}))...)
 }
 
 func TestLeaderIsKeptWhenTheCallerFails(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		var authErr error
 		c := r.clientWhere(nil, kiruna.WithAuth(func(*http.Request) error { return authErr }))
-		valueOf(c.GetRoleSummary(r.ctx))
+		rig.Must(c.GetRoleSummary(r.Ctx))
 		for name, fail := range map[string]func() error{
 			"a cancelled call": func() error {
 				r.spoil("snapshot", auroratest.DropAfter, time.Second)
-				return c.Snapshot(r.within(time.Millisecond))
+				return c.Snapshot(r.Within(time.Millisecond))
 			},
 			"a failure to get credentials": func() error {
 				authErr = errors.New("token service busy")
 				defer func() { authErr = nil }()
-				return c.Snapshot(r.ctx)
+				return c.Snapshot(r.Ctx)
 			},
 		} {
-			r.ok(r.srv.Elect(1 - r.srv.Leader()))
-			valueOf(c.GetRoleSummary(r.ctx))
+			r.OK(r.Server.Elect(1 - r.Server.Leader()))
+			rig.Must(c.GetRoleSummary(r.Ctx))
 			err := fail()
-			r.srv.ResetCalls()
-			valueOf(c.GetRoleSummary(r.ctx))
-			if err == nil || r.srv.Count() != 1 {
-				r.Errorf("after %s (%v), the next call took %d requests", name, err, r.srv.Count())
+			r.Server.ResetCalls()
+			rig.Must(c.GetRoleSummary(r.Ctx))
+			if err == nil || r.Server.Count() != 1 {
+				r.Errorf("after %s (%v), the next call took %d requests", name, err, r.Server.Count())
 			}
 			r.settle()
 		}
@@ -65,21 +66,21 @@ func TestLeaderIsKeptWhenTheCallerFails(t *testing.T) {
 func TestSchedulersThatHang(t *testing.T) {
 	for hanging, limit := range map[int]time.Duration{1: 6 * time.Second, 2: 8 * time.Second} {
 		onWriteRig(t, func(r *writeRig) {
-			r.ok(r.srv.Elect(2))
+			r.OK(r.Server.Elect(2))
 			var (
 				log     bytes.Buffer
 				callers sync.WaitGroup
 			)
-			c := r.clientWhere(r.srv.URLs[:hanging], kiruna.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+			c := r.clientWhere(r.Server.URLs[:hanging], kiruna.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 			for range 50 {
 				callers.Go(func() {
-					if _, err := c.GetRoleSummary(r.within(limit)); err != nil {
+					if _, err := c.GetRoleSummary(r.Within(limit)); err != nil {
 						r.Errorf("with %d hanging: %v", hanging, err)
 					}
 				})
 			}
 			callers.Wait()
-			if probes := r.srv.Count("getTierConfigs"); probes > 2 || !strings.Contains(log.String(), "scheduler-1.test:8081: no answer for 3s") {
+			if probes := r.Server.Count("getTierConfigs"); probes > 2 || !strings.Contains(log.String(), "scheduler-1.test:8081: no answer for 3s") {
 				r.Errorf("with %d hanging: %d probes, and the log:\n%.500s", hanging, probes, &log)
 			}
 		})
@@ -89,10 +90,10 @@ func TestSchedulersThatHang(t *testing.T) {
 func TestWriteToASchedulerThatHangsIsNotResent(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
 		r.pausedUpdate()
-		r.ok(r.srv.Elect(1))
-		c := r.clientWhere(r.srv.URLs[:1])
-		wantMatching(r, c.ResumeJobUpdate(r.within(20*time.Second), r.update, ""), kiruna.ErrOutcomeUnknown)
-		if sent := r.srv.Count("resumeJobUpdate"); sent > 0 {
+		r.OK(r.Server.Elect(1))
+		c := r.clientWhere(r.Server.URLs[:1])
+		wantMatching(r, c.ResumeJobUpdate(r.Within(20*time.Second), r.update, ""), kiruna.ErrOutcomeUnknown)
+		if sent := r.Server.Count("resumeJobUpdate"); sent > 0 {
 			r.Errorf("the leader got %d copies", sent)
 		}
 	})
@@ -100,12 +101,12 @@ func TestWriteToASchedulerThatHangsIsNotResent(t *testing.T) {
 
 func TestShortCallsLeaveASchedulerThatHangs(t *testing.T) {
 	onWriteRig(t, func(r *writeRig) {
-		r.ok(r.srv.Elect(1))
-		c := r.clientWhere(r.srv.URLs[:1])
+		r.OK(r.Server.Elect(1))
+		c := r.clientWhere(r.Server.URLs[:1])
 		for range 3 {
-			_, _ = c.GetRoleSummary(r.within(time.Second))
+			_, _ = c.GetRoleSummary(r.Within(time.Second))
 		}
-		valueOf(c.GetRoleSummary(r.within(time.Second)))
+		rig.Must(c.GetRoleSummary(r.Within(time.Second)))
 	})
 }
 

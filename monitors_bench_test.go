@@ -17,6 +17,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // The BenchmarkFleet benchmarks give the figures in docs/development/performance.md. Each is a scenario in real time, over
@@ -70,16 +71,17 @@ func (l *baseline) monitorUpdate(ctx context.Context, key kiruna.UpdateKey, want
 type taskReader func(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error)
 
 // benchRig returns a fake on a loopback port, and a client with the default HTTP transport.
-func benchRig(b *testing.B, opts ...auroratest.Option) *rig {
+func benchRig(b *testing.B, opts ...auroratest.Option) *cluster {
 	b.ReportMetric(0, "ns/op")
-	r := &rig{srv: auroratest.Start(b, append(opts, auroratest.WithCallLimit(0))...), TB: b, ctx: b.Context()}
-	r.c = r.clientAt(r.srv.URL)
+	server := auroratest.Start(b, append(opts, auroratest.WithCallLimit(0))...)
+	r := &cluster{&rig.Rig{T: rig.T{TB: b}, Ctx: b.Context(), Server: server}}
+	r.Client = r.clientAt(r.Server.URL)
 	return r
 }
 
-func (r *rig) clientAt(url string) *kiruna.Client {
+func (r *cluster) clientAt(url string) *kiruna.Client {
 	c, err := kiruna.NewClient(kiruna.WithURL(url))
-	r.ok(err)
+	r.OK(err)
 	r.Cleanup(func() { c.Close() })
 	return c
 }
@@ -97,14 +99,14 @@ func BenchmarkFleetRequests(b *testing.B) {
 		b.Run(f.name, func(b *testing.B) {
 			r := benchRig(b, f.cluster(fleetSize))
 			waits := fleetWaits(fleetSize, false, f.prepare(r, fleetSize))
-			r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
-			r.srv.ResetCalls()
+			r.Server.Inject(auroratest.Fault{Delay: fleetLatency})
+			r.Server.ResetCalls()
 			defer r.launch(waits)()
 			time.Sleep(time.Second * 3 / 4)
-			b.ReportMetric(float64(r.srv.Count()), "first-check-requests")
-			r.srv.ResetCalls()
+			b.ReportMetric(float64(r.Server.Count()), "first-check-requests")
+			r.Server.ResetCalls()
 			time.Sleep(rounds * time.Second)
-			b.ReportMetric(float64(r.srv.Count())/rounds, "requests/round")
+			b.ReportMetric(float64(r.Server.Count())/rounds, "requests/round")
 		})
 	}
 }
@@ -112,19 +114,19 @@ func BenchmarkFleetRequests(b *testing.B) {
 func BenchmarkFleetChangeToReturn(b *testing.B) {
 	aborted := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ABORTED}
 	r := benchRig(b)
-	r.measureChanges(b, "", r.c.GetTasksStatus, func(key kiruna.UpdateKey) error {
-		return dropResult(r.c.MonitorJobUpdateStatus(r.ctx, key, aborted))
+	r.measureChanges(b, "", r.Client.GetTasksStatus, func(key kiruna.UpdateKey) error {
+		return dropResult(r.Client.MonitorJobUpdateStatus(r.Ctx, key, aborted))
 	})
 	r = benchRig(b)
-	base := newBaseline(b, r.srv.URL)
-	r.measureChanges(b, "baseline-", base.tasks, func(key kiruna.UpdateKey) error { return base.monitorUpdate(r.ctx, key, aborted) })
+	base := newBaseline(b, r.Server.URL)
+	r.measureChanges(b, "baseline-", base.tasks, func(key kiruna.UpdateKey) error { return base.monitorUpdate(r.Ctx, key, aborted) })
 }
 
 // measureChanges aborts a thousand monitored updates over ten seconds. It reports how late the monitors return, and how
 // long an unrelated call takes while all of them wait.
-func (r *rig) measureChanges(b *testing.B, label string, read taskReader, monitor func(kiruna.UpdateKey) error) {
+func (r *cluster) measureChanges(b *testing.B, label string, read taskReader, monitor func(kiruna.UpdateKey) error) {
 	keys := r.blockedUpdates(fleetSize)
-	r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
+	r.Server.Inject(auroratest.Fault{Delay: fleetLatency})
 	returned := make([]time.Time, len(keys))
 	var running sync.WaitGroup
 	for i, key := range keys {
@@ -137,7 +139,7 @@ func (r *rig) measureChanges(b *testing.B, label string, read taskReader, monito
 	}
 	time.Sleep(2 * time.Second)
 	start := time.Now()
-	r.ok(dropResult(read(r.ctx, aurora.TaskQuery{Role: new("other")})))
+	r.OK(dropResult(read(r.Ctx, aurora.TaskQuery{Role: new("other")})))
 	b.ReportMetric(millis(time.Since(start)), label+"other-call-ms")
 
 	changed := make([]time.Time, len(keys))
@@ -145,7 +147,7 @@ func (r *rig) measureChanges(b *testing.B, label string, read taskReader, monito
 	for i, key := range keys {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * 10 * time.Second / fleetSize)))
 		changed[i] = time.Now()
-		r.accepted(r.srv.Admin().AbortJobUpdate(r.ctx, key.Thrift(), ""))
+		r.accepted(r.Server.Admin().AbortJobUpdate(r.Ctx, key.Thrift(), ""))
 	}
 	running.Wait()
 	late := make([]time.Duration, len(keys))
@@ -159,7 +161,7 @@ func (r *rig) measureChanges(b *testing.B, label string, read taskReader, monito
 func BenchmarkFleetCalls(b *testing.B) {
 	r := benchRig(b)
 	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(r.run(namedService("till", 1, "v1")))}}
-	r.srv.Inject(auroratest.Fault{Delay: fleetLatency})
+	r.Server.Inject(auroratest.Fault{Delay: fleetLatency})
 	rate := func(read taskReader) float64 {
 		var (
 			calls   atomic.Int64
@@ -169,7 +171,7 @@ func BenchmarkFleetCalls(b *testing.B) {
 		for range 64 {
 			running.Go(func() {
 				for time.Since(start) < 2*time.Second {
-					if tasks, err := read(r.ctx, query); len(tasks) != 1 {
+					if tasks, err := read(r.Ctx, query); len(tasks) != 1 {
 						b.Errorf("%d tasks, %v", len(tasks), err)
 						return
 					}
@@ -180,7 +182,7 @@ func BenchmarkFleetCalls(b *testing.B) {
 		running.Wait()
 		return float64(calls.Load()) / time.Since(start).Seconds()
 	}
-	ours, theirs := rate(r.c.GetTasksStatus), rate(newBaseline(b, r.srv.URL).tasks)
+	ours, theirs := rate(r.Client.GetTasksStatus), rate(newBaseline(b, r.Server.URL).tasks)
 	b.ReportMetric(ours, "calls/s")
 	b.ReportMetric(theirs, "baseline-calls/s")
 	b.ReportMetric(ours/theirs, "times-baseline")
@@ -190,13 +192,13 @@ func BenchmarkFleetRead(b *testing.B) {
 	const tasks = 10000
 	r := benchRig(b, instanceFleet.cluster(tasks))
 	for _, name := range []string{"a", "b", "c", "d"} {
-		r.ok(dropResult(r.c.MonitorInstances(r.ctx, r.submit(namedService(name, tasks/4, "./serve --quiet")), tasks/4)))
+		r.OK(dropResult(r.Client.MonitorInstances(r.Ctx, r.submit(namedService(name, tasks/4, "./serve --quiet")), tasks/4)))
 	}
-	url := replayFirstReply(b, r.srv.URL)
+	url := replayFirstReply(b, r.Server.URL)
 	timeOf := func(read taskReader) time.Duration {
 		runtime.GC()
 		start := time.Now()
-		if got, err := read(r.ctx, aurora.TaskQuery{}); len(got) != tasks {
+		if got, err := read(r.Ctx, aurora.TaskQuery{}); len(got) != tasks {
 			b.Fatalf("%d tasks, %v", len(got), err)
 		}
 		return time.Since(start)
@@ -254,7 +256,7 @@ func BenchmarkFleetGrowth(b *testing.B) {
 // cost returns the time for a burst of n monitors to check and return, and the bytes that n hold while they wait.
 func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
 	r := benchRig(b, f.cluster(n))
-	defer r.srv.Close()
+	defer r.Server.Close()
 	wait := f.prepare(r, n)
 	never, there := fleetWaits(n, false, wait), fleetWaits(n, true, wait)
 
@@ -271,7 +273,7 @@ func (f fleet) cost(b *testing.B, n int) (time.Duration, float64) {
 		start := time.Now()
 		for _, wait := range there {
 			running.Go(func() {
-				if err := wait(r.ctx, r.c); err != nil {
+				if err := wait(r.Ctx, r.Client); err != nil {
 					b.Error(err)
 				}
 			})

@@ -45,11 +45,11 @@ func clusterOfSize(size int) auroratest.Option {
 
 // bytesPerRound returns what each kind of wait reads in a round, after its first two, on a cluster with size active
 // updates, a job of size instances, and a tenth as many hosts.
-func (r *rig) bytesPerRound(size int) map[string]float64 {
+func (r *cluster) bytesPerRound(size int) map[string]float64 {
 	const rounds = 3
 	updates, big := r.blockedUpdates(size), r.submit(namedService("big", size, "v1"))
 	small := []aurora.JobKey{r.submit(namedService("a", 3, "v1")), r.submit(namedService("b", 3, "v1"))}
-	r.ok(dropResult(r.c.MonitorInstances(r.ctx, big, size)))
+	r.OK(dropResult(r.Client.MonitorInstances(r.Ctx, big, size)))
 	var hosts []string
 	for _, host := range auroratest.Hosts(size / 10)[:3] {
 		hosts = append(hosts, host.Name)
@@ -86,9 +86,9 @@ func (r *rig) bytesPerRound(size int) map[string]float64 {
 	}
 	counters := map[string]*byteCounter{}
 	for kind, waits := range kinds {
-		counters[kind] = &byteCounter{RoundTripper: r.srv.Client().Transport}
-		own := *r
-		own.c = r.newClient(kiruna.WithHTTPClient(&http.Client{Transport: counters[kind]}))
+		counters[kind] = &byteCounter{RoundTripper: r.Server.Client().Transport}
+		own := cluster{new(*r.Rig)}
+		own.Client = r.NewClient(kiruna.WithHTTPClient(&http.Client{Transport: counters[kind]}))
 		defer own.launch(waits)()
 	}
 	time.Sleep(1750 * time.Millisecond)
@@ -106,7 +106,7 @@ func (r *rig) bytesPerRound(size int) map[string]float64 {
 func TestAWaitReadsInProportionToWhatItWatches(t *testing.T) {
 	var bytes []map[string]float64
 	for _, size := range []int{100, 1000} {
-		onRig(t, func(r *rig) { bytes = append(bytes, r.bytesPerRound(size)) }, clusterOfSize(size))
+		onRig(t, func(r *cluster) { bytes = append(bytes, r.bytesPerRound(size)) }, clusterOfSize(size))
 	}
 	for kind, usual := range bytes[0] {
 		most := 1.5 * usual

@@ -27,11 +27,11 @@ func crashFirst(n int, instance int32, after time.Duration) auroratest.Option {
 func TestMinHealthyEndsAtACrashLoop(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, 0, time.Hour} {
 		for age := 4 * time.Second; age < 40*time.Second; age += 1700 * time.Millisecond {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				job := r.submit(namedService("till", 2, "v1"))
 				time.Sleep(age)
-				tasks, err := r.c.MonitorInstances(r.ctx, job, 2, kiruna.MinHealthy(0), kiruna.Timeout(20*time.Second))
-				r.fails(err, nil, "shop/prod/till", `crashes in a row: instance 1 FAILED: "port in use"`)
+				tasks, err := r.Client.MonitorInstances(r.Ctx, job, 2, kiruna.MinHealthy(0), kiruna.Timeout(20*time.Second))
+				r.Fails(err, nil, "shop/prod/till", `crashes in a row: instance 1 FAILED: "port in use"`)
 				if loop, ok := errors.AsType[*kiruna.CrashLoopError](err); !ok || loop.Crashes < 3 || loop.Problem.Instance != 1 || len(tasks) != 2 {
 					r.Errorf("at %v: got %d tasks, %v", age, len(tasks), err)
 				}
@@ -56,14 +56,14 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 		"restarted long after":     {crashes: 5, age: time.Hour, restart: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				job := r.submit(namedService("till", 1, "v1"))
 				if time.Sleep(tt.age); tt.restart {
-					r.ok(r.c.RestartShards(r.ctx, job, 0))
+					r.OK(r.Client.RestartShards(r.Ctx, job, 0))
 					time.Sleep(15 * time.Second)
 				}
 				took := r.stopwatch()
-				r.ok(dropResult(r.c.MonitorInstances(r.ctx, job, kiruna.AllInstances, kiruna.MinHealthy(tt.d))))
+				r.OK(dropResult(r.Client.MonitorInstances(r.Ctx, job, kiruna.AllInstances, kiruna.MinHealthy(tt.d))))
 				took(tt.wantFor, tt.wantFor)
 			}, crashFirst(tt.crashes, 0, time.Second))
 		})
@@ -73,11 +73,11 @@ func TestMinHealthyWaitsOnlyAsLongAsNeeded(t *testing.T) {
 func TestMinHealthyTakesNoHalfWriteForSuccess(t *testing.T) {
 	for _, n := range []int{1, kiruna.AllInstances} { // a read that misses instance 1 would meet either
 		for _, times := range []int{1, 0} {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				job := r.run(namedService("till", 2, "v1"))
-				r.srv.Inject(auroratest.Fault{HalfWrite: 20 * time.Second, Times: times})
-				tasks, err := r.c.MonitorInstances(r.ctx, job, n, kiruna.MinHealthy(0), kiruna.Timeout(5*time.Minute))
-				if err == nil || !r.srv.Calls("getTasksWithoutConfigs")[0].HalfWrite {
+				r.Server.Inject(auroratest.Fault{HalfWrite: 20 * time.Second, Times: times})
+				tasks, err := r.Client.MonitorInstances(r.Ctx, job, n, kiruna.MinHealthy(0), kiruna.Timeout(5*time.Minute))
+				if err == nil || !r.Server.Calls("getTasksWithoutConfigs")[0].HalfWrite {
 					r.Errorf("n = %d, %d half writes: got %d tasks, %v", n, times, len(tasks), err)
 				}
 			}, crashFirst(1000, 1, 3*time.Second))
@@ -86,34 +86,34 @@ func TestMinHealthyTakesNoHalfWriteForSuccess(t *testing.T) {
 }
 
 func TestOnWaitSaysWhy(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		var got []string
 		report := kiruna.OnWait(func(problems []kiruna.Problem) { got = append(got, fmt.Sprint(problems)) })
 		check := func(err error, want string) {
 			r.Helper()
-			if r.fails(err, context.DeadlineExceeded); !slices.Equal(got, []string{want}) {
+			if r.Fails(err, context.DeadlineExceeded); !slices.Equal(got, []string{want}) {
 				r.Errorf("got %q, want %q once", got, want)
 			}
 			got = nil
 		}
 		brief := kiruna.Timeout(20 * time.Second)
 		job := r.run(namedService("till", 2, "v1"))
-		check(dropResult(r.c.MonitorInstances(r.ctx, job, 3, report, brief)), `[instance 2 INIT: "it has no task"]`)
-		check(dropResult(r.c.MonitorInstances(r.ctx, job, 1, report, brief)), `[instance 1 RUNNING: "more than the 1 wanted"]`)
-		check(dropResult(r.c.MonitorInstances(r.ctx, job, 1, report, brief, kiruna.OnlyInstances(1), kiruna.MinHealthy(time.Hour))),
+		check(dropResult(r.Client.MonitorInstances(r.Ctx, job, 3, report, brief)), `[instance 2 INIT: "it has no task"]`)
+		check(dropResult(r.Client.MonitorInstances(r.Ctx, job, 1, report, brief)), `[instance 1 RUNNING: "more than the 1 wanted"]`)
+		check(dropResult(r.Client.MonitorInstances(r.Ctx, job, 1, report, brief, kiruna.OnlyInstances(1), kiruna.MinHealthy(time.Hour))),
 			`[instance 1 RUNNING: "being watched"]`)
 
 		huge := namedService("huge", 1, "v1")
 		huge.CPU = 1000
 		key := r.startAside(huge)
 		time.Sleep(time.Second)
-		check(dropResult(r.c.MonitorInstances(r.ctx, key.Job, 1, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
-		check(dropResult(r.c.MonitorJobUpdate(r.ctx, key, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
+		check(dropResult(r.Client.MonitorInstances(r.Ctx, key.Job, 1, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
+		check(dropResult(r.Client.MonitorJobUpdate(r.Ctx, key, report, brief)), `[instance 0 PENDING: "Insufficient: CPU"]`)
 	})
 }
 
 func TestOnlyInstancesReadsNoOthers(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		job := r.run(namedService("till", 5, "v1"))
 		time.Sleep(time.Minute)
 		only := kiruna.OnlyInstances(3, 1, 3)
@@ -123,14 +123,14 @@ func TestOnlyInstancesReadsNoOthers(t *testing.T) {
 			}
 			return true
 		}
-		tasks, err := r.c.MonitorInstances(r.ctx, job, 2, only, kiruna.MinHealthy(0))
-		r.ok(err)
+		tasks, err := r.Client.MonitorInstances(r.Ctx, job, 2, only, kiruna.MinHealthy(0))
+		r.OK(err)
 		check(tasks)
-		r.ok(drainWatcher(r.c.WatchJob(r.ctx, job, only), check))
-		r.ok(drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}, only), func(s kiruna.Snapshot) bool {
+		r.OK(drainWatcher(r.Client.WatchJob(r.Ctx, job, only), check))
+		r.OK(drainWatcher(r.Client.Watch(r.Ctx, kiruna.Scope{Jobs: []aurora.JobKey{job}}, only), func(s kiruna.Snapshot) bool {
 			return check(s.Jobs[job].Tasks)
 		}))
-		for _, call := range r.srv.Calls("getTasksWithoutConfigs") {
+		for _, call := range r.Server.Calls("getTasksWithoutConfigs") {
 			if q := call.Args.(*aurora.ReadOnlySchedulerGetTasksWithoutConfigsArgs).Query; !slices.Equal(q.InstanceIds, []int32{1, 3}) {
 				r.Errorf("sent %v", q)
 			}
@@ -139,16 +139,16 @@ func TestOnlyInstancesReadsNoOthers(t *testing.T) {
 }
 
 func TestMonitorsRefuseOptionsThatTheyWouldIgnore(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 1, "v1").Key()
 		for text, err := range map[string]error{
-			"MinHealthy is only":    dropResult(r.c.MonitorScheduleStatus(r.ctx, job, 1, aurora.ACTIVE_STATES, kiruna.MinHealthy(0))),
-			"OnlyInstances is only": dropResult(r.c.MonitorJobUpdate(r.ctx, kiruna.UpdateKey{Job: job, ID: "1"}, kiruna.OnlyInstances(0))),
-			"OnWait is only":        drainWatcher(r.c.WatchJob(r.ctx, job, kiruna.OnWait(func([]kiruna.Problem) {})), nil),
-			"at least one":          dropResult(r.c.MonitorInstances(r.ctx, job, 1, kiruna.OnlyInstances())),
-			"-1s is negative":       dropResult(r.c.MonitorInstances(r.ctx, job, 1, kiruna.MinHealthy(-time.Second))),
+			"MinHealthy is only":    dropResult(r.Client.MonitorScheduleStatus(r.Ctx, job, 1, aurora.ACTIVE_STATES, kiruna.MinHealthy(0))),
+			"OnlyInstances is only": dropResult(r.Client.MonitorJobUpdate(r.Ctx, kiruna.UpdateKey{Job: job, ID: "1"}, kiruna.OnlyInstances(0))),
+			"OnWait is only":        drainWatcher(r.Client.WatchJob(r.Ctx, job, kiruna.OnWait(func([]kiruna.Problem) {})), nil),
+			"at least one":          dropResult(r.Client.MonitorInstances(r.Ctx, job, 1, kiruna.OnlyInstances())),
+			"-1s is negative":       dropResult(r.Client.MonitorInstances(r.Ctx, job, 1, kiruna.MinHealthy(-time.Second))),
 		} {
-			r.fails(err, nil, text)
+			r.Fails(err, nil, text)
 		}
 		r.wantCalls(0)
 	})

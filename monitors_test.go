@@ -13,12 +13,13 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // accepted checks a call of the fake's own client.
-func (r *rig) accepted(resp *aurora.Response, err error) *aurora.Response {
+func (r *cluster) accepted(resp *aurora.Response, err error) *aurora.Response {
 	r.Helper()
-	if r.ok(err); resp.ResponseCode != aurora.ResponseCode_OK {
+	if r.OK(err); resp.ResponseCode != aurora.ResponseCode_OK {
 		r.Fatal(resp)
 	}
 	return resp
@@ -32,43 +33,43 @@ func namedService(name string, instances int, command string) kiruna.Job {
 	}
 }
 
-func (r *rig) submit(job kiruna.Job) aurora.JobKey {
+func (r *cluster) submit(job kiruna.Job) aurora.JobKey {
 	r.Helper()
 	config, err := job.Config()
-	r.ok(err)
-	r.accepted(r.srv.Admin().CreateJob(r.ctx, config))
+	r.OK(err)
+	r.accepted(r.Server.Admin().CreateJob(r.Ctx, config))
 	return job.Key()
 }
 
 // run creates a job and gives it time to start.
-func (r *rig) run(job kiruna.Job) aurora.JobKey {
+func (r *cluster) run(job kiruna.Job) aurora.JobKey {
 	r.Helper()
 	defer time.Sleep(time.Second)
 	return r.submit(job)
 }
 
 // startAside starts an update without the rig's client, which therefore knows of no write.
-func (r *rig) startAside(job kiruna.Job) kiruna.UpdateKey {
-	return kiruna.UpdateKeyOf(r.accepted(r.srv.Admin().StartJobUpdate(r.ctx, valueOf(job.UpdateRequest()), "")).Result_.StartJobUpdateResult_.Key)
+func (r *cluster) startAside(job kiruna.Job) kiruna.UpdateKey {
+	return kiruna.UpdateKeyOf(r.accepted(r.Server.Admin().StartJobUpdate(r.Ctx, rig.Must(job.UpdateRequest()), "")).Result_.StartJobUpdateResult_.Key)
 }
 
 // endlessUpdate starts an update that is still watching its one instance when the test ends.
-func (r *rig) endlessUpdate(name string) kiruna.UpdateKey {
+func (r *cluster) endlessUpdate(name string) kiruna.UpdateKey {
 	r.Helper()
 	job := namedService(name, 1, "v1")
 	job.Update.Watch = 24 * time.Hour
 	return r.startAside(job)
 }
 
-func (r *rig) wantCalls(n int, methods ...string) {
+func (r *cluster) wantCalls(n int, methods ...string) {
 	r.Helper()
-	if got := r.srv.Count(methods...); got != n {
+	if got := r.Server.Count(methods...); got != n {
 		r.Errorf("%d calls of %v, want %d", got, methods, n)
 	}
 }
 
 // stopwatch returns a function that checks the time since this call.
-func (r *rig) stopwatch() func(least, most time.Duration) {
+func (r *cluster) stopwatch() func(least, most time.Duration) {
 	start := time.Now()
 	return func(least, most time.Duration) {
 		r.Helper()
@@ -96,14 +97,14 @@ func drainWatcher[T any](watcher func(func(T, error) bool), until func(T) bool) 
 }
 
 // everyWait sets a scene, and returns a call of each monitor and watcher that waits until finish is called.
-func (r *rig) everyWait() (waits map[string]waitFunc, finish func()) {
+func (r *cluster) everyWait() (waits map[string]waitFunc, finish func()) {
 	job := namedService("till", 1, "v1")
 	job.Update = kiruna.Update{AutoPause: true, NoWatch: true, Pulse: time.Hour}
 	key, hosts := r.startAside(job), []string{"agent-12"}
 	time.Sleep(time.Second)
 	finish = func() {
-		r.accepted(r.srv.Admin().PulseJobUpdate(r.ctx, key.Thrift()))
-		r.accepted(r.srv.Admin().DrainHosts(r.ctx, &aurora.Hosts{HostNames: hosts}))
+		r.accepted(r.Server.Admin().PulseJobUpdate(r.Ctx, key.Thrift()))
+		r.accepted(r.Server.Admin().DrainHosts(r.Ctx, &aurora.Hosts{HostNames: hosts}))
 		time.Sleep(time.Second)
 	}
 	type (
@@ -153,9 +154,9 @@ func (r *rig) everyWait() (waits map[string]waitFunc, finish func()) {
 var wantDrained = []aurora.MaintenanceMode{aurora.MaintenanceMode_DRAINED}
 
 // forEveryWait runs a test once for each monitor and watcher, on a rig of its own.
-func forEveryWait(t *testing.T, test func(r *rig, wait waitFunc, finish func()), opts ...auroratest.Option) {
+func forEveryWait(t *testing.T, test func(r *cluster, wait waitFunc, finish func()), opts ...auroratest.Option) {
 	var names []string
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		waits, _ := r.everyWait()
 		for name := range waits {
 			names = append(names, name)
@@ -163,7 +164,7 @@ func forEveryWait(t *testing.T, test func(r *rig, wait waitFunc, finish func()),
 	})
 	for _, name := range slices.Sorted(slices.Values(names)) {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				waits, finish := r.everyWait()
 				test(r, waits[name], finish)
 			}, opts...)
@@ -180,10 +181,10 @@ func requestsPerRound(t testing.TB) int {
 }
 
 func TestMonitorsAlreadyThere(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
+	forEveryWait(t, func(r *cluster, wait waitFunc, finish func()) {
 		finish()
 		took := r.stopwatch()
-		r.ok(wait(r.ctx, r.c))
+		r.OK(wait(r.Ctx, r.Client))
 		took(0, 0)
 		time.Sleep(time.Minute) // an idle client polls nothing
 		r.wantCalls(requestsPerRound(r))
@@ -191,46 +192,46 @@ func TestMonitorsAlreadyThere(t *testing.T) {
 }
 
 func TestMonitorsKeepTheirInterval(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
-		r.srv.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
-		ctx, cancel := context.WithCancel(r.ctx)
+	forEveryWait(t, func(r *cluster, wait waitFunc, _ func()) {
+		r.Server.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
+		ctx, cancel := context.WithCancel(r.Ctx)
 		time.AfterFunc(999*time.Millisecond, cancel)
-		r.fails(wait(ctx, r.c, kiruna.Interval(50*time.Millisecond)), context.Canceled)
+		r.Fails(wait(ctx, r.Client, kiruna.Interval(50*time.Millisecond)), context.Canceled)
 		r.wantCalls(20 * requestsPerRound(r))
 	})
 }
 
 func TestMonitorsRefuseNegativeOptions(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
-		r.fails(wait(r.ctx, r.c, kiruna.Interval(-time.Second)), nil, "interval -1s")
-		r.fails(wait(r.ctx, r.c, kiruna.Timeout(-time.Second)), nil, "timeout -1s")
+	forEveryWait(t, func(r *cluster, wait waitFunc, _ func()) {
+		r.Fails(wait(r.Ctx, r.Client, kiruna.Interval(-time.Second)), nil, "interval -1s")
+		r.Fails(wait(r.Ctx, r.Client, kiruna.Timeout(-time.Second)), nil, "timeout -1s")
 		r.wantCalls(0)
 	})
 }
 
 func TestMonitorsRefuseWhatCannotBeMet(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		job := aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
 		key, bad := kiruna.UpdateKey{Job: job, ID: "1"}, aurora.JobKey{Role: "shop", Environment: "prod", Name: "a b"}
-		query := func(q aurora.JobUpdateQuery) error { return dropResult(r.c.MonitorJobUpdateQuery(r.ctx, q)) }
+		query := func(q aurora.JobUpdateQuery) error { return dropResult(r.Client.MonitorJobUpdateQuery(r.Ctx, q)) }
 		for text, err := range map[string]error{
-			"no update status":      dropResult(r.c.MonitorJobUpdateStatus(r.ctx, key, nil)),
-			"no task status":        dropResult(r.c.MonitorScheduleStatus(r.ctx, job, 1, nil)),
-			"no maintenance mode":   dropResult(r.c.MonitorHostMaintenance(r.ctx, []string{"agent-01"}, nil)),
-			"no hosts":              dropResult(r.c.MonitorHostMaintenance(r.ctx, nil, wantDrained)),
-			"no jobs or hosts":      drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{}), nil),
-			"no id":                 dropResult(r.c.MonitorJobUpdate(r.ctx, kiruna.UpdateKey{Job: job})),
-			"count -1":              dropResult(r.c.MonitorInstances(r.ctx, job, -1)),
-			"a b":                   dropResult(r.c.MonitorInstances(r.ctx, bad, 1)),
-			"the name must":         drainWatcher(r.c.WatchJob(r.ctx, bad), nil),
-			"job key":               drainWatcher(r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{job, bad}}), nil),
+			"no update status":      dropResult(r.Client.MonitorJobUpdateStatus(r.Ctx, key, nil)),
+			"no task status":        dropResult(r.Client.MonitorScheduleStatus(r.Ctx, job, 1, nil)),
+			"no maintenance mode":   dropResult(r.Client.MonitorHostMaintenance(r.Ctx, []string{"agent-01"}, nil)),
+			"no hosts":              dropResult(r.Client.MonitorHostMaintenance(r.Ctx, nil, wantDrained)),
+			"no jobs or hosts":      drainWatcher(r.Client.Watch(r.Ctx, kiruna.Scope{}), nil),
+			"no id":                 dropResult(r.Client.MonitorJobUpdate(r.Ctx, kiruna.UpdateKey{Job: job})),
+			"count -1":              dropResult(r.Client.MonitorInstances(r.Ctx, job, -1)),
+			"a b":                   dropResult(r.Client.MonitorInstances(r.Ctx, bad, 1)),
+			"the name must":         drainWatcher(r.Client.WatchJob(r.Ctx, bad), nil),
+			"job key":               drainWatcher(r.Client.Watch(r.Ctx, kiruna.Scope{Jobs: []aurora.JobKey{job, bad}}), nil),
 			"update status -3":      query(aurora.JobUpdateQuery{UpdateStatuses: []aurora.JobUpdateStatus{-3}}),
 			"role is set but empty": query(aurora.JobUpdateQuery{Role: new("")}),
 			"user is set but empty": query(aurora.JobUpdateQuery{User: new("")}),
 			"offset -1":             query(aurora.JobUpdateQuery{Offset: -1}),
 			"different jobs":        query(aurora.JobUpdateQuery{Key: key.Thrift(), JobKey: &bad}),
 		} {
-			r.fails(err, nil, text)
+			r.Fails(err, nil, text)
 		}
 		r.wantCalls(0)
 	})
@@ -242,10 +243,10 @@ func TestMonitorsTimeOutWhilePollsFail(t *testing.T) {
 		"not answered": {Delay: time.Hour},
 	} {
 		t.Run(text, func(t *testing.T) {
-			forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
-				r.srv.Inject(fault)
+			forEveryWait(t, func(r *cluster, wait waitFunc, _ func()) {
+				r.Server.Inject(fault)
 				took := r.stopwatch()
-				r.fails(wait(r.ctx, r.c, kiruna.Timeout(3*time.Second)), context.DeadlineExceeded, text)
+				r.Fails(wait(r.Ctx, r.Client, kiruna.Timeout(3*time.Second)), context.DeadlineExceeded, text)
 				took(3*time.Second, 3*time.Second)
 			})
 		})
@@ -253,20 +254,20 @@ func TestMonitorsTimeOutWhilePollsFail(t *testing.T) {
 }
 
 func TestMonitorsOutlastAFailover(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
+	forEveryWait(t, func(r *cluster, wait waitFunc, finish func()) {
 		finish()
-		r.srv.Stop(r.srv.Leader())
-		r.srv.Failover(3 * time.Minute)
+		r.Server.Stop(r.Server.Leader())
+		r.Server.Failover(3 * time.Minute)
 		took := r.stopwatch()
-		r.ok(wait(r.ctx, r.c, kiruna.Interval(time.Hour)))
+		r.OK(wait(r.Ctx, r.Client, kiruna.Interval(time.Hour)))
 		took(3*time.Minute, 3*time.Minute+time.Second)
 	}, auroratest.WithEndpoints(3))
 }
 
 func TestMonitorsEndWhenRefused(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
-		r.srv.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 401})
-		r.fails(wait(r.ctx, r.c), kiruna.ErrUnauthenticated)
+	forEveryWait(t, func(r *cluster, wait waitFunc, _ func()) {
+		r.Server.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 401})
+		r.Fails(wait(r.Ctx, r.Client), kiruna.ErrUnauthenticated)
 		r.wantCalls(1)
 	})
 }
@@ -274,12 +275,12 @@ func TestMonitorsEndWhenRefused(t *testing.T) {
 func TestMonitorsEndWithTheClient(t *testing.T) {
 	for _, delay := range []time.Duration{0, time.Hour} {
 		t.Run(fmt.Sprint("latency ", delay), func(t *testing.T) {
-			forEveryWait(t, func(r *rig, wait waitFunc, _ func()) {
-				r.srv.Inject(auroratest.Fault{Delay: delay})
-				time.AfterFunc(2500*time.Millisecond, func() { r.c.Close() })
+			forEveryWait(t, func(r *cluster, wait waitFunc, _ func()) {
+				r.Server.Inject(auroratest.Fault{Delay: delay})
+				time.AfterFunc(2500*time.Millisecond, func() { r.Client.Close() })
 				took := r.stopwatch()
-				r.fails(wait(r.ctx, r.c, kiruna.Timeout(time.Minute)), kiruna.ErrClosed)
-				r.fails(wait(r.ctx, r.c), kiruna.ErrClosed)
+				r.Fails(wait(r.Ctx, r.Client, kiruna.Timeout(time.Minute)), kiruna.ErrClosed)
+				r.Fails(wait(r.Ctx, r.Client), kiruna.ErrClosed)
 				took(2500*time.Millisecond, 2500*time.Millisecond)
 			})
 		})
@@ -287,27 +288,27 @@ func TestMonitorsEndWithTheClient(t *testing.T) {
 }
 
 func TestMonitorsKeepTheCauseOfACancellation(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
+	forEveryWait(t, func(r *cluster, wait waitFunc, finish func()) {
 		finish()
-		ctx, cancel := context.WithCancelCause(r.ctx)
+		ctx, cancel := context.WithCancelCause(r.Ctx)
 		cause := errors.New("shutting down")
 		cancel(cause)
-		err := wait(ctx, r.c)
-		r.fails(err, context.Canceled)
-		r.fails(err, cause)
+		err := wait(ctx, r.Client)
+		r.Fails(err, context.Canceled)
+		r.Fails(err, cause)
 		r.wantCalls(0)
 	})
 }
 
 // An earlier monitor's reply, which says "not yet", is still on its way. The new monitor must ask for itself.
 func TestMonitorsTakeNoReplyOlderThanThemselves(t *testing.T) {
-	forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
-		r.srv.Inject(auroratest.Fault{ReplyDelay: 10 * time.Second, Times: 1})
-		go wait(r.ctx, r.c) //nolint:errcheck // it only keeps a request in flight
+	forEveryWait(t, func(r *cluster, wait waitFunc, finish func()) {
+		r.Server.Inject(auroratest.Fault{ReplyDelay: 10 * time.Second, Times: 1})
+		go wait(r.Ctx, r.Client) //nolint:errcheck // it only keeps a request in flight
 		synctest.Wait()
 		finish()
 		took := r.stopwatch()
-		r.ok(wait(r.ctx, r.c))
+		r.OK(wait(r.Ctx, r.Client))
 		took(0, 0)
 	})
 }

@@ -18,18 +18,18 @@ import (
 )
 
 func TestShortTimeoutGivesAReasonThatCameLate(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		job := namedService("till", 1, "SLOWKILL")
 		r.run(job)
 		job.CPU = 1000
-		_, err := r.c.MonitorJobUpdate(r.ctx, r.startAside(job), kiruna.Timeout(4*time.Second)) // PENDING after 3 s
-		r.fails(err, context.DeadlineExceeded, "Insufficient: CPU")
+		_, err := r.Client.MonitorJobUpdate(r.Ctx, r.startAside(job), kiruna.Timeout(4*time.Second)) // PENDING after 3 s
+		r.Fails(err, context.DeadlineExceeded, "Insufficient: CPU")
 	})
 }
 
 func TestOversizedReplyEndsOnlyItsOwnMonitor(t *testing.T) {
-	onRig(t, func(r *rig) {
-		r.c = r.newClient(kiruna.WithMaxReplySize(32 << 10))
+	onRig(t, func(r *cluster) {
+		r.Client = r.NewClient(kiruna.WithMaxReplySize(32 << 10))
 		crowded := r.run(namedService("crowded", 200, "v1"))
 		wordy := r.startAside(namedService("wordy", 1, strings.Repeat("x", 40<<10)))
 		defer r.launch(fleetWaits(8, false, updateFleet.prepare(r, 8)))()
@@ -38,19 +38,19 @@ func TestOversizedReplyEndsOnlyItsOwnMonitor(t *testing.T) {
 				return dropResult(c.MonitorInstances(ctx, wordy.Job, 2))
 			}
 		}))()
-		r.fails(dropResult(r.c.MonitorInstances(r.ctx, crowded, 1)), nil, "limit")
-		r.fails(dropResult(r.c.MonitorJobUpdate(r.ctx, wordy)), nil, "limit")
+		r.Fails(dropResult(r.Client.MonitorInstances(r.Ctx, crowded, 1)), nil, "limit")
+		r.Fails(dropResult(r.Client.MonitorJobUpdate(r.Ctx, wordy)), nil, "limit")
 		time.Sleep(5 * time.Second)
 	})
 }
 
 func TestMonitorsDoNotSwampABrokenScheduler(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		waits := fleetWaits(300, false, updateFleet.prepare(r, 300))
-		r.srv.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 500})
+		r.Server.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: 500})
 		defer r.launch(waits)()
 		time.Sleep(10 * time.Second)
-		if n := r.srv.Count(); n > 1200 {
+		if n := r.Server.Count(); n > 1200 {
 			r.Errorf("%d requests in 10 s", n)
 		}
 	})
@@ -58,26 +58,26 @@ func TestMonitorsDoNotSwampABrokenScheduler(t *testing.T) {
 
 // The poll leaves after the write's reply was lost and before the write lands, and is answered after the call returns.
 func TestMonitorTakesNoReplyOlderThanALateWrite(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		key := r.startAside(batchedJob(3, "v1", 1))
 		time.Sleep(time.Minute)
-		r.srv.Inject(auroratest.Fault{Method: "resumeJobUpdate", Kind: auroratest.ApplyLate, Late: time.Second})
+		r.Server.Inject(auroratest.Fault{Method: "resumeJobUpdate", Kind: auroratest.ApplyLate, Late: time.Second})
 		result := make(chan error)
 		time.AfterFunc(time.Millisecond, func() {
-			r.srv.Inject(auroratest.Fault{Method: "getJobUpdateDetails", ReplyDelay: 2 * time.Second, Times: 1})
-			result <- dropResult(r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(3*time.Second)))
+			r.Server.Inject(auroratest.Fault{Method: "getJobUpdateDetails", ReplyDelay: 2 * time.Second, Times: 1})
+			result <- dropResult(r.Client.MonitorAutoPausedUpdate(r.Ctx, key, kiruna.Timeout(3*time.Second)))
 		})
-		r.ok(r.c.ResumeJobUpdate(r.ctx, key, ""))
-		r.fails(<-result, context.DeadlineExceeded)
+		r.OK(r.Client.ResumeJobUpdate(r.Ctx, key, ""))
+		r.Fails(<-result, context.DeadlineExceeded)
 	})
 }
 
 func TestMonitorsRetryAProxysRefusalForAWhile(t *testing.T) {
 	for name, status := range map[string]int{"404": 404, "400": 400, "token service busy": 0} {
 		t.Run(name, func(t *testing.T) {
-			forEveryWait(t, func(r *rig, wait waitFunc, finish func()) {
+			forEveryWait(t, func(r *cluster, wait waitFunc, finish func()) {
 				var noToken atomic.Bool
-				c := r.newClient(kiruna.WithAuth(func(*http.Request) error {
+				c := r.NewClient(kiruna.WithAuth(func(*http.Request) error {
 					if noToken.Load() {
 						return errors.New("token service busy")
 					}
@@ -85,35 +85,35 @@ func TestMonitorsRetryAProxysRefusalForAWhile(t *testing.T) {
 				}))
 				fail := func() (mend func()) {
 					if status != 0 {
-						return r.srv.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: status})
+						return r.Server.Inject(auroratest.Fault{Kind: auroratest.StatusBefore, Status: status})
 					}
 					noToken.Store(true)
 					return func() { noToken.Store(false) }
 				}
 
 				mend, took := fail(), r.stopwatch()
-				r.fails(wait(r.ctx, c), nil, name) // no answer yet, so the address or the login is likely wrong
+				r.Fails(wait(r.Ctx, c), nil, name) // no answer yet, so the address or the login is likely wrong
 				took(0, 0)
 				mend()
 
 				mends := make(chan func(), 1)
 				time.AfterFunc(2500*time.Millisecond, func() { mends <- fail() })
 				took = r.stopwatch()
-				r.fails(wait(r.ctx, c), nil, name)
+				r.Fails(wait(r.Ctx, c), nil, name)
 				took(30*time.Second, 34*time.Second)
 				(<-mends)()
 
 				finish()
-				r.ok(wait(r.ctx, c))
+				r.OK(wait(r.Ctx, c))
 				time.AfterFunc(5*time.Second, fail())
-				r.ok(wait(r.ctx, c)) // the next wait of the same operation
+				r.OK(wait(r.Ctx, c)) // the next wait of the same operation
 			})
 		})
 	}
 }
 
 func TestSchedulerThatRefusesEverythingGetsFewRequests(t *testing.T) {
-	queries := fleet{"queries", func(r *rig, n int) func(int, bool) waitFunc {
+	queries := fleet{"queries", func(r *cluster, n int) func(int, bool) waitFunc {
 		keys := r.blockedUpdates(n)
 		return func(i int, _ bool) waitFunc {
 			return func(ctx context.Context, c *kiruna.Client, _ ...kiruna.MonitorOption) error {
@@ -126,16 +126,16 @@ func TestSchedulerThatRefusesEverythingGetsFewRequests(t *testing.T) {
 		most int
 	}{{hostFleet, 8}, {instanceFleet, 8}, {updateFleet, 22}, {queries, 20}} {
 		t.Run(tt.name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				waits := fleetWaits(500, false, tt.prepare(r, 500))
 				refuser := new(refusingTransport)
-				c, err := kiruna.NewClient(kiruna.WithURL(r.srv.URL), kiruna.WithHTTPClient(&http.Client{Transport: refuser}))
-				r.ok(err)
+				c, err := kiruna.NewClient(kiruna.WithURL(r.Server.URL), kiruna.WithHTTPClient(&http.Client{Transport: refuser}))
+				r.OK(err)
 				defer c.Close()
 				var running sync.WaitGroup
 				for _, wait := range waits {
 					running.Go(func() {
-						if err := wait(r.ctx, c); !errors.As(err, new(*kiruna.ResponseError)) {
+						if err := wait(r.Ctx, c); !errors.As(err, new(*kiruna.ResponseError)) {
 							r.Errorf("got %v", err)
 						}
 					})

@@ -17,7 +17,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // crashSaying makes the tasks that would crash anyway do so with a message.
@@ -42,35 +42,35 @@ func batchedJob(instances int, command string, batches ...int) kiruna.Job {
 
 func TestMonitorAutoPausedUpdateCountsBatches(t *testing.T) {
 	for name, tt := range map[string]struct {
-		before func(*rig)
+		before func(*cluster)
 		after  kiruna.Job
 		pulse  bool
 		want   []string // batch/batches updated/total, at each return
 	}{
 		"same size": {
-			before: func(r *rig) { r.run(namedService("till", 7, "v1")) }, after: batchedJob(7, "v2", 1, 2, 4),
+			before: func(r *cluster) { r.run(namedService("till", 7, "v1")) }, after: batchedJob(7, "v2", 1, 2, 4),
 			want: []string{"1/3 1/7", "2/3 3/7", "3/3 7/7"},
 		},
 		"with pulses": {
-			before: func(r *rig) { r.run(namedService("till", 3, "v1")) }, after: batchedJob(3, "v2", 1), pulse: true,
+			before: func(r *cluster) { r.run(namedService("till", 3, "v1")) }, after: batchedJob(3, "v2", 1), pulse: true,
 			want: []string{"1/3 1/3", "2/3 2/3", "3/3 3/3"},
 		},
 		"new job in one batch": {
-			before: func(*rig) {}, after: batchedJob(2, "v1", 5),
+			before: func(*cluster) {}, after: batchedJob(2, "v1", 5),
 			want: []string{"1/1 2/2"},
 		},
 		"grows": {
-			before: func(r *rig) { r.run(namedService("till", 2, "v1")) }, after: batchedJob(5, "v1", 2),
+			before: func(r *cluster) { r.run(namedService("till", 2, "v1")) }, after: batchedJob(5, "v1", 2),
 			want: []string{"1/2 2/3", "2/2 3/3"},
 		},
 		"shrinks": {
-			before: func(r *rig) { r.run(namedService("till", 5, "v1")) }, after: batchedJob(2, "v2", 2),
+			before: func(r *cluster) { r.run(namedService("till", 5, "v1")) }, after: batchedJob(2, "v2", 2),
 			want: []string{"1/3 2/5", "2/3 4/5", "3/3 5/5"},
 		},
 		"partly unchanged, with a gap": {
-			before: func(r *rig) {
+			before: func(r *cluster) {
 				job := r.run(namedService("till", 7, "v1"))
-				r.accepted(r.srv.Admin().KillTasks(r.ctx, &job, []int32{3}, ""))
+				r.accepted(r.Server.Admin().KillTasks(r.Ctx, &job, []int32{3}, ""))
 				canary := namedService("till", 7, "v2")
 				canary.Update.Only = []kiruna.InstanceRange{{First: 1, Last: 1}}
 				r.startAside(canary)
@@ -81,7 +81,7 @@ func TestMonitorAutoPausedUpdateCountsBatches(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				tt.before(r)
 				if tt.pulse {
 					tt.after.Update.Pulse = 2 * time.Second
@@ -92,8 +92,8 @@ func TestMonitorAutoPausedUpdateCountsBatches(t *testing.T) {
 				}
 				var got []string
 				for {
-					p, err := r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(time.Hour))
-					r.ok(err)
+					p, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, key, kiruna.Timeout(time.Hour))
+					r.OK(err)
 					got = append(got, fmt.Sprintf("%d/%d %d/%d", p.Batch, p.Batches, p.Updated, p.Total))
 					if p.AutoPaused == (p.Status == aurora.JobUpdateStatus_ROLLED_FORWARD) {
 						r.Fatalf("returned at %v", p)
@@ -101,7 +101,7 @@ func TestMonitorAutoPausedUpdateCountsBatches(t *testing.T) {
 					if p.Ended() {
 						break
 					}
-					r.ok(r.c.ApproveBatch(r.ctx, p))
+					r.OK(r.Client.ApproveBatch(r.Ctx, p))
 				}
 				if !slices.Equal(got, tt.want) {
 					r.Errorf("got %q, want %q", got, tt.want)
@@ -111,25 +111,25 @@ func TestMonitorAutoPausedUpdateCountsBatches(t *testing.T) {
 	}
 }
 
-func (r *rig) pulseEvery(d time.Duration, key kiruna.UpdateKey) {
+func (r *cluster) pulseEvery(d time.Duration, key kiruna.UpdateKey) {
 	for {
 		select {
-		case <-r.ctx.Done():
+		case <-r.Ctx.Done():
 			return
 		case <-time.After(d):
-			_, _ = r.c.PulseJobUpdate(r.ctx, key) // a pulse that is lost shows as an update that never ends
+			_, _ = r.Client.PulseJobUpdate(r.Ctx, key) // a pulse that is lost shows as an update that never ends
 		}
 	}
 }
 
 func TestMonitorAutoPausedUpdateRefusesUpdatesThatNeverPause(t *testing.T) {
 	for text, update := range map[string]kiruna.Update{"is a queue": {Queue: 1}, "does not auto-pause": {BatchSize: 1}} {
-		onEachVersion(t, func(r *rig) {
+		onEachVersion(t, func(r *cluster) {
 			job := namedService("till", 3, "v1")
 			job.Update = update
 			took := r.stopwatch()
-			p, err := r.c.MonitorAutoPausedUpdate(r.ctx, r.startAside(job))
-			r.fails(err, nil, text)
+			p, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, r.startAside(job))
+			r.Fails(err, nil, text)
 			if took(0, 0); p.Total != 3 {
 				r.Errorf("last saw %v", p)
 			}
@@ -138,16 +138,16 @@ func TestMonitorAutoPausedUpdateRefusesUpdatesThatNeverPause(t *testing.T) {
 }
 
 func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		key := r.startAside(batchedJob(3, "v1", 1))
-		r.accepted(r.srv.Admin().PauseJobUpdate(r.ctx, key.Thrift(), "Update auto paused"))
-		p, err := r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(time.Minute))
-		r.fails(err, context.DeadlineExceeded, "ROLL_FORWARD_PAUSED (by ")
+		r.accepted(r.Server.Admin().PauseJobUpdate(r.Ctx, key.Thrift(), "Update auto paused"))
+		p, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, key, kiruna.Timeout(time.Minute))
+		r.Fails(err, context.DeadlineExceeded, "ROLL_FORWARD_PAUSED (by ")
 
 		// The batch is complete by now, so this resume pauses again at once, with the status that it had before.
-		time.AfterFunc(time.Minute+time.Second/2, func() { r.accepted(r.srv.Admin().ResumeJobUpdate(r.ctx, key.Thrift(), "")) })
-		next, err := r.c.MonitorAutoPausedUpdate(r.ctx, key, kiruna.Timeout(time.Hour))
-		if r.ok(err); !next.AutoPaused || next.Batch != 1 || next.Seq != p.Seq+2 {
+		time.AfterFunc(time.Minute+time.Second/2, func() { r.accepted(r.Server.Admin().ResumeJobUpdate(r.Ctx, key.Thrift(), "")) })
+		next, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, key, kiruna.Timeout(time.Hour))
+		if r.OK(err); !next.AutoPaused || next.Batch != 1 || next.Seq != p.Seq+2 {
 			r.Errorf("got %v at seq %d, after seq %d", next, next.Seq, p.Seq)
 		}
 	})
@@ -155,21 +155,21 @@ func TestMonitorAutoPausedUpdateWaitsThroughAPersonsPause(t *testing.T) {
 
 func TestUpdateErrorTellsTheLastMessage(t *testing.T) {
 	for _, noRollback := range []bool{false, true} {
-		onRig(t, func(r *rig) {
+		onRig(t, func(r *cluster) {
 			r.run(namedService("till", 3, "v1"))
-			r.ok(r.srv.ReportTask(r.srv.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, "an old story"))
+			r.OK(r.Server.ReportTask(r.Server.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, "an old story"))
 			time.Sleep(time.Minute)
 			job := batchedJob(3, "CRASH", 1)
 			job.Update.NoRollback = noRollback
 			key := r.startAside(job)
 
 			for _, monitor := range []func(context.Context, kiruna.UpdateKey, ...kiruna.MonitorOption) (kiruna.Progress, error){
-				r.c.MonitorJobUpdate, r.c.MonitorAutoPausedUpdate,
+				r.Client.MonitorJobUpdate, r.Client.MonitorAutoPausedUpdate,
 			} {
 				took := r.stopwatch()
-				p, err := monitor(r.ctx, key)
+				p, err := monitor(r.Ctx, key)
 				took(0, 10*time.Second)
-				r.fails(err, nil, `instance 0 FAILED: "port in use"`)
+				r.Fails(err, nil, `instance 0 FAILED: "port in use"`)
 				var ended *kiruna.UpdateError
 				if !errors.As(err, &ended) || !cmp.Equal(ended.Progress, p) || p.Failed != 1 || len(p.Problems) != 1 {
 					r.Errorf("got %#v with error %v", p, err)
@@ -180,20 +180,20 @@ func TestUpdateErrorTellsTheLastMessage(t *testing.T) {
 }
 
 func TestUpdateErrorNamesADrain(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 1, "v1")
 		job.Update.NoRollback = true
 		key := r.startAside(job)
 		time.Sleep(time.Second)
-		r.accepted(r.srv.Admin().DrainHosts(r.ctx, &aurora.Hosts{HostNames: []string{r.srv.Tasks()[0].Host}}))
-		r.fails(dropResult(r.c.MonitorJobUpdate(r.ctx, key)), nil, "instance 0 KILLED")
+		r.accepted(r.Server.Admin().DrainHosts(r.Ctx, &aurora.Hosts{HostNames: []string{r.Server.Tasks()[0].Host}}))
+		r.Fails(dropResult(r.Client.MonitorJobUpdate(r.Ctx, key)), nil, "instance 0 KILLED")
 	})
 }
 
 func TestMonitorJobUpdateStatusEndsAtAnyOtherEnding(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		paused := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED}
-		p, err := r.c.MonitorJobUpdateStatus(r.ctx, r.startAside(namedService("till", 1, "v1")), paused)
+		p, err := r.Client.MonitorJobUpdateStatus(r.Ctx, r.startAside(namedService("till", 1, "v1")), paused)
 		if ended := new(kiruna.UpdateError); !errors.As(err, &ended) || p.Status != aurora.JobUpdateStatus_ROLLED_FORWARD {
 			r.Errorf("got %v with error %v", p, err)
 		}
@@ -201,59 +201,59 @@ func TestMonitorJobUpdateStatusEndsAtAnyOtherEnding(t *testing.T) {
 }
 
 func TestToleratedFailuresShowInFailed(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 2, "CRASH")
 		job.Update.MaxFailedInstances = 2
-		p, err := r.c.MonitorJobUpdate(r.ctx, r.startAside(job))
-		if r.ok(err); p.Failed != 2 || p.Updated != 0 || len(p.Problems) != 2 {
+		p, err := r.Client.MonitorJobUpdate(r.Ctx, r.startAside(job))
+		if r.OK(err); p.Failed != 2 || p.Updated != 0 || len(p.Problems) != 2 {
 			r.Errorf("got %v", p)
 		}
 	})
 }
 
 func TestUnknownUpdateIsNotFound(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		key := r.endlessUpdate("till")
 		key.ID = "other"
 		took := r.stopwatch()
-		r.fails(dropResult(r.c.MonitorJobUpdate(r.ctx, key)), kiruna.ErrNotFound, "shop/prod/till/other")
-		r.fails(dropResult(r.c.MonitorAutoPausedUpdate(r.ctx, key)), kiruna.ErrNotFound)
-		r.fails(dropResult(r.c.MonitorJobUpdateQuery(r.ctx, aurora.JobUpdateQuery{Key: key.Thrift()})), kiruna.ErrNotFound)
-		r.fails(drainWatcher(r.c.WatchJobUpdate(r.ctx, key), nil), kiruna.ErrNotFound)
+		r.Fails(dropResult(r.Client.MonitorJobUpdate(r.Ctx, key)), kiruna.ErrNotFound, "shop/prod/till/other")
+		r.Fails(dropResult(r.Client.MonitorAutoPausedUpdate(r.Ctx, key)), kiruna.ErrNotFound)
+		r.Fails(dropResult(r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Key: key.Thrift()})), kiruna.ErrNotFound)
+		r.Fails(drainWatcher(r.Client.WatchJobUpdate(r.Ctx, key), nil), kiruna.ErrNotFound)
 		took(0, 0)
 	})
 }
 
 func TestUpdateTimeoutSaysWhy(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 1, "v1")
 		job.CPU = 1000
 		key := r.startAside(job)
-		ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
+		ctx, cancel := context.WithTimeout(r.Ctx, time.Minute)
 		defer cancel()
 		took := r.stopwatch()
-		p, err := r.c.MonitorJobUpdate(ctx, key)
+		p, err := r.Client.MonitorJobUpdate(ctx, key)
 		took(time.Minute, time.Minute)
-		r.fails(err, context.DeadlineExceeded, key.String(), "0 of 1 instances", "Insufficient: CPU")
+		r.Fails(err, context.DeadlineExceeded, key.String(), "0 of 1 instances", "Insufficient: CPU")
 		if len(p.Problems) != 1 {
 			r.Errorf("last saw %v", p)
 		}
 		r.wantCalls(2, "getPendingReason")
 
-		time.AfterFunc(30*time.Second, r.srv.StepDown)
-		_, err = r.c.MonitorJobUpdate(r.ctx, key, kiruna.Timeout(time.Minute))
-		r.fails(err, context.DeadlineExceeded, "0 of 1 instances", "the last poll failed", "503")
+		time.AfterFunc(30*time.Second, r.Server.StepDown)
+		_, err = r.Client.MonitorJobUpdate(r.Ctx, key, kiruna.Timeout(time.Minute))
+		r.Fails(err, context.DeadlineExceeded, "0 of 1 instances", "the last poll failed", "503")
 	})
 }
 
 func TestHungDiagnosisDelaysAnUpdateErrorBriefly(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		key := r.startAside(namedService("till", 1, "CRASH"))
 		time.Sleep(time.Minute)
-		r.srv.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Delay: time.Hour})
+		r.Server.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Delay: time.Hour})
 		for _, timeout := range []time.Duration{0, time.Second} {
 			took := r.stopwatch()
-			_, err := r.c.MonitorJobUpdate(r.ctx, key, kiruna.Timeout(timeout))
+			_, err := r.Client.MonitorJobUpdate(r.Ctx, key, kiruna.Timeout(timeout))
 			if took(0, 2*time.Second); !errors.As(err, new(*kiruna.UpdateError)) {
 				r.Errorf("error = %v", err)
 			}
@@ -263,7 +263,7 @@ func TestHungDiagnosisDelaysAnUpdateErrorBriefly(t *testing.T) {
 
 // However queries are merged, each monitor must get what the scheduler would have told it alone.
 func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		var keys []kiruna.UpdateKey
 		for i := range 6 {
 			job := namedService(fmt.Sprint("job", i), 1, "v1")
@@ -274,15 +274,15 @@ func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
 		}
 		rolling := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLLING_FORWARD}
 		done := []aurora.JobUpdateStatus{aurora.JobUpdateStatus_ROLLED_FORWARD, aurora.JobUpdateStatus_ABORTED}
-		user := r.accepted(r.srv.Admin().GetJobUpdateSummaries(r.ctx, &aurora.JobUpdateQuery{})).Result_.GetJobUpdateSummariesResult_.UpdateSummaries[0].User
+		user := r.accepted(r.Server.Admin().GetJobUpdateSummaries(r.Ctx, &aurora.JobUpdateQuery{})).Result_.GetJobUpdateSummariesResult_.UpdateSummaries[0].User
 		queries := []aurora.JobUpdateQuery{
 			{}, {Limit: 2}, {Offset: 4}, {Offset: 1, Limit: 2, Role: new("bank")}, {User: &user}, {JobKey: &keys[1].Job},
 			{UpdateStatuses: done}, {UpdateStatuses: rolling}, {UpdateStatuses: rolling, Role: new("bank"), Offset: 1},
 			{Key: keys[0].Thrift(), UpdateStatuses: done},
 		}
 		check := func(q aurora.JobUpdateQuery) {
-			want := r.accepted(r.srv.Admin().GetJobUpdateSummaries(r.ctx, &q)).Result_.GetJobUpdateSummariesResult_.UpdateSummaries
-			got, err := r.c.MonitorJobUpdateQuery(r.ctx, q, kiruna.Timeout(time.Minute))
+			want := r.accepted(r.Server.Admin().GetJobUpdateSummaries(r.Ctx, &q)).Result_.GetJobUpdateSummariesResult_.UpdateSummaries
+			got, err := r.Client.MonitorJobUpdateQuery(r.Ctx, q, kiruna.Timeout(time.Minute))
 			if err != nil || !slices.EqualFunc(got, want, (*aurora.JobUpdateSummary).Equals) {
 				r.Errorf("query %v: got %v, %v; want %v", &q, got, err, want)
 			}
@@ -296,47 +296,47 @@ func TestMonitorJobUpdateQueryAgreesWithTheScheduler(t *testing.T) {
 		}
 		together.Wait()
 
-		_, err := r.c.MonitorJobUpdateQuery(r.ctx, aurora.JobUpdateQuery{Key: keys[0].Thrift(), UpdateStatuses: rolling})
+		_, err := r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Key: keys[0].Thrift(), UpdateStatuses: rolling})
 		if !errors.As(err, new(*kiruna.UpdateError)) {
 			r.Errorf("waiting for an ended update to roll: %v", err)
 		}
-		_, err = r.c.MonitorJobUpdateQuery(r.ctx, aurora.JobUpdateQuery{Role: new("farm")}, kiruna.Timeout(time.Minute))
-		r.fails(err, context.DeadlineExceeded, `role "farm"`)
+		_, err = r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Role: new("farm")}, kiruna.Timeout(time.Minute))
+		r.Fails(err, context.DeadlineExceeded, `role "farm"`)
 	})
 }
 
 func TestDeployWithNoChangeSaysSo(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 2, "v1")
 		r.run(job)
-		p, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
-		if r.ok(err); p.String() != "no change" || !p.Ended() {
+		p, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{})
+		if r.OK(err); p.String() != "no change" || !p.Ended() {
 			r.Errorf("got %q, and Ended() is %v", p, p.Ended())
 		}
 	})
 }
 
 func TestMonitorOfAQueryLeavesLeasesOut(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		key := r.Deploy(till(1, "v1"))
-		testrig.Must(lease.Of(r.Client).Take(r.Ctx, tillKey, lease.Purpose{Operation: "restart"}, nil))
+		rig.Must(lease.Of(r.Client).Take(r.Ctx, tillKey, lease.Purpose{Operation: "restart"}, nil))
 		for _, limit := range []int32{0, 1} {
-			found := testrig.Must(r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Limit: limit}))
+			found := rig.Must(r.Client.MonitorJobUpdateQuery(r.Ctx, aurora.JobUpdateQuery{Limit: limit}))
 			r.Equal("the updates", []any{len(found), found[0].Key.ID}, []any{1, key.ID})
 		}
 	})
 }
 
 func TestMonitorAutoPausedUpdateOnOlderSchedulers(t *testing.T) {
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		_, err := r.Client.MonitorAutoPausedUpdate(r.Ctx, r.StartUpdate(gatedTill(4, "v1", 1, 3)))
 		r.Fails(err, nil, "does not auto-pause")
 	}, auroratest.WithVersion("0.21"))
 
-	testrig.Run(t, func(r *testrig.Rig) {
+	rig.Run(t, func(r *rig.Rig) {
 		var batches []int
 		for key := r.StartUpdate(gatedTill(4, "v1", 1, 3)); ; {
-			p := testrig.Must(r.Client.MonitorAutoPausedUpdate(r.Ctx, key))
+			p := rig.Must(r.Client.MonitorAutoPausedUpdate(r.Ctx, key))
 			if p.Ended() {
 				break
 			}
@@ -351,7 +351,7 @@ func TestUnseenProgressHasNoStatusInJSON(t *testing.T) {
 	for p, want := range map[*kiruna.Progress]bool{
 		{}: false, {Seq: 1}: true, {Status: aurora.JobUpdateStatus_ROLLED_FORWARD}: true,
 	} {
-		if text := string(testrig.Must(json.Marshal(*p))); strings.Contains(text, `"status"`) != want {
+		if text := string(rig.Must(json.Marshal(*p))); strings.Contains(text, `"status"`) != want {
 			t.Errorf("got %s", text)
 		}
 	}

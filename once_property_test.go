@@ -15,7 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	testrig "github.com/kiruna-sdk/kiruna/internal/test/rig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 var schedules = flag.Int("schedules", 0, "how many random schedules TestWritesAtMostOnce runs, if not 600")
@@ -48,32 +48,32 @@ var secondWriters = map[string]func(*writeRig) (*aurora.Response, error){
 	"restartShards": addInstance,
 	"killTasks":     addInstance,
 	"startJobUpdate": func(r *writeRig) (*aurora.Response, error) {
-		if resp, _ := r.srv.Admin().GetJobUpdateSummaries(r.ctx, new(aurora.JobUpdateQuery)); resp.IsSetResult_() {
+		if resp, _ := r.Server.Admin().GetJobUpdateSummaries(r.Ctx, new(aurora.JobUpdateQuery)); resp.IsSetResult_() {
 			for _, update := range resp.Result_.GetJobUpdateSummariesResult_.UpdateSummaries {
-				return r.srv.Admin().AbortJobUpdate(r.ctx, update.Key, "")
+				return r.Server.Admin().AbortJobUpdate(r.Ctx, update.Key, "")
 			}
 		}
 		return nil, kiruna.ErrNotFound
 	},
 	"resumeJobUpdate":   pause,
 	"rollbackJobUpdate": pause,
-	"startMaintenance":  func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().DrainHosts(r.ctx, firstHost) },
-	"slaDrainHosts":     func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().EndMaintenance(r.ctx, firstHost) },
-	"stageRecovery":     func(r *writeRig) (*aurora.Response, error) { return r.srv.Admin().UnloadRecovery(r.ctx) },
+	"startMaintenance":  func(r *writeRig) (*aurora.Response, error) { return r.Server.Admin().DrainHosts(r.Ctx, firstHost) },
+	"slaDrainHosts":     func(r *writeRig) (*aurora.Response, error) { return r.Server.Admin().EndMaintenance(r.Ctx, firstHost) },
+	"stageRecovery":     func(r *writeRig) (*aurora.Response, error) { return r.Server.Admin().UnloadRecovery(r.Ctx) },
 }
 
 var firstHost = &aurora.Hosts{HostNames: []string{"agent-01"}}
 
 func killAll(r *writeRig) (*aurora.Response, error) {
-	return r.srv.Admin().KillTasks(r.ctx, new(r.job.Key()), nil, "")
+	return r.Server.Admin().KillTasks(r.Ctx, new(r.job.Key()), nil, "")
 }
 
 func addInstance(r *writeRig) (*aurora.Response, error) {
-	return r.srv.Admin().AddInstances(r.ctx, &aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)
+	return r.Server.Admin().AddInstances(r.Ctx, &aurora.InstanceKey{JobKey: new(r.job.Key())}, 1)
 }
 
 func pause(r *writeRig) (*aurora.Response, error) {
-	return r.srv.Admin().PauseJobUpdate(r.ctx, r.update.Thrift(), "")
+	return r.Server.Admin().PauseJobUpdate(r.Ctx, r.update.Thrift(), "")
 }
 
 func trialWrites() []trialWrite {
@@ -81,16 +81,16 @@ func trialWrites() []trialWrite {
 	var (
 		none    = func(*writeRig) {}
 		batches = func(r *writeRig) int { return r.progress(r.update).Batch - 1 }
-		runs    = func(r *writeRig) int { return len(r.srv.Tasks()) / 3 }
+		runs    = func(r *writeRig) int { return len(r.Server.Tasks()) / 3 }
 		updates = func(r *writeRig) int { return len(r.updates()) }
-		backup  = func(r *writeRig) { r.ok(r.other.PerformBackup(r.ctx)) }
+		backup  = func(r *writeRig) { r.OK(r.other.PerformBackup(r.Ctx)) }
 		stage   = func(ctx context.Context, c *kiruna.Client, r *writeRig) error {
-			return c.StageRecovery(ctx, valueOf(r.srv.Admin().ListBackups(ctx)).Result_.ListBackupsResult_.Backups[0])
+			return c.StageRecovery(ctx, rig.Must(r.Server.Admin().ListBackups(ctx)).Result_.ListBackupsResult_.Backups[0])
 		}
-		staged = func(r *writeRig) { backup(r); r.ok(stage(r.ctx, r.other, r)) }
+		staged = func(r *writeRig) { backup(r); r.OK(stage(r.Ctx, r.other, r)) }
 		start  = func(command string) func(context.Context, *writeRig) error {
 			return func(ctx context.Context, r *writeRig) error {
-				key, err := r.c.StartJobUpdate(ctx, r.request(command), "")
+				key, err := r.Client.StartJobUpdate(ctx, r.request(command), "")
 				if err == nil && key.Job != r.job.Key() {
 					r.Errorf("started the update %q", key)
 				}
@@ -98,7 +98,7 @@ func trialWrites() []trialWrite {
 			}
 		}
 		onHost = func(call func(*kiruna.Client, context.Context, ...string) (map[string]aurora.MaintenanceMode, error)) func(context.Context, *writeRig) error {
-			return func(ctx context.Context, r *writeRig) error { _, err := call(r.c, ctx, "agent-01"); return err }
+			return func(ctx context.Context, r *writeRig) error { _, err := call(r.Client, ctx, "agent-01"); return err }
 		}
 		kill = func(r *writeRig) func(bool, error) error {
 			return func(did bool, err error) error {
@@ -111,66 +111,69 @@ func trialWrites() []trialWrite {
 		paused kiruna.Progress
 	)
 	return []trialWrite{
-		{"createJob", neverResent, none, func(ctx context.Context, r *writeRig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
+		{"createJob", neverResent, none, func(ctx context.Context, r *writeRig) error { return r.Client.CreateJob(ctx, r.config()) }, runs},
 		{"createJob", neverResent, func(r *writeRig) { r.job.Service, r.job.Processes[0].Command = false, "FINISH" },
-			func(ctx context.Context, r *writeRig) error { return r.c.CreateJob(ctx, r.config()) }, runs},
+			func(ctx context.Context, r *writeRig) error { return r.Client.CreateJob(ctx, r.config()) }, runs},
 		{"addInstances", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
-			return r.c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2)
+			return r.Client.AddInstances(ctx, aurora.InstanceKey{JobKey: new(r.job.Key())}, 2)
 		}, func(r *writeRig) int { return (r.tasksIn(running) - 3) / 2 }},
-		{"restartShards", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return r.c.RestartShards(ctx, r.job.Key(), 0, 2) },
+		{"restartShards", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return r.Client.RestartShards(ctx, r.job.Key(), 0, 2) },
 			func(r *writeRig) int { return r.tasksIn(killed) / 2 }},
 		{"killTasks", resentIfHarmless, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
-			return kill(r)(r.c.KillInstances(ctx, r.job.Key(), 1, 3)) // the second writer adds instance 3
+			return kill(r)(r.Client.KillInstances(ctx, r.job.Key(), 1, 3)) // the second writer adds instance 3
 		}, func(r *writeRig) int { return r.tasksIn(killed) }},
-		{"killTasks", resentIfHarmless, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return kill(r)(r.c.KillJob(ctx, r.job.Key())) },
+		{"killTasks", resentIfHarmless, (*writeRig).service, func(ctx context.Context, r *writeRig) error { return kill(r)(r.Client.KillJob(ctx, r.job.Key())) },
 			func(r *writeRig) int { return r.tasksIn(killed) / 3 }},
-		{"startCronJob", neverResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, runs},
-		{"startCronJob", neverResent, func(r *writeRig) { r.cronJob(); r.ok(r.other.StartCronJob(r.ctx, r.job.Key())); r.settle() },
-			func(ctx context.Context, r *writeRig) error { return r.c.StartCronJob(ctx, r.job.Key()) }, func(r *writeRig) int { return r.tasksIn(killed) / 3 }},
+		{"startCronJob", neverResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.Client.StartCronJob(ctx, r.job.Key()) }, runs},
+		{"startCronJob", neverResent, func(r *writeRig) { r.cronJob(); r.OK(r.other.StartCronJob(r.Ctx, r.job.Key())); r.settle() },
+			func(ctx context.Context, r *writeRig) error { return r.Client.StartCronJob(ctx, r.job.Key()) }, func(r *writeRig) int { return r.tasksIn(killed) / 3 }},
 		{"startJobUpdate", resentIfHarmless, (*writeRig).service, start("v2"), updates},
 		{"startJobUpdate", resentIfHarmless, func(r *writeRig) { r.job.Update = kiruna.Update{Queue: 3, NoWatch: true} }, start("v2"), updates},
 		// A late copy lands before this one has rolled back, which is the documented limit.
 		{"startJobUpdate", resentIfHarmless, func(r *writeRig) { r.job.Update = kiruna.Update{MaxPerInstanceFailures: 12}; r.service() }, start("CRASH"), updates},
-		{"resumeJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.ResumeJobUpdate(ctx, r.update, "") }, batches},
+		{"resumeJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.Client.ResumeJobUpdate(ctx, r.update, "") }, batches},
 		{"resumeJobUpdate", neverResent, func(r *writeRig) { r.pausedUpdate(); paused = r.progress(r.update) },
-			func(ctx context.Context, r *writeRig) error { return r.c.ApproveBatch(ctx, paused) }, batches},
-		{"rollbackJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.RollbackJobUpdate(ctx, r.update, "") }, nil},
+			func(ctx context.Context, r *writeRig) error { return r.Client.ApproveBatch(ctx, paused) }, batches},
+		{"rollbackJobUpdate", neverResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.Client.RollbackJobUpdate(ctx, r.update, "") }, nil},
 		// As with a kill, a delayed first copy finds nothing to change, unless the second writer has acted.
 		{"startMaintenance", resentIfHarmless, none, onHost((*kiruna.Client).StartMaintenance), func(r *writeRig) int {
-			statuses := valueOf(r.srv.Admin().MaintenanceStatus(r.ctx, firstHost)).Result_.MaintenanceStatusResult_.Statuses
+			statuses := rig.Must(r.Server.Admin().MaintenanceStatus(r.Ctx, firstHost)).Result_.MaintenanceStatusResult_.Statuses
 			return len(slices.DeleteFunc(statuses, func(s *aurora.HostStatus) bool { return s.Mode != aurora.MaintenanceMode_SCHEDULED }))
 		}},
 		{"slaDrainHosts", neverResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
-			_, err := r.c.SLADrainHosts(ctx, halfPolicy(), time.Hour, "agent-01")
+			_, err := r.Client.SLADrainHosts(ctx, halfPolicy(), time.Hour, "agent-01")
 			return err
 		}, nil},
-		{"stageRecovery", neverResent, backup, func(ctx context.Context, r *writeRig) error { return stage(ctx, r.c, r) }, nil},
-		{"commitRecovery", neverResent, staged, func(ctx context.Context, r *writeRig) error { return r.c.CommitRecovery(ctx) }, nil},
+		{"stageRecovery", neverResent, backup, func(ctx context.Context, r *writeRig) error { return stage(ctx, r.Client, r) }, nil},
+		{"commitRecovery", neverResent, staged, func(ctx context.Context, r *writeRig) error { return r.Client.CommitRecovery(ctx) }, nil},
 
-		{"pauseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.PauseJobUpdate(ctx, r.update, "") }, nil},
-		{"abortJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.c.AbortJobUpdate(ctx, r.update, "") }, nil},
-		{"pulseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { _, err := r.c.PulseJobUpdate(ctx, r.update); return err }, nil},
-		{"scheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.ScheduleCronJob(ctx, r.config()) }, nil},
-		{"replaceCronTemplate", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.ReplaceCronTemplate(ctx, r.config()) }, nil},
-		{"descheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.c.DescheduleCronJob(ctx, r.job.Key()) }, nil},
+		{"pauseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.Client.PauseJobUpdate(ctx, r.update, "") }, nil},
+		{"abortJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error { return r.Client.AbortJobUpdate(ctx, r.update, "") }, nil},
+		{"pulseJobUpdate", alwaysResent, (*writeRig).pausedUpdate, func(ctx context.Context, r *writeRig) error {
+			_, err := r.Client.PulseJobUpdate(ctx, r.update)
+			return err
+		}, nil},
+		{"scheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.Client.ScheduleCronJob(ctx, r.config()) }, nil},
+		{"replaceCronTemplate", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.Client.ReplaceCronTemplate(ctx, r.config()) }, nil},
+		{"descheduleCronJob", alwaysResent, (*writeRig).cronJob, func(ctx context.Context, r *writeRig) error { return r.Client.DescheduleCronJob(ctx, r.job.Key()) }, nil},
 		{"drainHosts", alwaysResent, (*writeRig).service, onHost((*kiruna.Client).DrainHosts), nil},
 		{"endMaintenance", alwaysResent, none, onHost((*kiruna.Client).EndMaintenance), nil},
 		{"forceTaskState", alwaysResent, (*writeRig).service, func(ctx context.Context, r *writeRig) error {
-			return r.c.ForceTaskState(ctx, r.srv.Tasks()[0].ID, aurora.ScheduleStatus_DRAINING)
+			return r.Client.ForceTaskState(ctx, r.Server.Tasks()[0].ID, aurora.ScheduleStatus_DRAINING)
 		}, func(r *writeRig) int { return r.tasksIn(killed) }},
 		{"setQuota", alwaysResent, none, func(ctx context.Context, r *writeRig) error {
-			return r.c.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources})
+			return r.Client.SetQuota(ctx, "shop", &aurora.ResourceAggregate{Resources: r.config().TaskConfig.Resources})
 		}, nil},
-		{"snapshot", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.Snapshot(ctx) }, nil},
-		{"performBackup", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.PerformBackup(ctx) }, nil},
-		{"triggerImplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.c.TriggerImplicitTaskReconciliation(ctx) }, nil},
+		{"snapshot", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.Client.Snapshot(ctx) }, nil},
+		{"performBackup", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.Client.PerformBackup(ctx) }, nil},
+		{"triggerImplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *writeRig) error { return r.Client.TriggerImplicitTaskReconciliation(ctx) }, nil},
 		{"triggerExplicitTaskReconciliation", alwaysResent, none, func(ctx context.Context, r *writeRig) error {
-			return r.c.TriggerExplicitTaskReconciliation(ctx, aurora.ExplicitReconciliationSettings{})
+			return r.Client.TriggerExplicitTaskReconciliation(ctx, aurora.ExplicitReconciliationSettings{})
 		}, nil},
 		{"deleteRecoveryTasks", alwaysResent, staged, func(ctx context.Context, r *writeRig) error {
-			return r.c.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new("shop")})
+			return r.Client.DeleteRecoveryTasks(ctx, aurora.TaskQuery{Role: new("shop")})
 		}, nil},
-		{"unloadRecovery", alwaysResent, staged, func(ctx context.Context, r *writeRig) error { return r.c.UnloadRecovery(ctx) }, nil},
+		{"unloadRecovery", alwaysResent, staged, func(ctx context.Context, r *writeRig) error { return r.Client.UnloadRecovery(ctx) }, nil},
 	}
 }
 
@@ -220,20 +223,20 @@ func (tr trial) findable() bool {
 
 // run makes the write, and returns once every late copy has landed. applied is as of the write's return.
 func (tr trial) run(r *writeRig, w trialWrite) (applied bool, err error) {
-	r.srv.ResetCalls()
+	r.Server.ResetCalls()
 	var remove []func()
 	for _, fault := range tr.faults {
-		remove = append(remove, r.srv.Inject(fault))
+		remove = append(remove, r.Server.Inject(fault))
 	}
 	if tr.failover {
 		time.AfterFunc(tr.failoverAt, func() {
-			if leader := r.srv.Leader(); tr.leaderDies && leader != auroratest.NoLeader {
-				r.srv.Stop(leader)
+			if leader := r.Server.Leader(); tr.leaderDies && leader != auroratest.NoLeader {
+				r.Server.Stop(leader)
 			}
-			r.srv.Failover(tr.gap)
+			r.Server.Failover(tr.gap)
 		})
 	}
-	ctx, cancel := context.WithTimeout(r.ctx, tr.timeout)
+	ctx, cancel := context.WithTimeout(r.Ctx, tr.timeout)
 	defer cancel()
 	err = w.call(ctx, r)
 	applied = accepted(r, w.method) > 0
@@ -241,13 +244,13 @@ func (tr trial) run(r *writeRig, w trialWrite) (applied bool, err error) {
 	for _, f := range remove {
 		f()
 	}
-	r.srv.Release()
+	r.Server.Release()
 	time.Sleep(10 * time.Minute)
 	return applied, err
 }
 
 func accepted(r *writeRig, method string) (n int) {
-	for _, call := range r.srv.Calls(method) {
+	for _, call := range r.Server.Calls(method) {
 		if call.Applied && call.Code == aurora.ResponseCode_OK {
 			n++
 		}
@@ -259,7 +262,7 @@ func TestWritesAtMostOnce(t *testing.T) {
 	writes := trialWrites()
 	unsafe := slices.IndexFunc(writes, func(w trialWrite) bool { return w.promise == alwaysResent })
 	outcomes, contested := map[string]int{}, map[string]bool{}
-	n := cmp.Or(*schedules, testrig.Seeds(600))
+	n := cmp.Or(*schedules, rig.Seeds(600))
 	for seed := range n {
 		rng := rand.New(rand.NewPCG(uint64(seed), 0))
 		w := writes[rng.IntN([]int{unsafe, unsafe, len(writes)}[seed%3])]
@@ -320,7 +323,7 @@ func judge(r *writeRig, w trialWrite, tr trial, applied bool, err error) (outcom
 	fragile := w.method == "commitRecovery" || (tr.failover && slices.Contains([]string{"stageRecovery", "deleteRecoveryTasks", "startCronJob"}, w.method))
 
 	switch {
-	case slices.ContainsFunc(r.srv.Calls(w.method), undoes):
+	case slices.ContainsFunc(r.Server.Calls(w.method), undoes):
 		return "", "sent again after someone else's write"
 	case effects > 1 && !mayRepeat:
 		return "", fmt.Sprintf("took effect %d times", effects)

@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
 
@@ -107,22 +108,22 @@ func changeLeaf(random *rand.Rand, v reflect.Value, path string, n *int) (change
 }
 
 // createAs creates a job as another tool would, in a role with ample quota.
-func (r *rig) createAs(config *aurora.TaskConfig, instances int32) {
+func (r *cluster) createAs(config *aurora.TaskConfig, instances int32) {
 	r.Helper()
 	ample := []*aurora.Resource{{NumCpus: new(1e3)}, {RamMb: new(int64(1e6))}, {DiskMb: new(int64(1e6))}}
-	valueOf(r.srv.Admin().SetQuota(r.ctx, config.Job.Role, &aurora.ResourceAggregate{Resources: ample}))
-	r.ok(r.c.CreateJob(r.ctx, &aurora.JobConfiguration{Key: config.Job, TaskConfig: config, InstanceCount: instances}))
+	rig.Must(r.Server.Admin().SetQuota(r.Ctx, config.Job.Role, &aurora.ResourceAggregate{Resources: ample}))
+	r.OK(r.Client.CreateJob(r.Ctx, &aurora.JobConfiguration{Key: config.Job, TaskConfig: config, InstanceCount: instances}))
 }
 
 // wantChangeIn checks that a job which was stored with another configuration plans as changed under a path.
 func wantChangeIn(t *testing.T, job kiruna.Job, stored *aurora.TaskConfig, path string) {
 	t.Helper()
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.createAs(stored, 3)
 		plan := r.plan(job, kiruna.DeployOptions{})
 		under := func(c kiruna.FieldChange) bool { return strings.HasPrefix(c.Path, path) }
 		if len(plan.Updated) != 3 || !slices.ContainsFunc(plan.Changes[0].Fields, under) {
-			r.Errorf("no change under %s in the plan for\n%s\n%s", path, valueOf(json.Marshal(stored)), plan)
+			r.Errorf("no change under %s in the plan for\n%s\n%s", path, rig.Must(json.Marshal(stored)), plan)
 		}
 	}, auroratest.WithExecutors("other"))
 }
@@ -141,12 +142,12 @@ func TestPlanSeesAChangeToEachField(t *testing.T) {
 	for _, job := range fullTills() {
 		job.Production, job.Tier = true, "preferred"
 		for i := 0; ; i++ {
-			stored := valueOf(job.Config()).TaskConfig
+			stored := rig.Must(job.Config()).TaskConfig
 			path := changeLeaf(random, reflect.ValueOf(stored), "", new(i))
 			if path == "" {
 				break
 			}
-			if changed[path] = true; taskconfig.Same(stored, valueOf(job.Config()).TaskConfig) {
+			if changed[path] = true; taskconfig.Same(stored, rig.Must(job.Config()).TaskConfig) {
 				t.Errorf("a change to %s means the same", path)
 			}
 			switch field := strings.Split(path, ".")[1]; {
@@ -165,7 +166,7 @@ func TestPlanSeesAChangeToEachKeyOfThermosData(t *testing.T) {
 	random, changed := rand.New(rand.NewPCG(2, 0)), map[string]bool{}
 	for _, job := range []kiruna.Job{fullTills()[0], fullTills()[3]} {
 		for i := 0; ; i++ {
-			stored := valueOf(job.Config()).TaskConfig
+			stored := rig.Must(job.Config()).TaskConfig
 			var payload thermos.Job
 			if err := json.Unmarshal([]byte(stored.ExecutorConfig.Data), &payload); err != nil {
 				t.Fatal(err)
@@ -174,9 +175,9 @@ func TestPlanSeesAChangeToEachKeyOfThermosData(t *testing.T) {
 			if path == "" {
 				break
 			}
-			changed[path], stored.ExecutorConfig.Data = true, valueOf(payload.Encode())
+			changed[path], stored.ExecutorConfig.Data = true, rig.Must(payload.Encode())
 			if slices.Contains([]string{".cluster", ".name", ".task.name"}, path) {
-				onRig(t, func(r *rig) { r.wantNoRestart(job, stored) })
+				onRig(t, func(r *cluster) { r.wantNoRestart(job, stored) })
 				continue
 			}
 			path, _, _ = strings.Cut(path, ".processes.")
@@ -188,7 +189,7 @@ func TestPlanSeesAChangeToEachKeyOfThermosData(t *testing.T) {
 
 func TestPlanSeesTheOrderOfLists(t *testing.T) {
 	jobs := fullTills()
-	volumes, parameters := valueOf(jobs[0].Config()).TaskConfig, valueOf(jobs[2].Config()).TaskConfig
+	volumes, parameters := rig.Must(jobs[0].Config()).TaskConfig, rig.Must(jobs[2].Config()).TaskConfig
 	slices.Reverse(volumes.Container.Mesos.Volumes)
 	slices.Reverse(parameters.Container.Docker.Parameters)
 	wantChangeIn(t, jobs[0], volumes, "container.mesos.volumes")
@@ -233,12 +234,12 @@ func respell(random *rand.Rand, key string, value any) string {
 		}
 		return fmt.Sprintf("%.*f", random.IntN(2), v)
 	}
-	return string(valueOf(json.Marshal(value)))
+	return string(rig.Must(json.Marshal(value)))
 }
 
 func TestAnotherSpellingRestartsNothing(t *testing.T) {
 	for seed := range uint64(60) {
-		onRig(t, func(r *rig) {
+		onRig(t, func(r *cluster) {
 			random := rand.New(rand.NewPCG(seed, 3))
 			job := append(fullTills(), till(3, "v1"))[seed%5]
 			other := job
@@ -249,9 +250,9 @@ func TestAnotherSpellingRestartsNothing(t *testing.T) {
 				other.Ports, job.Ports = []string{"health"}, []string{"health"}
 			}
 			job.Lifecycle = nil
-			stored := valueOf(other.Config()).TaskConfig
+			stored := rig.Must(other.Config()).TaskConfig
 			var payload map[string]any
-			r.ok(json.Unmarshal([]byte(stored.ExecutorConfig.Data), &payload))
+			r.OK(json.Unmarshal([]byte(stored.ExecutorConfig.Data), &payload))
 			payload["service"], payload["enable_hooks"] = true, false
 			stored.ExecutorConfig.Data = respell(random, "", payload)
 			slices.Reverse(stored.Resources)

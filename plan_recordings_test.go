@@ -40,14 +40,14 @@ func TestPlanMatchesRecordings(t *testing.T) {
 	var updates, diffs int
 	for _, name := range append(names, "update-batch.jsonl", "update-variable-batch.jsonl", "update-diff.jsonl") {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				calls, before := r.readTape(archive, name), updates+diffs
 				for i, call := range calls {
 					switch call.Method {
 					case "createJob":
 						var args aurora.AuroraSchedulerManagerCreateJobArgs
 						r.decodeTaped(call.Request, &args)
-						r.create(tillLike(args.Description.TaskConfig, args.Description.InstanceCount))
+						r.Create(tillLike(args.Description.TaskConfig, args.Description.InstanceCount))
 					case "getJobUpdateDiff":
 						diffs += r.planTapedDiff(call)
 					case "startJobUpdate":
@@ -64,13 +64,13 @@ func TestPlanMatchesRecordings(t *testing.T) {
 }
 
 // planTapedUpdate plans an update and then makes it. It returns 1 if the later calls show batches to compare, or else 0.
-func (r *rig) planTapedUpdate(start tapedCall, later []tapedCall) (compared int) {
+func (r *cluster) planTapedUpdate(start tapedCall, later []tapedCall) (compared int) {
 	var args aurora.AuroraSchedulerManagerStartJobUpdateArgs
 	r.decodeTaped(start.Request, &args)
 	job := tillFor(args.Request)
 	plan := r.plan(job, kiruna.DeployOptions{})
-	_, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
-	r.ok(err)
+	_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{})
+	r.OK(err)
 
 	key := r.tapedReply(start).Result_.StartJobUpdateResult_.Key
 	var last *aurora.JobUpdateDetails
@@ -94,7 +94,7 @@ func (r *rig) planTapedUpdate(start tapedCall, later []tapedCall) (compared int)
 	for _, ids := range got {
 		slices.Sort(ids) // events within a batch have no order
 	}
-	r.equal(start.Step, got, want)
+	r.Equal(start.Step, got, want)
 	return 1
 }
 
@@ -117,7 +117,7 @@ func batchesInEvents(events []*aurora.JobInstanceUpdateEvent) (batches [][]int32
 }
 
 // planTapedDiff returns 1 if it compared a plan with the diff, and 0 if the diff is of nothing that Deploy would send.
-func (r *rig) planTapedDiff(call tapedCall) (compared int) {
+func (r *cluster) planTapedDiff(call tapedCall) (compared int) {
 	if slices.Contains([]string{"to 0 instances", "only an instance out of range", "no settings", "invalid config", "not a service"}, call.Step) {
 		return 0
 	}
@@ -131,10 +131,10 @@ func (r *rig) planTapedDiff(call tapedCall) (compared int) {
 			ranges = append(ranges, group.Instances...)
 		}
 		ids, err := task.RangeIDs(ranges)
-		r.ok(err)
+		r.OK(err)
 		want = append(want, slices.Sorted(slices.Values(ids)))
 	}
-	r.equal(call.Step, [][]int32{plan.Added, plan.Updated, plan.Removed, plan.Unchanged}, want)
+	r.Equal(call.Step, [][]int32{plan.Added, plan.Updated, plan.Removed, plan.Unchanged}, want)
 	return 1
 }
 
@@ -167,26 +167,26 @@ func tillFor(request *aurora.JobUpdateRequest) kiruna.Job {
 	return job
 }
 
-func (r *rig) readTape(archive fs.FS, name string) (calls []tapedCall) {
+func (r *cluster) readTape(archive fs.FS, name string) (calls []tapedCall) {
 	data, err := fs.ReadFile(archive, name)
-	r.ok(err)
+	r.OK(err)
 	for line := range bytes.Lines(data) {
 		var call tapedCall
-		r.ok(json.Unmarshal(line, &call))
+		r.OK(json.Unmarshal(line, &call))
 		calls = append(calls, call)
 	}
 	return calls
 }
 
-func (r *rig) tapedReply(call tapedCall) *aurora.Response {
+func (r *cluster) tapedReply(call tapedCall) *aurora.Response {
 	var result aurora.ReadOnlySchedulerGetJobUpdateDetailsResult // every RPC's result has this shape
 	r.decodeTaped(call.Response, &result)
 	return result.Success
 }
 
-func (r *rig) decodeTaped(message []byte, into thrift.TStruct) {
+func (r *cluster) decodeTaped(message []byte, into thrift.TStruct) {
 	protocol := thrift.NewTBinaryProtocolConf(thrift.NewStreamTransportR(bytes.NewReader(message)), nil)
-	_, _, _, err := protocol.ReadMessageBegin(r.ctx)
-	r.ok(err)
-	r.ok(into.Read(r.ctx, protocol))
+	_, _, _, err := protocol.ReadMessageBegin(r.Ctx)
+	r.OK(err)
+	r.OK(into.Read(r.Ctx, protocol))
 }

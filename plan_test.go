@@ -16,12 +16,12 @@ import (
 )
 
 // plan makes a plan, and checks that it only read.
-func (r *rig) plan(job kiruna.Job, opts kiruna.DeployOptions) *kiruna.Plan {
+func (r *cluster) plan(job kiruna.Job, opts kiruna.DeployOptions) *kiruna.Plan {
 	r.Helper()
-	r.srv.ResetCalls()
-	plan, err := r.c.PlanDeploy(r.ctx, job, opts)
-	r.ok(err)
-	for _, call := range r.srv.Calls() {
+	r.Server.ResetCalls()
+	plan, err := r.Client.PlanDeploy(r.Ctx, job, opts)
+	r.OK(err)
+	for _, call := range r.Server.Calls() {
 		if !strings.HasPrefix(call.Method, "get") {
 			r.Fatalf("the plan called %s", call.Method)
 		}
@@ -29,27 +29,27 @@ func (r *rig) plan(job kiruna.Job, opts kiruna.DeployOptions) *kiruna.Plan {
 	return plan
 }
 
-func (r *rig) setQuota(cpu float64, ram, disk int64) {
+func (r *cluster) setQuota(cpu float64, ram, disk int64) {
 	r.Helper()
-	reply, err := r.srv.Admin().SetQuota(r.ctx, "shop", &aurora.ResourceAggregate{
+	reply, err := r.Server.Admin().SetQuota(r.Ctx, "shop", &aurora.ResourceAggregate{
 		Resources: []*aurora.Resource{{NumCpus: &cpu}, {RamMb: &ram}, {DiskMb: &disk}},
 	})
-	r.ok(err)
-	r.equal("setQuota", reply.ResponseCode, aurora.ResponseCode_OK)
+	r.OK(err)
+	r.Equal("setQuota", reply.ResponseCode, aurora.ResponseCode_OK)
 }
 
 // randomTill leaves a job that may be absent, or have gaps, mixed configurations and instances that are being killed.
-func (r *rig) randomTill(random *rand.Rand, version func(string, int) kiruna.Job) {
+func (r *cluster) randomTill(random *rand.Rand, version func(string, int) kiruna.Job) {
 	n := random.IntN(9)
 	if n == 0 {
 		return
 	}
-	r.create(version("v1", n))
+	r.Create(version("v1", n))
 	if last := random.IntN(2 * n); last < n {
 		canary := version("v2", n)
 		canary.Update = kiruna.Update{Queue: n, NoWatch: true, Only: []kiruna.InstanceRange{{First: random.IntN(last + 1), Last: last}}}
-		_, err := r.c.Deploy(r.ctx, canary, kiruna.DeployOptions{})
-		r.ok(err)
+		_, err := r.Client.Deploy(r.Ctx, canary, kiruna.DeployOptions{})
+		r.OK(err)
 	}
 	for range random.IntN(3) {
 		r.kill(random.Int32N(int32(n)))
@@ -60,7 +60,7 @@ func (r *rig) randomTill(random *rand.Rand, version func(string, int) kiruna.Job
 func TestPlanIsWhatDeployThenDoes(t *testing.T) {
 	for seed := range uint64(150) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				r.randomTill(random, func(version string, n int) kiruna.Job { return till(n, version) })
 				job := gatedTill(1+random.IntN(9), fmt.Sprint("v", 1+random.IntN(3)))
@@ -76,8 +76,8 @@ func TestPlanIsWhatDeployThenDoes(t *testing.T) {
 
 				var batches [][]int32
 				note := func(key kiruna.UpdateKey) {
-					details, err := r.c.GetJobUpdate(r.ctx, key)
-					r.ok(err)
+					details, err := r.Client.GetJobUpdate(r.Ctx, key)
+					r.OK(err)
 					var ids []int32
 					for _, e := range details.InstanceEvents {
 						if e.Action == aurora.JobUpdateAction_INSTANCE_UPDATING && !slices.Contains(slices.Concat(batches...), e.InstanceId) {
@@ -90,23 +90,23 @@ func TestPlanIsWhatDeployThenDoes(t *testing.T) {
 					note(p.Key)
 					return kiruna.Continue, nil
 				}
-				p, err := r.c.Deploy(r.ctx, job, opts)
-				r.ok(err)
-				if r.equal("no change", p.Seq == 0, plan.NoChange()); p.Seq > 0 {
+				p, err := r.Client.Deploy(r.Ctx, job, opts)
+				r.OK(err)
+				if r.Equal("no change", p.Seq == 0, plan.NoChange()); p.Seq > 0 {
 					note(p.Key)
 				}
 				for _, ids := range plan.Batches {
 					slices.Sort(ids) // events within a batch have no order
 				}
-				r.equal("batches", batches, plan.Batches)
+				r.Equal("batches", batches, plan.Batches)
 
 				var running []int32
-				for _, task := range r.srv.Tasks() {
+				for _, task := range r.Server.Tasks() {
 					if task.Status == aurora.ScheduleStatus_RUNNING {
 						running = append(running, task.Instance)
 					}
 				}
-				r.equal("instances", running, slices.Sorted(slices.Values(slices.Concat(plan.Added, plan.Updated, plan.Unchanged))))
+				r.Equal("instances", running, slices.Sorted(slices.Values(slices.Concat(plan.Added, plan.Updated, plan.Unchanged))))
 			})
 		})
 	}
@@ -115,7 +115,7 @@ func TestPlanIsWhatDeployThenDoes(t *testing.T) {
 func TestPlanKnowsWhetherQuotaSuffices(t *testing.T) {
 	verdicts := map[bool]int{}
 	for seed := range uint64(100) {
-		onRig(t, func(r *rig) {
+		onRig(t, func(r *cluster) {
 			random := rand.New(rand.NewPCG(seed, 1))
 			version := func(version string, n int) kiruna.Job {
 				job := till(n, version)
@@ -124,8 +124,8 @@ func TestPlanKnowsWhetherQuotaSuffices(t *testing.T) {
 			}
 			r.setQuota(100, 1e5, 1e5)
 			r.randomTill(random, version)
-			quota, err := r.c.GetQuota(r.ctx, "shop")
-			r.ok(err)
+			quota, err := r.Client.GetQuota(r.Ctx, "shop")
+			r.OK(err)
 			var cpu, ram = float64(random.IntN(5)), int64(random.IntN(5) * 64)
 			for _, used := range quota.ProdSharedConsumption.Resources {
 				cpu, ram = cpu+used.GetNumCpus(), ram+used.GetRamMb()
@@ -134,7 +134,7 @@ func TestPlanKnowsWhetherQuotaSuffices(t *testing.T) {
 
 			job := version("v3", 1+random.IntN(8))
 			plan := r.plan(job, kiruna.DeployOptions{})
-			_, err = r.c.Deploy(r.ctx, job, kiruna.DeployOptions{Detach: true})
+			_, err = r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{Detach: true})
 			if plan.Quota.Sufficient != (err == nil) {
 				r.Fatalf("seed %d: the plan has %+v, and the deploy gave %v", seed, plan.Quota, err)
 			}
@@ -171,18 +171,18 @@ func TestPlanListsFieldChanges(t *testing.T) {
 			[]string{`~ production: false -> true`, `~ tier: "preemptible" -> "preferred"`}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *cluster) {
 				job := till(2, "v1")
 				job.Environment = "qa" // which an update allows, and populateJobConfig does not
 				job.Metadata, job.Constraints = []kiruna.KeyValue{{Key: "team", Value: "coins"}}, []kiruna.Constraint{{Name: "host", Limit: 1}}
-				_, err := r.c.Deploy(r.ctx, job, kiruna.DeployOptions{})
-				r.ok(err)
+				_, err := r.Client.Deploy(r.Ctx, job, kiruna.DeployOptions{})
+				r.OK(err)
 				tt.change(&job)
 				var got []string
 				for _, field := range r.plan(job, kiruna.DeployOptions{}).Changes[0].Fields {
 					got = append(got, field.String())
 				}
-				r.equal("fields", got, tt.want)
+				r.Equal("fields", got, tt.want)
 			})
 		})
 	}
@@ -195,102 +195,102 @@ func TestPlanComparesOtherExecutorData(t *testing.T) {
 		{`{"a":[{"b":1},{"b":2}]}`, `{"a":[{"b":1},{"b":3}]}`, `~ executorConfig.data.a[1].b: 2 -> 3`},
 		{`{"a":[],"task":7}`, `{"a":[1],"task":7}`, `~ executorConfig.data.a: [] -> [1]`},
 	} {
-		onRig(t, func(r *rig) {
+		onRig(t, func(r *cluster) {
 			job := till(1, "")
 			job.Processes, job.Executor = nil, &kiruna.Executor{Name: aurora.AURORA_EXECUTOR_NAME, Data: tt[0]}
-			r.create(job)
+			r.Create(job)
 			job.Executor.Data = tt[1]
-			r.equal("fields", fmt.Sprint(r.plan(job, kiruna.DeployOptions{}).Changes[0].Fields), "["+tt[2]+"]")
+			r.Equal("fields", fmt.Sprint(r.plan(job, kiruna.DeployOptions{}).Changes[0].Fields), "["+tt[2]+"]")
 		})
 	}
 }
 
 func TestPlanTellsOfAnActiveUpdate(t *testing.T) {
-	onOldTill(t, func(r *rig) {
+	onOldTill(t, func(r *cluster) {
 		p, err := r.deployGated((&scriptedGate{answers: []kiruna.Decision{kiruna.Hold}}).ask)
-		r.fails(err, kiruna.ErrHeld)
+		r.Fails(err, kiruna.ErrHeld)
 
 		own := r.plan(gatedTill(4, "v2", 1, 2), kiruna.DeployOptions{})
-		r.equal("own", []any{own.Active, own.Adopts, own.Blocked, own.Updated}, []any{p.Key, true, false, []int32{1, 2, 3}})
-		r.equal("batches left", own.Batches, [][]int32{{1, 2}, {3}})
+		r.Equal("own", []any{own.Active, own.Adopts, own.Blocked, own.Updated}, []any{p.Key, true, false, []int32{1, 2, 3}})
+		r.Equal("batches left", own.Batches, [][]int32{{1, 2}, {3}})
 		other := r.plan(till(4, "v3"), kiruna.DeployOptions{})
-		r.equal("other", []any{other.Active, other.Adopts, other.Blocked}, []any{p.Key, false, true})
-		r.equal("groups", [][]int32{other.Changes[0].Instances, other.Changes[1].Instances}, [][]int32{{0}, {1, 2, 3}})
+		r.Equal("other", []any{other.Active, other.Adopts, other.Blocked}, []any{p.Key, false, true})
+		r.Equal("groups", [][]int32{other.Changes[0].Instances, other.Changes[1].Instances}, [][]int32{{0}, {1, 2, 3}})
 	})
 }
 
 // The scheduler judges an SLA policy by the count in each request, a diff's too.
 func TestPlanOfAJobWithAnSLAAndAGap(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.setQuota(100, 1e5, 1e5)
 		job := till(24, "v1")
 		job.Production, job.SLA = true, &kiruna.SLAPolicy{Count: new(20), Duration: time.Minute}
-		r.create(job)
+		r.Create(job)
 		r.kill(1)
 		time.Sleep(time.Second)
 		job.Contact = "till@example.com"
-		r.equal("updated", len(r.plan(job, kiruna.DeployOptions{KeepCount: true}).Updated), 23)
+		r.Equal("updated", len(r.plan(job, kiruna.DeployOptions{KeepCount: true}).Updated), 23)
 	}, auroratest.WithStockLimits())
 }
 
 func TestPlanRefusesWhatDeployWould(t *testing.T) {
-	onOldTill(t, func(r *rig) {
+	onOldTill(t, func(r *cluster) {
 		job := till(4, "v2")
 		job.Update.Only = []kiruna.InstanceRange{{First: 4, Last: 1 << 20}}
-		_, err := r.c.Plan(r.ctx, job)
-		r.fails(err, nil, "names none")
+		_, err := r.Client.Plan(r.Ctx, job)
+		r.Fails(err, nil, "names none")
 		job = till(4, "v2")
 		job.Tier = "gold"
-		_, err = r.c.Plan(r.ctx, job)
-		r.fails(err, nil, "Invalid tier")
+		_, err = r.Client.Plan(r.Ctx, job)
+		r.Fails(err, nil, "Invalid tier")
 		job.Service = false
-		_, err = r.c.Plan(r.ctx, job)
-		r.fails(err, nil, "not a service")
+		_, err = r.Client.Plan(r.Ctx, job)
+		r.Fails(err, nil, "not a service")
 	})
 }
 
 func TestPlanWarnsOfInstancesThatAreDown(t *testing.T) {
-	onOldTill(t, func(r *rig) {
+	onOldTill(t, func(r *cluster) {
 		r.crash(1)
 		r.crash(2)
 		r.awaitReplacement(2)
 		plan := r.plan(till(4, "v2"), kiruna.DeployOptions{})
-		r.equal("down", plan.Down, []int32{1, 2})
-		r.equal("last line", strings.HasSuffix(plan.String(), "\nwarning: 2 of 4 instances are down or have just crashed: 1-2"), true)
+		r.Equal("down", plan.Down, []int32{1, 2})
+		r.Equal("last line", strings.HasSuffix(plan.String(), "\nwarning: 2 of 4 instances are down or have just crashed: 1-2"), true)
 		time.Sleep(2 * time.Minute)
-		r.equal("down later", r.plan(till(4, "v2"), kiruna.DeployOptions{}).Down, []int32{1})
+		r.Equal("down later", r.plan(till(4, "v2"), kiruna.DeployOptions{}).Down, []int32{1})
 	}, replacementOf(1, auroratest.Outcome{Hang: true}))
 }
 
 func TestPlanWarnsOfAGateThatWouldNotBeAsked(t *testing.T) {
-	onOldTill(t, func(r *rig) {
+	onOldTill(t, func(r *cluster) {
 		warnings := func(job kiruna.Job) string {
 			return strings.Join(r.plan(job, kiruna.DeployOptions{Gate: new(scriptedGate).ask}).Warnings, "; ")
 		}
-		r.equal("one batch", strings.Contains(warnings(gatedTill(4, "v2", 4)), "has one batch"), true)
-		r.equal("no pauses", strings.Contains(warnings(till(4, "v2")), "does not pause"), true)
-		r.equal("no change", warnings(gatedTill(4, "v1", 4)), "")
-		r.equal("no gate", r.plan(gatedTill(4, "v2", 4), kiruna.DeployOptions{}).Warnings, []string(nil))
+		r.Equal("one batch", strings.Contains(warnings(gatedTill(4, "v2", 4)), "has one batch"), true)
+		r.Equal("no pauses", strings.Contains(warnings(till(4, "v2")), "does not pause"), true)
+		r.Equal("no change", warnings(gatedTill(4, "v1", 4)), "")
+		r.Equal("no gate", r.plan(gatedTill(4, "v2", 4), kiruna.DeployOptions{}).Warnings, []string(nil))
 
 		twoBatches := gatedTill(4, "v2", 2)
-		r.equal("two batches", warnings(twoBatches), "")
-		_, err := r.c.Deploy(r.ctx, twoBatches, kiruna.DeployOptions{Gate: (&scriptedGate{answers: []kiruna.Decision{kiruna.Hold}}).ask})
-		r.fails(err, kiruna.ErrHeld)
-		r.equal("paused before the last batch", warnings(twoBatches), "")
+		r.Equal("two batches", warnings(twoBatches), "")
+		_, err := r.Client.Deploy(r.Ctx, twoBatches, kiruna.DeployOptions{Gate: (&scriptedGate{answers: []kiruna.Decision{kiruna.Hold}}).ask})
+		r.Fails(err, kiruna.ErrHeld)
+		r.Equal("paused before the last batch", warnings(twoBatches), "")
 	})
 }
 
 func TestPlanAsTextAndJSON(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		r.setQuota(2.5, 1024, 1024)
 		job := till(2, "v1")
 		job.Production = true
-		r.create(job)
-		r.equal("text", r.plan(job, kiruna.DeployOptions{}).String(), "shop/prod/till: no change\n  unchanged  0-1")
+		r.Create(job)
+		r.Equal("text", r.plan(job, kiruna.DeployOptions{}).String(), "shop/prod/till: no change\n  unchanged  0-1")
 
 		job.Instances, job.Contact, job.Update.Queue = 3, "till@example.com", 2
 		plan := r.plan(job, kiruna.DeployOptions{})
-		r.equal("text", plan.String(), `shop/prod/till: 1 to add, 2 to update, 0 to remove
+		r.Equal("text", plan.String(), `shop/prod/till: 1 to add, 2 to update, 0 to remove
   add        2
   update     0-1
   queue      2 at a time
@@ -300,8 +300,8 @@ func TestPlanAsTextAndJSON(t *testing.T) {
   changes    to 0-1
     + contactEmail: "till@example.com"`)
 		text, err := json.Marshal(plan)
-		r.ok(err)
-		r.equal("JSON", string(text), `{"job":{"role":"shop","environment":"prod","name":"till"},`+
+		r.OK(err)
+		r.Equal("JSON", string(text), `{"job":{"role":"shop","environment":"prod","name":"till"},`+
 			`"added":[2],"updated":[0,1],"removed":[],"unchanged":[],"batches":[],"queue":2,"auto_pause":false,`+
 			`"changes":[{"instances":[0,1],"fields":[{"path":"contactEmail","new":"till@example.com"}]}],`+
 			`"quota":{"sufficient":false,"applies":true,"limit":{"cpu":2.5,"ram":1024,"disk":1024},`+

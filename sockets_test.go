@@ -17,11 +17,12 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestCloseEndsAHandshake(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-	silent := valueOf(net.Listen("tcp", "127.0.0.1:0"))
+	silent := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer silent.Close()
 
 	c := openClient(t, kiruna.WithURL("https://"+silent.Addr().String()))
@@ -31,7 +32,7 @@ func TestCloseEndsAHandshake(t *testing.T) {
 	)
 	for range 16 {
 		calls.Go(func() { wantMatching(t, c.Snapshot(t.Context()), kiruna.ErrUnavailable, kiruna.ErrClosed) })
-		conns = append(conns, valueOf(silent.Accept()))
+		conns = append(conns, rig.Must(silent.Accept()))
 	}
 	_ = c.Close()
 	calls.Wait()

@@ -14,22 +14,22 @@ import (
 // Module otelkiruna tests a whole tracer. These tests keep the SDK's own promises.
 
 func TestTracerWithOnlyCalls(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		type pathKey struct{}
 		var ended []string
-		c := r.newClient(kiruna.WithTracer(func() kiruna.Tracer {
+		c := r.NewClient(kiruna.WithTracer(func() kiruna.Tracer {
 			return kiruna.Tracer{Call: func(ctx context.Context, method string) (context.Context, func(error)) {
 				parent, _ := ctx.Value(pathKey{}).(string)
 				path := parent + "/" + method
 				return context.WithValue(ctx, pathKey{}, path), func(err error) {
-					r.ok(err)
+					r.OK(err)
 					ended = append(ended, path)
 				}
 			}}
 		}))
-		r.srv.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropAfter, Times: 1})
-		_, err := c.Deploy(r.ctx, till(1, "v1"), kiruna.DeployOptions{})
-		r.ok(err)
+		r.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Kind: auroratest.DropAfter, Times: 1})
+		_, err := c.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{})
+		r.OK(err)
 		if want := []string{"/startJobUpdate/getJobUpdateSummaries", "/startJobUpdate"}; !slices.Equal(ended[len(ended)-2:], want) {
 			r.Errorf("calls ended as %q, want the last to be %q", ended, want)
 		}
@@ -37,7 +37,7 @@ func TestTracerWithOnlyCalls(t *testing.T) {
 }
 
 func TestPollsHaveNoCallersContext(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		type callerKey struct{}
 		check := func(ctx context.Context) {
 			if ctx.Value(callerKey{}) != nil {
@@ -45,7 +45,7 @@ func TestPollsHaveNoCallersContext(t *testing.T) {
 			}
 		}
 		var errs []error
-		c := r.newClient(
+		c := r.NewClient(
 			kiruna.WithAttemptHook(func(ctx context.Context, _ kiruna.Attempt) { check(ctx) }),
 			kiruna.WithTracer(func() kiruna.Tracer {
 				return kiruna.Tracer{Poll: func(ctx context.Context, _ string) (context.Context, func(error)) {
@@ -53,8 +53,8 @@ func TestPollsHaveNoCallersContext(t *testing.T) {
 					return ctx, func(err error) { errs = append(errs, err) }
 				}}
 			}))
-		r.srv.Inject(auroratest.Fault{Kind: auroratest.Transient, Times: 1})
-		for _, err := range c.WatchJob(context.WithValue(r.within(750*time.Millisecond), callerKey{}, true), tillKey) {
+		r.Server.Inject(auroratest.Fault{Kind: auroratest.Transient, Times: 1})
+		for _, err := range c.WatchJob(context.WithValue(r.Within(750*time.Millisecond), callerKey{}, true), tillKey) {
 			if err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, kiruna.ErrUnavailable) {
 				r.Error(err)
 			}

@@ -13,18 +13,18 @@ import (
 )
 
 func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *cluster) {
 		job := batchedJob(3, "v1", 1, 2)
 		job.Update.Watch = time.Minute
 		key := r.startAside(job)
 		time.Sleep(time.Second)
 		var got []string
-		for p, err := range r.c.WatchJobUpdate(r.ctx, key) {
-			r.ok(err)
+		for p, err := range r.Client.WatchJobUpdate(r.Ctx, key) {
+			r.OK(err)
 			got = append(got, p.String())
 			if p.AutoPaused {
-				r.ok(r.c.ApproveBatch(r.ctx, p))
-				r.srv.ResetCalls()
+				r.OK(r.Client.ApproveBatch(r.Ctx, p))
+				r.Server.ResetCalls()
 			}
 			clear(p.Instances) // it is the caller's own
 		}
@@ -42,10 +42,10 @@ func TestWatchJobUpdateYieldsEachChangeOnce(t *testing.T) {
 }
 
 func TestSlowWatcherMissesNoEnding(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		var seen []kiruna.Progress
-		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 2, "CRASH"))) {
-			r.ok(err)
+		for p, err := range r.Client.WatchJobUpdate(r.Ctx, r.startAside(namedService("till", 2, "CRASH"))) {
+			r.OK(err)
 			seen = append(seen, p)
 			time.Sleep(5 * time.Minute)
 		}
@@ -56,19 +56,19 @@ func TestSlowWatcherMissesNoEnding(t *testing.T) {
 }
 
 func TestWatchJobUpdateSaysWhyItIsStuck(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 1, "v1")
 		job.Constraints = []kiruna.Constraint{{Name: "host", Values: []string{"agent-01"}}}
-		r.ok(dropResult(r.c.DrainHosts(r.ctx, "agent-01")))
+		r.OK(dropResult(r.Client.DrainHosts(r.Ctx, "agent-01")))
 		stuck := 0
-		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(job), kiruna.Timeout(time.Minute)) {
-			if r.ok(err); len(p.Problems) == 0 {
+		for p, err := range r.Client.WatchJobUpdate(r.Ctx, r.startAside(job), kiruna.Timeout(time.Minute)) {
+			if r.OK(err); len(p.Problems) == 0 {
 				continue
 			}
 			if stuck++; p.Ended() || p.Problems[0].Status != aurora.ScheduleStatus_PENDING || p.Problems[0].Message == "" {
 				r.Errorf("got %v", p)
 			}
-			r.ok(dropResult(r.c.EndMaintenance(r.ctx, "agent-01")))
+			r.OK(dropResult(r.Client.EndMaintenance(r.Ctx, "agent-01")))
 		}
 		if stuck != 1 {
 			r.Errorf("stuck %d times, want once", stuck)
@@ -77,12 +77,12 @@ func TestWatchJobUpdateSaysWhyItIsStuck(t *testing.T) {
 }
 
 func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		job := namedService("till", 2, "SLOWKILL")
 		time.AfterFunc(10500*time.Millisecond, func() { r.submit(job) })
-		time.AfterFunc(20500*time.Millisecond, func() { r.accepted(r.srv.Admin().KillTasks(r.ctx, new(job.Key()), []int32{0}, "")) })
+		time.AfterFunc(20500*time.Millisecond, func() { r.accepted(r.Server.Admin().KillTasks(r.Ctx, new(job.Key()), []int32{0}, "")) })
 		var got []string
-		for tasks, err := range r.c.WatchJob(r.ctx, job.Key(), kiruna.Timeout(time.Minute)) {
+		for tasks, err := range r.Client.WatchJob(r.Ctx, job.Key(), kiruna.Timeout(time.Minute)) {
 			line := fmt.Sprint(err != nil)
 			for _, task := range tasks {
 				line += fmt.Sprint(" ", task.AssignedTask.InstanceId, ":", task.Status)
@@ -98,14 +98,14 @@ func TestWatchJobYieldsEachChangeOnce(t *testing.T) {
 }
 
 func TestWatchSnapshots(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		key, ghost := r.endlessUpdate("till"), namedService("ghost", 1, "").Key()
 		time.Sleep(time.Second)
-		host := r.srv.Tasks()[0].Host
-		r.srv.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
+		host := r.Server.Tasks()[0].Host
+		r.Server.Inject(auroratest.Fault{Delay: 5 * time.Millisecond})
 		start, marked := time.Now(), false
-		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Jobs: []aurora.JobKey{key.Job, ghost, ghost}, Hosts: []string{host, "ghost"}}) {
-			r.ok(err)
+		for snap, err := range r.Client.Watch(r.Ctx, kiruna.Scope{Jobs: []aurora.JobKey{key.Job, ghost, ghost}, Hosts: []string{host, "ghost"}}) {
+			r.OK(err)
 			if marked {
 				if snap.Hosts[host].Mode != aurora.MaintenanceMode_SCHEDULED || !snap.Time.Equal(start.Add(time.Second)) {
 					r.Errorf("after the write: %+v", snap)
@@ -118,28 +118,28 @@ func TestWatchSnapshots(t *testing.T) {
 				snap.Hosts["ghost"].Known || snap.Jobs[ghost].Update != nil {
 				r.Errorf("at first: %+v", snap)
 			}
-			if calls := r.srv.Calls(); len(calls) != 4 || calls[0].Method != "maintenanceStatus" || !calls[0].AppliedAt.Before(calls[2].AppliedAt) {
+			if calls := r.Server.Calls(); len(calls) != 4 || calls[0].Method != "maintenanceStatus" || !calls[0].AppliedAt.Before(calls[2].AppliedAt) {
 				r.Errorf("modes must be read before tasks, in four calls: %v", calls)
 			}
-			r.ok(dropResult(r.c.StartMaintenance(r.ctx, host)))
+			r.OK(dropResult(r.Client.StartMaintenance(r.Ctx, host)))
 			marked = true
 		}
 	})
 }
 
 func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
-		r.srv.Failover(1200 * time.Millisecond)
+	onEachVersion(t, func(r *cluster) {
+		r.Server.Failover(1200 * time.Millisecond)
 		failed := 0
-		for snap, err := range r.c.Watch(r.ctx, kiruna.Scope{Hosts: []string{"agent-01"}}) {
+		for snap, err := range r.Client.Watch(r.Ctx, kiruna.Scope{Hosts: []string{"agent-01"}}) {
 			if !errors.Is(err, kiruna.ErrUnavailable) {
-				r.ok(err)
+				r.OK(err)
 				break
 			}
 			if failed++; snap.Hosts != nil {
 				r.Errorf("an error came with %+v", snap)
 			}
-			r.fails(err, nil, "503")
+			r.Fails(err, nil, "503")
 		}
 		if failed != 3 {
 			r.Errorf("%d failed rounds, want 3", failed)
@@ -148,10 +148,10 @@ func TestWatchReportsFailedRoundsAndGoesOn(t *testing.T) {
 }
 
 func TestWatchJobUpdateNamesATaskThatDoesNotStart(t *testing.T) {
-	onEachVersion(t, func(r *rig) {
+	onEachVersion(t, func(r *cluster) {
 		took := r.stopwatch()
-		for p, err := range r.c.WatchJobUpdate(r.ctx, r.startAside(namedService("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
-			if r.ok(err); len(p.Problems) > 0 {
+		for p, err := range r.Client.WatchJobUpdate(r.Ctx, r.startAside(namedService("till", 1, "v1")), kiruna.Timeout(time.Minute)) {
+			if r.OK(err); len(p.Problems) > 0 {
 				if took(2*time.Second, 5*time.Second); p.Problems[0].Status != aurora.ScheduleStatus_STARTING || p.Problems[0].Message == "" {
 					r.Errorf("got %v", p)
 				}

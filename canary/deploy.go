@@ -9,6 +9,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
@@ -242,10 +243,7 @@ func (r *run) retryRead(ctx context.Context, read func(context.Context) error) e
 		}
 		told = problems
 	})
-	unavailable := func(err error) bool {
-		return errors.Is(err, kiruna.ErrUnavailable) && !errors.Is(err, kiruna.ErrClosed)
-	}
-	return poll.Retry(ctx, r.client.PollInterval(), unavailable, func() error { return read(listening) })
+	return poll.Retry(ctx, r.client.PollInterval(), jobstate.IsOutage, func() error { return read(listening) })
 }
 
 func (r *run) emit(e Event) {

@@ -3,12 +3,12 @@ package drain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -60,9 +60,8 @@ func (s *hooks) start(ctx context.Context, h *host) {
 // call reads the host once more, since it may have been returned to service while it waited for its turn.
 func (s *hooks) call(ctx context.Context, h *host) (HookOutcome, error) {
 	var now []HostStatus
-	unavailable := func(err error) bool { return errors.Is(err, kiruna.ErrUnavailable) }
 	// It outlasts a failover, since other hosts may be waiting for this one to return.
-	err := poll.Retry(ctx, time.Second, unavailable, func() (err error) {
+	err := poll.Retry(ctx, time.Second, jobstate.IsOutage, func() (err error) {
 		now, err = Status(ctx, s.client, []string{h.Host})
 		return err
 	})

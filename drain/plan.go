@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -78,7 +78,7 @@ func (d *drainer) readForPlan(ctx context.Context) error {
 	}
 	var r *reading
 	began := time.Now()
-	again := func(err error) bool { return errors.Is(err, kiruna.ErrUnavailable) && time.Since(began) < planTimeout }
+	again := func(err error) bool { return jobstate.IsOutage(err) && time.Since(began) < planTimeout }
 	err = poll.Retry(ctx, time.Second, again, func() (err error) {
 		r, err = d.readActive(ctx, nil)
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
 
@@ -19,7 +20,7 @@ func Reconcile(ctx context.Context, client *kiruna.Client) error {
 		if errors.Is(err, kiruna.ErrNotFound) {
 			return client.TriggerImplicitTaskReconciliation(ctx)
 		}
-		if err != nil && !errors.Is(err, kiruna.ErrUnavailable) {
+		if err != nil && !jobstate.IsOutage(err) {
 			return err
 		}
 		if !poll.Sleep(ctx, client.PollInterval()) {

@@ -81,3 +81,10 @@ func TestReconcileWaitsForTheRestartedScheduler(t *testing.T) {
 		r.Equal("reconciliations", r.Server.Count(method), 1)
 	})
 }
+
+func TestReconcileEndsWithItsClient(t *testing.T) {
+	rig.Run(t, func(r *rig.Rig) {
+		r.Client.Close()
+		r.Fails(recovery.Reconcile(r.Ctx, r.Client), kiruna.ErrClosed)
+	})
+}
