@@ -87,7 +87,7 @@ func TestRestartReadsTheWholeJobOnlyBetweenBatches(t *testing.T) {
 			time.Sleep(age)
 			all, _ := j.restartThree(t, 45*time.Second)
 			t.Logf("at an age of %v: %.0f bytes, %.2f times the job's %d", age, all, all/float64(j.size), j.size)
-			if all >= 8*float64(j.size) { // once, and twice for each batch
+			if all >= 6*float64(j.size) { // twice, and once for each batch
 				t.Error("that is too many")
 			}
 		})

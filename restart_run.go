@@ -55,12 +55,15 @@ func (r *restart) run(ctx context.Context) error {
 		r.read.Reached = task.UpdateTime(updates[0])
 	}
 	for r.progress.Batches == 0 || len(r.progress.Remaining) > 0 {
-		// The lease is not held while there is no room, since a deploy may be what makes some.
-		var batch []*aurora.ScheduledTask
-		err := r.watch(ctx, nil, func() (problems []Problem, done bool, err error) {
-			batch, problems, err = r.nextBatch(ctx)
-			return problems, len(batch) > 0 || r.steady && len(r.progress.Remaining) == 0, err
-		})
+		// The lease is not held while there is no room, since a deploy may be what makes some. If the reads so far show
+		// room, they will do, since the job is read again under the lease.
+		batch, _, err := r.nextBatch(ctx)
+		if len(batch) == 0 {
+			err = r.watch(ctx, nil, func() (problems []Problem, done bool, err error) {
+				batch, problems, err = r.nextBatch(ctx)
+				return problems, len(batch) > 0 || r.steady && len(r.progress.Remaining) == 0, err
+			})
+		}
 		if len(batch) > 0 {
 			err = r.restartBatch(ctx)
 		}
