@@ -46,6 +46,7 @@ func (r *cluster) deployDetached(job kiruna.Job, opts kiruna.DeployOptions) {
 }
 
 func TestJobsOfTheOfficialClientRestartNothing(t *testing.T) {
+	rig.Long(t)
 	var compared int
 	for _, file := range rig.Must(filepath.Glob("aurorafile/testdata/*.json")) {
 		var samples []struct {

@@ -138,6 +138,7 @@ func wantEveryLeaf[T any](t *testing.T, changed map[string]bool) {
 }
 
 func TestPlanSeesAChangeToEachField(t *testing.T) {
+	rig.Long(t)
 	random, changed := rand.New(rand.NewPCG(1, 0)), map[string]bool{}
 	for _, job := range fullTills() {
 		job.Production, job.Tier = true, "preferred"
@@ -163,6 +164,7 @@ func TestPlanSeesAChangeToEachField(t *testing.T) {
 }
 
 func TestPlanSeesAChangeToEachKeyOfThermosData(t *testing.T) {
+	rig.Long(t)
 	random, changed := rand.New(rand.NewPCG(2, 0)), map[string]bool{}
 	for _, job := range []kiruna.Job{fullTills()[0], fullTills()[3]} {
 		for i := 0; ; i++ {

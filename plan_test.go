@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // plan makes a plan, and checks that it only read.
@@ -58,6 +59,7 @@ func (r *cluster) randomTill(random *rand.Rand, version func(string, int) kiruna
 }
 
 func TestPlanIsWhatDeployThenDoes(t *testing.T) {
+	rig.Long(t)
 	for seed := range uint64(150) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			onRig(t, func(r *cluster) {
@@ -113,6 +115,7 @@ func TestPlanIsWhatDeployThenDoes(t *testing.T) {
 }
 
 func TestPlanKnowsWhetherQuotaSuffices(t *testing.T) {
+	rig.Long(t)
 	verdicts := map[bool]int{}
 	for seed := range uint64(100) {
 		onRig(t, func(r *cluster) {

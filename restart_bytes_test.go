@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // countedJob is a running job, and a client that counts the bytes of its replies before any compression.
@@ -81,6 +82,7 @@ func (j *countedJob) restartThree(tb testing.TB, watch time.Duration) (all, roun
 }
 
 func TestRestartReadsTheWholeJobOnlyBetweenBatches(t *testing.T) {
+	rig.Long(t)
 	for _, age := range []time.Duration{0, 10 * time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			j := startCountedJob(t, 1000)

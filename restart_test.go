@@ -196,6 +196,7 @@ func TestRestartTakesACrashLoopFirstWhileItIsRunning(t *testing.T) {
 }
 
 func TestRestartCountsOtherInstancesThatAreDown(t *testing.T) {
+	rig.Long(t)
 	for _, instances := range []int{4, 40} {
 		onRig(t, func(r *cluster) {
 			r.Create(till(instances, "v1"))
@@ -290,6 +291,7 @@ func TestRestartFindsAnInstanceThatItsFirstReadsMissed(t *testing.T) {
 }
 
 func TestRestartThatFailsEarlyLeavesWhatWasAskedFor(t *testing.T) {
+	rig.Long(t)
 	for name, spoil := range map[string]func(*cluster, *kiruna.RestartOptions){
 		"an update":      func(r *cluster, _ *kiruna.RestartOptions) { r.StartUpdate(till(4, "v2")) },
 		"no leader":      func(r *cluster, _ *kiruna.RestartOptions) { r.Server.StepDown() },

@@ -67,9 +67,7 @@ func quickServices(n int) []kiruna.Job {
 func inStep(int) time.Duration { return 2 * time.Second }
 
 func TestJobsShareTheirReads(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it deploys a hundred jobs")
-	}
+	rig.Long(t)
 	outOfStep := func(job int) time.Duration { return time.Second + time.Duration(job)*300*time.Millisecond }
 	for _, watch := range []func(int) time.Duration{inStep, outOfStep} {
 		onRig(t, func(r *scene) {
@@ -82,9 +80,7 @@ func TestJobsShareTheirReads(t *testing.T) {
 
 // A bake reads for itself only as it begins and ends.
 func TestBakesShareTheirReads(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it deploys a hundred jobs")
-	}
+	rig.Long(t)
 	onRig(t, func(r *scene) {
 		const n, bake = 100, 40 * time.Second
 		r.given(quickServices(n)...)

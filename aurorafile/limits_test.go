@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestTheNumberOfIncludesIsLimited(t *testing.T) {
@@ -18,9 +19,7 @@ func TestTheNumberOfIncludesIsLimited(t *testing.T) {
 }
 
 func TestThreeThousandJobsAreWithinTheLimits(t *testing.T) {
-	if testing.Short() {
-		t.Skip("reads many jobs")
-	}
+	rig.Long(t)
 	shop, err := os.ReadFile("testdata/shop.aurora")
 	if err != nil {
 		t.Fatal(err)

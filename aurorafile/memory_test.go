@@ -11,12 +11,11 @@ import (
 	"testing"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestAFileThatPassesALimitIsRefused(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs many files up to their limits")
-	}
+	rig.Long(t)
 	const values, steps, nested = "limit of 256 MiB of values", "limit of 10000000 steps", "nested deeper than the limit"
 	for _, test := range [][2]string{
 		{"'x' * 10**9", values},

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/kiruna-sdk/kiruna/aurorafile"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 type object = map[string]any
@@ -40,6 +41,7 @@ func readSamples(t *testing.T, path string) (samples []sample) {
 var sampleFiles = []string{"testdata/conversion.aurora", "testdata/helpers.aurora", "testdata/scopes.aurora", "testdata/updates.aurora"}
 
 func TestSamplesGiveTheOfficialRequest(t *testing.T) {
+	rig.Long(t)
 	refusals := map[string]string{
 		"static_port":       "conversion.aurora:11: announce.portmap: may have a fixed port number only",
 		"none":              "conversion.aurora:6: contact: must be text or a number, not NoneType",
@@ -176,6 +178,7 @@ func absolute(t *testing.T, path string) string {
 }
 
 func TestSamplesReadTheSameHoweverTheyAreSaved(t *testing.T) {
+	rig.Long(t)
 	for _, path := range sampleFiles {
 		var options aurorafile.Options
 		for _, s := range readSamples(t, path) {

@@ -34,7 +34,7 @@ func TestEveryConnectionFlagIsAKey(t *testing.T) {
 
 func TestBadConfigIsRefusedAndTheLastStays(t *testing.T) {
 	const secret = "hunter2"
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		for want, keys := range map[string]block{
 			`unknown key "uri": the keys are`:            {"uri": secret},
 			`unknown key "job"`:                          {"job": "shop/prod/till"},
@@ -62,14 +62,14 @@ func TestBadConfigIsRefusedAndTheLastStays(t *testing.T) {
 }
 
 func TestCallsNeedAConfiguration(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.server = &server{log: r.server.log}
 		r.fails(r.scale(3), codes.FailedPrecondition, "has not been configured")
 	})
 }
 
 func TestBadPoliciesAreRefused(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		for want, policy := range map[string]block{
 			`the key "job" is missing`: nil,
 			`job key "shop/till"`:      {"job": "shop/till"},
@@ -89,7 +89,7 @@ func TestKeysOverrideTheAgentsEnvironment(t *testing.T) {
 	clusters := filepath.Join(t.TempDir(), "clusters.json")
 	t.Setenv("AURORA_CLUSTER", "north")
 	t.Setenv("AURORA_CLUSTERS_FILE", clusters)
-	onRig(t, func(r *rig) { // its key "url" needs no clusters.json
+	onRig(t, func(r *served) { // its key "url" needs no clusters.json
 		r.wantStatus(true, 2)
 		r.fails(r.setConfig(nil), codes.InvalidArgument, `cluster "north"`)
 		r.write(clusters, fmt.Sprintf(`[{"name": "north", "scheduler_uri": %q}]`, r.srv.URL))
@@ -99,7 +99,7 @@ func TestKeysOverrideTheAgentsEnvironment(t *testing.T) {
 }
 
 func TestReloadReadsThePasswordAgain(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		login := block{"user": "scaler", "password-file": r.write(filepath.Join(r.TempDir(), "password"), "old\n")}
 		r.ok(r.configure(login))
 		r.fails(r.scale(3), codes.Unauthenticated, "not authenticated")

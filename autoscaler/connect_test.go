@@ -17,6 +17,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/autoscaler/internal/pluginpb"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
@@ -40,6 +41,7 @@ func TestZooKeeperKeysFindTheLeader(t *testing.T) {
 }
 
 func TestTLSKeysSecureTheConnection(t *testing.T) {
+	rig.Long(t)
 	t.Parallel()
 	f := fake{t, auroratest.Start(t)}
 	f.create(service("till", 2, "v1"))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // await asks for the till's status, as the agent does each round, until it is as wanted.
@@ -29,9 +30,7 @@ func (a *agent) await(ready bool, count int) agentStatus {
 }
 
 func TestBuiltPluginScalesAJob(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it builds the plugin, and waits in real time")
-	}
+	rig.Long(t)
 	t.Parallel()
 	const password, token = "the-password", "the-nomad-token"
 	f := fake{t, auroratest.Start(t, auroratest.WithEndpoints(2), auroratest.WithLogin("scaler", password))}

@@ -23,18 +23,18 @@ import (
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
-// rig is a server in this process, on a fake cluster with a till of two instances.
-type rig struct {
+// served is a server in this process, on a fake cluster with a till of two instances.
+type served struct {
 	fake
 	server *server
 	log    bytes.Buffer
 }
 
 // onRig runs a test on the fake clock.
-func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
+func onRig(t *testing.T, test func(*served), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{fake: fake{t, auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}}
+		r := &served{fake: fake{t, auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}}
 		r.create(service("till", 2, "v1"))
 		time.Sleep(time.Hour)
 		r.restart()
@@ -43,7 +43,7 @@ func onRig(t *testing.T, test func(*rig), opts ...auroratest.Option) {
 }
 
 // restart puts a new server in the place of the last.
-func (r *rig) restart() {
+func (r *served) restart() {
 	if r.server != nil {
 		r.server.close()
 	}
@@ -62,18 +62,18 @@ func with(base, more block) block {
 }
 
 // configure sets the fake's address, and more keys.
-func (r *rig) configure(more block) error { return r.setConfig(with(block{"url": r.srv.URL}, more)) }
+func (r *served) configure(more block) error { return r.setConfig(with(block{"url": r.srv.URL}, more)) }
 
-func (r *rig) setConfig(config block) error {
+func (r *served) setConfig(config block) error {
 	_, err := r.server.SetConfig(r.Context(), &pluginpb.SetConfigRequest{Config: config})
 	return err
 }
 
-func (r *rig) statusOf(policy block) (*pluginpb.StatusReply, error) {
+func (r *served) statusOf(policy block) (*pluginpb.StatusReply, error) {
 	return r.server.Status(r.Context(), &pluginpb.StatusRequest{Config: policy})
 }
 
-func (r *rig) wantStatus(ready bool, count int64) *pluginpb.StatusReply {
+func (r *served) wantStatus(ready bool, count int64) *pluginpb.StatusReply {
 	r.Helper()
 	s, err := r.statusOf(tillPolicy)
 	r.ok(err)
@@ -82,12 +82,12 @@ func (r *rig) wantStatus(ready bool, count int64) *pluginpb.StatusReply {
 }
 
 // act sends an action for the till, whose policy has more keys.
-func (r *rig) act(action *pluginpb.Action, more block) error {
+func (r *served) act(action *pluginpb.Action, more block) error {
 	_, err := r.server.Scale(r.Context(), &pluginpb.ScaleRequest{Action: action, Config: with(tillPolicy, more)})
 	return err
 }
 
-func (r *rig) scale(count int64) error { return r.act(&pluginpb.Action{Count: count}, nil) }
+func (r *served) scale(count int64) error { return r.act(&pluginpb.Action{Count: count}, nil) }
 
 func meta(json string) *anypb.Any { return &anypb.Any{Value: []byte(json)} }
 
@@ -95,7 +95,7 @@ func dryRun(count int) *pluginpb.Action {
 	return &pluginpb.Action{Count: -1, Meta: meta(fmt.Sprintf(`{"nomad_autoscaler.dry_run.count":%d}`, count))}
 }
 
-func (r *rig) logged(phrase string) {
+func (r *served) logged(phrase string) {
 	r.Helper()
 	r.server.close()
 	if !strings.Contains(r.log.String(), phrase) {
@@ -104,7 +104,7 @@ func (r *rig) logged(phrase string) {
 }
 
 func TestDryRunsWriteNothing(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.ok(r.act(dryRun(4), block{"dry-run": "true"}))
 		r.ok(r.act(dryRun(1), nil))
 		r.ok(r.act(&pluginpb.Action{Count: 3}, block{"dry_run": "True"})) // which the agent takes for a real run
@@ -114,7 +114,7 @@ func TestDryRunsWriteNothing(t *testing.T) {
 }
 
 func TestBadActionsAreRefused(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		for _, test := range []struct {
 			action *pluginpb.Action
 			want   string
@@ -135,7 +135,7 @@ func TestBadActionsAreRefused(t *testing.T) {
 }
 
 func TestReasonAndMetaAreRecorded(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.ok(r.act(&pluginpb.Action{Count: 1, Reason: "quiet", Meta: meta(`{"capped":true,"history":["a"],"who":"me"}`)}, nil))
 		message := r.srv.Calls("killTasks")[0].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message
 		r.equal("message", message, `Scaled to 1: quiet [capped=true] [history=["a"]] [who=me]`)
@@ -143,7 +143,7 @@ func TestReasonAndMetaAreRecorded(t *testing.T) {
 }
 
 func TestShrinkThatIsRefusedForHealthIsASkip(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.fails(r.scale(1), codes.Aborted, `keep unhealthy instance 0 and kill healthy instance 1; to kill the unhealthy first`)
 		r.equal("writes", r.writes(), 0)
 		r.ok(r.act(&pluginpb.Action{Count: 1}, block{"unhealthy-first": "true"}))
@@ -154,7 +154,7 @@ func TestShrinkThatIsRefusedForHealthIsASkip(t *testing.T) {
 func TestUnknownOutcomeIsNeverASkip(t *testing.T) {
 	for method, count := range map[string]int64{"addInstances": 3, "killTasks": 1} {
 		t.Run(method, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *served) {
 				r.srv.Inject(auroratest.Fault{Method: method, Kind: auroratest.ApplyLate})
 				r.fails(r.scale(count), codes.Unknown, "outcome unknown")
 				r.srv.Release()
@@ -171,7 +171,7 @@ func TestUnknownOutcomeIsNeverASkip(t *testing.T) {
 func TestCallsAreBoundedInTime(t *testing.T) {
 	for limit, keys := range map[time.Duration]block{2 * time.Minute: nil, 10 * time.Second: {"timeout": "10s"}} {
 		t.Run(limit.String(), func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *served) {
 				r.ok(r.configure(keys))
 				r.srv.StepDown()
 				began := time.Now()
@@ -184,7 +184,7 @@ func TestCallsAreBoundedInTime(t *testing.T) {
 }
 
 func TestOutageIsNotReady(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.wantStatus(true, 2)
 		r.srv.Failover(time.Minute)
 		time.Sleep(10 * time.Second)
@@ -196,23 +196,23 @@ func TestOutageIsNotReady(t *testing.T) {
 }
 
 func TestWhatMayPassIsNotReady(t *testing.T) {
-	for reason, spoil := range map[string]func(*rig) (mend func()){
-		"no scheduler leads": func(r *rig) func() {
+	for reason, spoil := range map[string]func(*served) (mend func()){
+		"no scheduler leads": func(r *served) func() {
 			r.srv.Failover(time.Minute)
 			return func() { time.Sleep(time.Minute) }
 		},
-		"connection refused": func(r *rig) func() {
+		"connection refused": func(r *served) func() {
 			r.srv.Stop(0)
 			return func() { r.ok(errors.Join(r.srv.Restart(0), r.srv.Elect(0))) }
 		},
-		"deadline exceeded": func(r *rig) func() { return r.srv.Inject(auroratest.Fault{Delay: 10 * time.Second}) },
-		"deploy it first": func(r *rig) func() {
+		"deadline exceeded": func(r *served) func() { return r.srv.Inject(auroratest.Fault{Delay: 10 * time.Second}) },
+		"deploy it first": func(r *served) func() {
 			r.accepted(r.srv.Admin().KillTasks(r.Context(), new(service("till", 1, "").Key()), nil, ""))
 			return func() { r.create(service("till", 2, "v1")) }
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			onRig(t, func(r *rig) {
+			onRig(t, func(r *served) {
 				mend := spoil(r)
 				ctx, cancel := context.WithTimeout(r.Context(), 750*time.Millisecond)
 				defer cancel()
@@ -231,7 +231,7 @@ func TestWhatMayPassIsNotReady(t *testing.T) {
 
 // To the agent, these words in any error mean that the plugin has died.
 func TestAClusterThatIsDownRestartsNoPolicy(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.srv.Stop(0)
 		err := r.scale(3)
 		r.fails(err, codes.DeadlineExceeded, "nothing listens there")
@@ -240,7 +240,7 @@ func TestAClusterThatIsDownRestartsNoPolicy(t *testing.T) {
 }
 
 func TestAScaleUpThatCannotBePlacedIsReady(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.ok(r.configure(block{"abort-stuck-scale-ups": "true"}))
 		r.ok(r.scale(5))
 		r.wantStatus(true, 5)
@@ -249,7 +249,7 @@ func TestAScaleUpThatCannotBePlacedIsReady(t *testing.T) {
 	}, auroratest.WithHosts(auroratest.Host{Name: "only", CPU: 4}))
 }
 
-func (r *rig) lastEvent(count int64) time.Time {
+func (r *served) lastEvent(count int64) time.Time {
 	r.Helper()
 	ns, err := strconv.ParseInt(r.wantStatus(true, count).Meta["nomad_autoscaler.last_event"], 10, 64)
 	r.ok(err)
@@ -257,7 +257,7 @@ func (r *rig) lastEvent(count int64) time.Time {
 }
 
 func TestLastEventSurvivesARestart(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		for _, count := range []int64{4, 1} {
 			r.ok(r.scale(count))
 			scaled := time.Now()
@@ -269,13 +269,13 @@ func TestLastEventSurvivesARestart(t *testing.T) {
 }
 
 func TestLastEventIsNeverInTheFuture(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.equal("last event", r.lastEvent(2), time.Now())
 	}, auroratest.WithClockSkew(2*time.Hour))
 }
 
 func TestReloadLetsAScaleFinish(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		r.srv.Inject(auroratest.Fault{Method: "killTasks", ReplyDelay: 2 * time.Second})
 		scaled := make(chan error)
 		go func() { scaled <- r.scale(1) }()
@@ -294,7 +294,7 @@ func TestReloadLetsAScaleFinish(t *testing.T) {
 }
 
 func TestThousandPoliciesShareTheirPolls(t *testing.T) {
-	onRig(t, func(r *rig) {
+	onRig(t, func(r *served) {
 		policies := r.createMany(1000)
 		errs := make(chan error)
 		round := func() {

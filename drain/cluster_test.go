@@ -45,14 +45,6 @@ type cluster struct {
 	changes  []auroratest.TaskChange
 }
 
-// long is for a test that polls through many simulated minutes.
-func long(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes a few seconds")
-	}
-	t.Parallel()
-}
-
 func scenario(t *testing.T, name string, test func(*testing.T, *cluster), opts ...auroratest.Option) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { test(t, newCluster(t, opts...)) })

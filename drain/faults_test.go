@@ -16,6 +16,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // calls reports whether a request is for an RPC.
@@ -69,7 +70,8 @@ func (c *cluster) editTasks(edit func([]*aurora.ScheduledTask) []*aurora.Schedul
 }
 
 func TestLostWrites(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	for name, fault := range map[string]auroratest.Fault{
 		"lost":              {Kind: auroratest.DropBefore, Times: 12},
 		"unanswered":        {Kind: auroratest.DropAfter},

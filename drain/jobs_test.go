@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 var crashes = auroratest.Outcome{Exit: aurora.ScheduleStatus_FAILED, After: 8 * time.Second, Message: "no config"}
@@ -24,7 +25,8 @@ func onePerHost(name string) kiruna.Job {
 }
 
 func TestCrashingJobs(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	for name, deadline := range map[string]time.Duration{"left to crash": time.Hour, "forced off": 0} {
 		scenario(t, "do not hold the drain when "+name, func(t *testing.T, c *cluster) {
 			c.setOutcome("web", crashes)
@@ -96,7 +98,8 @@ func TestSLAThatTheSchedulerSkips(t *testing.T) {
 }
 
 func TestPinnedJobs(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	scenario(t, "are stopped last, and the hook then runs", func(t *testing.T, c *cluster) {
 		c.start(pinned("db", hostA), hostA)
 		c.start(service("web"), hostA, hostA)

@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 var withheld = auroratest.WithOfferFilter(5 * time.Second)
@@ -46,7 +47,8 @@ func (c *cluster) answerPage(path string, status int, delay time.Duration) (requ
 }
 
 func TestWithheldOffers(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	for name, test := range map[string]struct {
 		hosts, services, instances int
 		status                     int // of /offers
@@ -100,7 +102,8 @@ func TestARoundStartsABoundedNumberOfMoves(t *testing.T) {
 }
 
 func TestReturnedTasks(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	scenario(t, "get a bounded number of further tries", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostA)
 		c.setLanding("web", hostA)

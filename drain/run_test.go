@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 const minHealthy = 10 * time.Second // the default
@@ -156,7 +157,8 @@ func TestEvents(t *testing.T) {
 }
 
 func TestHolds(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	scenario(t, "one that lasts is said again now and then", func(t *testing.T, c *cluster) {
 		c.start(oneOff("batch"), hostA)
 		_, _ = c.run(11*time.Minute, drain.Options{}, hostA)

@@ -213,7 +213,8 @@ func TestSurge(t *testing.T) {
 }
 
 func TestNoSpare(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	scenario(t, "no host has room: nothing moves or blocks deploys, until the deadline forces", func(t *testing.T, c *cluster) {
 		job := service("web")
 		job.CPU = 8
@@ -289,7 +290,8 @@ func TestNoSpare(t *testing.T) {
 }
 
 func TestSpareIsFoundAgain(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	for _, kind := range []drain.EventKind{drain.EventSpareAdded, drain.EventTaskMarked, drain.EventHostDrained} {
 		for name, finish := range map[string]func(*cluster){
 			"a rerun":  func(c *cluster) { c.drain(surgeAll(), hostA) },
@@ -389,7 +391,8 @@ func TestSpareIsFoundAgain(t *testing.T) {
 }
 
 func TestOnlyOurSpareIsRemoved(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	web := service("web")
 	add := func(c *cluster) {
 		c.OK(c.client.AddInstances(c.Context(), aurora.InstanceKey{JobKey: new(key("web"))}, 1))

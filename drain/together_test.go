@@ -73,7 +73,8 @@ func (c *cluster) wantFewest(job string, size, want int) {
 }
 
 func TestTenDrainsKeepOneBudget(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	hosts := agents(1, 10)
 	check := func(c *cluster) {
 		c.wantMoves("web", 10, minHealthy)
@@ -262,7 +263,8 @@ func TestBesideOtherOperations(t *testing.T) {
 }
 
 func TestBesideARoll(t *testing.T) {
-	long(t)
+	rig.Long(t)
+	t.Parallel()
 	scenario(t, "a drain of a host that it has in hand is refused", func(t *testing.T, c *cluster) {
 		c.start(service("web"), hostA, hostB)
 		var drainErr, detachErr error

@@ -104,6 +104,7 @@ func TestDefaultDockerParametersAreLeftOut(t *testing.T) {
 }
 
 func TestOfficialJobsPlanAsNoChange(t *testing.T) {
+	rig.Long(t)
 	keptWhole := []string{"ports", "shell_port", "duplicate_process"}
 	var count int
 	for _, name := range []string{"conversion", "helpers", "scopes", "updates"} {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
@@ -17,9 +18,7 @@ func TestTooManyValuesAreRefusedBeforeParsing(t *testing.T) {
 }
 
 func TestPunctuationInTextCountsAsNoValues(t *testing.T) {
-	if testing.Short() {
-		t.Skip("reads up to the limit")
-	}
+	rig.Long(t)
 	list := "[" + strings.Repeat("0,", 2.2e6) + "0]"
 	for _, data := range []string{`"\" ` + list + `"`, "'it''s " + list + "'", "echo " + list, "|\n\n    " + list, "x # " + list} {
 		if jobs, _ := read(t, common+"executor:\n  name: x\n  data: "+data); len(jobs) != 1 {

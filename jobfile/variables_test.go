@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 )
 
@@ -116,9 +117,7 @@ func TestErrorsDoNotRepeatAVariable(t *testing.T) {
 }
 
 func TestVariablesAndDefaultsCountAgainstTheLimit(t *testing.T) {
-	if testing.Short() {
-		t.Skip("reads up to the limit")
-	}
+	rig.Long(t)
 	large := strings.Repeat("x", 1<<20)
 	_, _, err := readWith(running(strings.Repeat("${var.v}", 1e5)), jobfile.Options{Variables: variables{"v": large}})
 	wantProblems(t, problemsOf(t, err), "f: the file holds too much")

@@ -192,6 +192,7 @@ func TestAnExecutorThatWritesNoFileIsToldFromAGoneSandbox(t *testing.T) {
 
 // A real process does not wait for the gap between two polls.
 func TestAChangeBetweenAnyTwoRequestsLosesNothing(t *testing.T) {
+	rig.Long(t)
 	for name, change := range map[string]func(*cluster){
 		"rotation": (*cluster).rotate,
 		"new run":  (*cluster).newRun,

@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
@@ -91,6 +92,7 @@ func TestBadPatch(t *testing.T) {
 }
 
 func TestCrashesThatAreNotThePatch(t *testing.T) {
+	rig.Long(t)
 	scenario(t, "two strays, and another much later", func(f *fleet) {
 		f.startServices()
 		lives := []time.Duration{time.Second, time.Second, 11 * time.Minute}

@@ -27,6 +27,7 @@ func TestADrainWithNoRoomEndsAfterAnHourAndForcesNothing(t *testing.T) {
 }
 
 func TestTheHourEndsNoCommand(t *testing.T) {
+	rig.Long(t)
 	rig.Run(t, func(r *rig.Rig) {
 		job := rig.Till(3, "v1")
 		job.Constraints = []kiruna.Constraint{{Name: "host", Limit: 1}} // so that the hosts take turns

@@ -64,6 +64,14 @@ func Must[V any](value V, err error) V {
 	return value
 }
 
+// Long skips a test under -short.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too long for -short")
+	}
+}
+
 // Seeds returns how many seeds a property test runs: n, or a tenth of that under -short or the race detector.
 func Seeds(n int) int {
 	if testing.Short() || raceDetector {
