@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -84,7 +85,7 @@ func (r *roller) runCommand(ctx context.Context, b *reboot) error {
 	}
 	r.emit(EventCommandStarted, b.host, "running the command")
 	stopLooking := r.keepLooking(ctx, b)
-	err := r.opts.Exec(ctx, b.host)
+	err := r.opts.Exec(lease.WithOwner(ctx, ""), b.host) // a drain that it runs is not the roll's
 	stopLooking()
 	switch {
 	case err == nil:

@@ -180,7 +180,7 @@ func (r *roller) admit(ctx context.Context, g Group) error {
 	if r.opts.Gate == nil || len(g.Hosts) == 0 {
 		return nil
 	}
-	if err := r.opts.Gate(ctx, g); err != nil && ctx.Err() == nil {
+	if err := r.opts.Gate(lease.WithOwner(ctx, ""), g); err != nil && ctx.Err() == nil {
 		r.stop(fmt.Errorf("%w before %s: %w", kiruna.ErrHeld, text.Escape(g.Name), err))
 	}
 	return ctx.Err()

@@ -45,7 +45,7 @@ func TestHostInHand(t *testing.T) {
 	scenario(t, "an operator's drain is refused, and its cancel too", func(f *fleet) {
 		var drainErr, cancelErr error
 		f.opts.Exec = func(ctx context.Context, host string) error {
-			_, drainErr = drain.Run(f.Ctx, f.NewClient(), []string{host}, drain.Options{})
+			_, drainErr = drain.Run(ctx, f.NewClient(), []string{host}, drain.Options{})
 			_, cancelErr = drain.Cancel(f.Ctx, f.NewClient(), []string{host}, drain.CancelOptions{})
 			f.Equal("hosts in maintenance", len(f.marked()), 1)
 			return f.reboot(ctx, host)
