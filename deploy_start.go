@@ -189,7 +189,7 @@ func (d *deployment) releaseLease(ctx context.Context) {
 	d.lease = nil
 }
 
-func (d *deployment) reportHolder(h *lease.Holder) { d.report([]Problem{heldBy(h)}) }
+func (d *deployment) reportHolder(h *lease.Holder) { d.report([]Problem{monitor.HeldBy(h)}) }
 
 // onMarkedHost reports whether a drain may be about to move one of the job's tasks. If the scheduler does not say in
 // time, one may.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
-	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
 )
 
@@ -17,8 +16,6 @@ import (
 // lease. Spare, unless it is nil, is an instance that a drain has added for a while, and is not one of the job's own.
 // String describes the lease in one line.
 type Lease = lease.Holder
-
-func heldBy(h *Lease) Problem { return monitor.JobProblem("the job is held by " + h.String()) }
 
 // thriftClient is what [Client.Thrift] returns. It also lets [lease.Of] find the client's leases.
 type thriftClient struct {

@@ -363,7 +363,7 @@ func isNewTask(t, before *aurora.ScheduledTask) bool {
 	return began > beforeBegan || t.AncestorId == before.AssignedTask.TaskId
 }
 
-func (r *restart) reportHolder(h *Lease) { r.report([]Problem{heldBy(h)}) }
+func (r *restart) reportHolder(h *Lease) { r.report([]Problem{monitor.HeldBy(h)}) }
 
 func (r *restart) report(problems []Problem) {
 	r.progress.Problems = problems

@@ -132,13 +132,9 @@ func (s *Step) planMigration(ctx context.Context) error {
 // migrate runs a migration unless it has finished, and waits for its end. It starts one run at most.
 func (s Step) migrate(ctx context.Context, report onWait) error {
 	started := s.Action == Resume
-	outOfReach := func(err error) bool {
-		_, repeat := kiruna.Classify(err)
-		return repeat
-	}
 	for {
 		var now runs
-		err := poll.Retry(ctx, s.client.PollInterval(), outOfReach, func() (err error) {
+		err := poll.Retry(ctx, s.client.PollInterval(), jobstate.IsOutage, func() (err error) {
 			now, err = s.readRuns(ctx)
 			return err
 		})

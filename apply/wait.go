@@ -14,9 +14,7 @@ import (
 // onWait is told what a step is waiting for.
 type onWait func([]kiruna.Problem)
 
-func (f onWait) holder(h *lease.Holder) {
-	f([]kiruna.Problem{monitor.JobProblem("the job is held by " + h.String())})
-}
+func (f onWait) holder(h *lease.Holder) { f([]kiruna.Problem{monitor.HeldBy(h)}) }
 
 // withLease does some work, which reads the job and then writes it, while no other operation has the job. If the write
 // is not sent because the read has grown old, the work starts again.

@@ -24,7 +24,7 @@ const (
 
 // Purpose is why a lease is taken.
 type Purpose struct {
-	// Operation is "deploy", "restart", "drain", "roll", "scale" or "prune".
+	// Operation is "deploy", "restart", "drain", "roll", "scale", "migration" or "prune".
 	Operation string `json:"operation"`
 	// Reason is the caller's, if it gave one.
 	Reason string `json:"reason,omitempty"`

@@ -30,6 +30,9 @@ type Problem struct {
 // NoInstance is the Instance of a [JobProblem].
 const NoInstance = -1
 
+// HeldBy is the problem of an operation that waits for the holder of a lease.
+func HeldBy(holder fmt.Stringer) Problem { return JobProblem("the job is held by " + holder.String()) }
+
 // JobProblem returns a reason to wait that concerns no single instance.
 func JobProblem(message string) Problem {
 	return Problem{Instance: NoInstance, Status: aurora.ScheduleStatus_INIT, Message: message}
