@@ -113,7 +113,7 @@ func (m *Manager) wait(ctx context.Context, onWait func(*Holder), step func() (d
 		if err != nil && !m.mayPass(err) {
 			return err
 		}
-		if h != nil && h.String() != said {
+		if h != nil && h.String() != said && ctx.Err() == nil { // a step that was cut short has not found its reason
 			said = h.String()
 			if onWait != nil {
 				onWait(h)
