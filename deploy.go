@@ -267,7 +267,7 @@ func (d *deployment) clearUp(ctx context.Context, p Progress) {
 	ctx, cancel := context.WithTimeout(ctx, longestClearing)
 	defer cancel()
 	if d.inDoubt != nil { // Finish would take this deploy's own last renewal for a sign of life
-		_, _, _ = d.client.leases.Await(ctx, d.goal.Key(), d.reportHolder)
+		_, _ = d.client.leases.Await(ctx, d.goal.Key(), d.reportHolder)
 	}
 	if err := d.client.leases.Finish(ctx, d.goal.Key(), d.reportHolder); err != nil {
 		d.client.log.WarnContext(ctx, "a dead lease is left", "job", FormatJobKey(d.goal.Key()), "error", err.Error())

@@ -174,7 +174,7 @@ func readAgain(err error) error { return cmp.Or[error](err, errReadAgain) }
 // awaitLease waits until no live lease holds the job. The spare of a dead one may have to stay for now, and becomes one
 // of the job's own instances if the deploy wants its id.
 func (d *deployment) awaitLease(ctx context.Context, now rollout.State) (err error) {
-	d.dead, _, err = d.client.leases.Await(ctx, now.Key, d.reportHolder)
+	d.dead, err = d.client.leases.Await(ctx, now.Key, d.reportHolder)
 	if err != nil || d.dead == nil || d.dead.Spare == nil || !d.goal.Wants(now, *d.dead.Spare) {
 		return err
 	}

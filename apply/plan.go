@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // ErrInvalid means that NewPlan refused the jobs or the options, and sent no request.
@@ -103,7 +104,7 @@ func (p *Plan) Err() error {
 		}
 	}
 	for _, q := range p.Quotas {
-		if !q.Limit.Covers(q.Needed) {
+		if !rollout.Covers(q.Limit, q.Needed) {
 			errs = append(errs, new(QuotaError(q)))
 		}
 	}

@@ -204,7 +204,7 @@ func (s Step) remove(ctx context.Context, report onWait) error {
 // were healthy, which those of an abandoned job may never be.
 func (s Step) takeOverSpare(ctx context.Context, report onWait) error {
 	leases := lease.Of(s.client)
-	dead, _, err := leases.Await(ctx, s.Key.Job, report.holder)
+	dead, err := leases.Await(ctx, s.Key.Job, report.holder)
 	if err != nil || dead == nil || dead.Spare == nil {
 		return err
 	}

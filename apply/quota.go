@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // Quota is what a role needs for all of its changes.
@@ -25,7 +26,7 @@ type QuotaError Quota
 // Error names the role and both amounts.
 func (e *QuotaError) Error() string {
 	message := fmt.Sprintf("role %s needs %s, but its quota is %s", inCluster(e.Cluster, e.Role), e.Needed, e.Limit)
-	if e.Limit.Plus(kiruna.QuotaAmount{CPU: noise}).Covers(e.Needed) {
+	if rollout.Covers(rollout.Plus(e.Limit, kiruna.QuotaAmount{CPU: noise}), e.Needed) {
 		message += fmt.Sprintf(", and the scheduler's sum of cores comes to %v", e.Needed.CPU)
 	}
 	return message
@@ -54,14 +55,14 @@ func sumQuotas(steps []Step, o *order) (quotas []Quota) {
 			if before[i][j] {
 				sum = moved(sum, check.Used, check.After)
 			} else {
-				sum = moved(sum, check.Used, larger(check.Used, check.Needed))
+				sum = moved(sum, check.Used, rollout.Larger(check.Used, check.Needed))
 			}
 		}
 		at := slices.IndexFunc(quotas, func(q Quota) bool { return role{q.Cluster, q.Role} == roleOf(key) })
 		if at < 0 {
 			quotas = append(quotas, Quota{key.Cluster, key.Job.Role, sum, own.Limit})
 		} else {
-			quotas[at].Needed = larger(quotas[at].Needed, sum)
+			quotas[at].Needed = rollout.Larger(quotas[at].Needed, sum)
 		}
 	}
 	return quotas
@@ -72,15 +73,11 @@ const noise = 1e-9
 
 // moved adds to a sum the difference between two amounts.
 func moved(sum, from, to kiruna.QuotaAmount) kiruna.QuotaAmount {
-	difference := to.Minus(from)
+	difference := rollout.Minus(to, from)
 	if math.Abs(difference.CPU) < noise {
 		difference.CPU = 0
 	}
-	return sum.Plus(difference)
-}
-
-func larger(a, b kiruna.QuotaAmount) kiruna.QuotaAmount {
-	return kiruna.QuotaAmount{CPU: max(a.CPU, b.CPU), RAM: max(a.RAM, b.RAM), Disk: max(a.Disk, b.Disk)}
+	return rollout.Plus(sum, difference)
 }
 
 func (s *Step) quota() (check kiruna.QuotaCheck) {

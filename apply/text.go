@@ -35,7 +35,7 @@ func (p *Plan) Lines() []kiruna.PlanLine {
 	}
 	for _, q := range p.Quotas {
 		lines.Add(rollout.Heading, "Role "+inCluster(q.Cluster, q.Role)+":")
-		sufficient := q.Limit.Covers(q.Needed)
+		sufficient := rollout.Covers(q.Limit, q.Needed)
 		lines.AddQuota(kiruna.QuotaCheck{Applies: true, Sufficient: sufficient, Limit: q.Limit, Needed: q.Needed})
 	}
 	for _, warning := range p.Warnings {

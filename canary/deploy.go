@@ -1,6 +1,7 @@
 package canary
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func Revert(ctx context.Context, c *kiruna.Client, revert *history.Revert, opts 
 //
 // The scheduler does not store a job's policy: give it with [Options.For].
 func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Options) (Result, error) {
-	r, err := newRun(c, key.Job, new(aurora.JobUpdateRequest), opts)
+	r, err := newRun(c, key.Job, new(aurora.JobUpdateRequest), opts) // the request is filled in once it has been read
 	if err != nil {
 		return Result{}, err
 	}
@@ -85,11 +86,12 @@ func Attach(ctx context.Context, c *kiruna.Client, key kiruna.UpdateKey, opts Op
 	}
 
 	update := details.Update
-	request := &aurora.JobUpdateRequest{Settings: update.Instructions.Settings, Metadata: update.Summary.Metadata}
+	r.request.Settings = update.Instructions.Settings
+	r.request.Metadata = update.Summary.Metadata
 	if desired := update.Instructions.DesiredState; desired != nil {
-		request.TaskConfig = desired.Task
+		r.request.TaskConfig = desired.Task
 	}
-	if r, err = newRun(c, key.Job, request, opts); err != nil {
+	if err := r.checkPlaceholders(); err != nil {
 		return Result{}, err
 	}
 	return r.deploy(ctx, func(opts kiruna.DeployOptions) (kiruna.Progress, error) { return c.Attach(ctx, key, opts) })
@@ -129,13 +131,20 @@ func newRun(c *kiruna.Client, job aurora.JobKey, request *aurora.JobUpdateReques
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	if request.TaskConfig != nil {
-		if err := madeUp(request.TaskConfig).checkPlaceholders(opts.Checks); err != nil {
-			return nil, fmt.Errorf("job %s: %w", kiruna.FormatJobKey(job), err)
-		}
-	}
 	checker, err := newChecker(opts)
-	return &run{client: c, opts: opts, checker: checker, job: job, request: request}, err
+	r := &run{client: c, opts: opts, checker: checker, job: job, request: request}
+	return r, cmp.Or(r.checkPlaceholders(), err)
+}
+
+// checkPlaceholders fails if a check names a port that the request's configuration lacks.
+func (r *run) checkPlaceholders() error {
+	if r.request.TaskConfig == nil {
+		return nil
+	}
+	if err := madeUp(r.request.TaskConfig).checkPlaceholders(r.opts.Checks); err != nil {
+		return fmt.Errorf("job %s: %w", kiruna.FormatJobKey(r.job), err)
+	}
+	return nil
 }
 
 // deploy judges the update that follow starts or picks up.

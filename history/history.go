@@ -89,7 +89,7 @@ func Read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 }
 
 func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, error) {
-	updates, err := readUpdates(ctx, c, job)
+	updates, secrets, err := readUpdates(ctx, c, job)
 	if err != nil {
 		return History{}, err
 	}
@@ -101,7 +101,6 @@ func read(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (History, er
 		return History{Entries: []Entry{}, Incomplete: true}, err
 	}
 	h := History{Incomplete: !updates[len(updates)-1].created()}
-	secrets := secretsOf(updates)
 	for _, u := range updates {
 		u.Changes = u.changes(secrets)
 		h.Entries = append(h.Entries, u.Entry)
@@ -118,12 +117,12 @@ type update struct {
 	config   *aurora.TaskConfig           // nil if it only removes instances
 }
 
-// readUpdates returns a job's updates, the latest first. Earlier releases added a drain's spare instance by an update,
-// which is left out.
-func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) ([]update, error) {
+// readUpdates returns a job's updates, the latest first, and the secrets that they mark. Earlier releases added a
+// drain's spare instance by an update, which is left out.
+func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (_ []update, secrets []string, _ error) {
 	all, err := c.GetJobUpdateDetails(ctx, aurora.JobUpdateQuery{JobKey: &job})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	all = slices.DeleteFunc(all, func(d *aurora.JobUpdateDetails) bool { return task.IsSurge(d.Update.Summary) })
 	slices.SortStableFunc(all, func(a, b *aurora.JobUpdateDetails) int {
@@ -134,7 +133,7 @@ func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) ([]up
 	for i, details := range slices.Backward(all) {
 		u, err := newUpdate(details)
 		if err != nil {
-			return nil, fmt.Errorf("update %s: %w", u.Key, err)
+			return nil, nil, fmt.Errorf("update %s: %w", u.Key, err)
 		}
 		u.Kind = u.kind(previous)
 		if u.Status == aurora.JobUpdateStatus_ROLLED_FORWARD {
@@ -142,7 +141,7 @@ func readUpdates(ctx context.Context, c *kiruna.Client, job aurora.JobKey) ([]up
 		}
 		updates[i] = u
 	}
-	return updates, nil
+	return updates, taskconfig.SecretsOf(all), nil
 }
 
 func newUpdate(details *aurora.JobUpdateDetails) (u update, err error) {
@@ -211,14 +210,6 @@ func (u update) kind(previous *aurora.TaskConfig) Kind {
 		return KindScale // it left instance 0 alone, which therefore had this configuration
 	}
 	return KindDeploy
-}
-
-// secretsOf returns the values of secret variables, which the updates' metadata points to.
-func secretsOf(updates []update) (secrets []string) {
-	for _, u := range updates {
-		secrets = append(secrets, taskconfig.MarkedSecrets(u.config, u.summary.Metadata)...)
-	}
-	return secrets
 }
 
 // changes compares the update's configuration with each that it replaces.

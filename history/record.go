@@ -22,6 +22,7 @@ func notFound(format string, args ...any) error {
 // record is what a revert is worked out from.
 type record struct {
 	updates []update                // the latest first
+	secrets []string                // that they mark
 	tasks   []*aurora.ScheduledTask // the job's own live ones, with their whole configurations
 }
 
@@ -44,7 +45,7 @@ func readRecord(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (recor
 	r := record{tasks: slices.DeleteFunc(task.Live(tasks), func(t *aurora.ScheduledTask) bool {
 		return slices.Contains(spares, t.AssignedTask.InstanceId)
 	})}
-	r.updates, err = readUpdates(ctx, c, job)
+	r.updates, r.secrets, err = readUpdates(ctx, c, job)
 	switch {
 	case err != nil || r.count() > 0:
 		return r, err
@@ -63,17 +64,26 @@ func (r record) count() int32 {
 	return slices.Max(append([]int32{-1}, ids...)) + 1
 }
 
+// underWay returns the revert that has begun and not ended, or nil.
+func (r record) underWay() *update {
+	if len(r.updates) > 0 && r.updates[0].Kind == KindRevert && r.updates[0].Ended.IsZero() {
+		return &r.updates[0]
+	}
+	return nil
+}
+
 func (r record) revert(to string) (*Revert, error) {
-	latest := slices.IndexFunc(r.updates, func(u update) bool {
-		// A revert that has begun is carried on, even if a deploy came between its plan and its start.
-		if last := r.updates[0]; to == "" && last.Kind == KindRevert && last.Ended.IsZero() && !last.hasTarget() {
-			return u.Key == last.Undoes
-		}
+	toUndo := func(u update) bool {
 		if u.Kind == KindRevert {
 			return to != "" || u.hasTarget()
 		}
 		return !task.HasMark(u.summary, task.ScaleKey)
-	})
+	}
+	// A revert that has begun is carried on, even if a deploy came between its plan and its start.
+	if begun := r.underWay(); to == "" && begun != nil && !begun.hasTarget() {
+		toUndo = func(u update) bool { return u.Key == begun.Undoes }
+	}
+	latest := slices.IndexFunc(r.updates, toUndo)
 	if latest < 0 {
 		return nil, notFound("no deploy is on record; %s", pruned)
 	}
@@ -99,9 +109,9 @@ func (r record) revert(to string) (*Revert, error) {
 func (r record) newRevert(config *aurora.TaskConfig, undone update) *Revert {
 	revert, settings := &Revert{Undoes: undone.Key}, *undone.settings
 	// A revert that has begun is picked up only by the same settings.
-	if last := r.updates[0]; last.Kind == KindRevert && last.Ended.IsZero() {
-		settings = *last.settings
-		_, revert.KeepPauses = task.BatchStrategy(last.settings)
+	if begun := r.underWay(); begun != nil {
+		settings = *begun.settings
+		_, revert.KeepPauses = task.BatchStrategy(begun.settings)
 	}
 	settings.UpdateOnlyTheseInstances = nil // instances that were added since have the new configuration too
 	if config.SlaPolicy == nil {
@@ -109,7 +119,7 @@ func (r record) newRevert(config *aurora.TaskConfig, undone update) *Revert {
 	}
 	revert.Request = &aurora.JobUpdateRequest{
 		TaskConfig: config, InstanceCount: r.count(), Settings: &settings,
-		Metadata: append(taskconfig.SecretsMark(config, secretsOf(r.updates)),
+		Metadata: append(taskconfig.SecretsMark(config, r.secrets),
 			&aurora.Metadata{Key: task.RevertKey, Value: undone.Key.ID}),
 	}
 	return revert

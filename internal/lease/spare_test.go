@@ -94,7 +94,7 @@ func TestADeadSurgesSpareStaysWhileItIsNeeded(t *testing.T) {
 		r.OK(r.Client.RestartShards(r.Ctx, rig.TillKey, 0))
 		m := lease.Of(r.Client)
 		r.Fails(m.Finish(r.Within(5*time.Minute), rig.TillKey, nil), context.DeadlineExceeded, "stays while instance 0 is STARTING")
-		dead, _, err := m.Await(r.Within(time.Second), rig.TillKey, nil)
+		dead, err := m.Await(r.Within(time.Second), rig.TillKey, nil)
 		r.OK(err)
 		r.Equal("spare", *dead.Spare, int32(2))
 		r.OK(r.Server.ReportTask(r.Task(rig.TillKey, 0).ID, aurora.ScheduleStatus_RUNNING, ""))

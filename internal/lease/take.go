@@ -86,20 +86,16 @@ func (m *Manager) Try(ctx context.Context, job aurora.JobKey, p Purpose) (*Lease
 }
 
 // Await waits until no live lease holds a job, for a write that is then made without one: see [Fresh]. It clears a dead
-// lease if it can at once, and otherwise returns it, since its spare is still there. It also returns when its last read
-// was sent.
-func (m *Manager) Await(
-	ctx context.Context, job aurora.JobKey, onWait func(*Holder),
-) (dead *Holder, read time.Time, err error) {
+// lease if it can at once, and otherwise returns it, since its spare is still there.
+func (m *Manager) Await(ctx context.Context, job aurora.JobKey, onWait func(*Holder)) (dead *Holder, err error) {
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
-		read = time.Now()
 		if dead, err = m.Read(ctx, job); dead == nil {
 			return !m.isResting(Key(job)), nil, err
 		}
 		_, err := m.makeWay(ctx, dead)
 		return dead.stays(), dead, err
 	})
-	return dead, read, err
+	return dead, err
 }
 
 // wait calls step at each poll until it is done, and outlasts a scheduler that is out of reach.

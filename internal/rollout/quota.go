@@ -20,11 +20,21 @@ func (a Amount) String() string {
 	return fmt.Sprintf("%v cores, %d MB RAM, %d MB disk", math.Round(a.CPU*1e6)/1e6, a.RAM, a.Disk)
 }
 
+// The arithmetic of amounts is in functions, since methods would be public through kiruna.QuotaAmount.
+
 // Plus returns the sum of two amounts.
-func (a Amount) Plus(b Amount) Amount { return Amount{a.CPU + b.CPU, a.RAM + b.RAM, a.Disk + b.Disk} }
+func Plus(a, b Amount) Amount { return Amount{a.CPU + b.CPU, a.RAM + b.RAM, a.Disk + b.Disk} }
 
 // Minus returns the difference of two amounts.
-func (a Amount) Minus(b Amount) Amount { return Amount{a.CPU - b.CPU, a.RAM - b.RAM, a.Disk - b.Disk} }
+func Minus(a, b Amount) Amount { return Amount{a.CPU - b.CPU, a.RAM - b.RAM, a.Disk - b.Disk} }
+
+// Larger returns the larger amount of each resource.
+func Larger(a, b Amount) Amount {
+	return Amount{max(a.CPU, b.CPU), max(a.RAM, b.RAM), max(a.Disk, b.Disk)}
+}
+
+// Covers reports whether a has at least as much of each resource as b.
+func Covers(a, b Amount) bool { return Larger(a, b) == a }
 
 // QuotaCheck tells whether a role's quota has room for an update.
 type QuotaCheck struct {
@@ -49,13 +59,6 @@ func (a Amount) times(n int32) Amount {
 	return Amount{a.CPU * float64(n), a.RAM * int64(n), a.Disk * int64(n)}
 }
 
-func (a Amount) atLeast(b Amount) Amount {
-	return Amount{max(a.CPU, b.CPU), max(a.RAM, b.RAM), max(a.Disk, b.Disk)}
-}
-
-// Covers reports whether a has at least as much of each resource as b.
-func (a Amount) Covers(b Amount) bool { return a.atLeast(b) == a }
-
 // UsesQuota reports whether tasks with the configuration count against their role's quota.
 func UsesQuota(config *aurora.TaskConfig) bool {
 	return config.GetProduction() && !taskconfig.IsDedicated(config)
@@ -68,17 +71,17 @@ func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) 
 	for _, id := range d.Instances(Add, Update, Remove, killed) {
 		action, old := d.actions[id], d.configs[id]
 		if action == Add || action == Update {
-			after = after.Plus(amountOf(desired.Resources))
+			after = Plus(after, amountOf(desired.Resources))
 		}
 		if old == nil || !UsesQuota(old) {
 			continue
 		}
-		freed = freed.Plus(amountOf(old.Resources))
+		freed = Plus(freed, amountOf(old.Resources))
 		if action == Update || action == Remove {
-			before = before.Plus(amountOf(old.Resources))
+			before = Plus(before, amountOf(old.Resources))
 		}
 	}
-	return checkQuota(quota, before.atLeast(after).Minus(freed), after.Minus(freed))
+	return checkQuota(quota, Minus(Larger(before, after), freed), Minus(after, freed))
 }
 
 // CronQuota is [Diff.Quota] for a cron job that replaces old, which may be nil. As in the scheduler, the old one is
@@ -86,7 +89,7 @@ func (d *Diff) Quota(quota *aurora.GetQuotaResult_, desired *aurora.TaskConfig) 
 func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration) QuotaCheck {
 	growth := amountOf(next.TaskConfig.Resources).times(next.InstanceCount)
 	if old != nil {
-		growth = growth.Minus(amountOf(old.TaskConfig.Resources).times(old.InstanceCount))
+		growth = Minus(growth, amountOf(old.TaskConfig.Resources).times(old.InstanceCount))
 	}
 	return checkQuota(quota, growth, growth)
 }
@@ -100,8 +103,8 @@ func checkQuota(quota *aurora.GetQuotaResult_, during, after Amount) QuotaCheck 
 	if quota.ProdSharedConsumption != nil {
 		q.Used = amountOf(quota.ProdSharedConsumption.Resources)
 	}
-	q.Needed = q.Used.Plus(during)
-	q.After = q.Used.Plus(after)
-	q.Sufficient = q.Limit.Covers(q.Needed)
+	q.Needed = Plus(q.Used, during)
+	q.After = Plus(q.Used, after)
+	q.Sufficient = Covers(q.Limit, q.Needed)
 	return q
 }
