@@ -20,7 +20,7 @@ linters:
       rules:
         basics:
           list-mode: lax
-          files: ["**/internal/{deepcopy,keylock,poll,task,taskconfig,text,thermos}/**", "!**/unpack/**", "!$test"]
+          files: ["**/internal/{deepcopy,fault,keylock,poll,task,taskconfig,text,thermos}/**", "!**/unpack/**", "!$test"]
           deny: &project
             - pkg: github.com/kiruna-sdk/kiruna
               desc: imports run downward; see docs/development/architecture.md
@@ -57,7 +57,7 @@ linters:
             - github.com/kiruna-sdk/kiruna/gen-go
             - github.com/kiruna-sdk/kiruna/internal/sim
         features: # The root cannot import these, since they import it.
-          files: ["**/{drain,history,jobfile,observer,realis,recovery,scale,status,zklock,internal/jobstate}/**", "!$test"]
+          files: ["**/{drain,history,jobfile,observer,realis,recovery,scale,status,zklock,internal/joborder,internal/jobstate,internal/placement}/**", "!$test"]
           deny:
             - pkg: github.com/kiruna-sdk/kiruna/apply
             - pkg: github.com/kiruna-sdk/kiruna/aurorafile

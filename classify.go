@@ -3,6 +3,8 @@ package kiruna
 import (
 	"context"
 	"errors"
+
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 )
 
 // Kind is a way to fail. Each has one of the command's exit codes, and its value is the name in the command's JSON.
@@ -64,9 +66,5 @@ func isUnsent(err error) bool {
 	return repeat && errors.Is(err, ErrUnavailable)
 }
 
-// usageError is a job or an option that a call cannot use.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func (usageError) Classify() (Kind, bool) { return KindUsage, false }
+// usageError returns an error for a job or an option that a call cannot use.
+func usageError(err error) error { return fault.WithKind(KindUsage, err) }

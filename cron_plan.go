@@ -68,7 +68,7 @@ func (p *CronPlan) NoChange() bool { return !p.New && len(p.Fields) == 0 }
 // Unmasked returns a copy of the plan whose changes show their secrets.
 func (p *CronPlan) Unmasked() *CronPlan {
 	exact := *p
-	exact.Fields = unmasked(p.Fields)
+	exact.Fields = taskconfig.Unmasked(p.Fields)
 	return &exact
 }
 
@@ -86,7 +86,7 @@ func (c *Client) ScheduleCron(ctx context.Context, job Job) (*CronPlan, error) {
 // way, it returns [ErrStale] and writes nothing.
 func (c *Client) ScheduleCronPlan(ctx context.Context, plan *CronPlan) error {
 	if plan == nil || plan.wanted == nil {
-		return usageError{errors.New("the cron plan is not one of PlanCron")}
+		return usageError(errors.New("the cron plan is not one of PlanCron"))
 	}
 	var inDoubt error
 	for tries := 1; ; tries++ {
@@ -155,7 +155,7 @@ func (c *Client) PlanCron(ctx context.Context, jobs ...Job) ([]*CronPlan, error)
 		if err != nil {
 			return nil, err
 		}
-		if plans[i], err = planner.plan(ctx, config, job.match()); err != nil {
+		if plans[i], err = planner.plan(ctx, config, rollout.MatchFor(job.Owner, job.Secrets)); err != nil {
 			return nil, errors.WithMessagef(err, "plan %s", FormatJobKey(job.Key()))
 		}
 	}

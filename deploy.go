@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -101,9 +102,9 @@ func (c *Client) deploy(ctx context.Context, goal rollout.Goal, opts DeployOptio
 	defer func() { end(p, err) }()
 	switch {
 	case opts.Detach && opts.Gate != nil:
-		return Progress{}, usageError{errors.New("deploy: a detached deploy cannot ask a gate")}
+		return Progress{}, usageError(errors.New("deploy: a detached deploy cannot ask a gate"))
 	case opts.Plan != nil && !opts.Plan.shown.IsFor(goal):
-		return Progress{}, usageError{errors.New("deploy: the plan was not made for this job and these options")}
+		return Progress{}, usageError(errors.New("deploy: the plan was not made for this job and these options"))
 	}
 	ctx, stop := c.bind(ctx)
 	defer stop()
@@ -137,18 +138,14 @@ func goalOf(job Job, keepCount bool) (goal rollout.Goal, err error) {
 		request.Settings.UpdateOnlyTheseInstances = disjointRanges(job.Update.Only, math.MaxInt32)
 		goal, err = rollout.NewGoal(*request, keepCount)
 	}
-	return goal.ByMeaning(job.match()), badJob(job.Key(), err)
-}
-
-func (j Job) match() rollout.Match {
-	return rollout.Match{AnyOwner: j.Owner == nil, Secrets: j.Secrets}
+	return goal.ByMeaning(rollout.MatchFor(job.Owner, job.Secrets)), badJob(job.Key(), err)
 }
 
 func goalOfRequest(request *aurora.JobUpdateRequest, keepCount bool) (rollout.Goal, error) {
 	if request == nil || request.TaskConfig == nil || request.TaskConfig.Job == nil || request.Settings == nil ||
 		slices.Contains(request.Metadata, nil) || slices.Contains(request.Settings.UpdateOnlyTheseInstances, nil) {
 		const needs = "settings and a task configuration with a job key, and no nil in its lists"
-		return rollout.Goal{}, usageError{errors.New("the request needs " + needs)}
+		return rollout.Goal{}, usageError(errors.New("the request needs " + needs))
 	}
 	goal, err := rollout.NewGoal(*request, keepCount)
 	return goal, badJob(*request.TaskConfig.Job, err)
@@ -159,7 +156,7 @@ func badJob(job aurora.JobKey, err error) error {
 	if err == nil {
 		return nil
 	}
-	return usageError{errors.WithMessagef(err, "job %s", FormatJobKey(job))}
+	return usageError(errors.WithMessagef(err, "job %s", FormatJobKey(job)))
 }
 
 // deployment is Deploy's work on one update.
@@ -245,7 +242,7 @@ func (d *deployment) awaitHealthy(ctx context.Context) error {
 		reached, err := d.goal.Reached(ctx, d.client, now)
 		switch {
 		case errors.Is(err, rollout.ErrChanged):
-			return nil, restatedError{ErrStale, err.Error() + "; plan again"}
+			return nil, fault.Restate(err.Error()+"; plan again", ErrStale)
 		case reached || err != nil:
 			return nil, err
 		}

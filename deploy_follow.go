@@ -24,7 +24,7 @@ func (c *Client) Attach(ctx context.Context, key UpdateKey, opts DeployOptions) 
 	ctx, end := c.traceDeploy(ctx, &opts)
 	defer func() { end(p, err) }()
 	if err := checkWatchedUpdate(key); err != nil {
-		return Progress{Key: key}, usageError{err}
+		return Progress{Key: key}, usageError(err)
 	}
 	ctx, stop := c.bind(ctx)
 	defer stop()

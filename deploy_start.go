@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/monitor"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
@@ -119,7 +120,7 @@ func (d *deployment) checkApproved(ctx context.Context, now rollout.State, diff 
 	if !d.opts.Again {
 		held, err := d.goal.TakenBack(ctx, d.client, now.Updates, diff)
 		if err != nil || held != "" {
-			return cmp.Or[error](err, restatedError{ErrHeld, held})
+			return cmp.Or(err, fault.Restate(held, ErrHeld))
 		}
 	}
 	plan := d.opts.Plan
@@ -136,7 +137,7 @@ func (d *deployment) checkApproved(ctx context.Context, now rollout.State, diff 
 }
 
 func stalePlan(how string) error {
-	return restatedError{ErrStale, "the job has changed since it was planned: " + how + "; plan again"}
+	return fault.Restate("the job has changed since it was planned: "+how+"; plan again", ErrStale)
 }
 
 // takeTurn returns nil if the update may start now. Otherwise it waits for what is in the way, and the job must be read
@@ -222,7 +223,7 @@ func (d *deployment) start(ctx context.Context, now rollout.State, request *auro
 	case errors.Is(err, lease.ErrLate) && ctx.Err() == nil:
 		d.late++
 		if errors.Is(err, ErrOutcomeUnknown) {
-			d.inDoubt = restatedError{ErrOutcomeUnknown, err.Error()}
+			d.inDoubt = fault.Restate(err.Error(), ErrOutcomeUnknown)
 		}
 		if errors.Is(err, lease.ErrLost) {
 			d.releaseLease(ctx)

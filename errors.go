@@ -48,16 +48,6 @@ type sentinel string
 
 func (s sentinel) Error() string { return string(s) }
 
-// restatedError matches a sentinel, but has words of its own.
-type restatedError struct {
-	sentinel error
-	text     string
-}
-
-func (e restatedError) Error() string { return e.text }
-
-func (e restatedError) Unwrap() error { return e.sentinel }
-
 // ResponseError is a call that the scheduler refused. It matches [ErrForbidden], [ErrJobUpdating], [ErrNotFound],
 // [ErrQuota] or [ErrUpdateEnded] where one of them applies.
 type ResponseError struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Release is a job's own policy for its deploys. It is never sent to the scheduler.
@@ -42,7 +43,7 @@ func (c *jobChecker) release(j Job) {
 	r := j.Release
 	for i, key := range j.After() {
 		field, parts := indexedField("release.after", i), strings.Split(r.After[i], "/")
-		misspelt := slices.ContainsFunc(parts, func(part string) bool { return !jobIdentifier.MatchString(part) })
+		misspelt := slices.ContainsFunc(parts, func(part string) bool { return !task.IsIdentifier(part) })
 		c.require(!misspelt && (len(parts) == 1 || len(parts) == 3),
 			field, "%.200q must be a job's name, or role/environment/name", r.After[i])
 		c.require(key != j.Key(), field, "job %.200q cannot come after itself", r.After[i])

@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/thermos"
 )
@@ -87,7 +88,6 @@ const (
 )
 
 var (
-	jobIdentifier = regexp.MustCompile(`^[\w.-]{1,255}$`)
 	// These are looser than Docker's grammar, so as to refuse only what no registry can have. A tag may end in a
 	// digest.
 	imageName = regexp.MustCompile(`^[\w.:@/+~\[\]-]*[\w.-]$`)
@@ -300,7 +300,7 @@ func (c *jobChecker) keyValues(field string, items []KeyValue) {
 
 func (c *jobChecker) identifier(field, s string) {
 	if c.require(s != "", field, "is required") {
-		c.require(jobIdentifier.MatchString(s), field, "%.64q must be at most 255 letters, digits, '_', '-' and '.'", s)
+		c.require(task.IsIdentifier(s), field, "%.64q must be at most 255 letters, digits, '_', '-' and '.'", s)
 	}
 }
 

@@ -75,11 +75,6 @@ func (c *Client) awaitTasks(ctx context.Context, w monitor.Tasks, opts []Monitor
 	return deepcopy.Of(last.Tasks), err
 }
 
-// explainTasks says why each of a job's tasks is still waited for. It reads only their instances.
-func (c *Client) explainTasks(ctx context.Context, job aurora.JobKey, tasks []*aurora.ScheduledTask) []Problem {
-	return monitor.Explain(ctx, c.polls, job, tasks)
-}
-
 // CrashLoopError reports that an instance keeps crashing.
 type CrashLoopError struct {
 	// Problem is the last task that crashed, with its last message.

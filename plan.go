@@ -92,17 +92,9 @@ func (p *Plan) Unmasked() *Plan {
 	exact := *p
 	exact.Changes = slices.Clone(p.Changes)
 	for i, change := range p.Changes {
-		exact.Changes[i].Fields = unmasked(change.Fields)
+		exact.Changes[i].Fields = taskconfig.Unmasked(change.Fields)
 	}
 	return &exact
-}
-
-func unmasked(fields []FieldChange) []FieldChange {
-	exact := make([]FieldChange, len(fields))
-	for i, field := range fields {
-		exact[i] = field.Unmasked()
-	}
-	return exact
 }
 
 // Plan tells what deploying a service would do. It writes nothing.

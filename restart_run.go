@@ -177,7 +177,7 @@ func (r *restart) nextBatch(ctx context.Context) ([]*aurora.ScheduledTask, []Pro
 	if wait.SLA {
 		return nil, []Problem{monitor.JobProblem(wait.String())}, nil
 	}
-	return nil, r.client.explainTasks(ctx, r.key, availability.Tasks(wait.For)), nil
+	return nil, monitor.Explain(ctx, r.client.polls, r.key, availability.Tasks(wait.For)), nil
 }
 
 // updateRemaining checks that the job has the instances that were asked for. If all were, a scale may remove some.
@@ -337,7 +337,7 @@ func (r *restart) awaitBatch(ctx context.Context, l *lease.Lease, old []*aurora.
 		if !slices.ContainsFunc(waiting, func(in availability.Instance) bool { return in.Awaited || in.Running() }) {
 			l.Release(ctx)
 		}
-		return r.client.explainTasks(ctx, r.key, availability.Tasks(waiting)), len(waiting) == 0, nil
+		return monitor.Explain(ctx, r.client.polls, r.key, availability.Tasks(waiting)), len(waiting) == 0, nil
 	})
 }
 
@@ -358,9 +358,7 @@ func isNewTask(t, before *aurora.ScheduledTask) bool {
 	if t.AssignedTask.TaskId == before.AssignedTask.TaskId {
 		return task.IsUnplaced(before)
 	}
-	began, _ := task.Span(t)
-	beforeBegan, _ := task.Span(before)
-	return began > beforeBegan || t.AncestorId == before.AssignedTask.TaskId
+	return task.Created(t) > task.Created(before) || t.AncestorId == before.AssignedTask.TaskId
 }
 
 func (r *restart) reportHolder(h *Lease) { r.report([]Problem{monitor.HeldBy(h)}) }

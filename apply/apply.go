@@ -14,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 )
 
 // DefaultParallel is the default of Options.Parallel.
@@ -70,14 +71,7 @@ type Key struct {
 func keyOf(job kiruna.Job) Key { return Key{job.Cluster, job.Key()} }
 
 // String returns "cluster/role/environment/name", or the last three if there is no cluster.
-func (k Key) String() string { return inCluster(k.Cluster, kiruna.FormatJobKey(k.Job)) }
-
-func inCluster(cluster, name string) string {
-	if cluster == "" {
-		return name
-	}
-	return cluster + "/" + name
-}
+func (k Key) String() string { return joborder.InCluster(k.Cluster, kiruna.FormatJobKey(k.Job)) }
 
 // Scope is the jobs of one role in one environment.
 type Scope struct{ Role, Environment string }
@@ -95,8 +89,3 @@ func scopeOf(key aurora.JobKey) Scope { return Scope{key.Role, key.Environment} 
 
 // String returns "role/environment".
 func (s Scope) String() string { return s.Role + "/" + s.Environment }
-
-// sameJob reports whether two keys may name one job. A job with no cluster could be in any.
-func sameJob(a, b Key) bool {
-	return a.Job == b.Job && (a.Cluster == b.Cluster || a.Cluster == "" || b.Cluster == "")
-}

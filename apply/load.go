@@ -13,6 +13,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 	"github.com/kiruna-sdk/kiruna/jobload"
 )
@@ -179,7 +180,7 @@ func (l *loader) add(f *file) {
 	}
 	for _, job := range f.jobs {
 		others := l.positions[job.Key()]
-		i := slices.IndexFunc(others, func(other int) bool { return sameJob(keyOf(l.jobs[other]), keyOf(job)) })
+		i := slices.IndexFunc(others, func(other int) bool { return joborder.MayBeSame(l.jobs[other].Cluster, job.Cluster) })
 		if i < 0 {
 			l.positions[job.Key()] = append(others, len(l.jobs))
 			l.jobs = append(l.jobs, job)
@@ -196,13 +197,17 @@ func (l *loader) add(f *file) {
 
 // checkOrder reports each unknown name and any cycle, at the line of the name.
 func (l *loader) checkOrder() {
-	o := newOrder(l.jobs)
-	for _, fault := range append(o.unknown, o.cycles(l.jobs)...) {
-		f := l.sources[fault.job]
-		field := fmt.Sprintf("release.after[%d]", fault.name)
-		problem := jobfile.Problem{File: f.path, Field: field, Message: fault.message}
-		if lines := f.afterLines[o.keys[fault.job]]; fault.name < len(lines) {
-			problem.Line = lines[fault.name]
+	o := joborder.New(l.jobs)
+	faults := o.Unknown
+	if _, cycle := o.Sorted(); cycle != nil {
+		faults = append(faults, *cycle)
+	}
+	for _, fault := range faults {
+		f := l.sources[fault.Job]
+		field := fmt.Sprintf("release.after[%d]", fault.Name)
+		problem := jobfile.Problem{File: f.path, Field: field, Message: fault.Message}
+		if lines := f.afterLines[keyOf(l.jobs[fault.Job])]; fault.Name < len(lines) {
+			problem.Line = lines[fault.Name]
 		}
 		l.problems = append(l.problems, problem)
 	}

@@ -56,7 +56,7 @@ type runs struct {
 }
 
 func (s Step) readRuns(ctx context.Context) (r runs, err error) {
-	r.tasks, err = s.client.GetTasksStatus(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.Key.Job}})
+	r.tasks, err = s.client.GetTasksStatus(ctx, task.Query(s.Key.Job))
 	if err != nil {
 		return r, err
 	}
@@ -85,8 +85,7 @@ func (s Step) readRuns(ctx context.Context) (r runs, err error) {
 func (r runs) isOurs() bool { return len(r.active) > 0 && !slices.Contains(r.others, r.active[0]) }
 
 func (s Step) differences(t *aurora.ScheduledTask) []kiruna.FieldChange {
-	match := rollout.Match{AnyOwner: s.Job.Owner == nil, Secrets: s.Job.Secrets}
-	return match.Changes(t.AssignedTask.Task, s.Migration.desired)
+	return rollout.MatchFor(s.Job.Owner, s.Job.Secrets).Changes(t.AssignedTask.Task, s.Migration.desired)
 }
 
 func (s *Step) planMigration(ctx context.Context) error {
@@ -183,7 +182,7 @@ func (s Step) startRun(ctx context.Context, l *lease.Lease) (started bool, err e
 func (s Step) awaitRun(ctx context.Context, report onWait) error {
 	var shown []kiruna.Problem
 	return s.awaitTasks(ctx, func(tasks []*aurora.ScheduledTask) bool {
-		reasons, _ := jobstate.PendingReasons(ctx, s.client, s.Key.Job, tasks) // they are only an explanation
+		reasons, _ := jobstate.PendingReasons(ctx, s.client, tasks...) // they are only an explanation
 		var problems []kiruna.Problem
 		for _, t := range tasks {
 			problems = append(problems, monitor.ProblemOf(t, reasons[t.AssignedTask.TaskId]))

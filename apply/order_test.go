@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 )
 
 // story runs a plan, and returns the starts and ends of its steps, as in "+a -a".
@@ -36,9 +37,9 @@ func TestAJobStartsWhenThoseItNamesHaveSucceeded(t *testing.T) {
 			"web:2 [shop/prod/api] api:1 [shop/prod/db] db:0 [] slow:0 []")
 		r.Equal("story", r.story(apply.Options{}, jobs...), "+db +slow -db +api -api +web -web -slow")
 
-		ordered, err := apply.Order(jobs)
-		r.OK(err)
-		r.Equal("order", ordered, []kiruna.Job{jobs[2], jobs[1], jobs[0], slow})
+		ordered, cycle := joborder.New(jobs).Sorted()
+		r.Equal("cycle", cycle, (*joborder.Fault)(nil))
+		r.Equal("order", ordered, []int{2, 1, 0, 3})
 	})
 }
 

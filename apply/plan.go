@@ -12,17 +12,14 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
 // ErrInvalid means that NewPlan refused the jobs or the options, and sent no request.
-var ErrInvalid error = invalidError{}
-
-type invalidError struct{}
-
-func (invalidError) Error() string { return "cannot apply" }
-
-func (invalidError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindUsage, false }
+var ErrInvalid = fault.WithKind(kiruna.KindUsage, errors.New("cannot apply"))
 
 func invalid(err error) error { return fmt.Errorf("%w: %w", ErrInvalid, err) }
 
@@ -125,7 +122,7 @@ func NewPlan(ctx context.Context, jobs []kiruna.Job, opts Options) (*Plan, error
 	for i := range jobs {
 		jobs[i].Cluster = cmp.Or(jobs[i].Cluster, opts.Cluster)
 	}
-	o := newOrder(jobs)
+	o := joborder.New(jobs)
 	if err := check(jobs, o, opts); err != nil {
 		return nil, invalid(err)
 	}
@@ -152,9 +149,9 @@ func NewPlan(ctx context.Context, jobs []kiruna.Job, opts Options) (*Plan, error
 }
 
 // addJobs adds a step for each job, and returns the clients of their clusters.
-func (p *Plan) addJobs(jobs []kiruna.Job, o *order) (clients map[string]*kiruna.Client, err error) {
+func (p *Plan) addJobs(jobs []kiruna.Job, o *joborder.Order) (clients map[string]*kiruna.Client, err error) {
 	clients = map[string]*kiruna.Client{}
-	named := slices.Concat(o.named...)
+	named := slices.Concat(o.Named...)
 	for i, job := range jobs {
 		step := Step{Key: keyOf(job), Job: job, Action: Skip}
 		if !p.opts.skips(job) && (!isOneOff(job) || slices.Contains(named, i)) {
@@ -167,15 +164,15 @@ func (p *Plan) addJobs(jobs []kiruna.Job, o *order) (clients map[string]*kiruna.
 		}
 		p.Steps = append(p.Steps, step)
 	}
-	for _, name := range o.unknown {
-		if !p.opts.skips(jobs[name.job]) {
-			p.Warnings = append(p.Warnings, name.message+", and so is not waited for")
+	for _, name := range o.Unknown {
+		if !p.opts.skips(jobs[name.Job]) {
+			p.Warnings = append(p.Warnings, name.Message+", and so is not waited for")
 		}
 	}
 	return clients, nil
 }
 
-func check(jobs []kiruna.Job, o *order, opts Options) error {
+func check(jobs []kiruna.Job, o *joborder.Order, opts Options) error {
 	switch {
 	case opts.Connect == nil:
 		return errors.New("the options have no Connect")
@@ -183,25 +180,24 @@ func check(jobs []kiruna.Job, o *order, opts Options) error {
 		return fmt.Errorf("the number of jobs at a time is %d", opts.Parallel)
 	case opts.Partial && len(opts.Prune) > 0:
 		return errors.New("pruning needs all the jobs")
-	case opts.Cluster != "" && !slices.ContainsFunc(o.keys, func(key Key) bool { return key.Cluster == opts.Cluster }):
+	case opts.Cluster != "" && !slices.ContainsFunc(jobs, func(j kiruna.Job) bool { return !opts.skips(j) }):
 		return fmt.Errorf("no job is for cluster %q", opts.Cluster)
 	}
-	seen := map[aurora.JobKey][]Key{}
+	clusters := map[aurora.JobKey][]string{}
 	for _, job := range jobs {
-		key := keyOf(job)
-		if slices.ContainsFunc(seen[key.Job], func(other Key) bool { return sameJob(key, other) }) {
-			return fmt.Errorf("%s is given twice", key)
+		if slices.ContainsFunc(clusters[job.Key()], func(c string) bool { return joborder.MayBeSame(c, job.Cluster) }) {
+			return fmt.Errorf("%s is given twice", keyOf(job))
 		}
-		seen[key.Job] = append(seen[key.Job], key)
+		clusters[job.Key()] = append(clusters[job.Key()], job.Cluster)
 		if err := job.Validate(); err != nil {
 			return err
 		}
 	}
-	if len(o.unknown) > 0 && !opts.Partial {
-		return o.unknown[0]
+	if len(o.Unknown) > 0 && !opts.Partial {
+		return o.Unknown[0]
 	}
-	if cycles := o.cycles(jobs); len(cycles) > 0 {
-		return cycles[0]
+	if _, cycle := o.Sorted(); cycle != nil {
+		return cycle
 	}
 	return nil
 }
@@ -252,10 +248,8 @@ func (s *Step) refuseFor(err error) error {
 }
 
 func endsPlanning(err error) bool {
-	general := []error{
-		kiruna.ErrUnavailable, kiruna.ErrUnauthenticated, kiruna.ErrClosed, context.Canceled, context.DeadlineExceeded,
-	}
-	return slices.ContainsFunc(general, func(target error) bool { return errors.Is(err, target) })
+	return jobstate.IsLasting(err) || jobstate.IsOutage(err) ||
+		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // planCrons plans some cron jobs of one role.

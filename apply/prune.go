@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
@@ -63,11 +64,11 @@ func placesToPrune(jobs []kiruna.Job, opts Options) (places []place, err error) 
 func (p *Plan) addRemovals(ctx context.Context, c *kiruna.Client, where place, jobs []kiruna.Job) error {
 	configs, err := c.GetJobs(ctx, where.scope.Role)
 	if err != nil {
-		return fmt.Errorf("list the jobs of %s: %w", inCluster(where.cluster, where.scope.Role), err)
+		return fmt.Errorf("list the jobs of %s: %w", joborder.InCluster(where.cluster, where.scope.Role), err)
 	}
 	holders, err := lease.Of(c).List(ctx, where.scope.Role)
 	if err != nil {
-		return fmt.Errorf("list the leases of %s: %w", inCluster(where.cluster, where.scope.Role), err)
+		return fmt.Errorf("list the leases of %s: %w", joborder.InCluster(where.cluster, where.scope.Role), err)
 	}
 	// A run that was killed as it removed a job has left its lease. Removing the job again clears that.
 	for key, holder := range holders {
@@ -106,33 +107,18 @@ func (s *Step) planRemoval(ctx context.Context) (err error) {
 	if r.deploy, err = s.latestDeploy(ctx); err != nil || r.Cron != "" {
 		return err
 	}
-	leases := lease.Of(s.client)
-	holder, err := leases.Read(ctx, s.Key.Job)
-	if err != nil {
-		return err
-	}
-	tasks, err := s.activeTasks(ctx)
-	if err != nil {
-		return err
-	}
-	for _, t := range tasks {
+	tasks, _, err := lease.Of(s.client).ReadOwn(ctx, s.Key.Job, s.client.GetTasksStatus)
+	for _, t := range tasks { // a spare is a copy of one of them
 		if r.isNew(t.AssignedTask.Task) {
 			r.configs = append(r.configs, t.AssignedTask.Task)
 		}
 	}
-	spares, err := leases.Spares(ctx, s.Key.Job, holder, tasks)
-	isSpare := func(id int32) bool { return slices.Contains(spares, id) }
-	r.Instances = len(slices.DeleteFunc(task.Instances(tasks), isSpare))
+	r.Instances = len(task.Instances(tasks))
 	return err
 }
 
 func (r *Removal) isNew(config *aurora.TaskConfig) bool {
 	return !slices.ContainsFunc(r.configs, func(c *aurora.TaskConfig) bool { return taskconfig.Equal(c, config) })
-}
-
-func (s Step) activeTasks(ctx context.Context) ([]*aurora.ScheduledTask, error) {
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&s.Key.Job}, Statuses: aurora.ACTIVE_STATES}
-	return s.client.GetTasksStatus(ctx, query)
 }
 
 // latestDeploy returns the job's latest deploy, if any. An active update is an error, unless it is a scale-up.
@@ -164,7 +150,7 @@ func (s Step) checkRemoval(ctx context.Context) error {
 		}
 		return err
 	}
-	tasks, err := s.activeTasks(ctx)
+	tasks, err := s.client.GetTasksStatus(ctx, task.Query(s.Key.Job, aurora.ACTIVE_STATES...))
 	if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return r.isNew(t.AssignedTask.Task) }) {
 		return stale("not removed: someone has replaced it")
 	}

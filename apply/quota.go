@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 )
 
@@ -25,8 +26,8 @@ type QuotaError Quota
 
 // Error names the role and both amounts.
 func (e *QuotaError) Error() string {
-	message := fmt.Sprintf("role %s needs %s, but its quota is %s", inCluster(e.Cluster, e.Role), e.Needed, e.Limit)
-	if rollout.Covers(rollout.Plus(e.Limit, kiruna.QuotaAmount{CPU: noise}), e.Needed) {
+	message := fmt.Sprintf("role %s needs %s, but its quota is %s", joborder.InCluster(e.Cluster, e.Role), e.Needed, e.Limit)
+	if rollout.NearlyCovers(e.Limit, e.Needed) {
 		message += fmt.Sprintf(", and the scheduler's sum of cores comes to %v", e.Needed.CPU)
 	}
 	return message
@@ -36,11 +37,11 @@ func (e *QuotaError) Error() string {
 func (*QuotaError) Unwrap() error { return kiruna.ErrQuota }
 
 // sumQuotas returns a Quota for each role that needs any, in the order of the steps.
-func sumQuotas(steps []Step, o *order) (quotas []Quota) {
+func sumQuotas(steps []Step, o *joborder.Order) (quotas []Quota) {
 	before := map[int]map[int]bool{} // of each step that needs quota
 	for i := range steps {
 		if steps[i].quota().Applies {
-			before[i] = o.before(i)
+			before[i] = o.Before(i)
 		}
 	}
 	users := slices.Sorted(maps.Keys(before))
@@ -68,13 +69,10 @@ func sumQuotas(steps []Step, o *order) (quotas []Quota) {
 	return quotas
 }
 
-// noise is how far two sums of the same cores can differ, if they are added up in another order.
-const noise = 1e-9
-
 // moved adds to a sum the difference between two amounts.
 func moved(sum, from, to kiruna.QuotaAmount) kiruna.QuotaAmount {
 	difference := rollout.Minus(to, from)
-	if math.Abs(difference.CPU) < noise {
+	if math.Abs(difference.CPU) < rollout.Rounding {
 		difference.CPU = 0
 	}
 	return rollout.Plus(sum, difference)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/canary"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
@@ -166,7 +167,7 @@ func (s Step) do(ctx context.Context, options Options) (outcome Outcome, deploy 
 	}
 	switch {
 	case s.Action == Hold:
-		return Held, deploy, heldError(s.Service.Held)
+		return Held, deploy, fault.Restate(s.Service.Held, kiruna.ErrHeld)
 	case s.Removal != nil:
 		return Removed, deploy, s.remove(ctx, report)
 	case s.Cron != nil && s.Action == Keep:
@@ -198,13 +199,6 @@ func outcomeOf(ctx context.Context, err error) Outcome {
 	}
 	return Failed
 }
-
-// heldError is [kiruna.ErrHeld] for a version that a person has taken back, which no gate holds.
-type heldError string
-
-func (e heldError) Error() string { return string(e) }
-
-func (heldError) Unwrap() error { return kiruna.ErrHeld }
 
 // stepErrors is the error of a run.
 type stepErrors []error

@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -34,7 +36,7 @@ func (p *Plan) Lines() []kiruna.PlanLine {
 		}
 	}
 	for _, q := range p.Quotas {
-		lines.Add(rollout.Heading, "Role "+inCluster(q.Cluster, q.Role)+":")
+		lines.Add(rollout.Heading, "Role "+joborder.InCluster(q.Cluster, q.Role)+":")
 		sufficient := rollout.Covers(q.Limit, q.Needed)
 		lines.AddQuota(kiruna.QuotaCheck{Applies: true, Sufficient: sufficient, Limit: q.Limit, Needed: q.Needed})
 	}
@@ -71,7 +73,7 @@ func (s Step) lines() (lines rollout.Lines) {
 		case quiet || line.Kind == rollout.Quota:
 			continue
 		case i == 0:
-			line.Text = inCluster(text.Escape(s.Key.Cluster), line.Text)
+			line.Text = joborder.InCluster(text.Escape(s.Key.Cluster), line.Text)
 		}
 		lines = append(lines, line)
 	}
@@ -115,10 +117,7 @@ func (p *Plan) Unmasked() *Plan {
 			s.Cron = s.Cron.Unmasked()
 		case s.Migration != nil:
 			s.Migration = new(*s.Migration)
-			s.Migration.Fields = slices.Clone(s.Migration.Fields)
-			for i, field := range s.Migration.Fields {
-				s.Migration.Fields[i] = field.Unmasked()
-			}
+			s.Migration.Fields = taskconfig.Unmasked(s.Migration.Fields)
 		}
 	}
 	return &unmasked

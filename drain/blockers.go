@@ -1,15 +1,15 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // A blocker is reported again once it has lasted longWait, and then every remindEvery.
@@ -31,8 +31,8 @@ func reportAfter(reason Reason) time.Duration {
 	return 0
 }
 
-func (t Task) blocker(reason Reason, detail string) Blocker {
-	return Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: detail}
+func (t Task) blocker(reason Reason, format string, args ...any) Blocker {
+	return Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
 // blockerKey is what makes two blockers the same one.
@@ -91,59 +91,55 @@ func (d *drainer) noteReadError(err error) {
 	d.notify(distinct(append([]Blocker{failure}, d.blockers...)))
 }
 
-// readPendingReasons asks the scheduler why jobs have PENDING tasks. Without an answer, the last one stands.
-func (s *state) readPendingReasons(ctx context.Context, c *kiruna.Client) {
-	isPending := func(t *aurora.ScheduledTask) bool { return t.Status == aurora.ScheduleStatus_PENDING }
-	var query aurora.TaskQuery
-	for _, j := range s.jobs {
-		if slices.ContainsFunc(j.tasks, isPending) {
-			query.JobKeys = append(query.JobKeys, &j.key)
-		} else {
-			j.pendingReason = ""
-		}
+// settle completes a round's blockers, and reports them.
+func (d *drainer) settle(ctx context.Context, blockers []Blocker) {
+	d.readPendingReasons(ctx, d.writeTimeout())
+	d.notify(d.explain(append(blockers, d.awaited()...)))
+}
+
+// readPendingReasons asks the scheduler why the jobs' tasks are PENDING. Without an answer, the last one stands.
+func (d *drainer) readPendingReasons(ctx context.Context, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var tasks []*aurora.ScheduledTask
+	for _, j := range d.jobs {
+		tasks = append(tasks, j.tasks...)
 	}
-	if len(query.JobKeys) == 0 {
-		return
-	}
-	answers, _ := c.GetPendingReason(ctx, query)
-	reasons := task.ReasonsByID(answers)
-	for _, key := range query.JobKeys {
-		j := s.jobs[*key]
+	reasons, _ := jobstate.PendingReasons(ctx, d.client, tasks...)
+	for _, j := range d.jobs {
+		last := j.pendingReason
+		j.pendingReason = ""
 		for _, t := range slices.Backward(j.tasks) {
-			if reason := reasons[t.AssignedTask.TaskId]; reason != "" {
-				j.pendingReason = reason
+			if t.Status == aurora.ScheduleStatus_PENDING {
+				j.pendingReason = cmp.Or(reasons[t.AssignedTask.TaskId], j.pendingReason, last)
 			}
 		}
 	}
 }
 
-// addPendingReasons gives their jobs' pending reasons to the blockers that wait for health.
-func (s *state) addPendingReasons(blockers []Blocker) {
+// explain returns the distinct blockers, and gives their jobs' pending reasons to those that wait for health.
+func (s *state) explain(blockers []Blocker) []Blocker {
 	waitForHealth := []Reason{ReasonBudget, ReasonReplacement, ReasonSLA, ReasonUpdating, ReasonSpare}
 	for i, b := range blockers {
 		if j := s.jobs[b.Job]; j != nil && slices.Contains(waitForHealth, b.Reason) {
 			blockers[i].PendingReason = j.pendingReason
 		}
 	}
+	return distinct(blockers)
 }
 
 // unattended returns a blocker for each thing that a Run would do now.
 func (a actions) unattended() []Blocker {
 	const question = ", but nobody has done so: is a drain running?"
 	var blockers []Blocker
-	moves := slices.Clone(a.move)
-	for _, r := range a.takeLease {
-		moves = append(moves, r.hostTask)
-	}
-	for _, t := range moves {
+	for _, t := range slices.Concat(a.move, a.prepared) {
+		b := t.blocker(ReasonUnattended, "instance %d could be moved if a host has room for it"+question, t.Instance)
 		if t.returned {
-			blockers = append(blockers, t.blocker(ReasonReturned, t.cameBack()+", and it waits for another host's offer"))
-		} else {
-			detail := fmt.Sprintf("instance %d could be moved if a host has room for it%s", t.Instance, question)
-			blockers = append(blockers, t.blocker(ReasonUnattended, detail))
+			b = t.blocker(ReasonReturned, "%s, and it waits for another host's offer", t.cameBack())
 		}
+		blockers = append(blockers, b)
 	}
-	for _, name := range namesOf(slices.Concat(a.markDrained, a.handOver)) {
+	for _, name := range namesOf(slices.Concat(a.drainNow, a.handOver)) {
 		detail := "the scheduler could be told to drain it" + question
 		blockers = append(blockers, Blocker{Host: name, Reason: ReasonUnattended, Detail: detail})
 	}

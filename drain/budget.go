@@ -4,40 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-)
-
-const (
-	defaultMaxParallel = 1
-	defaultMinHealthy  = 10 * time.Second
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Pattern matches job keys, as in "infra/*/log-*" (see [path.Match]).
 type Pattern string
-
-// validate reports whether the pattern is malformed, or can match no job.
-func (p Pattern) validate() error {
-	if _, err := path.Match(string(p), ""); err != nil {
-		return fmt.Errorf("pattern %q: %w", p, err)
-	}
-	if parts := strings.Split(string(p), "/"); len(parts) != 3 || slices.Contains(parts, "") {
-		return fmt.Errorf("pattern %q can match no job: want role/environment/name, such as infra/*/*", p)
-	}
-	return nil
-}
-
-// match reports whether the pattern matches a job. A malformed one matches none.
-func (p Pattern) match(job aurora.JobKey) bool {
-	matched, _ := path.Match(string(p), kiruna.FormatJobKey(job))
-	return matched
-}
 
 // Budget overrides the fields of the same names in [Options] for some jobs. A zero field overrides nothing.
 type Budget struct {
@@ -91,20 +68,15 @@ func (b Budget) or(other Budget) Budget {
 // ownBudget returns the budget that the options' own fields give.
 func (o Options) ownBudget() Budget { return Budget{o.MaxParallel, o.MinHealthy, o.MaxParallelPercent} }
 
-// defaultBudget returns the budget of a job that nothing overrides.
-func (o Options) defaultBudget() Budget {
-	return o.ownBudget().or(Budget{MaxParallel: defaultMaxParallel, MinHealthy: defaultMinHealthy})
-}
-
 // budget returns a job's budget, with the defaults filled in.
 func (o Options) budget(job aurora.JobKey) Budget {
 	b := o.Overrides[job]
 	for _, p := range o.Budgets {
-		if p.Jobs.match(job) {
+		if task.MatchesAny(job, p.Jobs) {
 			b = b.or(p.Budget)
 		}
 	}
-	return b.or(o.defaultBudget())
+	return b.or(o.ownBudget()).or(Budget{MaxParallel: 1, MinHealthy: availability.DefaultMinAge})
 }
 
 // maxDown returns the budget of a job of the given size as a number of instances.

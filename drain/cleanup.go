@@ -40,7 +40,7 @@ func RemoveSpares(ctx context.Context, c *kiruna.Client, hosts []string, opts Op
 // clearJobs takes the next step for each job, and keeps those that still have a holder that names one of the hosts.
 func (d *drainer) clearJobs(ctx context.Context) error {
 	var blockers []Blocker
-	for _, j := range d.sortedJobs() {
+	for _, j := range sorted(d.jobs) {
 		h, err := d.leases.Clear(ctx, j.key)
 		switch {
 		case fatal(err) || ctx.Err() != nil:
@@ -60,8 +60,8 @@ func (d *drainer) clearJobs(ctx context.Context) error {
 	}
 	d.notify(blockers)
 	d.deliver(ctx)
-	if len(d.jobs) == 0 {
-		return nil
+	if len(d.jobs) > 0 {
+		d.pause(ctx, time.Now())
 	}
-	return d.pause(ctx, time.Now())
+	return nil
 }

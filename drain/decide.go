@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -14,71 +16,71 @@ const maxMoves = 6
 
 // actions are what to do next, and why the other tasks wait.
 type actions struct {
-	move, force []*hostTask
-	markDrained []*host // empty, but for pinned tasks that may stop
-	handOver    []*host // with only tasks that have their own SLA policy, and such pinned ones
-	forceHosts  []*host
+	move     []*hostTask
+	drainNow []*host // empty, but for tasks that may all stop now
+	handOver []*host // with only tasks that have their own SLA policy, and pinned ones that may stop
 
-	takeLease []leaseRequest
-	addSpare  []*hostTask // the task that each is a copy of
-	endTurn   map[*job]ending
-
-	blockers []Blocker
-	noOffer  map[*job]string   // why none suits a job that could move
-	suitable map[*job][]string // the ids of the offers that suit a job
+	decided     map[aurora.JobKey]*jobDecision
+	prepared    []*hostTask // those for which a lease is to be taken, or a spare added
+	needsOffers bool        // a task was taken to have an offer, since they have not been read
+	blockers    []Blocker
 }
+
+// jobDecision is a round's decision about one job.
+type jobDecision struct {
+	*job
+	returned *hostTask   // the task that has come back most often
+	movable  []*hostTask // the tasks that nothing on their own host holds back
+	stopped  []int32     // the pinned instances that this round stops
+	pinned   *bool       // nil until it is needed
+	match    placement.Match
+	noMatch  string // why no offer suits it, if it could move
+
+	usesLease bool // this drain's lease, if it has one, is still of use
+	usesSpare bool // its spare stands in for a task that this round stops
+	step      turnStep
+	stepFor   *hostTask // the task that a lease is taken for, or that a spare copies
+}
+
+func (a actions) job(t *hostTask) *jobDecision { return a.decided[t.Job] }
 
 // decision is the work of one call of decide.
 type decision struct {
 	*state
 	actions
-	returned  map[*job]*hostTask   // the task that has come back most often
-	movable   map[*job][]*hostTask // the tasks that nothing on their own host holds back
-	stopped   map[*job][]int32     // the pinned instances that this round stops
-	isPinned  map[*job]bool
-	usesLease map[*job]bool   // the jobs for which this drain's lease, if it has one, is still of use
-	usesSpare map[*job]bool   // the jobs whose spare stands in for a task that this round stops
-	claimed   map[string]bool // the offers, by id, that are set aside; nil until one is needed
-	claims    int             // how many of them are for this round's moves
+	claimed map[string]bool // the offers, by id, that are set aside; nil until one is needed
+	claims  int             // how many of them are for this round's moves
 }
 
 // decide works out a round. It changes nothing, and makes no request.
 func decide(s *state) actions {
-	d := decision{
-		state:     s,
-		actions:   actions{endTurn: map[*job]ending{}, noOffer: map[*job]string{}, suitable: map[*job][]string{}},
-		returned:  map[*job]*hostTask{},
-		movable:   map[*job][]*hostTask{},
-		stopped:   map[*job][]int32{},
-		isPinned:  map[*job]bool{},
-		usesLease: map[*job]bool{},
-		usesSpare: map[*job]bool{},
+	d := decision{state: s, actions: actions{decided: map[aurora.JobKey]*jobDecision{}}}
+	for key, j := range s.jobs {
+		d.decided[key] = &jobDecision{job: j}
 	}
-	hosts := slices.DeleteFunc(slices.Clone(s.names), func(name string) bool { return !s.draining(name) })
-	for _, name := range hosts {
-		for _, t := range s.hosts[name].tasks {
-			if j := s.jobs[t.Job]; t.returned && (d.returned[j] == nil || t.moves > d.returned[j].moves) {
-				d.returned[j] = t
-			}
+	hosts := s.drainingHosts()
+	for _, t := range tasksOf(hosts) {
+		if j := d.job(t); t.returned && (j.returned == nil || t.moves > j.returned.moves) {
+			j.returned = t
 		}
 	}
-	for _, name := range hosts {
-		d.host(s.hosts[name])
+	for _, h := range hosts {
+		d.host(h)
 	}
-	for _, j := range s.sortedJobs() {
+	for _, j := range sorted(d.decided) {
 		d.moveWithinBudget(j)
 		d.settleLease(j)
 	}
 	return d.actions
 }
 
-func (d *decision) block(t *hostTask, reason Reason, detail string) {
-	d.blockers = append(d.blockers, t.blocker(reason, detail))
+func (d *decision) block(t *hostTask, reason Reason, format string, args ...any) {
+	d.blockers = append(d.blockers, t.blocker(reason, format, args...))
 }
 
 func (d *decision) blockAll(tasks []*hostTask, reason Reason, detail string) {
 	for _, t := range tasks {
-		d.block(t, reason, detail)
+		d.block(t, reason, "%s", detail)
 	}
 }
 
@@ -91,21 +93,19 @@ func (d *decision) host(h *host) {
 		case d.opts.ignores(t.Job, h.Mode):
 			ignored = true
 		case t.stopping:
-			d.block(t, ReasonStopping, fmt.Sprintf("instance %d is %s", t.Instance, t.Status))
+			d.block(t, ReasonStopping, "instance %d is %s", t.Instance, t.Status)
 		default:
 			staying = append(staying, t)
 		}
 	}
 	switch {
-	case len(h.tasks) == 0 && h.Mode == modeScheduled:
-		d.markDrained = append(d.markDrained, h)
+	case len(h.tasks) == 0 && h.Mode == modeDrained:
+		return
 	case len(h.tasks) == 0 && draining:
 		const detail = "empty, but the scheduler has yet to call it DRAINED"
 		d.blockers = append(d.blockers, Blocker{Host: h.Host, Reason: ReasonStopping, Detail: detail})
-	case len(h.tasks) == 0:
-		return
-	case d.overdue() && !draining && !ignored:
-		d.forceHosts = append(d.forceHosts, h)
+	case len(h.tasks) == 0, d.overdue() && !draining && !ignored:
+		d.drainNow = append(d.drainNow, h)
 	case d.overdue():
 		d.forceEach(staying, draining)
 	case draining:
@@ -119,12 +119,10 @@ func (d *decision) host(h *host) {
 // stay SCHEDULED can get a task back, which is forced again only when there is an offer for it.
 func (d *decision) forceEach(tasks []*hostTask, draining bool) {
 	for _, t := range tasks {
-		switch {
-		case draining || !t.forcedBack:
-			d.force = append(d.force, t)
-		case t.moves >= maxMoves:
-			d.block(t, ReasonReturned, t.cameBack())
-		case d.claimOffer(t, 1):
+		switch again := t.forcedBack && !draining; {
+		case again && t.moves >= maxMoves:
+			d.block(t, ReasonReturned, "%s", t.cameBack())
+		case !again || d.claimOffer(t, 1):
 			d.move = append(d.move, t)
 		}
 	}
@@ -137,9 +135,9 @@ func (d *decision) sortTasks(h *host, staying []*hostTask, ignored bool) {
 	hasPinned := slices.ContainsFunc(free, func(t *hostTask) bool { return d.pinned(t) && !d.leftToScheduler(t) })
 	var sla, pinned, system []*hostTask
 	for _, t := range free {
-		switch j := d.jobs[t.Job]; {
+		switch j := d.job(t); {
 		case j.isSpare(t):
-			d.movable[j] = append(d.movable[j], t)
+			j.movable = append(j.movable, t)
 		case d.leftToScheduler(t) && (!hasPinned || t.hasCoordinator()):
 			sla = append(sla, t)
 		case d.pinned(t):
@@ -147,7 +145,7 @@ func (d *decision) sortTasks(h *host, staying []*hostTask, ignored bool) {
 		case d.opts.isSystem(t.Job):
 			system = append(system, t)
 		default:
-			d.movable[j] = append(d.movable[j], t)
+			j.movable = append(j.movable, t)
 		}
 	}
 
@@ -159,7 +157,7 @@ func (d *decision) sortTasks(h *host, staying []*hostTask, ignored bool) {
 		system = nil
 	}
 	for _, t := range system {
-		d.movable[d.jobs[t.Job]] = append(d.movable[d.jobs[t.Job]], t)
+		d.job(t).movable = append(d.job(t).movable, t)
 	}
 
 	why := "has its own SLA policy, and goes to the scheduler's SLA drain once the host has no other tasks"
@@ -177,25 +175,24 @@ func (d *decision) sortTasks(h *host, staying []*hostTask, ignored bool) {
 	case len(sla) > 0:
 		d.handOver = append(d.handOver, h)
 	default:
-		d.markDrained = append(d.markDrained, h)
+		d.drainNow = append(d.drainNow, h)
 	}
 }
 
 // held reports whether a task must stay whatever the budget, and says why.
 func (d *decision) held(t *hostTask) bool {
-	j := d.jobs[t.Job]
-	switch back := d.returned[j]; {
+	switch j := d.job(t); {
 	case !t.config().IsService:
 		d.block(t, ReasonFinishing, "not a service, so it is left to finish")
 	case !j.ReadTwice || d.sent.Before(d.ready):
 		d.block(t, ReasonLease, "waiting for the requests of other operations to arrive")
 	case j.update != nil:
-		const format = "held while it is being updated: update %s by %q is %s"
-		d.block(t, ReasonUpdating, fmt.Sprintf(format, j.update.Key.ID, j.update.User, j.update.State.Status))
+		d.block(t, ReasonUpdating, "held while it is being updated: update %s by %q is %s",
+			j.update.Key.ID, j.update.User, j.update.State.Status)
 	case j.heldByOther():
-		d.block(t, ReasonLease, j.holderText())
-	case back != nil && back.moves >= maxMoves && !d.pinned(t):
-		d.block(t, ReasonReturned, fmt.Sprintf("no longer moved: %s, after %d moves", back.cameBack(), back.moves))
+		d.block(t, ReasonLease, "%s", j.holderText())
+	case j.returned != nil && j.returned.moves >= maxMoves && !d.pinned(t):
+		d.block(t, ReasonReturned, "no longer moved: %s, after %d moves", j.returned.cameBack(), j.returned.moves)
 	default:
 		return false
 	}
@@ -229,20 +226,16 @@ func (s *state) budget(j *job) availability.Budget {
 // Tasks that came back go first, so that a job with nowhere to go does not have every instance restarted. Then those go
 // whose host the lease was taken for, and then the oldest: a run that follows a killed one thus picks the same tasks,
 // and a late request of the old run takes down no other.
-func (d *decision) moveWithinBudget(j *job) {
-	tasks := d.movable[j]
-	rank := func(t *hostTask) int {
-		return slices.Index([]bool{t.returned, t.Host == j.turn.host, true}, true)
-	}
+func (d *decision) moveWithinBudget(j *jobDecision) {
+	tasks := j.movable
+	rank := func(t *hostTask) int { return slices.Index([]bool{t.returned, t.Host == j.turn.host, true}, true) }
 	slices.SortFunc(tasks, func(a, b *hostTask) int {
-		aCreated, _ := task.Span(a.raw)
-		bCreated, _ := task.Span(b.raw)
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(aCreated, bCreated), byName(a, b))
+		return cmp.Or(rank(a)-rank(b), cmp.Compare(task.Created(a.raw), task.Created(b.raw)), byName(a, b))
 	})
-	allowed, wait := j.Admit(instancesOf(tasks), d.budget(j))
+	ids := instancesOf(tasks, j.key)
+	allowed, wait := j.Admit(ids, d.budget(j.job))
 	for _, id := range allowed {
-		t := tasks[slices.IndexFunc(tasks, func(t *hostTask) bool { return t.Instance == id })]
-		if d.spareServes(t) && d.claimOffer(t, 1) && d.hasTurn(t) {
+		if t := tasks[slices.Index(ids, id)]; d.spareServes(t) && d.claimOffer(t, 1) && d.hasTurn(t) {
 			d.move = append(d.move, t)
 		}
 	}
@@ -250,35 +243,35 @@ func (d *decision) moveWithinBudget(j *job) {
 		if j.isSpare(t) {
 			d.moveSpare(t)
 		} else if wait != nil && !slices.Contains(allowed, t.Instance) {
-			d.block(t, ReasonBudget, wait.String())
+			d.block(t, ReasonBudget, "%s", wait)
 		}
 	}
 }
 
-func instancesOf(tasks []*hostTask) []int32 {
-	ids := make([]int32, len(tasks))
-	for i, t := range tasks {
-		ids[i] = t.Instance
+// instancesOf returns the instances of those tasks that are a job's.
+func instancesOf(tasks []*hostTask, job aurora.JobKey) (ids []int32) {
+	for _, t := range tasks {
+		if t.Job == job {
+			ids = append(ids, t.Instance)
+		}
 	}
 	return ids
 }
 
+const tooManyPinned = "%d tasks can run nowhere else and would stop together, but only %d may be down at once"
+
 // mayEvict reports whether the scheduler may now be told to drain a host that has only these tasks. The pinned ones can
 // only stop together, since one that was moved alone would come back while the host is SCHEDULED.
 func (d *decision) mayEvict(sla, pinned []*hostTask) bool {
-	ofJob := map[*job][]*hostTask{}
-	for _, t := range pinned {
-		ofJob[d.jobs[t.Job]] = append(ofJob[d.jobs[t.Job]], t)
-	}
 	may := true
 	for _, t := range pinned {
-		j := d.jobs[t.Job]
-		budget := d.budget(j)
-		_, wait := j.Admit(append(instancesOf(ofJob[j]), d.stopped[j]...), budget)
-		if wait != nil && len(ofJob[j]) > budget.MaxDown {
-			d.block(t, ReasonPinned, tooManyPinned(len(ofJob[j]), budget))
+		j := d.job(t)
+		ids, budget := instancesOf(pinned, t.Job), d.budget(j.job)
+		_, wait := j.Admit(slices.Concat(ids, j.stopped), budget)
+		if wait != nil && len(ids) > budget.MaxDown {
+			d.block(t, ReasonPinned, tooManyPinned, len(ids), budget.MaxDown)
 		} else if wait != nil {
-			d.block(t, ReasonBudget, wait.String())
+			d.block(t, ReasonBudget, "%s", wait)
 		}
 		may = may && wait == nil
 	}
@@ -286,17 +279,12 @@ func (d *decision) mayEvict(sla, pinned []*hostTask) bool {
 		return false
 	}
 	for _, t := range sla { // the scheduler moves these at its own pace, so one spare does for all of a job's
-		j := d.jobs[t.Job]
-		may = (d.usesSpare[j] && j.turn.host == t.Host || d.spareServes(t)) && may
+		j := d.job(t)
+		may = (j.usesSpare && j.turn.host == t.Host || d.spareServes(t)) && may
 	}
 	for _, t := range pinned {
 		may = d.hasTurn(t) && may
-		d.stopped[d.jobs[t.Job]] = append(d.stopped[d.jobs[t.Job]], t.Instance)
+		d.job(t).stopped = append(d.job(t).stopped, t.Instance)
 	}
 	return may
-}
-
-func tooManyPinned(tasks int, budget availability.Budget) string {
-	const format = "%d tasks can run nowhere else and would stop together, but only %d may be down at once"
-	return fmt.Sprintf(format, tasks, budget.MaxDown)
 }

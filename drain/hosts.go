@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 )
 
 // Selector chooses hosts by their attributes. A host must have one of the listed values of each attribute.
@@ -47,14 +48,14 @@ type HostStatus struct {
 // Status returns the status of each host, in the order given. If one is unknown, the error matches
 // [kiruna.ErrNotFound].
 func Status(ctx context.Context, c *kiruna.Client, hosts []string) ([]HostStatus, error) {
-	if len(hosts) == 0 { // which a query would take for every host
+	if len(hosts) == 0 {
 		return nil, nil
 	}
 	modes, err := c.MaintenanceStatus(ctx, hosts...)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := readHostTasks(ctx, c, hosts, aurora.ACTIVE_STATES)
+	tasks, err := jobstate.TasksOn(ctx, c, hosts, aurora.ACTIVE_STATES...)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
 // A Locker is a lock that drains in several processes share. Package zklock has one in ZooKeeper.
@@ -28,12 +26,18 @@ const (
 
 var errLock = errors.New("cannot take the lock")
 
-// underLock calls f with the lock held, and with a context that ends if it is lost. If f does not get the lock, or does
-// not keep it, underLock says why. f reports whether a write of its may yet arrive, which the next holder must see.
-func underLock(ctx context.Context, lock Locker, f func(context.Context) (bool, error)) (why string, err error) {
+// needsLock reports whether writes need Options.Lock. The deadline forces whatever the budget, and so needs none.
+func (s *state) needsLock() bool { return s.opts.Lock != nil && !s.overdue() }
+
+// underLock calls f with the lock held, if that is needed, and with a context that ends if it is lost. If f does not
+// get the lock, or does not keep it, underLock says why.
+func (d *drainer) underLock(ctx context.Context, f func(context.Context) error) (why string, err error) {
+	if !d.needsLock() {
+		return "", f(ctx)
+	}
 	waitCtx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
-	lost, unlock, err := lock.Lock(waitCtx)
+	lost, unlock, err := d.opts.Lock.Lock(waitCtx)
 	switch {
 	case err != nil && errors.Is(err, waitCtx.Err()):
 		return "waiting for the lock: " + err.Error(), nil
@@ -51,13 +55,11 @@ func underLock(ctx context.Context, lock Locker, f func(context.Context) (bool, 
 		case <-held.Done():
 		}
 	}()
-	inDoubt, err := f(held)
+	err = f(held)
 	cutShort := held.Err() != nil && ctx.Err() == nil
-	if inDoubt {
-		select {
-		case <-time.After(lease.Bound):
-		case <-lost:
-		}
+	select {
+	case <-time.After(time.Until(d.inDoubt)): // the next holder must see what a request without a reply has done
+	case <-lost:
 	}
 	if cutShort {
 		return fmt.Sprintf("the lock was lost, or had been held for %v; it will be taken again", lockHold), nil

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
@@ -100,7 +102,7 @@ type hostCall func(context.Context, ...string) (hostModes, error)
 func change(
 	ctx context.Context, c *kiruna.Client, hosts []string, call hostCall, from ...aurora.MaintenanceMode,
 ) (hostModes, error) {
-	modes, err := readModes(ctx, c, hosts)
+	modes, err := c.MaintenanceStatus(ctx, hosts...)
 	if err != nil {
 		return nil, err
 	}
@@ -116,14 +118,6 @@ func change(
 	return modes, nil
 }
 
-// readModes returns the modes of hosts, or an error if any is unknown.
-func readModes(ctx context.Context, c *kiruna.Client, hosts []string) (hostModes, error) {
-	if len(hosts) == 0 {
-		return nil, errors.New("no hosts given")
-	}
-	return c.MaintenanceStatus(ctx, hosts...)
-}
-
 func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (hostModes, error) {
 	forceAfter := never
 	if !opts.Deadline.IsZero() {
@@ -131,7 +125,7 @@ func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Option
 	}
 	policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{
 		Percentage:   slaPercentage,
-		DurationSecs: int64(math.Ceil(opts.defaultBudget().MinHealthy.Seconds())),
+		DurationSecs: int64(math.Ceil(cmp.Or(opts.MinHealthy, availability.DefaultMinAge).Seconds())),
 	}}
 	return c.SLADrainHosts(ctx, policy, forceAfter, hosts...)
 }

@@ -91,9 +91,7 @@ func (d *drainer) advanceMoves(r *reading, onHosts map[string]*hostTask) {
 }
 
 // cameBack reports whether a task's replacement is itself on a host being drained.
-func (s *state) cameBack(m *move) bool {
-	return m.replacement.Task != nil && s.draining(m.replacement.Task.AssignedTask.SlaveHost)
-}
+func (s *state) cameBack(m *move) bool { return s.draining(m.replacement.Host()) }
 
 // advanceTask reports whether the task has ended with nothing to wait for.
 func (d *drainer) advanceTask(m *move, r *reading) bool {
@@ -138,10 +136,10 @@ func (d *drainer) advanceReplacement(m *move, r *reading) bool {
 		d.report(m, in.Task)
 	}
 
-	switch crash := ownCrash(m, j); {
+	switch crash := j.OwnCrash(m.task); {
 	case d.cameBack(m) && !m.moved: // it ended by itself, and the replacement is followed in its own right
 		return true
-	case d.waitsForHost(m, j):
+	case d.waitsForHost(m):
 		d.noteStopped(m)
 		return true
 	case d.cameBack(m):
@@ -153,39 +151,20 @@ func (d *drainer) advanceReplacement(m *move, r *reading) bool {
 	case crash != nil:
 		const format = "instance %d keeps crashing, and not because it was moved, so it is not waited for (%s)"
 		detail := fmt.Sprintf(format, m.Instance, availability.DescribeCrash(crash))
-		d.warn(Warning{Kind: WarningCrashing, Host: m.Host, Job: m.Job, Detail: detail})
+		d.warn(Warning{Kind: WarningCrashing, Host: m.Host, Job: m.Job, Detail: detail}, nil)
 		return true
 	}
 	return false
 }
 
-// ownCrash returns the latest crash of an instance that keeps crashing through no fault of a move, or nil. That takes
-// two of these: a crash before the task, which never became healthy; the task's own; and one of a replacement.
-func ownCrash(m *move, j *job) *aurora.ScheduledTask {
-	var crashes []*aurora.ScheduledTask
-	if before := j.CrashBefore(m.task); before != nil {
-		crashes = append(crashes, before)
-	}
-	if task.Crashed(m.task) {
-		crashes = append(crashes, m.task)
-	}
-	if after := m.replacement.Crashes; len(after) > 0 && after[0].AssignedTask.TaskId != m.ID {
-		crashes = append(crashes, after[0])
-	}
-	if len(crashes) < 2 {
-		return nil
-	}
-	return crashes[len(crashes)-1]
-}
-
 // waitsForHost reports whether, with StopPinned, a task of a host that takes no more tasks can get no replacement on a
 // host in service.
-func (s *state) waitsForHost(m *move, j *job) bool {
+func (s *state) waitsForHost(m *move) bool {
 	elsewhere := !task.IsUnplaced(m.successor) && !s.cameBack(m)
 	if !s.opts.StopPinned || elsewhere || !rejectsTasks(s.hosts[m.Host].Mode) {
 		return false
 	}
-	return s.room(m.successor.AssignedTask.Task, s.staying(j), 1) == 0
+	return s.room(m.successor.AssignedTask.Task, 1) == 0
 }
 
 // noteStopped reports an instance as stopped, once for its host.
@@ -220,11 +199,11 @@ func (d *drainer) awaited() []Blocker {
 		}
 		why := fmt.Sprintf("instance %d has none yet", m.Instance)
 		if d.cameBack(m) {
-			why = fmt.Sprintf("instance %d is on %s, which is being drained", m.Instance, taskOf(m.successor).Host)
+			why = fmt.Sprintf("instance %d is on %s, which is being drained", m.Instance, m.replacement.Host())
 		} else if m.replacement.Task != nil {
 			why = m.replacement.String()
 		}
-		blockers = append(blockers, m.blocker(ReasonReplacement, "waiting for a healthy replacement: "+why))
+		blockers = append(blockers, m.blocker(ReasonReplacement, "waiting for a healthy replacement: %s", why))
 	}
 	return blockers
 }

@@ -18,7 +18,7 @@ const handOverTimeout = time.Minute
 func (d *drainer) observe(r *reading) {
 	d.observeModes(r)
 	d.observeJobs(r)
-	for _, j := range d.sortedJobs() {
+	for _, j := range sorted(d.jobs) {
 		d.observeLease(j)
 		d.observeSpare(j)
 	}
@@ -64,16 +64,9 @@ func (s *state) handOverLost(h *host) bool {
 }
 
 func (d *drainer) observeJobs(r *reading) {
-	ended := map[aurora.JobKey][]*aurora.ScheduledTask{}
-	for _, t := range r.ended {
-		job := *t.AssignedTask.Task.Job
-		ended[job] = append(ended[job], t)
-	}
+	ended := task.ByJob(slices.Collect(maps.Values(r.ended)))
 	for key, snapshot := range r.Jobs {
 		j := d.jobs[key]
-		for _, id := range j.unreadAncestors() {
-			j.asked[id] = true
-		}
 		j.tasks = snapshot.Tasks
 		j.update = snapshot.Update
 		j.holder = r.Leases[key]
@@ -104,18 +97,17 @@ func (d *drainer) tasksOnHosts(r *reading) map[string]*hostTask {
 	for _, h := range d.hosts {
 		h.tasks = nil
 	}
-	ofJobs := map[string]*aurora.ScheduledTask{}
-	for _, snapshot := range r.Jobs {
-		maps.Copy(ofJobs, task.ByID(snapshot.Tasks))
-	}
 	tasks := map[string]*hostTask{}
 	for id, scheduled := range r.active {
 		if d.hosts[scheduled.AssignedTask.SlaveHost] == nil {
 			continue
 		}
-		t := newHostTask(scheduled)
-		_, readAgain := r.Jobs[t.Job]
-		t.stopping = t.stopping || readAgain && ofJobs[id] == nil
+		t := &hostTask{Task: taskOf(scheduled), raw: scheduled}
+		t.stopping = task.IsStopStatus(t.Status)
+		if j := d.jobs[t.Job]; j != nil {
+			in, _ := j.Instance(t.Instance)
+			t.stopping = t.stopping || in.Task != scheduled
+		}
 		_, t.requested = d.requested[id]
 		tasks[id] = t
 	}
@@ -179,7 +171,7 @@ func (d *drainer) noteSafeHosts() {
 		if h.State != HostDrained || h.safe || waiting[name] {
 			continue
 		}
-		h.safe = !slices.ContainsFunc(d.sortedJobs(), func(j *job) bool {
+		h.safe = !slices.ContainsFunc(sorted(d.jobs), func(j *job) bool {
 			stopped := slices.ContainsFunc(h.Stopped, func(t Task) bool { return t.Job == j.key })
 			return j.unfinished && !stopped && (j.holder == nil || slices.Contains(j.holder.Hosts, name))
 		})

@@ -2,9 +2,6 @@ package drain
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -29,75 +26,48 @@ const (
 	maxClaims = 100
 )
 
-// offers are the scheduler's offers.
-type offers struct {
-	list []kiruna.Offer
-	// known means that list is what this round may use. Otherwise a task is taken to have an offer: the page cannot be
-	// read, or the round is finding out whether it needs to be.
-	known        bool
-	read, failed time.Time
-}
-
-// readOffers reads the offers, unless that has lately failed.
+// readOffers reads the offers for this round, unless that has lately failed.
 func (d *drainer) readOffers(ctx context.Context) {
-	d.offers.known = false
-	if time.Since(d.offers.failed) < optionalRetry {
-		return
+	if last := d.cluster.Offers; last.Err == nil || time.Since(last.Sent) >= optionalRetry {
+		d.cluster.ReadOffers(ctx, d.client)
 	}
-	pageCtx, cancel := context.WithTimeout(ctx, optionalTimeout)
-	defer cancel()
-	list, err := d.client.Offers(pageCtx)
-	if err != nil {
-		if d.offers.failed.IsZero() && ctx.Err() == nil {
-			d.warn(Warning{Detail: "moving without regard to offers, so tasks may come back: " + err.Error()})
-		}
-		d.offers.failed = time.Now()
-		return
-	}
-	d.offers = offers{list: list, known: true, read: time.Now(), failed: d.offers.failed}
-	for _, offer := range list {
-		d.cluster.attributes[offer.Host] = offer.Attributes
+	page := d.cluster.Offers
+	d.offers = page.List
+	d.offersKnown = page.Err == nil
+	if page.Err != nil && ctx.Err() == nil {
+		d.warn(Warning{Detail: "moving without regard to offers, so tasks may come back: "}, page.Err)
 	}
 }
 
 // readMarks reads which of the other hosts that have an offer, or a task of one of the jobs, are in maintenance.
 func (d *drainer) readMarks(ctx context.Context) error {
-	hosts := map[string]bool{}
-	for _, offer := range d.offers.list {
-		hosts[offer.Host] = true
+	var hosts []string
+	for _, offer := range d.offers {
+		hosts = append(hosts, offer.Host)
 	}
 	for _, j := range d.jobs {
 		for _, t := range j.tasks {
-			hosts[t.AssignedTask.SlaveHost] = true
+			hosts = append(hosts, t.AssignedTask.SlaveHost)
 		}
-	}
-	maps.DeleteFunc(hosts, func(name string, _ bool) bool { return name == "" || d.hosts[name] != nil })
-	if len(hosts) == 0 {
-		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	modes, err := d.client.MaintenanceStatus(ctx, slices.Collect(maps.Keys(hosts))...)
-	if err != nil && !errors.Is(err, kiruna.ErrNotFound) {
-		return err
-	}
-	for name, mode := range modes {
-		d.cluster.marked[name] = mode != modeNone
-	}
-	return nil
+	isOurs := func(name string) bool { return d.hosts[name] != nil }
+	return d.cluster.ReadMarks(ctx, d.client, slices.DeleteFunc(hosts, isOurs))
 }
 
 // claimOffer sets aside an offer for a task's replacement or spare, if the offers have room for so many copies of the
 // task. Otherwise it says why it waits.
 func (d *decision) claimOffer(t *hostTask, copies int) bool {
-	j := d.jobs[t.Job]
+	j := d.job(t)
 	waited := j.noOffer.exceeds(offerWait)
 	switch {
 	case t.requested: // its offer was set aside when it was first requested
 		return true
-	case waited && !d.offers.known && time.Since(d.offers.read) < offerRecheck:
-		d.noOffer[j] = j.noOffer.why
-	case !d.offers.known:
+	case waited && !d.offersKnown && time.Since(d.cluster.Offers.Sent) < offerRecheck:
+		j.noMatch = j.noOffer.why
+	case !d.offersKnown:
+		d.needsOffers = true
 		return true
 	case d.claims < maxClaims:
 		d.claimInFlight()
@@ -105,17 +75,17 @@ func (d *decision) claimOffer(t *hostTask, copies int) bool {
 			d.claims++
 			return true
 		}
+		j.noMatch = j.match.WhyNone
 	}
 
-	why, none := d.noOffer[j]
-	d.usesLease[j] = !none || !waited
-	switch back := d.returned[j]; {
-	case !none:
+	j.usesLease = j.noMatch == "" || !waited
+	switch {
+	case j.noMatch == "":
 		d.block(t, ReasonOffer, "waiting for a host in service to have an offer for it")
-	case back != nil:
-		d.block(t, ReasonReturned, back.cameBack()+", and no other host has made a new offer that suits it")
+	case j.returned != nil:
+		d.block(t, ReasonReturned, "%s, and no other host has made a new offer that suits it", j.returned.cameBack())
 	default:
-		d.block(t, ReasonOffer, "no host in service has an offer that suits it"+why)
+		d.block(t, ReasonOffer, "no host in service has an offer that suits it%s", j.noMatch)
 	}
 	return false
 }
@@ -126,7 +96,7 @@ func (d *decision) claimInFlight() {
 		return
 	}
 	d.claimed = map[string]bool{}
-	for _, j := range d.sortedJobs() {
+	for _, j := range sorted(d.decided) {
 		moving := j.Where(func(in availability.Instance) bool { return in.Awaited || in.State == availability.Leaving })
 		for _, in := range slices.Concat(moving, j.Spares) {
 			needsHost := in.Task == nil || in.State == availability.Leaving || task.IsUnplaced(in.Task)
@@ -135,64 +105,44 @@ func (d *decision) claimInFlight() {
 			}
 		}
 	}
-	clear(d.noOffer) // it is for the jobs that could move
-	maps.DeleteFunc(d.suitable, func(_ *job, ids []string) bool { return len(ids) == 0 })
 }
 
 // claim sets aside an offer that suits a job, and reports whether there was one.
-func (d *decision) claim(j *job, config *aurora.TaskConfig, copies int) bool {
-	if _, known := d.suitable[j]; !known || copies > 1 {
-		d.suitable[j] = d.findOffers(j, config, copies)
+//
+// The scheduler bans an offer for a job that it has refused it while the host was drained, and no page shows that. So
+// once a task has come back, the offers that seemed to suit it no longer count.
+func (d *decision) claim(j *jobDecision, config *aurora.TaskConfig, copies int) bool {
+	if j.match.Copies < copies {
+		offers := slices.DeleteFunc(slices.Clone(d.offers), func(o kiruna.Offer) bool {
+			return !d.inService(o.Host) || j.returned != nil && j.triedOffers[o.ID]
+		})
+		j.match = d.cluster.Match(config, d.staying(j.job), offers, copies)
 	}
-	for _, id := range d.suitable[j] {
-		if !d.claimed[id] {
-			d.claimed[id] = true
+	for _, offer := range j.match.Offers {
+		if !d.claimed[offer.ID] {
+			d.claimed[offer.ID] = true
 			return true
 		}
 	}
 	return false
 }
 
-// findOffers returns the ids of the offers that suit a job, or else notes why none does.
-//
-// The scheduler bans an offer for a job that it has refused it while the host was drained, and no page shows that. So
-// once a task has come back, the offers that seemed to suit it no longer count.
-func (d *decision) findOffers(j *job, config *aurora.TaskConfig, copies int) []string {
-	offers := slices.DeleteFunc(slices.Clone(d.offers.list), func(o kiruna.Offer) bool {
-		return !d.inService(o.Host) || d.returned[j] != nil && slices.Contains(j.triedOffers, o.ID)
-	})
-	fit, err := d.fit(config, d.staying(j), offers)
-	var ids []string
-	for i, offer := range offers {
-		if err != nil || fit.Hosts[i].Count > 0 { // a task that cannot be judged is given its chance
-			ids = append(ids, offer.ID)
-		}
-	}
-	switch {
-	case len(offers) == 0:
-		d.noOffer[j] = ": any others are full, or have just started tasks"
-	case len(ids) == 0:
-		d.noOffer[j] = fmt.Sprintf(" (%s: %s)", fit.Hosts[0].Host, fit.Hosts[0].Reason)
-	case err == nil && fit.Count < copies:
-		d.noOffer[j] = ": there is no room for both a spare and a replacement"
-		return nil
-	}
-	return ids
-}
-
 // noteOffers remembers for how long no offer has suited each job, and which offers a job was moved for.
-func (d *drainer) noteOffers(next actions) {
-	for _, j := range d.jobs {
+func noteOffers(next actions) {
+	for _, j := range next.decided {
 		if j.noOffer.why == "" {
 			j.noOffer.since = time.Now()
 		}
-		j.noOffer.why = next.noOffer[j]
+		j.noOffer.why = j.noMatch
 	}
-	for _, t := range slices.DeleteFunc(slices.Clone(next.move), func(t *hostTask) bool { return t.requested }) {
-		j := d.jobs[t.Job]
-		if !t.returned {
-			j.triedOffers = nil
+	for _, t := range next.move {
+		if j := next.job(t); j != nil && !t.requested {
+			if !t.returned {
+				clear(j.triedOffers)
+			}
+			for _, offer := range j.match.Offers {
+				j.triedOffers[offer.ID] = true
+			}
 		}
-		j.triedOffers = append(j.triedOffers, next.suitable[j]...)
 	}
 }

@@ -3,11 +3,11 @@ package drain
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // Options says how to drain. The zero value moves one task of each job at a time, and never forces.
@@ -77,33 +77,25 @@ func (o Options) Validate() error {
 		}
 	}
 	for _, b := range o.Budgets {
-		if err := b.Jobs.validate(); err != nil {
+		if err := task.CheckPatterns(b.Jobs); err != nil {
 			return fmt.Errorf("budget: %w", err)
 		}
 		if err := b.validate(); err != nil {
 			return fmt.Errorf("budget for %s: %w", b.Jobs, err)
 		}
 	}
-	for _, pattern := range o.System {
-		if err := Pattern(pattern).validate(); err != nil {
-			return fmt.Errorf("system job %w", err)
-		}
+	if err := task.CheckPatterns(o.System...); err != nil {
+		return fmt.Errorf("system job %w", err)
 	}
-	for _, pattern := range o.Surge {
-		if err := pattern.validate(); err != nil {
-			return fmt.Errorf("surge %w", err)
-		}
+	if err := task.CheckPatterns(o.Surge...); err != nil {
+		return fmt.Errorf("surge %w", err)
 	}
 	return nil
 }
 
-func (o Options) surges(job aurora.JobKey) bool {
-	return slices.ContainsFunc(o.Surge, func(p Pattern) bool { return p.match(job) })
-}
+func (o Options) surges(job aurora.JobKey) bool { return task.MatchesAny(job, o.Surge...) }
 
-func (o Options) isSystem(job aurora.JobKey) bool {
-	return slices.ContainsFunc(o.System, func(pattern string) bool { return Pattern(pattern).match(job) })
-}
+func (o Options) isSystem(job aurora.JobKey) bool { return task.MatchesAny(job, o.System...) }
 
 // ignores reports whether a job is left running on a host in this mode. The scheduler's own drain evicts every job.
 func (o Options) ignores(job aurora.JobKey, mode aurora.MaintenanceMode) bool {

@@ -54,24 +54,24 @@ func PlanGroups(ctx context.Context, c *kiruna.Client, groups [][]string, opts O
 	if err := all.readForPlan(ctx); err != nil {
 		return nil, err
 	}
-	listErr := all.cluster.read(ctx, c)
-	marked := slices.DeleteFunc(slices.Clone(all.cluster.hosts), func(h kiruna.Host) bool { return h.Mode == modeNone })
+	all.cluster.ReadHosts(ctx, c)
+	marked := slices.DeleteFunc(slices.Clone(all.cluster.Hosts.List), func(h kiruna.Host) bool { return h.Mode == modeNone })
 	previews := make([]*Preview, len(groups))
 	for i, hosts := range groups {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		previews[i] = all.preview(hosts)
-		previews[i].warnOfHosts(marked, listErr)
+		previews[i].warnOfHosts(marked, all.cluster.Hosts.Err)
 	}
 	return previews, nil
 }
 
 // readForPlan reads the hosts' tasks and their jobs, and takes the one read for the truth.
 func (d *drainer) readForPlan(ctx context.Context) error {
-	tasks, err := readHostTasks(ctx, d.client, d.names, aurora.ACTIVE_STATES)
+	tasks, err := jobstate.TasksOn(ctx, d.client, d.names, aurora.ACTIVE_STATES...)
 	for _, t := range tasks {
-		d.watch(*t.AssignedTask.Task.Job)
+		d.watch(task.JobOf(t))
 	}
 	if err != nil || len(tasks) == 0 {
 		return err
@@ -91,9 +91,7 @@ func (d *drainer) readForPlan(ctx context.Context) error {
 	d.observeJobs(r)
 	d.observeJobs(r) // so that the ages count from before r.Time, and the jobs as read twice
 	d.tasksOnHosts(r)
-	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
-	defer cancel()
-	d.readPendingReasons(ctx, d.client)
+	d.readPendingReasons(ctx, optionalTimeout)
 	return nil
 }
 
@@ -106,7 +104,7 @@ func (s *state) preview(hosts []string) *Preview {
 	group := newState(p.Modes, s.opts)
 	group.cluster = s.cluster
 	group.sent = time.Now()
-	group.received = group.sent
+	group.readOnly = true
 	for name, h := range group.hosts {
 		if !rejectsTasks(h.Mode) {
 			h.Mode = modeScheduled
@@ -118,22 +116,14 @@ func (s *state) preview(hosts []string) *Preview {
 	}
 	next := decide(&group)
 	p.Forced = group.overdue()
-	p.Blockers = slices.DeleteFunc(distinct(next.blockers), func(b Blocker) bool {
-		return b.Reason == ReasonLease && group.jobs[b.Job].holder == nil
-	})
-	group.addPendingReasons(p.Blockers)
+	p.Blockers = group.explain(next.blockers)
 	p.warnOfJobs(&group, p.sortTasks(&group, next))
 	return p
 }
 
 // sortTasks puts each task in one of the lists, and returns those of services that would leave the hosts, by job.
 func (p *Preview) sortTasks(s *state, next actions) map[aurora.JobKey][]*hostTask {
-	moved := slices.Concat(next.move, next.force, tasksOf(slices.Concat(next.markDrained, next.handOver, next.forceHosts)))
-	for _, r := range next.takeLease {
-		if r.spare == nil {
-			moved = append(moved, r.hostTask)
-		}
-	}
+	moved := slices.Concat(next.move, tasksOf(next.drainNow), tasksOf(next.handOver))
 	leaving := map[aurora.JobKey][]*hostTask{}
 	for _, name := range s.names {
 		h := s.hosts[name]
@@ -156,20 +146,20 @@ func (p *Preview) sortTasks(s *state, next actions) map[aurora.JobKey][]*hostTas
 }
 
 func (p *Preview) warnOfJobs(s *state, leaving map[aurora.JobKey][]*hostTask) {
-	for _, key := range slices.SortedFunc(maps.Keys(leaving), task.CompareJobs) {
-		first := leaving[key][0]
+	for _, tasks := range sorted(leaving) {
+		first := tasks[0]
 		if s.surges(first) && !s.overdue() && s.hasRoomForSpare(first) {
-			p.Surge = append(p.Surge, key)
+			p.Surge = append(p.Surge, first.Job)
 		}
-		if kind, detail := s.risk(leaving[key]); kind != "" {
-			p.Warnings = append(p.Warnings, Warning{Kind: kind, Job: key, Detail: detail})
+		if kind, detail := s.risk(tasks); kind != "" {
+			p.Warnings = append(p.Warnings, Warning{Kind: kind, Job: first.Job, Detail: detail})
 		}
 	}
 	if s.opts.IgnoreSystem && len(s.opts.System) == 0 {
 		p.Warnings = append(p.Warnings, Warning{Detail: "system jobs are to be ignored, but none is named"})
 	}
 	inService := func(h kiruna.Host) bool { return s.inService(h.Name) }
-	if len(leaving) > 0 && s.cluster.hosts != nil && !slices.ContainsFunc(s.cluster.hosts, inService) {
+	if len(leaving) > 0 && s.cluster.Hosts.List != nil && !slices.ContainsFunc(s.cluster.Hosts.List, inService) {
 		const detail = "no host would be left in service, so all tasks that are forced off stay down"
 		p.Warnings = append(p.Warnings, Warning{Kind: WarningNoHostsLeft, Detail: detail})
 	}
@@ -185,7 +175,7 @@ func (s *state) risk(tasks []*hostTask) (WarningKind, string) {
 		onHost[t.Host]++
 	}
 	most := slices.Max(slices.Collect(maps.Values(onHost)))
-	room := s.room(first.config(), s.staying(j), len(tasks))
+	room := s.room(first.config(), len(tasks))
 	nowhere := fmt.Sprintf("no other host may run %d of its %d instances", len(tasks)-room, size)
 	surges := s.surges(first) && !s.overdue()
 	switch pinned := room < len(tasks); {
@@ -196,7 +186,7 @@ func (s *state) risk(tasks []*hostTask) (WarningKind, string) {
 	case pinned && (surges || !s.opts.StopPinned):
 		return WarningCannotMove, nowhere
 	case pinned && most-room > budget.MaxDown:
-		return WarningCannotMove, tooManyPinned(most-room, budget)
+		return WarningCannotMove, fmt.Sprintf(tooManyPinned, most-room, budget.MaxDown)
 	case pinned:
 		return WarningPinned, nowhere + ", so each is stopped until its host returns to service" + s.coordinatorsBeside(tasks)
 	case size == 1:

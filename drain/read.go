@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -93,13 +94,14 @@ func (d *drainer) readEnded(ctx context.Context, r *reading) (err error) {
 	var ids []string
 	for _, j := range d.jobs {
 		known = append(known, j.tasks...)
-		ids = append(ids, j.unreadAncestors()...)
+		ids = append(ids, j.UnreadAncestors()...)
 	}
 	for id := range task.ByID(known) {
 		if r.active[id] == nil {
 			ids = append(ids, id)
 		}
 	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return d.pruned[id] })
 	if len(ids) > 0 {
 		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
 		if err != nil {
@@ -107,33 +109,13 @@ func (d *drainer) readEnded(ctx context.Context, r *reading) (err error) {
 		}
 		r.ended = task.ByID(tasks)
 	}
+	for _, id := range ids {
+		d.pruned[id] = r.ended[id] == nil
+	}
 	r.unseen, err = d.readEvicted(ctx, slices.DeleteFunc(slices.Clone(d.names), func(name string) bool {
 		return d.hosts[name].State != HostUnfinished || r.Hosts[name].Mode != modeDrained
 	}))
 	return err
-}
-
-func readHostTasks(
-	ctx context.Context, c *kiruna.Client, hosts []string, statuses []aurora.ScheduleStatus,
-) ([]*aurora.ScheduledTask, error) {
-	return c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: statuses})
-}
-
-// unreadAncestors returns the ids of the next ended tasks that can show why instances are not healthy. They are read
-// by id, since an instance's whole history can be a hundred times as much.
-func (j *job) unreadAncestors() []string {
-	var ids []string
-	for _, oldest := range availability.Tasks(slices.Concat(j.Unhealthy(), j.Spares)) {
-		for oldest = range j.Ancestors(oldest) {
-			if task.RanFor(oldest, j.tracker.MinAge) {
-				break
-			}
-		}
-		if id := oldest.AncestorId; id != "" && !j.asked[id] && !task.RanFor(oldest, j.tracker.MinAge) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
 }
 
 // checkSLA finds out whether the scheduler would keep the job's count or percentage policy. It skips the check for a
@@ -161,57 +143,37 @@ func (j *job) checkSLA(ctx context.Context, c *kiruna.Client, live []*aurora.Sch
 // readEvicted returns the tasks that were drained from hosts without this run's seeing it, and whose instances are
 // still on their way. At the start those are an earlier run's. Later, one can be placed and evicted between two reads.
 func (d *drainer) readEvicted(ctx context.Context, hosts []string) ([]*aurora.ScheduledTask, error) {
-	if len(hosts) == 0 {
-		return nil, nil
+	ended, err := jobstate.TasksOn(ctx, d.client, hosts, aurora.TERMINAL_STATES...)
+	var (
+		evicted []*aurora.ScheduledTask
+		query   aurora.TaskQuery
+	)
+	for _, raw := range ended {
+		t := taskOf(raw)
+		if _, known := d.moveOf[t.ID]; known || !task.Was(raw, aurora.ScheduleStatus_DRAINING) {
+			continue
+		}
+		if d.inService(t.Host) { // it belongs to some maintenance that is over
+			d.moveOf[t.ID] = nil
+			continue
+		}
+		evicted = append(evicted, raw)
+		query.JobKeys = append(query.JobKeys, &t.Job)
+		query.InstanceIds = append(query.InstanceIds, t.Instance)
 	}
-	ended, err := readHostTasks(ctx, d.client, hosts, aurora.TERMINAL_STATES)
-	evicted := slices.DeleteFunc(ended, func(t *aurora.ScheduledTask) bool {
-		_, known := d.moveOf[t.AssignedTask.TaskId]
-		return known || !task.Was(t, aurora.ScheduleStatus_DRAINING)
-	})
-	// What left a host that is now in service belongs to some maintenance that is over.
-	recent := slices.DeleteFunc(slices.Clone(evicted), func(t *aurora.ScheduledTask) bool {
-		return d.inService(t.AssignedTask.SlaveHost)
-	})
-	var query aurora.TaskQuery
-	for _, t := range recent {
-		query.JobKeys = append(query.JobKeys, t.AssignedTask.Task.Job)
-		query.InstanceIds = append(query.InstanceIds, t.AssignedTask.InstanceId)
+	if len(evicted) == 0 {
+		return nil, err
 	}
-	var history []*aurora.ScheduledTask
-	if len(recent) > 0 {
-		history, err = d.client.GetTasksWithoutConfigs(ctx, query)
-	}
+	history, err := d.client.GetTasksWithoutConfigs(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	for _, t := range evicted {
-		d.moveOf[t.AssignedTask.TaskId] = nil
-	}
-	replacements := map[string]*aurora.ScheduledTask{}
-	for _, t := range history {
-		replacements[t.AncestorId] = t
-	}
-	return slices.DeleteFunc(recent, func(t *aurora.ScheduledTask) bool { return !d.stillMoving(t, replacements) }), nil
-}
-
-// stillMoving reports whether an evicted task's replacements lead to an active one, with none healthy before.
-// replacements are by the id of the task that each replaced.
-func (s *state) stillMoving(evicted *aurora.ScheduledTask, replacements map[string]*aurora.ScheduledTask) bool {
-	minHealthy := s.opts.budget(*evicted.AssignedTask.Task.Job).MinHealthy
-	t := evicted
-	for range replacements { // a bound, in case they are a cycle
-		next := replacements[t.AssignedTask.TaskId]
-		switch {
-		case next == nil: // either it was killed, or the read came just before its replacement was created
-			return t.AssignedTask.Task.IsService && !task.Was(t, aurora.ScheduleStatus_KILLING)
-		case task.RanFor(next, minHealthy):
-			return false
-		case !task.HasEnded(next): // on another of the hosts, it may have landed before that was marked
-			host := next.AssignedTask.SlaveHost
-			return host == evicted.AssignedTask.SlaveHost || !s.draining(host)
-		}
-		t = next
-	}
-	return false
+	replacements := availability.ReplacementsAmong(history)
+	return slices.DeleteFunc(evicted, func(raw *aurora.ScheduledTask) bool {
+		t := taskOf(raw)
+		d.moveOf[t.ID] = nil
+		now, awaited := replacements.Awaited(raw, d.opts.budget(t.Job).MinHealthy)
+		// On another of the hosts, it may have landed before that was marked.
+		return !awaited || now.Host() != t.Host && d.draining(now.Host())
+	}), nil
 }

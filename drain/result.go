@@ -1,22 +1,17 @@
 package drain
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
 // ErrCancelled means that at least one host is [HostCancelled].
-var ErrCancelled error = cancelledError{}
-
-type cancelledError struct{}
-
-func (cancelledError) Error() string { return "drain cancelled" }
-
-// Classify is for [kiruna.Classify]. Someone has decided against the drain, so it is not to be repeated.
-func (cancelledError) Classify() (kind kiruna.Kind, repeat bool) { return kiruna.KindFailed, false }
+var ErrCancelled = fault.WithKind(kiruna.KindFailed, errors.New("drain cancelled"))
 
 const notInMaintenance = "its maintenance was ended, or never begun"
 

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 )
@@ -63,21 +65,24 @@ func Monitor(ctx context.Context, c *kiruna.Client, hosts []string, opts Options
 // drainer is one call of Run or Monitor: the state, and what has been done and reported.
 type drainer struct {
 	state
-	client   *kiruna.Client
-	leases   *lease.Manager
-	hooks    *hooks
-	readOnly bool
+	client *kiruna.Client
+	leases *lease.Manager
 
 	moves     []*move
 	moveOf    map[string]*move     // by task id; nil for a task that is no longer followed
 	requested map[string]time.Time // by task id, when a request to move it may last have arrived
 	reported  map[string]int       // by task id, how many of its events have been reported
+	pruned    map[string]bool      // the ids of ended tasks that the scheduler no longer has
+	inDoubt   time.Time            // until when a write that got no reply may arrive
 
-	events          []Event   // not yet delivered
-	blockers        []Blocker // of the last round
-	notices         map[blockerKey]notice
-	warnedOfRefusal bool
-	readErr         error // why the last round failed, if it did
+	events   []Event   // not yet delivered
+	blockers []Blocker // of the last round
+	notices  map[blockerKey]notice
+	warned   map[Warning]bool
+	readErr  error // why the last round failed, if it did
+
+	hooks     sync.WaitGroup
+	hookSlots chan struct{}
 }
 
 // newDrainer checks the arguments, and reads the hosts' modes.
@@ -85,7 +90,7 @@ func newDrainer(ctx context.Context, c *kiruna.Client, hosts []string, opts Opti
 	if err := opts.Validate(); err != nil {
 		return nil, err
 	}
-	modes, err := readModes(ctx, c, hosts)
+	modes, err := c.MaintenanceStatus(ctx, hosts...)
 	if err != nil {
 		return nil, err
 	}
@@ -93,10 +98,12 @@ func newDrainer(ctx context.Context, c *kiruna.Client, hosts []string, opts Opti
 		state:     newState(modes, opts),
 		client:    c,
 		leases:    lease.Of(c),
-		hooks:     newHooks(c, opts),
 		moveOf:    map[string]*move{},
 		requested: map[string]time.Time{},
 		reported:  map[string]int{},
+		pruned:    map[string]bool{},
+		warned:    map[Warning]bool{},
+		hookSlots: make(chan struct{}, max(opts.MaxPostDrains, 1)),
 	}, nil
 }
 
@@ -113,7 +120,7 @@ func (d *drainer) checkHosts(ctx context.Context) error {
 	if err != nil || !waited {
 		return err
 	}
-	modes, err := readModes(ctx, d.client, d.names)
+	modes, err := d.client.MaintenanceStatus(ctx, d.names...)
 	for name, mode := range modes {
 		d.hosts[name].Mode = mode
 	}
@@ -160,53 +167,48 @@ func (d *drainer) mark(ctx context.Context) error {
 // loop runs rounds until the drain is done, or cannot go on.
 func (d *drainer) loop(ctx context.Context) error {
 	for ctx.Err() == nil {
-		began, watched := time.Now(), len(d.jobs)
-		roundCtx, cancel := d.untilDeadline(ctx)
-		err := d.round(roundCtx)
-		switch {
-		case err == nil:
-			d.readErr = nil
-		case fatal(err):
-			cancel()
+		if done, err := d.step(ctx); done {
 			return err
-		case roundCtx.Err() == nil:
-			d.noteReadError(err)
-		}
-		cancel()
-		d.deliver(ctx)
-		if done, outcome := d.done(); done && err == nil {
-			return outcome
-		}
-		if watched > 0 || len(d.jobs) == 0 { // the first jobs are read at once
-			_ = d.pause(ctx, began) // the loop looks at ctx
 		}
 	}
 	return ctx.Err()
 }
 
-// untilDeadline returns a context that ends at the deadline, if that is yet to come, so that no wait delays it.
-func (s *state) untilDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	if s.opts.Deadline.IsZero() || s.opts.overdue(time.Now()) {
-		return context.WithCancel(ctx)
+// step makes a round, and waits for the next. The deadline cuts both short, so that no wait delays it.
+func (d *drainer) step(ctx context.Context) (done bool, err error) {
+	began, watched := time.Now(), len(d.jobs)
+	untilDeadline := ctx
+	if d.opts.Deadline.After(began) {
+		var cancel context.CancelFunc
+		untilDeadline, cancel = context.WithDeadline(ctx, d.opts.Deadline)
+		defer cancel()
 	}
-	return context.WithDeadline(ctx, s.opts.Deadline)
+	switch err = d.round(untilDeadline); {
+	case fatal(err):
+		return true, err
+	case err == nil:
+		d.readErr = nil
+		done, err = d.done()
+	case untilDeadline.Err() == nil:
+		d.noteReadError(err)
+	}
+	d.deliver(ctx)
+	if !done && (watched > 0 || len(d.jobs) == 0) { // the first jobs are read at once
+		d.pause(untilDeadline, began)
+	}
+	return done, err
 }
 
 // pause waits for the round after the one that began at the given time. However seldom the client polls, a lease is
 // not kept waiting.
-func (d *drainer) pause(ctx context.Context, began time.Time) error {
+func (d *drainer) pause(ctx context.Context, began time.Time) {
 	interval := d.client.PollInterval()
 	for _, j := range d.jobs {
 		if j.turn.lease != nil || j.holder != nil {
 			interval = min(interval, lease.Bound)
 		}
 	}
-	next := began.Add(interval)
-	if deadline := d.opts.Deadline; deadline.After(began) && deadline.Before(next) {
-		next = deadline
-	}
-	poll.Sleep(ctx, time.Until(next))
-	return ctx.Err()
+	poll.Sleep(ctx, interval-time.Since(began))
 }
 
 // done reports whether nothing is left to wait for. A lost slaDrainHosts ends the run with an error once the other
@@ -230,7 +232,7 @@ func (d *drainer) done() (bool, error) {
 		}
 		return m.successor == nil || !lost[m.successor.AssignedTask.SlaveHost]
 	})
-	leased := slices.ContainsFunc(d.sortedJobs(), func(j *job) bool { return j.unfinished })
+	leased := slices.ContainsFunc(sorted(d.jobs), func(j *job) bool { return j.unfinished })
 	return !awaited && (!leased || err != nil), err
 }
 
@@ -242,8 +244,8 @@ func (d *drainer) deliver(ctx context.Context) {
 		if d.opts.OnEvent != nil {
 			d.opts.OnEvent(e)
 		}
-		if e.Kind == EventHostSafe {
-			d.hooks.start(ctx, d.hosts[e.Host])
+		if e.Kind == EventHostSafe && d.opts.PostDrain != nil {
+			d.startHook(ctx, d.hosts[e.Host])
 		}
 	}
 	d.events = nil
@@ -251,6 +253,7 @@ func (d *drainer) deliver(ctx context.Context) {
 
 func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 	d.deliver(ctx)
+	d.hooks.Wait()
 	if cause != nil && d.readErr != nil {
 		cause = fmt.Errorf("%w (the last read failed: %s)", cause, d.readErr.Error())
 	}
@@ -265,7 +268,7 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 		result.Hosts = append(result.Hosts, h)
 	}
 	err := result.explain(cause)
-	hookErr := d.hooks.wait(ctx, result, err != nil)
+	hookErr := d.hookError(ctx, err != nil)
 	if err != nil && hookErr != nil {
 		return result, fmt.Errorf("%w; %w", err, hookErr)
 	}
@@ -274,6 +277,5 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 
 // fatal reports whether every later request would fail with the same error.
 func fatal(err error) bool {
-	lasting := []error{errLock, kiruna.ErrUnauthenticated, kiruna.ErrForbidden, kiruna.ErrClosed}
-	return slices.ContainsFunc(lasting, func(target error) bool { return errors.Is(err, target) })
+	return jobstate.IsLasting(err) || errors.Is(err, kiruna.ErrForbidden) || errors.Is(err, errLock)
 }

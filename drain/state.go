@@ -7,9 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -20,9 +22,14 @@ type state struct {
 	names   []string // of the hosts, sorted
 	hosts   map[string]*host
 	jobs    map[aurora.JobKey]*job // those with a task to move, a replacement to wait for, or a lease to clear
-	cluster *cluster
-	offers  offers
+	cluster *placement.Cluster
 
+	// offers are those that this round may use, if offersKnown. Otherwise a task is taken to have one: the page cannot be
+	// read, or the round is finding out whether it needs to be.
+	offers      []kiruna.Offer
+	offersKnown bool
+
+	readOnly       bool      // it is that of a Monitor or a Plan
 	sent, received time.Time // when the last read began and ended
 	ready          time.Time // when the writes of those who had not seen the hosts marked have arrived
 }
@@ -33,10 +40,13 @@ func newState(modes map[string]aurora.MaintenanceMode, opts Options) state {
 		names:   slices.Sorted(maps.Keys(modes)),
 		hosts:   map[string]*host{},
 		jobs:    map[aurora.JobKey]*job{},
-		cluster: newCluster(),
+		cluster: placement.NewCluster(),
 	}
 	for name, mode := range modes {
 		s.hosts[name] = &host{HostResult: HostResult{Host: name, State: HostUnfinished, Mode: mode}}
+		if opts.PostDrain != nil {
+			s.hosts[name].PostDrain = HookSkipped // until it is called
+		}
 	}
 	return s
 }
@@ -54,18 +64,31 @@ func (s *state) inService(name string) bool {
 	if h := s.hosts[name]; h != nil {
 		return h.Mode == modeNone
 	}
-	return !s.cluster.marked[name]
+	return !s.cluster.Marked[name]
 }
 
-func (s *state) sortedJobs() []*job {
-	return slices.SortedFunc(maps.Values(s.jobs), func(a, b *job) int { return task.CompareJobs(a.key, b.key) })
+func (s *state) drainingHosts() (hosts []*host) {
+	for _, name := range s.names {
+		if s.draining(name) {
+			hosts = append(hosts, s.hosts[name])
+		}
+	}
+	return hosts
+}
+
+// sorted returns a map's values in the order of their jobs.
+func sorted[V any](byJob map[aurora.JobKey]V) (values []V) {
+	for _, key := range slices.SortedFunc(maps.Keys(byJob), task.CompareJobs) {
+		values = append(values, byJob[key])
+	}
+	return values
 }
 
 // watch returns a job, which the reads cover from now on.
 func (s *state) watch(key aurora.JobKey) *job {
 	if s.jobs[key] == nil {
-		tracker := availability.Tracker{MinAge: s.opts.budget(key).MinHealthy}
-		s.jobs[key] = &job{key: key, tracker: tracker, asked: map[string]bool{}}
+		s.jobs[key] = &job{key: key, triedOffers: map[string]bool{}}
+		s.jobs[key].tracker.MinAge = s.opts.budget(key).MinHealthy
 	}
 	return s.jobs[key]
 }
@@ -76,6 +99,7 @@ type host struct {
 	tasks []*hostTask
 
 	hookStarted    atomic.Bool // PostDrain has been called, and may return the host to service
+	hookErr        error       // why PostDrain failed or was skipped
 	safe           bool        // EventHostSafe has been sent
 	drainRequested bool        // a request that has the scheduler drain it may have arrived
 	handedOver     time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
@@ -106,10 +130,6 @@ type hostTask struct {
 	moves      int  // how often this run has moved its instance
 }
 
-func newHostTask(t *aurora.ScheduledTask) *hostTask {
-	return &hostTask{Task: taskOf(t), raw: t, stopping: task.IsStopStatus(t.Status)}
-}
-
 func taskOf(t *aurora.ScheduledTask) Task {
 	at := t.AssignedTask
 	return Task{ID: at.TaskId, Job: *at.Task.Job, Instance: at.InstanceId, Host: at.SlaveHost, Status: t.Status}
@@ -126,28 +146,25 @@ func byName(a, b *hostTask) int {
 // job is a job as last read, and what the drain has under way in it.
 type job struct {
 	availability.Job
-	key    aurora.JobKey
-	tasks  []*aurora.ScheduledTask  // the active ones
-	update *aurora.JobUpdateSummary // the active one, or nil
-	holder *lease.Holder            // of its lease, which may be this drain, or nil
-	turn   turn
+	tracker availability.Tracker
+	key     aurora.JobKey
+	tasks   []*aurora.ScheduledTask  // the active ones
+	update  *aurora.JobUpdateSummary // the active one, or nil
+	holder  *lease.Holder            // of its lease, which may be this drain, or nil
+	turn    turn
 
 	unfinished bool   // it has a lease or a spare for one of the hosts, which must go before the drain is done
 	cleared    string // the holder of a dead lease, as the last attempt to clear it described it
 	ignored    string // the id of a dead lease that this user may not clear
 
-	tracker availability.Tracker
-	asked   map[string]bool // the ids of the ancestors that have been asked for
-
 	schedulerKeepsSLA bool // it has a count or percentage policy, and is large enough for the scheduler to check that
 	slaCheckedAt      int  // how many instances it had when that was asked
 
 	pendingReason string
-	noOffer       lasting  // why no offer suits it
-	triedOffers   []string // the ids of those that suited it when it was last moved
-	noSpare       lasting  // why its last spare was given up
-	spareReported Event    // the EventSpareAdded of its present spare, or zero
-	keptSpares    []int32  // those that have been reported to stay
+	noOffer       lasting         // why no offer suits it
+	triedOffers   map[string]bool // the ids of those that suited it when it was last moved
+	noSpare       lasting         // why its last spare was given up
+	spareReported Event           // the EventSpareAdded of its present spare, or zero
 }
 
 // lasting is a reason, and since when it has held. The zero value is none.

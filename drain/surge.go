@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -31,15 +32,15 @@ func (d *decision) spareServes(t *hostTask) bool {
 	if !d.surges(t) || !t.running() {
 		return true
 	}
-	j := d.jobs[t.Job]
+	j := d.job(t)
 	last := slices.MaxFunc(append([]*aurora.ScheduledTask{t.raw}, j.tasks...), task.CompareInstances)
 	why := "none has been added yet"
 	switch in, _ := j.Instance(t.Instance); {
 	case j.noSpare.why != "" && !j.noSpare.exceeds(sparePatience):
-		d.block(t, ReasonNoSpare, "cannot have a spare, so it is not moved: "+j.noSpare.why)
+		d.block(t, ReasonNoSpare, "cannot have a spare, so it is not moved: %s", j.noSpare.why)
 		return false
 	case j.turn.added.IsZero() && !d.hasRoomForSpare(t):
-		d.block(t, ReasonNoSpare, "cannot have a spare, so it is not moved: "+noRoomForSpare)
+		d.block(t, ReasonNoSpare, "cannot have a spare, so it is not moved: %s", noRoomForSpare)
 		return false
 	case j.turn.added.IsZero() && in.State == availability.Young: // the spare of a crashing job would crash too
 		why = "none is added while " + in.String()
@@ -47,39 +48,39 @@ func (d *decision) spareServes(t *hostTask) bool {
 		why = fmt.Sprintf("none is added while instance %d is %s", last.AssignedTask.InstanceId, last.Status)
 	case j.turn.lease == nil:
 		if d.claimOffer(t, 2) {
-			d.take(leaseRequest{t, lease.NextInstance(j.tasks)})
+			d.prepare(t, takeLeaseForSpare)
 		}
 	case !j.turn.surges || j.turn.host != t.Host || j.turn.removing:
 		why = "the job has one at a time"
 	case j.turn.added.IsZero():
 		if d.leaseReady(t) && d.claimOffer(t, 2) {
-			d.addSpare = append(d.addSpare, t)
+			d.prepare(t, addSpare)
 		}
 	default:
 		why = d.spareProblem(t)
 	}
 	if why != "" {
-		d.block(t, ReasonSpare, "waiting for a healthy spare: "+why)
+		d.block(t, ReasonSpare, "waiting for a healthy spare: %s", why)
 		return false
 	}
-	d.usesSpare[j] = true
+	j.usesSpare = true
 	return true
 }
 
 // spareProblem says why the spare that was added for a task's host cannot stand in for it now, or returns "".
 func (d *decision) spareProblem(t *hostTask) string {
-	j := d.jobs[t.Job]
+	j := d.job(t)
 	spare, exists := j.spare()
-	d.usesLease[j] = exists || time.Since(j.turn.added) < 2*lease.Bound
+	j.usesLease = exists || time.Since(j.turn.added) < 2*lease.Bound
 	moving := slices.ContainsFunc(j.Awaited(), func(in availability.Instance) bool { return in.ID != t.Instance })
 	switch {
 	case !exists:
 		return "the one that was asked for is not there"
-	case spare.Task != nil && d.draining(spare.Task.AssignedTask.SlaveHost):
-		return fmt.Sprintf("instance %d is on %s, which is being drained", spare.ID, spare.Task.AssignedTask.SlaveHost)
+	case d.draining(spare.Host()):
+		return fmt.Sprintf("instance %d is on %s, which is being drained", spare.ID, spare.Host())
 	case spare.State != availability.Healthy:
 		return spare.String()
-	case d.usesSpare[j] || moving && !t.requested:
+	case j.usesSpare || moving && !t.requested:
 		return fmt.Sprintf("instance %d stands in for one task at a time", spare.ID)
 	case !d.leaseReady(t):
 		return "the lease is not ready"
@@ -89,20 +90,19 @@ func (d *decision) spareProblem(t *hostTask) string {
 
 // moveSpare moves a spare that has landed on a host being drained, if it is still wanted and no instance relies on it.
 func (d *decision) moveSpare(t *hostTask) {
-	j := d.jobs[t.Job]
-	if !d.usesLease[j] || t.running() && len(j.Unhealthy()) > 0 {
-		d.block(t, ReasonSpare, fmt.Sprintf("instance %d is a spare, which goes once the job can do without it", t.Instance))
+	j := d.job(t)
+	if !j.usesLease || t.running() && len(j.Unhealthy()) > 0 {
+		d.block(t, ReasonSpare, "instance %d is a spare, which goes once the job can do without it", t.Instance)
 	} else if d.claimOffer(t, 1) && d.hasTurn(t) {
 		d.move = append(d.move, t)
 	}
 }
 
 // settleSpare decides what becomes of a spare that no task is waiting for.
-func (d *decision) settleSpare(j *job, tooLong bool) {
+func (d *decision) settleSpare(j *jobDecision, tooLong bool) {
 	spare, _ := j.spare()
-	forcing := d.overdue() && slices.ContainsFunc(j.Instances, func(in availability.Instance) bool {
-		return in.Task != nil && in.Task.AssignedTask.SlaveHost == j.turn.host && d.draining(j.turn.host)
-	})
+	onHost := func(in availability.Instance) bool { return in.Host() == j.turn.host }
+	forcing := d.overdue() && d.draining(j.turn.host) && slices.ContainsFunc(j.Instances, onHost)
 	serves := spare.Running() && len(j.Instances) > 0
 	standsIn := serves && (forcing || len(j.Awaited()) > 0)
 	why := "waiting for the spare to end"
@@ -110,9 +110,9 @@ func (d *decision) settleSpare(j *job, tooLong bool) {
 	case standsIn && !tooLong:
 		why = fmt.Sprintf("instance %d stays as a spare until the others are back", spare.ID)
 	case standsIn, serves && len(j.Unhealthy()) == len(j.Instances), j.update != nil:
-		d.endTurn[j] = abandon
+		j.step = abandon
 	default:
-		d.endTurn[j] = removeSpare
+		j.step = removeSpare
 	}
 	d.blockers = append(d.blockers, Blocker{Host: j.turn.host, Job: j.key, Reason: ReasonStopping, Detail: why})
 }
@@ -148,18 +148,17 @@ func (d *drainer) observeSpare(j *job) {
 // warnIfKept reports whether an instance that was named as a spare is now one of the job's own, and says so once.
 func (d *drainer) warnIfKept(j *job, host string, id int32) bool {
 	kept := slices.ContainsFunc(j.Instances, func(in availability.Instance) bool { return in.ID == id && in.Task != nil })
-	if kept && !slices.Contains(j.keptSpares, id) {
-		j.keptSpares = append(j.keptSpares, id)
+	if kept {
 		detail := fmt.Sprintf("instance %d was a spare, but stays, since the job has been changed with it", id)
-		d.warn(Warning{Kind: WarningSpareKept, Host: host, Job: j.key, Detail: detail})
+		d.warn(Warning{Kind: WarningSpareKept, Host: host, Job: j.key, Detail: detail}, nil)
 	}
 	return kept
 }
 
 // addSpare starts a copy of a task. If that surely failed, it lets go of the lease.
-func (j *job) addSpare(ctx context.Context, t *hostTask) error {
-	err := j.turn.lease.AddSpare(ctx, j.tasks, t.Instance)
-	if mayHaveArrived(err) {
+func (j *jobDecision) addSpare(ctx context.Context) error {
+	err := j.turn.lease.AddSpare(ctx, j.tasks, j.stepFor.Instance)
+	if jobstate.MayHaveArrived(err) {
 		j.turn.added = time.Now()
 		j.turn.used = time.Now()
 		return nil
@@ -174,4 +173,16 @@ func (j *job) addSpare(ctx context.Context, t *hostTask) error {
 		return nil
 	}
 	return fmt.Errorf("adding a spare: %w", err)
+}
+
+// removeSpare takes the next step to remove the spare, and ends the turn once that has gone.
+func (j *job) removeSpare(ctx context.Context) error {
+	j.turn.removing = true
+	done, err := j.turn.lease.RemoveSpare(ctx)
+	if done {
+		j.turn = turn{}
+	} else if err != nil {
+		return fmt.Errorf("removing the spare of %s: %w", kiruna.FormatJobKey(j.key), err)
+	}
+	return nil
 }

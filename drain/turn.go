@@ -1,18 +1,16 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
-	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 const (
@@ -27,26 +25,23 @@ type turn struct {
 	lease    *lease.Lease // nil unless this drain has it
 	host     string       // that the lease was taken for
 	used     time.Time    // when it was taken, or last written under
-	inDoubt  time.Time    // when a move under it last got no reply
+	inDoubt  time.Time    // until when a move under it that got no reply may arrive
 	surges   bool         // the lease names a spare
 	added    time.Time    // when the spare was asked for, or zero
 	removing bool
 }
 
-// leaseRequest is a lease to take for a task's move.
-type leaseRequest struct {
-	*hostTask
-	spare *int32 // nil for a plain move
-}
-
-// ending is a way to end a turn.
-type ending int
+// turnStep is a round's request about a job's lease.
+type turnStep int
 
 const (
-	release     ending = iota
-	removeSpare        // and then release
-	abandon            // stop renewing, since the spare must stay and others must not wait for that
-	clearDead          // another's lease
+	takeLease turnStep = iota + 1
+	takeLeaseForSpare
+	addSpare
+	release
+	removeSpare // and then release
+	abandon     // stop renewing, since the spare must stay and others must not wait for that
+	clearDead   // another's lease
 )
 
 // observeLease notices that this drain has lost a lease, and whether there is one to wait for.
@@ -82,7 +77,7 @@ func (j *job) holderText() string {
 // One drain alone needs none. Other operations take the lease when they see its marks, and it has waited for those
 // that had not seen them. But two drains would each take the job for theirs, and a slow one could overtake a holder.
 func (d *decision) hasTurn(t *hostTask) bool {
-	j := d.jobs[t.Job]
+	j := d.job(t)
 	shared := slices.ContainsFunc(j.tasks, func(other *aurora.ScheduledTask) bool {
 		name := other.AssignedTask.SlaveHost
 		return !d.draining(name) && !d.inService(name)
@@ -90,22 +85,27 @@ func (d *decision) hasTurn(t *hostTask) bool {
 	switch {
 	case j.turn.lease != nil:
 		return d.leaseReady(t)
-	case shared || d.received.Sub(d.sent) > slowRead:
-		d.take(leaseRequest{hostTask: t})
+	case !d.readOnly && (shared || d.received.Sub(d.sent) > slowRead):
+		d.prepare(t, takeLease)
+		d.block(t, ReasonLease, "taking the job's lease")
 		return false
 	}
 	return true
 }
 
-func (d *decision) take(r leaseRequest) {
-	d.takeLease = append(d.takeLease, r)
-	d.block(r.hostTask, ReasonLease, "taking the job's lease")
+// prepare takes a step that must come before a task's move, unless another task of its job has been first.
+func (d *decision) prepare(t *hostTask, step turnStep) {
+	d.prepared = append(d.prepared, t)
+	if j := d.job(t); j.step == 0 {
+		j.step = step
+		j.stepFor = t
+	}
 }
 
 // leaseReady reports whether this round may write under the drain's lease on a task's job, and keeps the lease.
 func (d *decision) leaseReady(t *hostTask) bool {
-	j := d.jobs[t.Job]
-	d.usesLease[j] = true
+	j := d.job(t)
+	j.usesLease = true
 	ready := j.turn.lease.Ready(d.sent)
 	if !ready {
 		d.block(t, ReasonLease, "has the job's lease, and is waiting until it may write under it")
@@ -114,24 +114,24 @@ func (d *decision) leaseReady(t *hostTask) bool {
 }
 
 // settleLease decides whether a job's lease is kept. A holder that has nothing to do under it lets go.
-func (d *decision) settleLease(j *job) {
+func (d *decision) settleLease(j *jobDecision) {
 	tooLong := time.Since(j.turn.used) > longestHold+j.tracker.MinAge
 	switch {
 	case j.turn.lease == nil:
 		d.awaitHolder(j)
-	case d.usesLease[j] && !tooLong, time.Since(j.turn.inDoubt) < lease.Bound:
+	case j.usesLease && !tooLong, time.Now().Before(j.turn.inDoubt):
 		return
 	case j.turn.added.IsZero():
-		d.endTurn[j] = release
+		j.step = release
 	default:
 		d.settleSpare(j, tooLong)
 	}
 }
 
 // awaitHolder clears what a dead operation has left on a job, and says so if the drain cannot end before that.
-func (d *decision) awaitHolder(j *job) {
+func (d *decision) awaitHolder(j *jobDecision) {
 	if j.heldByOther() && j.holder.Dead || j.holder == nil && len(j.Spares) > 0 {
-		d.endTurn[j] = clearDead
+		j.step = cmp.Or(j.step, clearDead)
 	}
 	if !j.unfinished || j.holder == nil && j.cleared == "" {
 		return
@@ -143,89 +143,85 @@ func (d *decision) awaitHolder(j *job) {
 	d.blockers = append(d.blockers, blocker)
 }
 
-// writeLeases makes a round's requests about leases and spares. Only a refusal to remove a spare ends the drain, since
-// any other may concern one job alone.
-func (d *drainer) writeLeases(ctx context.Context, next actions) ([]Blocker, error) {
+// beginTurns takes the leases that a round needs. Two drains may each need several of the same at once. They take them
+// in one order, and the first to lose one stops, so that the other gets all.
+func (d *drainer) beginTurns(ctx context.Context, next *actions) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	jobs := d.sortedJobs()
-	errs := make([]error, len(jobs))
-	var g errgroup.Group
-	g.SetLimit(writesAtOnce)
-	for i, j := range jobs {
-		if how, ends := next.endTurn[j]; ends {
-			g.Go(func() error { errs[i] = d.endTurn(ctx, j, how); return nil })
-		} else if k := slices.IndexFunc(next.addSpare, func(t *hostTask) bool { return t.Job == j.key }); k >= 0 {
-			g.Go(func() error { errs[i] = j.addSpare(ctx, next.addSpare[k]); return nil })
+	if err := next.forJobs(func(j *jobDecision) error { return j.addSpare(ctx) }, addSpare); err != nil {
+		return err
+	}
+	for _, j := range next.jobsWith(takeLease, takeLeaseForSpare) {
+		purpose := lease.Purpose{Operation: "drain", Hosts: []string{j.stepFor.Host}}
+		if j.step == takeLeaseForSpare {
+			purpose.Spare = lease.NextInstance(j.tasks)
+		}
+		l, holder, err := d.leases.Try(ctx, j.key, purpose)
+		if holder != nil || err != nil {
+			return next.noteFailure(j, err)
+		}
+		if l != nil {
+			d.beginTurn(j, l)
 		}
 	}
-	_ = g.Wait() // the errors are in errs
-
-	// Two drains may each need several of the same leases at once. They take them in one order, and the first to lose one
-	// stops, so that the other gets all.
-	slices.SortStableFunc(next.takeLease, func(a, b leaseRequest) int { return task.CompareJobs(a.Job, b.Job) })
-	for _, r := range slices.CompactFunc(next.takeLease, func(a, b leaseRequest) bool { return a.Job == b.Job }) {
-		lost, err := d.takeLease(ctx, r)
-		errs[slices.Index(jobs, d.jobs[r.Job])] = err
-		if lost || err != nil {
-			break
-		}
-	}
-
-	var blockers []Blocker
-	for i, err := range errs {
-		if fatal(err) {
-			return blockers, err
-		}
-		if err != nil {
-			blockers = append(blockers, Blocker{Job: jobs[i].key, Reason: ReasonRequest, Detail: err.Error()})
-		}
-	}
-	return blockers, nil
-}
-
-// takeLease tries once, and reports whether another holder came first.
-func (d *drainer) takeLease(ctx context.Context, r leaseRequest) (lost bool, err error) {
-	j := d.jobs[r.Job]
-	l, holder, err := d.leases.Try(ctx, r.Job, lease.Purpose{Operation: "drain", Hosts: []string{r.Host}, Spare: r.spare})
-	if l == nil {
-		return holder != nil, err
-	}
-	if l.Refused() != nil && r.spare != nil {
-		j.noSpare = lasting{l.Refused().Error(), time.Now()}
-		return false, nil
-	}
-	j.turn = turn{lease: l, host: r.Host, surges: r.spare != nil, used: time.Now()}
-	j.unfinished = j.unfinished || l.Refused() == nil
-	if l.Refused() != nil && d.opts.Lock == nil && !d.warnedOfRefusal {
-		d.warnedOfRefusal = true
-		detail := fmt.Sprintf("without a lock, two drains at once can exceed the budget, since %v", l.Refused())
-		d.warn(Warning{Kind: WarningOtherDrain, Detail: detail})
-	}
-	return false, nil
-}
-
-// endTurn takes the next step to end a job's lease. It changes nothing but the job.
-func (d *drainer) endTurn(ctx context.Context, j *job, how ending) error {
-	switch how {
-	case release:
-		j.turn.lease.Release(ctx)
-	case abandon:
-		j.turn.lease.Abandon()
-	case removeSpare:
-		j.turn.removing = true
-		done, err := j.turn.lease.RemoveSpare(ctx)
-		if !done && err != nil {
-			return fmt.Errorf("removing the spare of %s: %w", kiruna.FormatJobKey(j.key), err)
-		}
-		if !done {
-			return nil
-		}
-	case clearDead:
-		return d.clearDead(ctx, j)
-	}
-	j.turn = turn{}
 	return nil
+}
+
+func (d *drainer) beginTurn(j *jobDecision, l *lease.Lease) {
+	surges, refusal := j.step == takeLeaseForSpare, l.Refused()
+	if refusal != nil && surges {
+		j.noSpare = lasting{refusal.Error(), time.Now()}
+		return
+	}
+	j.turn = turn{lease: l, host: j.stepFor.Host, surges: surges, used: time.Now()}
+	j.unfinished = j.unfinished || refusal == nil
+	if refusal != nil && d.opts.Lock == nil {
+		const detail = "without a lock, two drains at once can exceed the budget, since "
+		d.warn(Warning{Kind: WarningOtherDrain, Detail: detail}, refusal)
+	}
+}
+
+func (a actions) jobsWith(steps ...turnStep) []*jobDecision {
+	return slices.DeleteFunc(sorted(a.decided), func(j *jobDecision) bool { return !slices.Contains(steps, j.step) })
+}
+
+// forJobs makes a request for each job that has one of the steps. The request may change nothing but its job.
+func (a *actions) forJobs(request func(*jobDecision) error, steps ...turnStep) (fatalErr error) {
+	jobs := a.jobsWith(steps...)
+	for i, err := range inParallel(jobs, request) {
+		fatalErr = cmp.Or(fatalErr, a.noteFailure(jobs[i], err))
+	}
+	return fatalErr
+}
+
+// noteFailure makes an error that may concern one job alone into a blocker, and returns any other.
+func (a *actions) noteFailure(j *jobDecision, err error) error {
+	if err == nil || fatal(err) {
+		return err
+	}
+	a.blockers = append(a.blockers, Blocker{Job: j.key, Reason: ReasonRequest, Detail: err.Error()})
+	return nil
+}
+
+// endTurns takes the next step to end each lease that is no longer of use.
+func (d *drainer) endTurns(ctx context.Context, next *actions) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	endTurn := func(j *jobDecision) error {
+		switch j.step {
+		case clearDead:
+			return d.clearDead(ctx, j.job)
+		case removeSpare:
+			return j.removeSpare(ctx)
+		case release:
+			j.turn.lease.Release(ctx)
+		default:
+			j.turn.lease.Abandon()
+		}
+		j.turn = turn{}
+		return nil
+	}
+	return next.forJobs(endTurn, release, removeSpare, abandon, clearDead)
 }
 
 // clearDead takes the next step to clear a dead lease. A user who may not do so passes it by, unless it has a spare
@@ -245,12 +241,12 @@ func (d *drainer) clearDead(ctx context.Context, j *job) error {
 
 // dropLeases ends the drain's turns as it returns. A lease with a spare, or with a move in doubt, is left to run out.
 func (d *drainer) dropLeases(ctx context.Context) {
-	var g errgroup.Group
+	var released sync.WaitGroup
 	for _, j := range d.jobs {
-		if time.Since(j.turn.inDoubt) < lease.Bound {
+		if time.Now().Before(j.turn.inDoubt) {
 			j.turn.lease.Abandon()
 		}
-		g.Go(func() error { j.turn.lease.Release(ctx); return nil })
+		released.Go(func() { j.turn.lease.Release(ctx) })
 	}
-	_ = g.Wait() // none fails
+	released.Wait()
 }

@@ -29,4 +29,14 @@ const (
 // String describes the warning in one line.
 func (w Warning) String() string { return Blocker{Host: w.Host, Job: w.Job, Detail: w.Detail}.String() }
 
-func (d *drainer) warn(w Warning) { d.emit(Event{Kind: EventWarning, Host: w.Host, Warning: w}) }
+// warn gives a warning once. Its Detail goes on with the cause, if there is one.
+func (d *drainer) warn(w Warning, cause error) {
+	if d.warned[w] {
+		return
+	}
+	d.warned[w] = true
+	if cause != nil {
+		w.Detail += cause.Error()
+	}
+	d.emit(Event{Kind: EventWarning, Host: w.Host, Warning: w})
+}

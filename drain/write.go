@@ -1,21 +1,17 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
-
-// writesAtOnce bounds the requests that a round has in flight.
-const writesAtOnce = 16
 
 // writeTimeout is how soon after the read a write must start, and how long it may take. Without it the client would
 // retry through a failover, and move a task because of a read from before it. A slow scheduler gets longer.
@@ -23,200 +19,140 @@ func (s *state) writeTimeout() time.Duration {
 	return min(time.Second+2*s.received.Sub(s.sent), 10*time.Second)
 }
 
-// write is one request that stops tasks, or closes hosts.
+// write is one request: the move of a task, or else the scheduler's drain of hosts.
 type write struct {
-	tasks []*hostTask // that it stops within the budget
-	// send runs beside the other writes', and changes nothing in the state.
-	send func(context.Context) error
-	// record takes the outcome of a write that was started, and returns what is now being waited for.
-	record func(error) []Blocker
+	task  *hostTask
+	hosts []*host
+	bySLA bool      // the scheduler keeps the SLA policies of the hosts' tasks
+	modes hostModes // from the reply
 }
+
+var errNotSent = errors.New("not sent")
 
 // writeStops makes a round's moves, and closes its hosts. A write that fails becomes a blocker, and the next round
-// decides afresh. It also reports whether one of them may yet arrive.
-func (d *drainer) writeStops(ctx context.Context, next actions) (blockers []Blocker, inDoubt bool, err error) {
-	writes := d.listWrites(next)
-	started, errs := make([]bool, len(writes)), make([]error, len(writes))
-	var g errgroup.Group
-	g.SetLimit(writesAtOnce)
-	for i, w := range writes {
-		g.Go(func() error {
-			started[i] = ctx.Err() == nil && time.Since(d.received) < d.writeTimeout()
-			if started[i] {
-				errs[i] = d.send(ctx, w)
-			}
-			return nil
-		})
-	}
-	_ = g.Wait() // the errors are in errs
-
-	for i, w := range writes {
-		if !started[i] {
-			continue
-		}
-		blockers = append(blockers, w.record(errs[i])...)
-		unknown := errors.Is(errs[i], kiruna.ErrOutcomeUnknown)
-		inDoubt = inDoubt || unknown
-		for _, t := range w.tasks {
-			turn := &d.jobs[t.Job].turn
-			turn.used = time.Now()
-			if unknown {
-				turn.inDoubt = time.Now()
+// decides afresh.
+func (d *drainer) writeStops(ctx context.Context, next *actions) (fatalErr error) {
+	writes := []*write{{hosts: next.drainNow}, {hosts: next.handOver, bySLA: true}}
+	for _, repeated := range []bool{false, true} { // so that requests that keep failing do not delay the rest
+		for _, t := range next.move {
+			if t.requested == repeated {
+				writes = append(writes, &write{task: t})
 			}
 		}
-		if fatal(errs[i]) {
-			err = errs[i]
+	}
+	for i, err := range inParallel(writes, func(w *write) error { return d.send(ctx, w) }) {
+		if !errors.Is(err, errNotSent) {
+			d.record(writes[i], err)
+			next.blockers = append(next.blockers, writes[i].blockers(err)...)
+		}
+		if fatal(err) {
+			fatalErr = err
 		}
 	}
-	return blockers, inDoubt, err
+	return fatalErr
 }
 
-// send makes a write. One that stops a task of a job without its lease must arrive within lease.Bound of the read.
-func (d *drainer) send(ctx context.Context, w write) error {
+// stops returns the tasks that a write stops by this drain's decision, and not by the scheduler's.
+func (s *state) stops(w *write) []*hostTask {
+	if w.task != nil {
+		return []*hostTask{w.task}
+	}
+	return slices.DeleteFunc(tasksOf(w.hosts), func(t *hostTask) bool {
+		return t.stopping || w.bySLA && s.leftToScheduler(t)
+	})
+}
+
+// send makes a write, beside the others. It changes nothing in the state.
+func (d *drainer) send(ctx context.Context, w *write) error {
+	if w.task == nil && len(w.hosts) == 0 || ctx.Err() != nil || time.Since(d.received) >= d.writeTimeout() {
+		return errNotSent
+	}
 	ctx, cancel := context.WithTimeout(ctx, d.writeTimeout())
 	defer cancel()
-	if slices.ContainsFunc(w.tasks, func(t *hostTask) bool { return d.jobs[t.Job].turn.lease == nil }) {
+	unleased := func(t *hostTask) bool { return d.jobs[t.Job].turn.lease == nil }
+	if !d.overdue() && slices.ContainsFunc(d.stops(w), unleased) {
 		ctx = lease.Fresh(ctx, d.sent)
 	}
-	return w.send(ctx)
-}
+	if w.task != nil {
+		return d.client.ForceTaskState(ctx, w.task.ID, aurora.ScheduleStatus_DRAINING)
+	}
 
-func (d *drainer) listWrites(next actions) []write {
-	var writes, repeats []write
-	if len(next.forceHosts) > 0 {
-		writes = append(writes, d.forceHosts(next.forceHosts))
-	}
-	if len(next.markDrained) > 0 {
-		writes = append(writes, d.closeHosts(next.markDrained, false))
-	}
-	if len(next.handOver) > 0 {
-		writes = append(writes, d.closeHosts(next.handOver, true))
-	}
-	for _, t := range slices.Concat(next.force, next.move) {
-		if t.requested {
-			repeats = append(repeats, d.moveTask(t)) // last, so that requests that keep failing do not delay the rest
-		} else {
-			writes = append(writes, d.moveTask(t))
+	// The scheduler evicts whatever it finds, so the hosts are read once more. A task that is placed even later has not
+	// begun to serve, and readEvicted finds it.
+	tasks, err := jobstate.TasksOn(ctx, d.client, namesOf(w.hosts), aurora.ACTIVE_STATES...)
+	for _, raw := range tasks {
+		if t := taskOf(raw); d.moveOf[t.ID] == nil && (!d.overdue() || d.opts.ignores(t.Job, modeScheduled)) {
+			w.hosts = slices.DeleteFunc(w.hosts, func(h *host) bool { return h.Host == t.Host })
 		}
 	}
-	return append(writes, repeats...)
+	switch {
+	case err != nil || len(w.hosts) == 0:
+		return err
+	case w.bySLA:
+		w.modes, err = slaDrain(ctx, d.client, namesOf(w.hosts), d.opts)
+	default:
+		w.modes, err = d.client.DrainHosts(ctx, namesOf(w.hosts)...)
+	}
+	return err
 }
 
-// mayHaveArrived reports whether a write that returned err has, or may yet have, an effect.
-func mayHaveArrived(err error) bool { return err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) }
-
-func (d *drainer) moveTask(t *hostTask) write {
-	w := write{
-		send: func(ctx context.Context) error {
-			return d.client.ForceTaskState(ctx, t.ID, aurora.ScheduleStatus_DRAINING)
-		},
-		record: func(err error) []Blocker {
-			d.noteMoveRequest(t, err)
-			if err != nil {
-				return []Blocker{t.blocker(ReasonRequest, fmt.Sprintf("moving instance %d: %v", t.Instance, err))}
-			}
-			detail := fmt.Sprintf("instance %d was %s, and has been told to move", t.Instance, t.Status)
-			return []Blocker{t.blocker(ReasonStopping, detail)}
-		},
-	}
-	if !d.overdue() {
-		w.tasks = []*hostTask{t}
-	}
-	return w
-}
-
-// noteMoveRequest records a request to move a task. Unless that surely failed, the task counts as down until it ends.
-func (d *drainer) noteMoveRequest(t *hostTask, err error) {
-	if !mayHaveArrived(err) {
+// record takes the outcome of a write. Unless that surely failed, its tasks count as down until they end.
+func (d *drainer) record(w *write, err error) {
+	if !jobstate.MayHaveArrived(err) {
 		return
 	}
-	d.requested[t.ID] = time.Now()
-	m := d.moveOf[t.ID]
-	m.forced = m.forced || d.overdue()
-	if err == nil {
-		d.noteMoved(m)
+	var inDoubt time.Time
+	if err != nil {
+		inDoubt = time.Now().Add(lease.Bound)
+		d.inDoubt = inDoubt
 	}
-}
-
-// forceHosts has the scheduler evict every task from hosts at once.
-func (d *drainer) forceHosts(hosts []*host) write {
-	var modes hostModes
-	return write{
-		send: func(ctx context.Context) (err error) {
-			modes, err = d.client.DrainHosts(ctx, namesOf(hosts)...)
-			return err
-		},
-		record: func(err error) []Blocker {
-			for _, t := range tasksOf(hosts) {
-				if !t.stopping {
-					d.noteMoveRequest(t, err)
-				}
-			}
-			return d.noteDrainRequest(hosts, modes, err)
-		},
-	}
-}
-
-// closeHosts has the scheduler drain hosts that have only tasks which it may evict, at once or by their SLA policies.
-// It evicts whatever it finds, so the hosts are read once more just before. A task that is placed even later has not
-// begun to serve, and readEvicted finds it.
-func (d *drainer) closeHosts(hosts []*host, bySLA bool) write {
-	var modes hostModes
-	return write{
-		tasks: slices.DeleteFunc(tasksOf(hosts), d.leftToScheduler),
-		send: func(ctx context.Context) error {
-			tasks, err := readHostTasks(ctx, d.client, namesOf(hosts), aurora.ACTIVE_STATES)
-			for _, t := range tasks {
-				if d.moveOf[t.AssignedTask.TaskId] == nil {
-					hosts = slices.DeleteFunc(hosts, func(h *host) bool { return h.Host == t.AssignedTask.SlaveHost })
-				}
-			}
-			switch {
-			case err != nil || len(hosts) == 0:
-				return err
-			case bySLA:
-				modes, err = slaDrain(ctx, d.client, namesOf(hosts), d.opts)
-			default:
-				modes, err = d.client.DrainHosts(ctx, namesOf(hosts)...)
-			}
-			return err
-		},
-		record: func(err error) []Blocker {
-			for _, h := range hosts {
-				if bySLA && mayHaveArrived(err) {
-					h.handedOver = time.Now()
-				}
-			}
-			return d.noteDrainRequest(hosts, modes, err)
-		},
-	}
-}
-
-// noteDrainRequest records a request that has the scheduler drain hosts.
-func (d *drainer) noteDrainRequest(hosts []*host, modes hostModes, err error) []Blocker {
-	var blockers []Blocker
-	for _, h := range hosts {
-		h.drainRequested = h.drainRequested || mayHaveArrived(err)
-		if mode, ok := modes[h.Host]; ok {
-			d.noteMode(h, mode)
+	for _, t := range d.stops(w) {
+		if j := d.jobs[t.Job]; j != nil && !d.overdue() {
+			j.turn.used = time.Now()
+			j.turn.inDoubt = task.Latest(j.turn.inDoubt, inDoubt)
 		}
-		if err != nil {
+		if w.bySLA {
+			continue
+		}
+		d.requested[t.ID] = time.Now()
+		m := d.moveOf[t.ID]
+		m.forced = m.forced || d.overdue()
+		if err == nil {
+			d.noteMoved(m)
+		}
+	}
+	for _, h := range w.hosts {
+		h.drainRequested = true
+		if w.bySLA {
+			h.handedOver = time.Now()
+		}
+		d.noteMode(h, cmp.Or(w.modes[h.Host], h.Mode))
+	}
+}
+
+// blockers returns what is waited for after a write.
+func (w *write) blockers(err error) (blockers []Blocker) {
+	switch t := w.task; {
+	case t != nil && err == nil:
+		return []Blocker{t.blocker(ReasonStopping, "instance %d was %s, and has been told to move", t.Instance, t.Status)}
+	case t != nil:
+		return []Blocker{t.blocker(ReasonRequest, "moving instance %d: %v", t.Instance, err)}
+	case err != nil:
+		for _, h := range w.hosts {
 			blockers = append(blockers, Blocker{Host: h.Host, Reason: ReasonRequest, Detail: err.Error()})
 		}
 	}
 	return blockers
 }
 
-func namesOf(hosts []*host) []string {
-	names := make([]string, len(hosts))
-	for i, h := range hosts {
-		names[i] = h.Host
+func namesOf(hosts []*host) (names []string) {
+	for _, h := range hosts {
+		names = append(names, h.Host)
 	}
 	return names
 }
 
-func tasksOf(hosts []*host) []*hostTask {
-	var tasks []*hostTask
+func tasksOf(hosts []*host) (tasks []*hostTask) {
 	for _, h := range hosts {
 		tasks = append(tasks, h.tasks...)
 	}

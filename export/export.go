@@ -92,7 +92,7 @@ func readGroups(ctx context.Context, client *kiruna.Client, job *aurora.JobConfi
 	if job.GetCronSchedule() != "" {
 		return []group{{config: job.TaskConfig}}, nil
 	}
-	state, err := rollout.Read(ctx, client, lease.Of(client), *job.Key)
+	_, spares, err := lease.Of(client).ReadOwn(ctx, *job.Key, client.GetTasksWithoutConfigs)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func readGroups(ctx context.Context, client *kiruna.Client, job *aurora.JobConfi
 	if err != nil {
 		return nil, err
 	}
-	return byMeaning(summary, state.Spares), nil
+	return byMeaning(summary, spares), nil
 }
 
 // countInstances also notes what a deploy would change about them.

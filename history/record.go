@@ -27,24 +27,12 @@ type record struct {
 }
 
 func readRecord(ctx context.Context, c *kiruna.Client, job aurora.JobKey) (record, error) {
-	leases := lease.Of(c)
-	holder, err := leases.Read(ctx, job)
-	if err != nil {
-		return record{}, err
-	}
 	// Tasks are read before updates, so that any update that made one of them is on record.
-	active := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
-	tasks, err := c.GetTasksStatus(ctx, active)
+	tasks, _, err := lease.Of(c).ReadOwn(ctx, job, c.GetTasksStatus)
 	if err != nil {
 		return record{}, err
 	}
-	spares, err := leases.Spares(ctx, job, holder, tasks)
-	if err != nil {
-		return record{}, err
-	}
-	r := record{tasks: slices.DeleteFunc(task.Live(tasks), func(t *aurora.ScheduledTask) bool {
-		return slices.Contains(spares, t.AssignedTask.InstanceId)
-	})}
+	r := record{tasks: task.Live(tasks)}
 	r.updates, r.secrets, err = readUpdates(ctx, c, job)
 	switch {
 	case err != nil || r.count() > 0:
@@ -197,8 +185,7 @@ func (r record) differing(i int, config *aurora.TaskConfig) []int32 {
 	known := append(u.replaced(), config)
 	return task.Instances(slices.DeleteFunc(slices.Clone(r.tasks), func(t *aurora.ScheduledTask) bool {
 		has := equalTo(t.AssignedTask.Task)
-		created, _ := task.Span(t)
-		return slices.ContainsFunc(known, has) || has(u.config) && created >= began.UnixMilli()
+		return slices.ContainsFunc(known, has) || has(u.config) && task.Created(t) >= began.UnixMilli()
 	}))
 }
 

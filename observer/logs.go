@@ -141,7 +141,7 @@ func (r *request) serve(ctx context.Context, yield func(Event, error) bool) erro
 
 // tasks returns the tasks of the query's instances, ended ones included.
 func (r *request) tasks(ctx context.Context) ([]*aurora.ScheduledTask, error) {
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&r.job}}
+	query := task.Query(r.job)
 	if len(r.query.Instances) > 0 {
 		query.InstanceIds = r.query.Instances
 	}

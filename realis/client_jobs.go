@@ -180,5 +180,5 @@ func (c *Client) FetchTaskConfig(instance aurora.InstanceKey) (*aurora.TaskConfi
 }
 
 func jobQuery(key aurora.JobKey, states []aurora.ScheduleStatus) *aurora.TaskQuery {
-	return &aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, Statuses: states}
+	return new(task.Query(key, states...))
 }

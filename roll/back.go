@@ -10,6 +10,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -120,11 +122,11 @@ func (w *waiter) whyPending(ctx context.Context, t *aurora.ScheduledTask) string
 	if t == nil || t.Status != aurora.ScheduleStatus_PENDING || time.Since(w.began) < placementTime {
 		return ""
 	}
-	w.noteWaiting(task.InstanceOf(t).Job)
+	w.noteWaiting(task.JobOf(t))
 	ctx, cancel := context.WithTimeout(ctx, placementTime)
 	defer cancel()
-	pending, _ := w.client.GetPendingReason(ctx, aurora.TaskQuery{TaskIds: []string{t.AssignedTask.TaskId}})
-	return task.ReasonsByID(pending)[t.AssignedTask.TaskId]
+	reasons, _ := jobstate.PendingReasons(ctx, w.client, t)
+	return reasons[t.AssignedTask.TaskId]
 }
 
 // reasons says why a host is not done.
@@ -137,7 +139,7 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 	var read offerRead
 	if !h.up {
 		read = w.readOffers(ctx, task.Latest(w.began, time.Now().Add(-offerInterval)))
-		h.up = hasOffer(read.offers, h.name)
+		h.up = placement.HasOffer(read.List, h.name)
 	}
 	switch {
 	case !host.Known:
@@ -145,8 +147,8 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 	case host.Mode != aurora.MaintenanceMode_NONE:
 		const format = "waiting for someone to return it to service: it is %s again, by a late request or someone else's"
 		return []string{fmt.Sprintf(format, host.Mode)}
-	case read.err != nil:
-		return []string{"waiting for a task to start on it, since offers cannot be read: " + read.err.Error()}
+	case read.Err != nil:
+		return []string{"waiting for a task to start on it, since offers cannot be read: " + read.Err.Error()}
 	case !h.up:
 		return []string{"waiting for it to make an offer or start a task"}
 	}
@@ -159,7 +161,6 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 		if in.State == availability.Healthy || !exists && job.ReadTwice || w.lostItsPlace(h, stopped) {
 			continue
 		}
-		in.ID = stopped.Instance
 		reason := fmt.Sprintf("waiting for %s to be healthy: %s", stopped.Job, in)
 		if why := w.whyPending(ctx, in.Task); why != "" {
 			reason += " (" + why + ")"
@@ -173,9 +174,7 @@ func (w *waiter) reasons(ctx context.Context, h *awaitedHost, host kiruna.HostSn
 // ones did. The host is then as it was.
 func (w *waiter) lostItsPlace(h *awaitedHost, stopped Instance) bool {
 	job := w.jobs[stopped.key()]
-	here := job.Where(func(in availability.Instance) bool {
-		return in.State == availability.Healthy && in.Task.AssignedTask.SlaveHost == h.name
-	})
+	here := job.Where(func(in availability.Instance) bool { return in.State == availability.Healthy && in.Host() == h.name })
 	before := slices.DeleteFunc(slices.Clone(h.stopped), func(other Instance) bool { return other.Job != stopped.Job })
 	in, _ := job.Instance(stopped.Instance)
 	return in.Task != nil && task.IsUnplaced(in.Task) && len(here) >= len(before)
@@ -184,15 +183,15 @@ func (w *waiter) lostItsPlace(h *awaitedHost, stopped Instance) bool {
 // crashesAsBefore warns, and reports true, if an instance has crashed since the command and did so before the drain.
 func (w *waiter) crashesAsBefore(host string, stopped Instance) bool {
 	job := w.jobs[stopped.key()]
-	in, _ := job.Instance(stopped.Instance)
 	before := job.EndedTask(stopped.TaskID)
-	if len(in.Crashes) == 0 || before == nil || task.RanFor(in.Crashes[0], w.opts.minHealthy()) {
+	if before == nil {
 		return false
 	}
-	if in.Crashes[0].AssignedTask.TaskId == stopped.TaskID || !task.Crashed(before) && job.CrashBefore(before) == nil {
+	crash := job.OwnCrash(before)
+	if crash == nil || crash == before || task.RanFor(crash, w.opts.minHealthy()) {
 		return false
 	}
 	w.emit(EventWarning, host, fmt.Sprintf("%s/%d crashes as it did before the drain, so it is not waited for: %s",
-		stopped.Job, stopped.Instance, availability.DescribeCrash(in.Crashes[0])))
+		stopped.Job, stopped.Instance, availability.DescribeCrash(crash)))
 	return true
 }

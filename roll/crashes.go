@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
@@ -40,18 +41,9 @@ func (s State) lastRolled() []string {
 
 func (s State) latestFirst(a, b string) int { return s.host(b).Changed.Compare(s.host(a).Changed) }
 
-func tasksOn(
-	ctx context.Context, c *kiruna.Client, hosts []string, statuses ...aurora.ScheduleStatus,
-) ([]*aurora.ScheduledTask, error) {
-	if len(hosts) == 0 { // which would be every host
-		return nil, ctx.Err()
-	}
-	return c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{SlaveHosts: hosts, Statuses: statuses})
-}
-
 // recordRolled records a time that none of a drained host's tasks ended after, and that any later task will.
 func (r *roller) recordRolled(ctx context.Context, host string) error {
-	ended, err := tasksOn(ctx, r.client, []string{host}, aurora.TERMINAL_STATES...)
+	ended, err := jobstate.TasksOn(ctx, r.client, []string{host}, aurora.TERMINAL_STATES...)
 	if err != nil {
 		return err
 	}
@@ -70,7 +62,7 @@ func (r *roller) ranAfterCommand(state State, t *aurora.ScheduledTask) bool {
 	}
 	// The file of an earlier release tells only how long ago it was.
 	rolled := task.Now(r.client.SchedulerTime()).Add(-time.Since(h.Changed))
-	return (h.State == HostReturned || h.State == HostDone) && task.Changed(t).After(rolled)
+	return h.hasReturned() && task.Changed(t).After(rolled)
 }
 
 // watchCrashes checks for crashes until ctx ends. A read that fails is made again.
@@ -83,13 +75,14 @@ func (r *roller) watchCrashes(ctx context.Context) {
 // checkCrashes stops the roll if the command seems to make tasks crash. It returns an error then too.
 func (r *roller) checkCrashes(ctx context.Context) error {
 	state := r.current()
-	crashes, err := tasksOn(ctx, r.client, state.lastRolled(), task.CrashStatuses()...)
+	crashes, err := jobstate.TasksOn(ctx, r.client, state.lastRolled(), task.CrashStatuses()...)
 	if err != nil {
 		return err
 	}
 	crashes = slices.DeleteFunc(crashes, func(t *aurora.ScheduledTask) bool {
 		_, cleared := r.cleared.Load(t.AssignedTask.TaskId)
-		return cleared || !task.Crashed(t) || !r.ranAfterCommand(state, t) || r.opts.ignoresCrashes(task.InstanceOf(t).Job)
+		ignored := task.MatchesAny(task.JobOf(t), r.opts.IgnoreCrashes...)
+		return cleared || ignored || !task.Crashed(t) || !r.ranAfterCommand(state, t)
 	})
 	slices.SortFunc(crashes, func(a, b *aurora.ScheduledTask) int { return task.Changed(a).Compare(task.Changed(b)) })
 	if !tooMany(crashes) {
@@ -98,11 +91,11 @@ func (r *roller) checkCrashes(ctx context.Context) error {
 
 	histories := map[aurora.JobKey]availability.Job{}
 	for _, t := range crashes {
-		job := task.InstanceOf(t).Job
+		job := task.JobOf(t)
 		if _, read := histories[job]; read {
 			continue
 		}
-		tasks, err := r.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}})
+		tasks, err := r.client.GetTasksWithoutConfigs(ctx, task.Query(job))
 		if err != nil {
 			return err
 		}
@@ -110,7 +103,7 @@ func (r *roller) checkCrashes(ctx context.Context) error {
 	}
 	state = r.current() // a host that has returned since may have crashes in the histories
 	crashes = slices.DeleteFunc(crashes, func(t *aurora.ScheduledTask) bool {
-		if r.blamesCommand(state, t, histories[task.InstanceOf(t).Job]) {
+		if r.blamesCommand(state, t, histories[task.JobOf(t)]) {
 			return false
 		}
 		r.cleared.Store(t.AssignedTask.TaskId, nil)
@@ -188,7 +181,7 @@ func crashError(crashes []*aurora.ScheduledTask) error {
 	hosts, jobs := map[string]bool{}, map[string]bool{}
 	for _, t := range crashes {
 		hosts[t.AssignedTask.SlaveHost] = true
-		jobs[kiruna.FormatJobKey(task.InstanceOf(t).Job)] = true
+		jobs[kiruna.FormatJobKey(task.JobOf(t))] = true
 	}
 	return fmt.Errorf("%w: %d crashes of %s on %s; the last was %s", ErrCrashing, len(crashes),
 		list(slices.Sorted(maps.Keys(jobs))), list(slices.Sorted(maps.Keys(hosts))),
@@ -202,7 +195,7 @@ func (r *roller) watchFirstTasks(ctx context.Context) error {
 		return nil
 	}
 	hosts := r.current().lastRolled()
-	before, err := tasksOn(ctx, r.client, hosts, aurora.ScheduleStatus_RUNNING)
+	before, err := jobstate.TasksOn(ctx, r.client, hosts, aurora.ScheduleStatus_RUNNING)
 	if err != nil || len(before) == 0 {
 		return err
 	}
@@ -211,7 +204,7 @@ func (r *roller) watchFirstTasks(ctx context.Context) error {
 		r.emit(EventWaiting, "", fmt.Sprintf("watching the first tasks on rolled hosts for %v, in case they crash", length))
 	}
 	poll.Sleep(ctx, length)
-	after, err := tasksOn(ctx, r.client, hosts, aurora.ScheduleStatus_RUNNING)
+	after, err := jobstate.TasksOn(ctx, r.client, hosts, aurora.ScheduleStatus_RUNNING)
 	running := task.ByID(after)
 	lasted := slices.DeleteFunc(slices.Clone(before), func(t *aurora.ScheduledTask) bool {
 		return running[t.AssignedTask.TaskId] == nil

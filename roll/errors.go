@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -13,36 +14,24 @@ import (
 // drain. [kiruna.Classify] knows their kinds.
 var (
 	// ErrCommandFailed means that Exec failed for a host, which stays drained. The error matches Exec's too.
-	ErrCommandFailed error = stopError{"the command failed", kiruna.KindFailed}
+	ErrCommandFailed = fault.WithKind(kiruna.KindFailed, errors.New("the command failed"))
 	// ErrCrashing means that three tasks crashed within ten minutes on hosts that have had the command, though their
 	// instances had run well before and their jobs crash nowhere else. The last 50 such hosts are watched. A rerun finds
 	// the same crashes, and goes on only with IgnoreCrashes.
-	ErrCrashing error = stopError{"tasks crash on hosts that have had the command", kiruna.KindFailed}
+	ErrCrashing = fault.WithKind(kiruna.KindFailed, errors.New("tasks crash on hosts that have had the command"))
 	// ErrNotBack means that a host, or a job that is pinned to it, was not back within the ReturnTimeout.
-	ErrNotBack error = stopError{"not back", kiruna.KindTimeout}
+	ErrNotBack error = fault.Kinded[kiruna.Kind]{Err: errors.New("not back"), Kind: kiruna.KindTimeout, Repeat: true}
 	// ErrMarked means that the roll is finished but for hosts that someone else has in maintenance.
-	ErrMarked error = stopError{"left out, since someone else has them in maintenance", kiruna.KindFailed}
+	ErrMarked = fault.WithKind(kiruna.KindFailed, errors.New("left out, since someone else has them in maintenance"))
 	// ErrState means that the state file cannot be read, is damaged, is of a later version, is for another cluster or
 	// other hosts, or contradicts the options. Nothing was changed.
-	ErrState error = stopError{"unusable state file", kiruna.KindUsage}
+	ErrState = fault.WithKind(kiruna.KindUsage, errors.New("unusable state file"))
 	// ErrOtherHosts comes with [ErrState] if the file is for another set of hosts. [ReadState] tells which.
 	ErrOtherHosts = errors.New("it is for another set of hosts")
 )
 
-// stopError is an error that knows its kind.
-type stopError struct {
-	text string
-	kind kiruna.Kind
-}
-
-func (e stopError) Error() string { return e.text }
-
-func (e stopError) Classify() (kind kiruna.Kind, repeat bool) {
-	return e.kind, e.kind == kiruna.KindTimeout
-}
-
 func usagef(format string, args ...any) error {
-	return stopError{fmt.Sprintf(format, args...), kiruna.KindUsage}
+	return fault.WithKind(kiruna.KindUsage, fmt.Errorf(format, args...))
 }
 
 // UnknownError means that the command began on some hosts, and its end was never seen. The roll does not go on until

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -70,29 +71,29 @@ func (r *roller) placeStopped(ctx context.Context, host string) {
 
 // hostsWithRoom returns a rolled host with room for each of a job's pending tasks, or for one, and their configuration.
 func (r *roller) hostsWithRoom(ctx context.Context, job aurora.JobKey) (hosts []string, config *aurora.TaskConfig) {
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
-	tasks, _ := r.client.GetTasksWithoutConfigs(ctx, query) // if a read fails, the job's next note will do
-	var opts kiruna.FitOptions
+	tasks, _ := r.client.GetTasksWithoutConfigs(ctx, task.Query(job, aurora.ACTIVE_STATES...))
+	if len(tasks) == 0 { // if the read has failed, the job's next note will do
+		return nil, nil
+	}
+	config = tasks[0].AssignedTask.Task
+	unplaced := 0
 	for _, t := range tasks {
-		if !task.IsUnplaced(t) {
-			opts.Running = append(opts.Running, t.AssignedTask.SlaveHost)
-		}
-		if config == nil || task.IsUnplaced(t) {
+		if task.IsUnplaced(t) {
 			config = t.AssignedTask.Task
+			unplaced++
 		}
 	}
 	state := r.current()
-	for _, offer := range r.readOffers(ctx, time.Now().Add(-offerInterval)).offers {
-		h := state.host(offer.Host)
-		if _, replaced := r.replaced.Load(offer.Host); replaced || h == nil || h.State != HostReturned && h.State != HostDone {
-			continue
-		}
-		if fit, _ := kiruna.FitTask(config, []kiruna.Offer{offer}, opts); fit.Count > 0 {
-			hosts = append(hosts, h.Name)
-		}
+	offers := slices.Clone(r.readOffers(ctx, time.Now().Add(-offerInterval)).List)
+	offers = slices.DeleteFunc(offers, func(o kiruna.Offer) bool {
+		_, replaced := r.replaced.Load(o.Host)
+		return replaced || !state.host(o.Host).hasReturned()
+	})
+	slices.SortStableFunc(offers, func(a, b kiruna.Offer) int { return state.latestFirst(a.Host, b.Host) })
+	for _, offer := range placement.NewCluster().Match(config, tasks, offers, 1).Offers {
+		hosts = append(hosts, offer.Host)
 	}
-	slices.SortStableFunc(hosts, state.latestFirst)
-	return hosts[:min(len(hosts), max(1, len(tasks)-len(opts.Running)))], config
+	return hosts[:min(len(hosts), max(1, unplaced))], config
 }
 
 // replaceOffer replaces a host's offer, unless this run has done so already.

@@ -3,21 +3,16 @@ package roll
 import (
 	"cmp"
 	"context"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
-	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
-const (
-	defaultMinHealthy = 10 * time.Second // that of package drain
-	defaultSettle     = 2 * time.Minute
-)
+const defaultSettle = 2 * time.Minute
 
 // Options says how to roll. [Run] needs Exec and StateFile.
 type Options struct {
@@ -78,10 +73,8 @@ func (o Options) Validate() error {
 		return usagef("a time is negative: Deadline %v, ReturnTimeout %v, Settle %v",
 			o.Deadline, o.ReturnTimeout, o.Settle)
 	}
-	for _, pattern := range o.IgnoreCrashes {
-		if _, err := path.Match(string(pattern), ""); err != nil || strings.Count(string(pattern), "/") != 2 {
-			return usagef("pattern %q can match no job: want role/environment/name, such as shop/*/*", pattern)
-		}
+	if err := task.CheckPatterns(o.IgnoreCrashes...); err != nil {
+		return usagef("%w", err)
 	}
 	for _, host := range slices.Concat(o.Succeeded, o.Failed) {
 		if slices.Contains(o.Skip, host) || slices.Contains(o.Succeeded, host) && slices.Contains(o.Failed, host) {
@@ -91,16 +84,11 @@ func (o Options) Validate() error {
 	return o.Drain.Validate()
 }
 
-func (o Options) minHealthy() time.Duration { return cmp.Or(o.Drain.MinHealthy, defaultMinHealthy) }
+func (o Options) minHealthy() time.Duration {
+	return cmp.Or(o.Drain.MinHealthy, availability.DefaultMinAge)
+}
 
 func (o Options) settle() time.Duration { return cmp.Or(o.Settle, defaultSettle) }
-
-func (o Options) ignoresCrashes(job aurora.JobKey) bool {
-	return slices.ContainsFunc(o.IgnoreCrashes, func(pattern drain.Pattern) bool {
-		matched, _ := path.Match(string(pattern), kiruna.FormatJobKey(job)) // Validate has checked it
-		return matched
-	})
-}
 
 // drainOptions returns the options for the drain of a group that begins now.
 func (o Options) drainOptions() drain.Options {

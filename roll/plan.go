@@ -11,6 +11,8 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 )
 
 // Preview is what [Run] would do if it began now.
@@ -192,9 +194,9 @@ func (p *Preview) warnOfHostsDown(ctx context.Context, c *kiruna.Client) error {
 		return nil
 	}
 	silent := slices.DeleteFunc(p.State.Names(HostPending), func(host string) bool {
-		return hasOffer(offers, host) || slices.Contains(p.Marked, host)
+		return placement.HasOffer(offers, host) || slices.Contains(p.Marked, host)
 	})
-	running, err := tasksOn(ctx, c, silent, aurora.ScheduleStatus_STARTING, aurora.ScheduleStatus_RUNNING)
+	running, err := jobstate.TasksOn(ctx, c, silent, aurora.ScheduleStatus_STARTING, aurora.ScheduleStatus_RUNNING)
 	for _, host := range silent {
 		if !slices.ContainsFunc(running, func(t *aurora.ScheduledTask) bool { return t.AssignedTask.SlaveHost == host }) {
 			p.warn(host, "seems to be down, having no offer and no task; the roll will wait for it unless it is skipped")

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/placement"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -16,35 +16,22 @@ import (
 const (
 	// offerInterval is how often offers are read while a host is watched.
 	offerInterval = 2 * time.Second
-	// offerTimeout bounds that read, which the roll can do without.
-	offerTimeout = 10 * time.Second
 	// downAfter is how long an offer must be missing to show that its host is down. One that the scheduler hands back to
 	// Mesos is missing for 5 s.
 	downAfter = 10 * time.Second
 )
 
-type offerRead struct {
-	sent   time.Time
-	offers []kiruna.Offer
-	err    error
-}
-
-func hasOffer(offers []kiruna.Offer, host string) bool {
-	return slices.ContainsFunc(offers, func(offer kiruna.Offer) bool { return offer.Host == host })
-}
+type offerRead = placement.Page[kiruna.Offer]
 
 // readOffers returns a read that was sent after the given time, or now. The hosts of a group share their reads, since
 // the offers grow with the cluster.
 func (r *roller) readOffers(ctx context.Context, after time.Time) offerRead {
 	last := <-r.lastOffers
 	defer func() { r.lastOffers <- last }()
-	if last.sent.After(after) {
+	if last.Sent.After(after) {
 		return last
 	}
-	bounded, cancel := context.WithTimeout(ctx, offerTimeout)
-	defer cancel()
-	read := offerRead{sent: time.Now()}
-	read.offers, read.err = r.client.Offers(bounded)
+	read := placement.Read(ctx, r.client.Offers)
 	if ctx.Err() == nil {
 		last = read
 	}
@@ -62,16 +49,16 @@ type reboot struct {
 // lookFor reads the offers, and notes whether the host has gone down.
 func (r *roller) lookFor(ctx context.Context, b *reboot, after time.Time) offerRead {
 	read := r.readOffers(ctx, after)
-	up := hasOffer(read.offers, b.host)
+	up := placement.HasOffer(read.List, b.host)
 	b.wasUp = b.wasUp || up
 	// Without any offer, it may be Mesos or the scheduler that is away. And if the host was down from the start, its
 	// command may take it down again.
-	if up || len(read.offers) == 0 || !b.wasUp {
+	if up || len(read.List) == 0 || !b.wasUp {
 		b.missingSince = time.Time{}
 		return read
 	}
-	b.missingSince = cmp.Or(b.missingSince, read.sent)
-	b.wentDown = b.wentDown || read.sent.Sub(b.missingSince) >= downAfter
+	b.missingSince = cmp.Or(b.missingSince, read.Sent)
+	b.wentDown = b.wentDown || read.Sent.Sub(b.missingSince) >= downAfter
 	return read
 }
 
@@ -97,13 +84,13 @@ func (r *roller) settle(ctx context.Context, b *reboot) error {
 	for last := ended; ctx.Err() == nil; {
 		read := r.lookFor(ctx, b, last)
 		last = time.Now()
-		waited, up := read.sent.Sub(ended), hasOffer(read.offers, b.host)
+		waited, up := read.Sent.Sub(ended), placement.HasOffer(read.List, b.host)
 		limit := r.opts.ReturnTimeout
 		if !b.wentDown {
 			limit += settle
 		}
 		switch {
-		case up && b.wentDown, (up || read.err != nil) && waited >= settle:
+		case up && b.wentDown, (up || read.Err != nil) && waited >= settle:
 			return ctx.Err()
 		case !up && r.opts.ReturnTimeout > 0 && waited >= limit:
 			return fmt.Errorf("%w after %v: %s: %s", ErrNotBack, r.opts.ReturnTimeout, text.Escape(b.host), awaitingOffer)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -212,9 +213,9 @@ func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
 			continue
 		}
 		onWait := func(h *lease.Holder) { r.emit(EventWaiting, host, "waiting for "+h.String()) }
-		l, _, err := lease.Of(r.client).TakeHost(ctx, host, onWait)
+		l, err := lease.Of(r.client).TakeHost(ctx, host, onWait)
 		if held, ok := errors.AsType[*lease.HeldError](err); ok {
-			return stopError{held.Error(), kiruna.KindFailed}
+			return fault.WithKind(kiruna.KindFailed, held)
 		}
 		if err != nil {
 			return err

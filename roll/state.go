@@ -102,6 +102,11 @@ func (s State) host(name string) *Host {
 	return &s.Hosts[i]
 }
 
+// hasReturned reports whether a host, which may be nil, has been returned to service after its command.
+func (h *Host) hasReturned() bool {
+	return h != nil && (h.State == HostReturned || h.State == HostDone)
+}
+
 func byName(a, b Host) int { return strings.Compare(a.Name, b.Name) }
 
 func (h *Host) enter(state HostState) {

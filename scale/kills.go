@@ -24,11 +24,7 @@ func (t *Target) fetchLastKills(
 			query.JobKeys = append(query.JobKeys, &job)
 		}
 		tasks, err := t.client.GetTasksWithoutConfigs(ctx, query)
-		killed := map[aurora.JobKey][]*aurora.ScheduledTask{}
-		for _, k := range tasks {
-			job := *k.AssignedTask.Task.Job
-			killed[job] = append(killed[job], k)
-		}
+		killed := task.ByJob(tasks)
 		for _, job := range jobs {
 			answer(job, task.Newest(killed[job]), err)
 		}

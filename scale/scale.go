@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
@@ -208,7 +209,7 @@ func (s *scaling) write(ctx context.Context, next step) error {
 	if err == nil && next.request != nil { // it would hold the job until its instances ran, which may be never
 		_ = s.leases.AbortScaleUp(ctx, s.key) // the count is set, and the next operation would abort it
 	}
-	if err == nil || errors.Is(err, kiruna.ErrOutcomeUnknown) {
+	if jobstate.MayHaveArrived(err) {
 		s.changed(s.key)
 	}
 	return err

@@ -13,7 +13,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -169,7 +168,7 @@ func (t *Target) watch(job aurora.JobKey, e *entry, lastEvent time.Time) {
 			lastKill, err = t.lastKills.Get(t.ctx, new(poll.Round), job)
 			needKills = err != nil
 		}
-		lastEvent = latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
+		lastEvent = task.Latest(lastEvent, lastKill, task.Newest(now.Tasks), task.UpdateTime(now.Update))
 
 		t.mu.Lock()
 		e.err = err
@@ -191,25 +190,12 @@ func (t *Target) watch(job aurora.JobKey, e *entry, lastEvent time.Time) {
 	}
 }
 
-// latest returns the latest of the times, or the zero time if none is set. The scheduler's unset time is 1970.
-func latest(times ...time.Time) (last time.Time) {
-	for _, at := range times {
-		if at.UnixMilli() > 0 && at.After(last) {
-			last = at
-		}
-	}
-	return last
-}
-
 func statusOf(now kiruna.JobSnapshot, spares []int32, lastEvent time.Time) Status {
 	s := Status{Ready: now.Update == nil || task.IsScaleUp(now.Update), LastEvent: lastEvent}
 	if now.Update != nil {
 		s.Update = kiruna.UpdateKeyOf(now.Update.Key)
 	}
-	for _, t := range task.Live(now.Tasks) {
-		if slices.Contains(spares, t.AssignedTask.InstanceId) {
-			continue
-		}
+	for _, t := range task.Without(task.Live(now.Tasks), spares) {
 		s.Count++
 		switch t.Status {
 		case aurora.ScheduleStatus_RUNNING:

@@ -89,7 +89,7 @@ func (r *reader) youngReplacements(tasks []*aurora.ScheduledTask) (found []task.
 // latelyCrashed returns the instances that have crashed often enough, and so lately that their next task may be young.
 func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []task.InstanceKey) {
 	since := r.now().Add(-r.minHealthy).Add(-longestRestart)
-	for job, tasks := range byJob(tasks) {
+	for job, tasks := range task.ByJob(tasks) {
 		for id, crashes := range task.CrashesSince(tasks, time.Time{}) {
 			if len(crashes) >= task.CrashLoopLength && task.Changed(crashes[0]).After(since) {
 				found = append(found, task.InstanceKey{Job: job, ID: id})
@@ -102,7 +102,7 @@ func (r *reader) latelyCrashed(tasks []*aurora.ScheduledTask) (found []task.Inst
 // unhealthy returns the instances that are not healthy, by the scheduler's times alone: nothing has been watched.
 func (r *reader) unhealthy(tasks []*aurora.ScheduledTask) (found []availability.Instance) {
 	reached := task.Latest(r.client.SchedulerTime(), r.newest)
-	for _, tasks := range byJob(tasks) {
+	for _, tasks := range task.ByJob(tasks) {
 		tracker := availability.Tracker{MinAge: r.minHealthy}
 		job := tracker.Observe(availability.Read{Tasks: tasks, Sent: time.Now(), Reached: reached})
 		found = append(found, job.Unhealthy()...)
@@ -112,7 +112,7 @@ func (r *reader) unhealthy(tasks []*aurora.ScheduledTask) (found []availability.
 
 // addCrashLoops adds a finding for each job.
 func (r *reader) addCrashLoops(loops map[task.InstanceKey][]*aurora.ScheduledTask) {
-	for job, crashes := range byJob(slices.Concat(slices.Collect(maps.Values(loops))...)) {
+	for job, crashes := range task.ByJob(slices.Concat(slices.Collect(maps.Values(loops))...)) {
 		slices.SortFunc(crashes, func(a, b *aurora.ScheduledTask) int {
 			return cmp.Or(task.Changed(b).Compare(task.Changed(a)), task.CompareInstances(a, b))
 		})
@@ -122,13 +122,4 @@ func (r *reader) addCrashLoops(loops map[task.InstanceKey][]*aurora.ScheduledTas
 			Since: task.Changed(first), Message: task.LastMessage(last), Crashes: len(crashes), LastCrash: last,
 		})
 	}
-}
-
-func byJob(tasks []*aurora.ScheduledTask) map[aurora.JobKey][]*aurora.ScheduledTask {
-	jobs := map[aurora.JobKey][]*aurora.ScheduledTask{}
-	for _, t := range tasks {
-		job := *t.AssignedTask.Task.Job
-		jobs[job] = append(jobs[job], t)
-	}
-	return jobs
 }

@@ -34,8 +34,7 @@ func ReadJob(ctx context.Context, client *kiruna.Client, key aurora.JobKey) (job
 	if job.Lease != nil {
 		job.Lease.Dead = lease.Overdue(job.Lease, task.Now(client.SchedulerTime()))
 	}
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}}
-	if job.Tasks, err = client.GetTasksWithoutConfigs(ctx, query); err != nil {
+	if job.Tasks, err = client.GetTasksWithoutConfigs(ctx, task.Query(key)); err != nil {
 		return Job{}, err
 	}
 	isService := func(t *aurora.ScheduledTask) bool { return !task.HasEnded(t) && t.AssignedTask.Task.IsService }
@@ -52,6 +51,6 @@ func ReadJob(ctx context.Context, client *kiruna.Client, key aurora.JobKey) (job
 	if len(job.Tasks) == 0 && job.Cron == nil && job.Update == nil {
 		return Job{}, fmt.Errorf("there is no job %s: %w", kiruna.FormatJobKey(key), kiruna.ErrNotFound)
 	}
-	job.Reasons, err = jobstate.PendingReasons(ctx, client, key, job.Tasks)
+	job.Reasons, err = jobstate.PendingReasons(ctx, client, job.Tasks...)
 	return job, err
 }

@@ -36,7 +36,7 @@ func (r *reader) checkTasks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	notRunning = slices.DeleteFunc(notRunning, func(t *aurora.ScheduledTask) bool { return !r.inScope(*t.AssignedTask.Task.Job) })
+	notRunning = slices.DeleteFunc(notRunning, func(t *aurora.ScheduledTask) bool { return !r.inScope(task.JobOf(t)) })
 	r.report.NotRunning = len(notRunning)
 	stuck, err := r.findStuck(ctx, notRunning)
 	if err != nil {
@@ -77,9 +77,7 @@ func activeTasks(job *aurora.JobSummary) int {
 
 func (r *reader) readTasks(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
 	tasks, err := r.client.GetTasksWithoutConfigs(ctx, query)
-	if len(tasks) > 0 {
-		r.saw(task.Newest(tasks))
-	}
+	r.saw(task.Newest(tasks))
 	return tasks, err
 }
 
@@ -142,7 +140,7 @@ func (r *reader) addStuck(stuck map[task.InstanceKey]Finding) {
 		key := cause{f.Job, f.Status, f.Message}
 		if other, ok := joined[key]; ok {
 			f.Instances, f.Hosts = append(other.Instances, f.Instances...), append(other.Hosts, f.Hosts...)
-			f.Since = earlier(f.Since, other.Since)
+			f.Since = slices.MinFunc([]time.Time{f.Since, other.Since}, time.Time.Compare)
 		}
 		joined[key] = f
 	}
@@ -152,11 +150,4 @@ func (r *reader) addStuck(stuck map[task.InstanceKey]Finding) {
 		f.Hosts = slices.Compact(f.Hosts)
 		r.add(f)
 	}
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -126,7 +126,7 @@ func (r *reader) dropKilledJobs(ctx context.Context, jobs []*aurora.JobSummary) 
 		if err != nil {
 			return err
 		}
-		ended = byJob(tasks)
+		ended = task.ByJob(tasks)
 	}
 	r.report.Findings = slices.DeleteFunc(r.report.Findings, func(f Finding) bool {
 		return isGone(f) && (f.Status != rolledBack || task.Newest(ended[f.Job]).After(f.Since))

@@ -2,6 +2,7 @@ package availability
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -90,7 +91,72 @@ func (h History) followsCrash(t *aurora.ScheduledTask) bool {
 	if crash == nil {
 		return false
 	}
-	created, _ := task.Span(t)
-	_, crashed := task.Span(crash)
-	return created-crashed <= recentCrash.Milliseconds()
+	return task.Created(t)-task.Changed(crash).UnixMilli() <= recentCrash.Milliseconds()
+}
+
+// UnreadAncestors returns the ids of the next ended tasks that can show why instances and spares are not healthy. It is
+// for a caller that reads many jobs at once, for whom the instances' whole histories can be a hundred times as much.
+func (j Job) UnreadAncestors() []string {
+	var ids []string
+	for _, oldest := range Tasks(slices.Concat(j.Unhealthy(), j.Spares)) {
+		for oldest = range j.Ancestors(oldest) {
+			if task.RanFor(oldest, j.minAge) {
+				break
+			}
+		}
+		if oldest.AncestorId != "" && !task.RanFor(oldest, j.minAge) {
+			ids = append(ids, oldest.AncestorId)
+		}
+	}
+	return ids
+}
+
+// OwnCrash returns the latest crash of an instance that keeps crashing, and not because one of its tasks was stopped.
+// That takes two of these: a crash before that task, which never became healthy; its own; and a replacement's.
+func (j Job) OwnCrash(stopped *aurora.ScheduledTask) *aurora.ScheduledTask {
+	var crashes []*aurora.ScheduledTask
+	if before := j.CrashBefore(stopped); before != nil {
+		crashes = append(crashes, before)
+	}
+	if task.Crashed(stopped) {
+		crashes = append(crashes, stopped)
+	}
+	in, _ := j.Instance(stopped.AssignedTask.InstanceId)
+	if len(in.Crashes) > 0 && in.Crashes[0].AssignedTask.TaskId != stopped.AssignedTask.TaskId {
+		crashes = append(crashes, in.Crashes[0])
+	}
+	if len(crashes) < 2 {
+		return nil
+	}
+	return crashes[len(crashes)-1]
+}
+
+// Replacements has tasks by the id of the task that each replaced.
+type Replacements map[string]*aurora.ScheduledTask
+
+// ReplacementsAmong indexes tasks of any jobs.
+func ReplacementsAmong(tasks []*aurora.ScheduledTask) Replacements {
+	r := Replacements{}
+	for _, t := range tasks {
+		r[t.AncestorId] = t
+	}
+	return r
+}
+
+// Awaited reports whether a task that has ended is replaced by one that is active, or is about to be, and none has been
+// healthy since. It returns the instance with that task.
+func (r Replacements) Awaited(t *aurora.ScheduledTask, minAge time.Duration) (in Instance, awaited bool) {
+	for range r { // a bound, in case they are a cycle
+		next := r[t.AssignedTask.TaskId]
+		switch {
+		case next == nil: // either it was killed, or the read came just before its replacement was created
+			return in, t.AssignedTask.Task.IsService && !task.Was(t, aurora.ScheduleStatus_KILLING)
+		case task.RanFor(next, minAge):
+			return in, false
+		case !task.HasEnded(next):
+			return Instance{ID: next.AssignedTask.InstanceId, Task: next}, true
+		}
+		t = next
+	}
+	return in, false
 }

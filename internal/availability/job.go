@@ -50,6 +50,14 @@ func (in Instance) Running() bool {
 	return in.Task != nil && in.Task.Status == aurora.ScheduleStatus_RUNNING
 }
 
+// Host returns the host of the instance's task, or "" if it has none.
+func (in Instance) Host() string {
+	if in.Task == nil {
+		return ""
+	}
+	return in.Task.AssignedTask.SlaveHost
+}
+
 // Failing reports whether the instance is not RUNNING, or has crashed lately and is not healthy yet.
 func (in Instance) Failing() bool { return in.State != Healthy && (!in.Running() || in.followsCrash) }
 

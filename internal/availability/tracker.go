@@ -19,6 +19,9 @@ const (
 	longestStart   = 10 * time.Minute
 )
 
+// DefaultMinAge is how long a task that a drain has moved must run to be healthy, unless the operator says otherwise.
+const DefaultMinAge = 10 * time.Second
+
 // Tracker follows one job's instances from read to read. The zero value has seen nothing. It is not safe for
 // concurrent use.
 //
@@ -86,7 +89,7 @@ func (t *Tracker) Update(ctx context.Context, c Reader, job aurora.JobKey, read 
 // Expect reads the tasks that have just crashed, and counts their instances as the job's. A first read, and even a second,
 // may fall between such a task and its replacement. Call it after the first read, before that is observed.
 func (t *Tracker) Expect(ctx context.Context, c Reader, job aurora.JobKey) error {
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: task.CrashStatuses()}
+	query := task.Query(job, task.CrashStatuses()...)
 	since := c.SchedulerTime()
 	ended, err := c.GetTasksWithoutConfigs(ctx, query)
 	t.instances = map[int32]sighting{}

@@ -38,7 +38,7 @@ func StartCron(ctx context.Context, c *kiruna.Client, key aurora.JobKey, onWait 
 	if err != nil {
 		return false, err
 	}
-	all := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}} // ended tasks too: a short run can fall between two reads
+	all := task.Query(key) // ended tasks too: a short run can fall between two reads
 	tasks, err := c.GetTasksWithoutConfigs(ctx, all)
 	if err != nil {
 		return false, err

@@ -47,7 +47,7 @@ func (r *Run) Judge(record []*aurora.ScheduledTask) Verdict {
 		}
 	}
 	for id, t := range r.seen {
-		if onRecord[t.AssignedTask.TaskId] == nil && (last[id] == nil || created(last[id]) <= created(t)) {
+		if onRecord[t.AssignedTask.TaskId] == nil && (last[id] == nil || task.Created(last[id]) <= task.Created(t)) {
 			failures[id] = kiruna.Problem{Instance: id, Status: aurora.ScheduleStatus_KILLED, Message: "killed before it was placed"}
 		}
 	}
@@ -60,14 +60,14 @@ func (r *Run) Judge(record []*aurora.ScheduledTask) Verdict {
 // latestRun returns the tasks of the latest run. The scheduler does not number runs, but starts one only when the job
 // has no active task. So a run begins with a task that replaces none, and was created after all earlier ones had ended.
 func latestRun(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
-	tasks = slices.SortedFunc(slices.Values(tasks), func(a, b *aurora.ScheduledTask) int { return cmp.Compare(created(a), created(b)) })
+	tasks = slices.SortedFunc(slices.Values(tasks), func(a, b *aurora.ScheduledTask) int { return cmp.Compare(task.Created(a), task.Created(b)) })
 	var (
 		first   int
 		lastEnd int64
 	)
 	for i, t := range tasks {
 		began, ended := task.Span(t)
-		if t.AncestorId == "" && began >= lastEnd && began > created(tasks[first]) {
+		if t.AncestorId == "" && began >= lastEnd && began > task.Created(tasks[first]) {
 			first = i
 		}
 		if !task.IsEndStatus(t.Status) {
@@ -76,9 +76,4 @@ func latestRun(tasks []*aurora.ScheduledTask) []*aurora.ScheduledTask {
 		lastEnd = max(lastEnd, ended)
 	}
 	return tasks[first:]
-}
-
-func created(t *aurora.ScheduledTask) int64 {
-	first, _ := task.Span(t)
-	return first
 }

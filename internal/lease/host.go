@@ -22,13 +22,10 @@ func ownerOf(ctx context.Context) string {
 
 func (h *Holder) isOwn(ctx context.Context) bool { return h.owner != "" && h.owner == ownerOf(ctx) }
 
-// TakeHost takes the lease on a host for a roll, or carries on the owner's, and reports which. It watches another's
-// until that is dead, or is renewed, which is a [*HeldError]. It does not wait until the lease is ready.
-func (m *Manager) TakeHost(
-	ctx context.Context, host string, onWait func(*Holder),
-) (l *Lease, carriedOn bool, err error) {
+// TakeHost takes the lease on a host for a roll, or carries on the owner's. It watches another's until that is dead, or
+// is renewed, which is a [*HeldError]. It does not wait until the lease is ready.
+func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder)) (l *Lease, err error) {
 	r := record{Subject: host, Owner: ownerOf(ctx), Purpose: Purpose{Operation: "roll"}}
-	first := true
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		h, err := m.read(ctx, hostKey(host))
 		if err != nil {
@@ -36,17 +33,15 @@ func (m *Manager) TakeHost(
 		}
 		if h != nil && h.isOwn(ctx) {
 			l = m.hold(h, time.Time{})
-			carriedOn = first // otherwise the reply to this call's own request was lost
 			return true, nil, nil
 		}
-		first = false
 		if free, err := m.isFree(ctx, host, h); !free {
 			return false, h, err
 		}
 		l, h, err = m.start(ctx, hostKey(host), aurora.JobKey{}, r)
 		return l != nil, h, err
 	})
-	return l, carriedOn, err
+	return l, err
 }
 
 // CheckHosts returns once no roll but the owner's has any of the hosts, which as a rule takes one request. It watches

@@ -90,7 +90,7 @@ func TestStoredFormat(t *testing.T) {
 		r.Equal("record", task.Mark(stored[0], "kiruna.lease"), `{"version":1,"subject":"shop/prod/till","process":"`+
 			holder(r).Process+`","operation":"drain","hosts":["a"],"spare":2}`)
 
-		_, _, err := lease.Of(r.Client).TakeHost(lease.WithOwner(r.Ctx, "o"), "agent-01", nil)
+		_, err := lease.Of(r.Client).TakeHost(lease.WithOwner(r.Ctx, "o"), "agent-01", nil)
 		r.OK(err)
 		key = aurora.JobKey{Role: "kiruna", Environment: "prod", Name: "agent-01.kiruna-host"}
 		stored = rig.Must(r.Client.GetJobUpdateSummaries(r.Ctx, aurora.JobUpdateQuery{JobKey: &key}))
@@ -317,26 +317,26 @@ func TestHostLeases(t *testing.T) {
 		hosts := []string{"agent-01", "agent-02"}
 		roll, other := lease.WithOwner(r.Ctx, "roll"), lease.WithOwner(r.Ctx, "other")
 		c, kill := r.NewProcess()
-		_, carriedOn, err := lease.Of(c).TakeHost(roll, hosts[1], nil)
+		_, err := lease.Of(c).TakeHost(roll, hosts[1], nil)
 		r.OK(err)
-		r.Equal("carried on", carriedOn, false)
+		r.Equal("leases taken", r.Server.Count("startJobUpdate"), 1)
 		r.OK(lease.Of(c).CheckHosts(roll, hosts, nil))
 		r.Equal("its hosts", rig.Must(lease.Of(c).OwnHosts(roll)), hosts[1:])
 		r.Fails(lease.Of(r.NewClient()).CheckHosts(r.Ctx, hosts, nil), nil, "host agent-02 is held by a roll")
 
 		kill()
 		time.Sleep(time.Hour)
-		l, carriedOn, err := lease.Of(r.Client).TakeHost(roll, hosts[1], nil)
+		l, err := lease.Of(r.Client).TakeHost(roll, hosts[1], nil)
 		r.OK(err)
-		r.Equal("the rerun carried on", carriedOn, true)
+		r.Equal("leases taken, as the rerun carries on", r.Server.Count("startJobUpdate"), 1)
 		r.OK(l.Confirm(r.Ctx))
-		_, _, err = lease.Of(r.NewClient()).TakeHost(other, hosts[1], nil)
+		_, err = lease.Of(r.NewClient()).TakeHost(other, hosts[1], nil)
 		r.Fails(err, nil, "host agent-02 is held by a roll")
 
 		l.Abandon()
 		r.OK(lease.Of(r.NewClient()).CheckHosts(r.Ctx, hosts, nil))
-		_, carriedOn, err = lease.Of(r.NewClient()).TakeHost(roll, hosts[1], nil)
+		_, err = lease.Of(r.NewClient()).TakeHost(roll, hosts[1], nil)
 		r.OK(err)
-		r.Equal("carried on after a drain had the host", carriedOn, false)
+		r.Equal("leases taken after a drain had the host", r.Server.Count("startJobUpdate"), 2)
 	})
 }

@@ -86,8 +86,7 @@ func (m *Manager) readOldSpares(ctx context.Context, job aurora.JobKey, ids []in
 
 // clearOldSpare takes the next step to remove such a spare, and returns its holder, or nil if there is none.
 func (m *Manager) clearOldSpare(ctx context.Context, job aurora.JobKey) (*Holder, error) {
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: aurora.ACTIVE_STATES}
-	active, err := m.client.GetTasksWithoutConfigs(ctx, query)
+	active, err := m.client.GetTasksWithoutConfigs(ctx, task.Query(job, aurora.ACTIVE_STATES...))
 	if err != nil {
 		return nil, err
 	}

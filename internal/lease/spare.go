@@ -56,13 +56,27 @@ func (m *Manager) Spares(
 			return nil, err
 		}
 	}
-	old, err := m.oldSpares(ctx, job, slices.DeleteFunc(task.Live(active), func(t *aurora.ScheduledTask) bool {
-		return slices.Contains(ids, t.AssignedTask.InstanceId)
-	}))
+	old, err := m.oldSpares(ctx, job, task.Without(task.Live(active), ids))
 	for _, spare := range old {
 		ids = append(ids, *spare.Spare)
 	}
 	return ids, err
+}
+
+// ReadOwn reads a job's lease, and then its active tasks with read. It leaves out those of spares.
+func (m *Manager) ReadOwn(
+	ctx context.Context, job aurora.JobKey, read func(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error),
+) (own []*aurora.ScheduledTask, spares []int32, err error) {
+	h, err := m.Read(ctx, job)
+	if err != nil {
+		return nil, nil, err
+	}
+	active, err := read(ctx, task.Query(job, aurora.ACTIVE_STATES...))
+	if err != nil {
+		return nil, nil, err
+	}
+	spares, err = m.Spares(ctx, job, h, active)
+	return task.Without(active, spares), spares, err
 }
 
 // predatesSpare reports whether a task shows that the id which the lease names was in use before the spare could be
@@ -244,7 +258,7 @@ func (m *Manager) removalOf(h *Holder) *removal {
 // killIfIdle kills a spare that nobody watches over, unless the job needs it, and says what the spare waits for.
 func (m *Manager) killIfIdle(ctx context.Context, h *Holder, tracker *availability.Tracker) (waits string, err error) {
 	tracker.MinAge = task.MinAgeAfterCrash
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&h.job}, Statuses: aurora.ACTIVE_STATES}
+	query := task.Query(h.job, aurora.ACTIVE_STATES...)
 	var job availability.Job
 	for !job.ReadTwice {
 		read := availability.Read{Sent: time.Now(), Reached: h.Renewed, Spares: []int32{*h.Spare}}

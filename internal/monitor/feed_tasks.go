@@ -9,6 +9,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
 	"github.com/kiruna-sdk/kiruna/internal/rpc"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // maxExecutorless bounds what a taskPoll remembers. Forgetting costs one request.
@@ -150,7 +151,7 @@ func groupTasks(keys []TaskKey, tasks []*aurora.ScheduledTask) (map[TaskKey][]*a
 		if err := rpc.CheckTask(t); err != nil {
 			return nil, keyError{err}
 		}
-		key := TaskKey{job: *t.AssignedTask.Task.Job}
+		key := TaskKey{job: task.JobOf(t)}
 		if keys[0].job == (aurora.JobKey{}) {
 			key = TaskKey{host: t.AssignedTask.SlaveHost}
 		}

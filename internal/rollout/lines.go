@@ -50,7 +50,7 @@ func (l *Lines) AddQuota(q QuotaCheck) {
 	verdict := "sufficient"
 	if !q.Sufficient {
 		verdict = "NOT sufficient"
-		if Covers(Plus(q.Limit, Amount{CPU: 1e-6}), q.Needed) {
+		if NearlyCovers(q.Limit, q.Needed) {
 			verdict += ", by a rounding error in the scheduler's sum of cores"
 		}
 	}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -36,6 +37,12 @@ func Larger(a, b Amount) Amount {
 // Covers reports whether a has at least as much of each resource as b.
 func Covers(a, b Amount) bool { return Larger(a, b) == a }
 
+// Rounding is how far two sums of the same cores can differ, if they are added up in another order.
+const Rounding = 1e-9
+
+// NearlyCovers is [Covers] but for such a difference.
+func NearlyCovers(a, b Amount) bool { return Covers(Plus(a, Amount{CPU: Rounding}), b) }
+
 // QuotaCheck tells whether a role's quota has room for an update.
 type QuotaCheck struct {
 	Sufficient bool `json:"sufficient"`
@@ -48,6 +55,11 @@ type QuotaCheck struct {
 	Used   Amount `json:"used"`
 	Needed Amount `json:"needed"`
 	After  Amount `json:"after"`
+}
+
+// AmountOf returns the amount of a quota, or of its use. Nil is none.
+func AmountOf(aggregate *aurora.ResourceAggregate) Amount {
+	return amountOf(cmp.Or(aggregate, new(aurora.ResourceAggregate)).Resources)
 }
 
 func amountOf(resources []*aurora.Resource) Amount {
@@ -96,13 +108,7 @@ func CronQuota(quota *aurora.GetQuotaResult_, old, next *aurora.JobConfiguration
 
 // checkQuota takes what a role's use would grow by, during an update and after it.
 func checkQuota(quota *aurora.GetQuotaResult_, during, after Amount) QuotaCheck {
-	q := QuotaCheck{Applies: true}
-	if quota.Quota != nil {
-		q.Limit = amountOf(quota.Quota.Resources)
-	}
-	if quota.ProdSharedConsumption != nil {
-		q.Used = amountOf(quota.ProdSharedConsumption.Resources)
-	}
+	q := QuotaCheck{Applies: true, Limit: AmountOf(quota.Quota), Used: AmountOf(quota.ProdSharedConsumption)}
 	q.Needed = Plus(q.Used, during)
 	q.After = Plus(q.Used, after)
 	q.Sufficient = Covers(q.Limit, q.Needed)

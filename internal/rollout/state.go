@@ -58,8 +58,7 @@ func ReadUnleased(ctx context.Context, c Reader, key aurora.JobKey) (s State, er
 			s.Update = update
 		}
 	}
-	query := aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}, Statuses: aurora.ACTIVE_STATES}
-	s.Tasks, err = c.GetTasksWithoutConfigs(ctx, query)
+	s.Tasks, err = c.GetTasksWithoutConfigs(ctx, task.Query(key, aurora.ACTIVE_STATES...))
 	return s, err
 }
 
@@ -80,8 +79,4 @@ func (s State) WasStopped() bool {
 }
 
 // own returns the tasks that are not those of spares.
-func (s State) own() []*aurora.ScheduledTask {
-	return slices.DeleteFunc(slices.Clone(s.Tasks), func(t *aurora.ScheduledTask) bool {
-		return slices.Contains(s.Spares, t.AssignedTask.InstanceId)
-	})
-}
+func (s State) own() []*aurora.ScheduledTask { return task.Without(s.Tasks, s.Spares) }

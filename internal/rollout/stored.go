@@ -20,6 +20,11 @@ type Match struct {
 	Secrets []string
 }
 
+// MatchFor returns the match for a kiruna.Job with this owner, which may be nil, and these secrets.
+func MatchFor(owner *string, secrets []string) Match {
+	return Match{AnyOwner: owner == nil, Secrets: secrets}
+}
+
 // Changes lists what differs in meaning between a stored configuration and the desired one, which the scheduler has
 // filled in.
 func (m Match) Changes(stored, desired *aurora.TaskConfig) []taskconfig.Change {

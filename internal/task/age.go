@@ -49,14 +49,14 @@ func FormatAge(d time.Duration) string {
 	return fmt.Sprintf("%dd", d/(24*time.Hour))
 }
 
-// Newest returns the time of the tasks' latest event, by the scheduler's clock.
-func Newest(tasks []*aurora.ScheduledTask) time.Time {
-	var newest int64
+// Newest returns the time of the tasks' latest event by the scheduler's clock, or the zero time if they have none.
+func Newest(tasks []*aurora.ScheduledTask) (newest time.Time) {
 	for _, t := range tasks {
-		_, last := Span(t)
-		newest = max(newest, last)
+		if _, last := Span(t); last > 0 {
+			newest = Latest(newest, time.UnixMilli(last))
+		}
 	}
-	return time.UnixMilli(newest)
+	return newest
 }
 
 // UpdateTime returns the time of an update's latest event by the scheduler's clock, or the zero time for nil.

@@ -56,3 +56,10 @@ func NameInstances(ids []int32) string {
 	}
 	return "instances " + FormatInstances(ids)
 }
+
+// Without returns the tasks that are not of the given instances.
+func Without(tasks []*aurora.ScheduledTask, instances []int32) []*aurora.ScheduledTask {
+	return slices.DeleteFunc(slices.Clone(tasks), func(t *aurora.ScheduledTask) bool {
+		return slices.Contains(instances, t.AssignedTask.InstanceId)
+	})
+}

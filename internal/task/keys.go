@@ -3,7 +3,9 @@ package task
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -114,5 +116,29 @@ type InstanceKey struct {
 
 // InstanceOf returns the instance that a task runs.
 func InstanceOf(t *aurora.ScheduledTask) InstanceKey {
-	return InstanceKey{*t.AssignedTask.Task.Job, t.AssignedTask.InstanceId}
+	return InstanceKey{JobOf(t), t.AssignedTask.InstanceId}
+}
+
+// JobOf returns the job that a task belongs to.
+func JobOf(t *aurora.ScheduledTask) aurora.JobKey { return *t.AssignedTask.Task.Job }
+
+// CheckPatterns fails if a pattern of jobs, such as "infra/*/log-*", is malformed or can match none.
+func CheckPatterns[P ~string](patterns ...P) error {
+	for _, p := range patterns {
+		if _, err := path.Match(string(p), ""); err != nil {
+			return fmt.Errorf("pattern %q: %w", p, err)
+		}
+		if parts := strings.Split(string(p), "/"); len(parts) != 3 || slices.Contains(parts, "") {
+			return fmt.Errorf("pattern %q can match no job: want role/environment/name, such as infra/*/*", p)
+		}
+	}
+	return nil
+}
+
+// MatchesAny reports whether a job matches one of the patterns.
+func MatchesAny[P ~string](job aurora.JobKey, patterns ...P) bool {
+	return slices.ContainsFunc(patterns, func(p P) bool {
+		matched, _ := path.Match(string(p), FormatJobKey(job)) // a malformed one matches none
+		return matched
+	})
 }

@@ -81,9 +81,7 @@ func Supersedes(t, other *aurora.ScheduledTask) bool {
 	if ended := IsEndStatus(t.Status); ended != IsEndStatus(other.Status) {
 		return !ended
 	}
-	began, _ := Span(t)
-	otherBegan, _ := Span(other)
-	return began > otherBegan || began == otherBegan && t.AncestorId == other.AssignedTask.TaskId
+	return Created(t) > Created(other) || Created(t) == Created(other) && t.AncestorId == other.AssignedTask.TaskId
 }
 
 // Live returns the tasks for which [IsLive] holds.
@@ -137,4 +135,24 @@ func ReasonsByID(pending []*aurora.PendingReason) map[string]string {
 		reasons[p.TaskId] = p.Reason
 	}
 	return reasons
+}
+
+// Created returns the time of a task's first event, in the scheduler's milliseconds.
+func Created(t *aurora.ScheduledTask) int64 {
+	first, _ := Span(t)
+	return first
+}
+
+// ByJob groups tasks by their jobs.
+func ByJob(tasks []*aurora.ScheduledTask) map[aurora.JobKey][]*aurora.ScheduledTask {
+	jobs := map[aurora.JobKey][]*aurora.ScheduledTask{}
+	for _, t := range tasks {
+		jobs[JobOf(t)] = append(jobs[JobOf(t)], t)
+	}
+	return jobs
+}
+
+// Query returns a query for a job's tasks that have one of the statuses, or for all if none is given.
+func Query(job aurora.JobKey, statuses ...aurora.ScheduleStatus) aurora.TaskQuery {
+	return aurora.TaskQuery{JobKeys: []*aurora.JobKey{&job}, Statuses: statuses}
 }

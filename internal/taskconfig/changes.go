@@ -32,6 +32,15 @@ type Change struct {
 // Unmasked returns the change with its secrets.
 func (c Change) Unmasked() Change { return *cmp.Or(c.exact, &c) }
 
+// Unmasked returns a copy of changes that shows their secrets.
+func Unmasked(changes []Change) []Change {
+	exact := make([]Change, len(changes))
+	for i, change := range changes {
+		exact[i] = change.Unmasked()
+	}
+	return exact
+}
+
 // Equal reports whether two changes show the same. go-cmp uses it.
 func (c Change) Equal(other Change) bool {
 	return c.Path == other.Path && bytes.Equal(c.Old, other.Old) && bytes.Equal(c.New, other.New)

@@ -6,37 +6,24 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
-	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
+	"github.com/kiruna-sdk/kiruna/internal/rollout"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// resourcesJSON is in cores and MB.
-type resourcesJSON struct {
-	CPU  float64 `json:"cpu"`
-	RAM  int64   `json:"ram"`
-	Disk int64   `json:"disk"`
-}
-
-func describeResources(aggregate *aurora.ResourceAggregate) resourcesJSON {
-	if aggregate == nil {
-		return resourcesJSON{}
-	}
-	sum := taskconfig.Sum(aggregate.Resources)
-	return resourcesJSON{sum.CPU, sum.RAM, sum.Disk}
-}
-
-func (r resourcesJSON) row(name string) []string {
-	return []string{name, app.FormatCores(r.CPU), fmt.Sprint(r.RAM), fmt.Sprint(r.Disk)}
+func quotaRow(name string, a kiruna.QuotaAmount) []string {
+	return []string{name, app.FormatCores(a.CPU), fmt.Sprint(a.RAM), fmt.Sprint(a.Disk)}
 }
 
 type quotaJSON struct {
-	Role                   string        `json:"role"`
-	Quota                  resourcesJSON `json:"quota"`
-	Production             resourcesJSON `json:"production"`
-	ProductionDedicated    resourcesJSON `json:"production_dedicated"`
-	NonProduction          resourcesJSON `json:"non_production"`
-	NonProductionDedicated resourcesJSON `json:"non_production_dedicated"`
+	Role                   string             `json:"role"`
+	Quota                  kiruna.QuotaAmount `json:"quota"`
+	Production             kiruna.QuotaAmount `json:"production"`
+	ProductionDedicated    kiruna.QuotaAmount `json:"production_dedicated"`
+	NonProduction          kiruna.QuotaAmount `json:"non_production"`
+	NonProductionDedicated kiruna.QuotaAmount `json:"non_production_dedicated"`
 }
 
 // QuotaCommand returns the quota commands.
@@ -53,7 +40,7 @@ func (a commands) roleCommand(name, short string, run func(ctx context.Context, 
 		if err != nil {
 			return err
 		}
-		if !app.Identifier.MatchString(role) {
+		if !task.IsIdentifier(role) {
 			return app.Usagef("%.800q is not a role", role)
 		}
 		if err := a.Connect(ctx); err != nil {
@@ -71,29 +58,29 @@ func (a commands) getQuota(ctx context.Context, role string) error {
 		return err
 	}
 	q := quotaJSON{
-		role, describeResources(result.Quota),
-		describeResources(result.ProdSharedConsumption), describeResources(result.ProdDedicatedConsumption),
-		describeResources(result.NonProdSharedConsumption), describeResources(result.NonProdDedicatedConsumption),
+		role, rollout.AmountOf(result.Quota),
+		rollout.AmountOf(result.ProdSharedConsumption), rollout.AmountOf(result.ProdDedicatedConsumption),
+		rollout.AmountOf(result.NonProdSharedConsumption), rollout.AmountOf(result.NonProdDedicatedConsumption),
 	}
 	a.Out.Emit(q)
 	a.Out.Table([]string{role, "CPU", "RAM MB", "DISK MB"}, [][]string{
-		q.Quota.row("quota"),
-		q.Production.row("production"), q.ProductionDedicated.row("production-dedicated"),
-		q.NonProduction.row("non-production"), q.NonProductionDedicated.row("non-production-dedicated"),
+		quotaRow("quota", q.Quota),
+		quotaRow("production", q.Production), quotaRow("production-dedicated", q.ProductionDedicated),
+		quotaRow("non-production", q.NonProduction), quotaRow("non-production-dedicated", q.NonProductionDedicated),
 	})
 	return nil
 }
 
 func (a commands) setQuotaCommand() *cobra.Command {
-	var quota resourcesJSON
+	var quota kiruna.QuotaAmount
 	cmd := a.roleCommand("set", "Set a role's quota for production tasks", func(ctx context.Context, role string) error {
 		resources := []*aurora.Resource{{NumCpus: &quota.CPU}, {RamMb: &quota.RAM}, {DiskMb: &quota.Disk}}
 		if err := a.Client.SetQuota(ctx, role, &aurora.ResourceAggregate{Resources: resources}); err != nil {
 			return err
 		}
 		a.Out.Emit(struct {
-			Role  string        `json:"role"`
-			Quota resourcesJSON `json:"quota"`
+			Role  string             `json:"role"`
+			Quota kiruna.QuotaAmount `json:"quota"`
 		}{role, quota})
 		a.Out.Printf("Quota of %s: %s cores, %d MB of RAM, %d MB of disk.", role, app.FormatCores(quota.CPU), quota.RAM, quota.Disk)
 		return nil

@@ -98,7 +98,7 @@ func (a commands) stagedTasksCommand() *cobra.Command {
 		if err != nil {
 			return a.adviseOnStaged(err)
 		}
-		list := app.DescribeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.InScope(*t.AssignedTask.Task.Job, scope) }))
+		list := app.DescribeTasks(slices.DeleteFunc(tasks, func(t *aurora.ScheduledTask) bool { return !task.InScope(task.JobOf(t), scope) }))
 		var rows [][]string
 		for _, t := range list {
 			rows = append(rows, []string{t.Job, fmt.Sprint(t.Instance), t.Status.String(), t.Host, t.TaskID})

@@ -8,6 +8,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
 	"github.com/kiruna-sdk/kiruna/observer"
+	"github.com/kiruna-sdk/kiruna/roll"
 )
 
 // standardAdvice says what to do about an error, whichever command has met it. The first row that matches counts.
@@ -18,6 +19,12 @@ var standardAdvice = []struct {
 }{
 	{hook.ErrKilled, "The command may have done its work. Look before you repeat it.", ""},
 	{kiruna.ErrOutcomeUnknown, "The scheduler may have applied this, or may yet. Look before you repeat it.", ""},
+	{roll.ErrOtherHosts, "Give --resume in place of the hosts to carry on, or name another file to begin a new roll.", ""},
+	{roll.ErrCommandFailed, "Run this again to repeat the command, or give --succeeded HOST or --skip HOST.", ""},
+	{roll.ErrCrashing, "Look at those hosts. To go on, run this again with --ignore-crashes ROLE/ENV/JOB.", ""},
+	{roll.ErrNotBack, "Run this again to go on waiting, or with --skip HOST. The command is not repeated.", ""},
+	{roll.ErrMarked, "Run this again once they are in service, or with --include-marked, or with --skip HOST.", ""},
+	{kiruna.ErrNoCoordinator, "To restart without asking it, add --ignore-sla.", ""},
 	{kiruna.ErrUnauthenticated, "Log in with --user and AURORA_PASSWORD, or with --kerberos.", ""},
 	{kiruna.ErrJobUpdating, "Wait for the update that holds the job, or abort it. To find it:", "update list --active"},
 	{observer.ErrNoProcess, "Name one with --process.", ""},
@@ -28,7 +35,7 @@ var standardAdvice = []struct {
 // AdviceFor returns the standard advice for an error, and then the command's own. A command that has advice of its own
 // knows better what to run next, so a row that suggests one gives way to it.
 func (a *App) AdviceFor(err error) []string {
-	own := AdviceOf(err)
+	own := ownAdvice(err)
 	for _, row := range standardAdvice {
 		switch {
 		case !errors.Is(err, row.err):
@@ -55,7 +62,7 @@ func Advise(err error, advice ...string) error {
 	if err == nil {
 		return nil
 	}
-	return advisedError{err, append(AdviceOf(err), advice...)}
+	return advisedError{err, append(ownAdvice(err), advice...)}
 }
 
 // AdviseIfStopped adds advice to an error only if the command's context has ended.
@@ -66,8 +73,8 @@ func AdviseIfStopped(ctx context.Context, err error, advice ...string) error {
 	return Advise(err, advice...)
 }
 
-// AdviceOf returns the lines that [Advise] has added.
-func AdviceOf(err error) []string {
+// ownAdvice returns the lines that [Advise] has added.
+func ownAdvice(err error) []string {
 	advised, _ := errors.AsType[advisedError](err)
 	return advised.advice
 }

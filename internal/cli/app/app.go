@@ -15,6 +15,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 )
 
 // App is one run of the command.
@@ -23,10 +24,14 @@ type App struct {
 	Settings *connect.Settings
 	Timeout  time.Duration
 	Yes      bool
+	// ShowSecrets is the flag of the commands that show changes.
+	ShowSecrets bool
 
 	Client *kiruna.Client // nil until Connect
-	Began  bool           // the command line was accepted
-	Defers []func()
+	// Cluster is that of Client, if the command covers several, and otherwise empty.
+	Cluster string
+	Began   bool // the command line was accepted
+	Defers  []func()
 
 	onInterrupt atomic.Pointer[func() bool]
 }
@@ -64,12 +69,32 @@ func (a *App) Command(use, short string, least, most int, run action) *cobra.Com
 
 // Connect makes a.Client.
 func (a *App) Connect(ctx context.Context) (err error) {
-	a.Client, err = a.NewClient(ctx, a.Settings)
+	a.Client, err = a.newClient(ctx, a.Settings)
 	return err
 }
 
-// NewClient returns a client that is closed when the command ends. It sends nothing, so any failure is the settings' fault.
-func (a *App) NewClient(ctx context.Context, settings *connect.Settings) (*kiruna.Client, error) {
+// ConnectTo returns the command as it reaches one of several clusters.
+func (a *App) ConnectTo(ctx context.Context, cluster string) (*App, error) {
+	settings, err := a.Settings.ForCluster(cluster)
+	if err != nil {
+		return nil, UsageError(err)
+	}
+	in := &App{Out: a.Out, Settings: settings, Yes: a.Yes, ShowSecrets: a.ShowSecrets, Cluster: cluster}
+	in.Client, err = a.newClient(ctx, settings)
+	return in, err
+}
+
+// Qualify puts the cluster, if the command covers several, before a job's key or a line that starts with one.
+func (a *App) Qualify(job string) string { return joborder.InCluster(a.Cluster, job) }
+
+// AddShowSecrets gives a command that flag.
+func (a *App) AddShowSecrets(cmd *cobra.Command) {
+	const usage = "show passwords and tokens in changes, which are otherwise masked"
+	cmd.Flags().BoolVar(&a.ShowSecrets, "show-secrets", false, usage)
+}
+
+// newClient returns a client that is closed when the command ends. It sends nothing, so any failure is the settings' fault.
+func (a *App) newClient(ctx context.Context, settings *connect.Settings) (*kiruna.Client, error) {
 	var release func()
 	opts, err := input.Await(ctx, func() (opts []kiruna.Option, err error) {
 		opts, release, err = settings.Options()

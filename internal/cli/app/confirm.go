@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 )
 
-var errDeclined error = kindedError{kindDeclined, errors.New("not confirmed, so nothing was changed")}
+var errDeclined = fault.WithKind(kindDeclined, errors.New("not confirmed, so nothing was changed"))
 
 // MustBeAbleToConfirm refuses what could not be confirmed, so that it can be called before any request.
 func (a *App) MustBeAbleToConfirm(what string) error {

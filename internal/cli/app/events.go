@@ -32,7 +32,7 @@ func (a *App) Done(job aurora.JobKey, result, format string, args ...any) {
 	a.Out.Colorf(console.Green, format, args...)
 }
 
-// JobEvent is the start of a line of JSON about one job. Only apply gives the cluster.
+// JobEvent is the start of a line of JSON about one job.
 type JobEvent struct {
 	Type    string `json:"type"`
 	Cluster string `json:"cluster,omitempty"`
@@ -40,8 +40,8 @@ type JobEvent struct {
 }
 
 // EventOf begins a line of JSON about a job.
-func EventOf(eventType string, job aurora.JobKey) JobEvent {
-	return JobEvent{Type: eventType, Job: kiruna.FormatJobKey(job)}
+func (a *App) EventOf(eventType string, job aurora.JobKey) JobEvent {
+	return JobEvent{eventType, a.Cluster, kiruna.FormatJobKey(job)}
 }
 
 // ProblemJSON is a fault or a warning in a job file.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/observer"
 )
 
@@ -36,49 +37,30 @@ const ExitCodesHelp = `Exit codes:
   1 error, or Ctrl-C     4 timed out                    6 held at a gate
   2 bad usage or file                                   7 changes are pending`
 
-// kindedError is an error whose kind the command has decided.
-type kindedError struct {
-	kind kiruna.Kind
-	error
-}
-
-func (e kindedError) Unwrap() error { return e.error }
-
-func (e kindedError) Classify() (kiruna.Kind, bool) { return e.kind, false }
-
-// Is lets the cause of a context's end stand in for the context's own error, which says less.
-func (e kindedError) Is(target error) bool {
-	return e.kind == KindInterrupted && target == context.Canceled ||
-		e.kind == kiruna.KindTimeout && target == context.DeadlineExceeded
-}
-
-// ErrInterrupted is why the context ends at a signal.
-var ErrInterrupted error = kindedError{KindInterrupted, errors.New("interrupted")}
+// ErrInterrupted is why the context ends at a signal. Like a timeout, it stands in for the context's own error.
+var ErrInterrupted = fault.WithKind(KindInterrupted, fault.Restate("interrupted", context.Canceled))
 
 // ErrChangesPending is only for a command that was given --exit-code.
-var ErrChangesPending error = kindedError{kindPending, errors.New("changes are pending")}
-
-// WithKind decides the kind of an error.
-func WithKind(kind kiruna.Kind, err error) error { return kindedError{kind, err} }
+var ErrChangesPending = fault.WithKind(kindPending, errors.New("changes are pending"))
 
 // UsageError says that err is the fault of the command line or a file.
-func UsageError(err error) error { return kindedError{kiruna.KindUsage, err} }
+func UsageError(err error) error { return fault.WithKind(kiruna.KindUsage, err) }
 
 // Usagef is [UsageError] with a format.
 func Usagef(format string, args ...any) error { return UsageError(fmt.Errorf(format, args...)) }
 
 // Failedf returns an error for work that ran and failed.
 func Failedf(format string, args ...any) error {
-	return kindedError{kiruna.KindFailed, fmt.Errorf(format, args...)}
+	return fault.WithKind(kiruna.KindFailed, fmt.Errorf(format, args...))
 }
 
 // NotFoundf returns an error for something that does not exist.
 func NotFoundf(format string, args ...any) error {
-	return kindedError{KindNotFound, fmt.Errorf(format, args...)}
+	return fault.WithKind(KindNotFound, fmt.Errorf(format, args...))
 }
 
 func timeoutError(after time.Duration) error {
-	return kindedError{kiruna.KindTimeout, fmt.Errorf("timed out after %v", after)}
+	return fault.WithKind(kiruna.KindTimeout, fault.Restate(fmt.Sprint("timed out after ", after), context.DeadlineExceeded))
 }
 
 // OutputError is for a failure to write to standard output.
@@ -101,7 +83,7 @@ func BlameContext(ctx context.Context, err error) error {
 	case cause == nil || !errors.Is(err, ctx.Err()):
 		return err
 	case errors.Is(err, cause): // it says so already, but an error can match a cause that errors.As cannot reach
-		return kindedError{KindOf(cause), err}
+		return fault.WithKind(KindOf(cause), err)
 	}
 	return fmt.Errorf("%w: %w", cause, err)
 }

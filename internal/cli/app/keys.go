@@ -100,14 +100,11 @@ func (a *App) ConnectToScope(ctx context.Context, args []string) (scope aurora.J
 		return a.ConnectToJob(ctx, text)
 	}
 	role, environment, both := strings.Cut(text, "/")
-	if !Identifier.MatchString(role) || both && !Identifier.MatchString(environment) {
+	if !task.IsIdentifier(role) || both && !task.IsIdentifier(environment) {
 		return scope, Usagef("%.800q is not a role, role/environment or role/environment/name", args[0])
 	}
 	return aurora.JobKey{Role: role, Environment: environment}, a.Connect(ctx)
 }
-
-// Identifier matches one part of a job's key.
-var Identifier = regexp.MustCompile(aurora.GOOD_IDENTIFIER_PATTERN)
 
 // MaxInstance is far above the scheduler's limit, and keeps a mistyped range from filling memory.
 const MaxInstance = 99_999

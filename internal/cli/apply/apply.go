@@ -12,7 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
-	"github.com/kiruna-sdk/kiruna/internal/cli/connect"
+	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
 	"github.com/kiruna-sdk/kiruna/internal/cli/input"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
@@ -29,15 +29,14 @@ type run struct {
 	opts             apply.Options
 	prune            []string
 	dryRun, exitCode bool
-	showSecrets      bool
 
-	connections map[string]*connect.Settings // by cluster
-	view        *printer                     // nil until the plan is made
+	clusters map[string]*app.App
+	view     *printer // nil until the plan is made
 }
 
 // Command returns the apply command.
 func Command(a *app.App) *cobra.Command {
-	r := &run{App: a, connections: map[string]*connect.Settings{}}
+	r := &run{App: a, clusters: map[string]*app.App{}}
 	cmd := a.Command("apply PATH...", "Make the clusters match job files and folders", 1, app.Many, r.run)
 	cmd.Long = `Check and plan every service and cron job in the files and folders, print the
 plan, and make the changes side by side. If any job cannot be read or would be
@@ -57,7 +56,7 @@ at a time. The exit code is the worst among the jobs: 5, 3, 1, 4 and then 6.`
 	flags.StringSliceVar(&r.prune, "prune", nil, "remove the services and cron jobs in `ROLE/ENV` that no file has")
 	flags.BoolVar(&r.deploy.KeepCount, "keep-count", false, release.KeepCountUsage)
 	flags.BoolVar(&r.deploy.Again, "again", false, release.AgainUsage)
-	flags.BoolVar(&r.showSecrets, "show-secrets", false, release.ShowSecretsUsage)
+	a.AddShowSecrets(cmd)
 	flags.StringVarP(&r.deploy.Message, "message", "m", "", "`text` to record with each update")
 	r.files.AddWithJobTo(cmd)
 	app.SetRules(cmd, append(r.gate.Declare(cmd), app.Positive("parallel"),
@@ -136,12 +135,12 @@ func (r *run) plan(ctx context.Context, paths []string) (*apply.Plan, error) {
 	r.opts.OnStart = func(s apply.Step) { r.view.started(s) }
 	r.opts.OnResult = func(result apply.Result) { r.view.ended(result) }
 	r.opts.Connect = func(cluster string) (*kiruna.Client, error) {
-		settings, err := r.Settings.ForCluster(cluster)
+		in, err := r.ConnectTo(ctx, cluster)
 		if err != nil {
-			return nil, app.UsageError(err)
+			return nil, err
 		}
-		r.connections[cluster] = settings
-		return r.NewClient(ctx, settings)
+		r.clusters[cluster] = in
+		return in.Client, nil
 	}
 	return apply.NewPlan(ctx, jobs, r.opts)
 }
@@ -193,10 +192,8 @@ func (r *run) chosenCluster(jobs []kiruna.Job) (string, error) {
 
 // deployOptions leaves the terminal out while planning, or the plan would warn of a gate that nobody asked for.
 func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
-	gates := release.GateDecider{
-		App: r.App, Flags: &r.gate, Job: job,
-		Environ: r.connections[key.Cluster].Environ(), Prefix: key.String() + ": ",
-	}
+	in := r.clusters[key.Cluster]
+	gates := release.GateDecider{App: in, Flags: &r.gate, Job: job, Prefix: key.String() + ": "}
 	opts := gates.Options(r.deploy)
 	if r.view == nil {
 		return opts
@@ -204,5 +201,6 @@ func (r *run) deployOptions(key apply.Key, job kiruna.Job) canary.Options {
 	if gates.Asks(opts) {
 		opts.Gate = r.view.asking(gates.Ask)
 	}
-	return r.view.follow(key, opts)
+	log := func(color console.Color, news string) { r.view.log(color, key, news) }
+	return (&release.Printer{App: in, Job: key.Job, Log: log}).Follow(opts)
 }

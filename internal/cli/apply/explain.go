@@ -11,6 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -21,8 +22,8 @@ func (r *run) explainRefusals(plan *apply.Plan) error {
 		if s.Service != nil && s.Service.Blocked {
 			err = app.Advise(err,
 				"Wait for the update that holds "+s.Key.String()+", or end it. To see it, or to undo it:",
-				r.suggestFor(s.Key, "update", "status", s.Service.Active.String()),
-				r.suggestFor(s.Key, "update", "rollback", s.Service.Active.String()))
+				r.clusters[s.Key.Cluster].Suggest("update", "status", s.Service.Active.String()),
+				r.clusters[s.Key.Cluster].Suggest("update", "rollback", s.Service.Active.String()))
 		}
 	}
 	return err
@@ -55,7 +56,7 @@ func (r *run) explainResults(ctx context.Context, results []apply.Result, failur
 	if kind != kiruna.KindFailed && (unended || !takenBack) { // a failure would only come again
 		advice = append(advice, "To carry on, run the same command again: it picks up its own updates.")
 	}
-	return app.Advise(app.WithKind(kind, errors.New(summary)), advice...)
+	return app.Advise(fault.WithKind(kind, errors.New(summary)), advice...)
 }
 
 // howToUndo returns the command that undoes a deploy that went wrong, if there is one.
@@ -67,9 +68,9 @@ func (r *run) howToUndo(result apply.Result) []string {
 	case result.Err == nil || !deployed || result.Deploy.Revert.Key.ID != "":
 		return nil
 	case update.Key.ID != "" && !update.Ended():
-		return []string{r.suggestFor(key, "update", "rollback", update.Key.String())}
+		return []string{r.clusters[key.Cluster].Suggest("update", "rollback", update.Key.String())}
 	case update.Key.ID == "" || update.Status == aurora.JobUpdateStatus_ROLLED_FORWARD:
-		return []string{r.suggestFor(key, "job", "revert", kiruna.FormatJobKey(key.Job))}
+		return []string{r.clusters[key.Cluster].Suggest("job", "revert", kiruna.FormatJobKey(key.Job))}
 	}
 	return nil
 }
@@ -93,9 +94,4 @@ func describeNotApplied(results []apply.Result) string {
 	}
 	jobCount := app.Plural(len(results), "job")
 	return fmt.Sprintf("%d of %s not applied: %s", notApplied, jobCount, strings.Join(parts, "; "))
-}
-
-// suggestFor is suggest for the connection of a job's cluster.
-func (r *run) suggestFor(key apply.Key, args ...string) string {
-	return (&app.App{Settings: r.connections[key.Cluster]}).Suggest(args...)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/apply"
-	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
@@ -57,7 +56,7 @@ func textOf(err error) string {
 
 // showPlan prints a plan, and returns the jobs to remove.
 func (r *run) showPlan(plan *apply.Plan) (removals []string) {
-	if r.showSecrets {
+	if r.ShowSecrets {
 		plan = plan.Unmasked()
 	}
 	for _, s := range plan.Steps {
@@ -80,7 +79,7 @@ func (r *run) showPlan(plan *apply.Plan) (removals []string) {
 		r.Out.Emit(quotaEvent{"quota", quota})
 	}
 	lines := plan.Lines()
-	release.PrintLines(r.App, "", lines)
+	release.PrintLines(r.App, lines)
 	for _, line := range lines {
 		if line.Kind == rollout.Warning {
 			r.Out.Notef("%s", line.Text)
@@ -190,10 +189,4 @@ func (v *printer) ended(r apply.Result) {
 
 func (v *printer) showBar() {
 	v.Out.Progress(fmt.Sprintf("%d of %s", v.done, app.Plural(v.total, "job")), v.done, v.total)
-}
-
-// follow makes a job's deploy, migration or removal report to the printer.
-func (v *printer) follow(key apply.Key, opts canary.Options) canary.Options {
-	log := func(color console.Color, news string) { v.log(color, key, news) }
-	return (&release.Printer{App: v.App, Job: key.Job, Cluster: key.Cluster, Log: log}).Follow(opts)
 }

@@ -63,6 +63,9 @@ func New(in, out, err *os.File, onFailure func(error)) *Console {
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
+// Terminal reports whether standard output is a terminal, which must not be given others' bytes through Write.
+func (c *Console) Terminal() bool { return c.terminal }
+
 // Err returns the first failure to write to standard output.
 func (c *Console) Err() error {
 	c.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -132,7 +133,7 @@ func (a commands) drain(ctx context.Context, choice hostChoice, f drainFlags) er
 		a.suggestDrain("--disable", hosts))
 }
 
-var errAnHour = app.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and nothing was forced"))
+var errAnHour = fault.WithKind(kiruna.KindTimeout, errors.New("not done after an hour, and nothing was forced"))
 
 // runForAnHour is drain.Run, but gives up after an hour. That begins again after each --post-drain command, and never
 // ends one.

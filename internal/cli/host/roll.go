@@ -14,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/hook"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
@@ -190,22 +191,10 @@ func (a commands) connectToRollHosts(ctx context.Context, choice hostChoice, f r
 	return nil, app.Usagef("name hosts, or give --all, --where, --hosts-file or --resume")
 }
 
-// rollAdvice says what to do about an error of package roll. The first row that matches counts.
-var rollAdvice = []struct {
-	err    error
-	advice string
-}{
-	{roll.ErrOtherHosts, "Give --resume in place of the hosts to carry on, or name another file to begin a new roll."},
-	{roll.ErrCommandFailed, "Run this again to repeat the command, or give --succeeded HOST or --skip HOST."},
-	{roll.ErrCrashing, "Look at those hosts. To go on, run this again with --ignore-crashes ROLE/ENV/JOB."},
-	{roll.ErrNotBack, "Run this again to go on waiting, or with --skip HOST. The command is not repeated."},
-	{roll.ErrMarked, "Run this again once they are in service, or with --include-marked, or with --skip HOST."},
-}
-
 func explainRoll(err error) error {
 	// In these two cases only the text is kept, so that nothing else in the error decides the exit code or the advice.
 	if unknown, ok := errors.AsType[*roll.UnknownError](err); ok {
-		return app.Advise(app.WithKind(kiruna.KindUnknown, errors.New(err.Error())),
+		return app.Advise(fault.WithKind(kiruna.KindUnknown, errors.New(err.Error())),
 			fmt.Sprintf("Find out what became of the command on %s: it may even be running still. Then run this again with "+
 				"--succeeded HOST, or with --failed HOST to repeat the command.", text.List(unknown.Hosts, ", ")))
 	}
@@ -214,19 +203,14 @@ func explainRoll(err error) error {
 		if errors.Is(err, hook.ErrKilled) {
 			kind = kiruna.KindUnknown
 		}
-		return app.WithKind(kind, errors.New(err.Error()))
-	}
-	for _, row := range rollAdvice {
-		if errors.Is(err, row.err) {
-			return app.Advise(err, row.advice)
-		}
+		return fault.WithKind(kind, errors.New(err.Error()))
 	}
 	return err
 }
 
 // adviseOnRoll says what a roll that has stopped leaves in maintenance.
 func (a commands) adviseOnRoll(err error, state roll.State) error {
-	if len(app.AdviceOf(err)) == 0 && len(state.Hosts) > 0 {
+	if len(a.AdviceFor(err)) == 0 && len(state.Hosts) > 0 {
 		err = app.Advise(err, "To carry on, run the same command again.")
 	}
 	if drained := state.Names(roll.HostRunning, roll.HostFailed, roll.HostSucceeded); len(drained) > 0 {

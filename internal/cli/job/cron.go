@@ -23,24 +23,22 @@ func CronCommand(shared *app.App) *cobra.Command {
 }
 
 func (a commands) scheduleCommand() *cobra.Command {
-	var showSecrets bool
-	cmd := files.Command(a.App, "schedule", "Create or replace a cron job", []string{files.TypeCron},
-		func(ctx context.Context, jobs []kiruna.Job) error { return a.schedule(ctx, jobs, showSecrets) })
-	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
+	cmd := files.Command(a.App, "schedule", "Create or replace a cron job", []string{files.TypeCron}, a.schedule)
+	a.AddShowSecrets(cmd)
 	return cmd
 }
 
-func (a commands) schedule(ctx context.Context, jobs []kiruna.Job, showSecrets bool) error {
+func (a commands) schedule(ctx context.Context, jobs []kiruna.Job) error {
 	return files.InTurn(jobs, func(job kiruna.Job) error {
 		plan, err := a.Client.ScheduleCron(ctx, job)
 		if err != nil {
 			return err
 		}
-		if showSecrets {
+		if a.ShowSecrets {
 			plan = plan.Unmasked()
 		}
 		if !plan.New {
-			release.PrintLines(a.App, "", plan.Lines())
+			release.PrintLines(a.App, plan.Lines())
 		}
 		a.Done(job.Key(), "scheduled", "Scheduled %s for %q, in GMT.", app.KeyOf(job), job.Cron)
 		return nil

@@ -2,16 +2,15 @@ package job
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna"
-	"github.com/kiruna-sdk/kiruna/apply"
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 )
 
 func (a commands) deployCommand() *cobra.Command {
@@ -28,7 +27,7 @@ A job's release policy counts, and a flag beats its key. The jobs of a file,
 and the clusters of a job, are deployed in turn until one fails.`
 	cmd.Example = `  kiruna job deploy till.yaml --gate './smoke-test "$KIRUNA_JOB"'
   kiruna job deploy till.yaml --bake 5m --on-failure rollback`
-	f.Declare(cmd)
+	f.Declare(a.App, cmd)
 	cmd.Flags().BoolVar(&f.KeepCount, "keep-count", false, release.KeepCountUsage)
 	cmd.Flags().BoolVar(&f.Again, "again", false, release.AgainUsage)
 	return cmd
@@ -42,27 +41,27 @@ func (a commands) deploy(ctx context.Context, jobs []kiruna.Job, f *release.Flag
 	if err != nil {
 		return err
 	}
-	awaited := map[apply.Key]bool{}
+	order, awaited := joborder.New(jobs), map[string]bool{}
 	for i, job := range jobs {
-		if j := slices.IndexFunc(jobs[i+1:], func(later kiruna.Job) bool { return follows(later, job) }); j >= 0 {
+		for _, j := range order.After(i) {
+			before := joborder.NameOf(jobs[j])
 			if f.Detach {
-				return app.Usagef("--detach cannot be used: %s must wait for %s", keyOf(jobs[i+1+j]), keyOf(job))
+				return app.Usagef("--detach cannot be used: %s must wait for %s", joborder.NameOf(job), before)
 			}
-			awaited[keyOf(job)] = true
+			awaited[before] = true
 		}
 	}
 	return files.InTurn(jobs, func(job kiruna.Job) error {
 		in := clusters[job.Cluster]
-		_, err := release.Deploy(ctx, in.App, release.Target{
-			Job:     job.Key(),
-			Cluster: in.label,
-			File:    job,
-			Pulses:  job.Update.Pulse > 0,
-			Pauses:  job.Update.AutoPause,
-			Again:   "deploy the same file again",
-			Plan:    func(o canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, in.Client, job, o) },
+		_, err := release.Deploy(ctx, in, release.Target{
+			Job:    job.Key(),
+			File:   job,
+			Pulses: job.Update.Pulse > 0,
+			Pauses: job.Update.AutoPause,
+			Again:  "deploy the same file again",
+			Plan:   func(o canary.Options) (*kiruna.Plan, error) { return canary.Plan(ctx, in.Client, job, o) },
 			Deploy: func(o canary.Options) (canary.Result, error) {
-				o.BakeUnchanged = awaited[keyOf(job)]
+				o.BakeUnchanged = awaited[joborder.NameOf(job)]
 				return canary.Deploy(ctx, in.Client, job, o)
 			},
 		}, f)
@@ -70,52 +69,29 @@ func (a commands) deploy(ctx context.Context, jobs []kiruna.Job, f *release.Flag
 	})
 }
 
-func keyOf(job kiruna.Job) apply.Key { return apply.Key{Cluster: job.Cluster, Job: job.Key()} }
-
-// follows reports whether a job waits for an earlier one: itself in another cluster, or one that its release names.
-func follows(job, earlier kiruna.Job) bool {
-	return job.Key() == earlier.Key() || job.Cluster == earlier.Cluster && slices.Contains(job.After(), earlier.Key())
-}
-
-// cluster is the command as it reaches one cluster.
-type cluster struct {
-	*app.App
-	label release.Label
-}
-
 // arrange puts jobs in the order of their release, and connects to their clusters, which it returns by name.
-func (a commands) arrange(ctx context.Context, jobs []kiruna.Job) ([]kiruna.Job, map[string]cluster, error) {
-	jobs, err := apply.Order(jobs)
-	if err != nil {
-		return nil, nil, app.UsageError(err)
+func (a commands) arrange(ctx context.Context, jobs []kiruna.Job) ([]kiruna.Job, map[string]*app.App, error) {
+	order := joborder.New(jobs)
+	positions, cycle := order.Sorted()
+	if cycle != nil {
+		return nil, nil, app.UsageError(cycle)
 	}
-	clusters := map[string]cluster{}
+	for _, unknown := range order.Unknown {
+		job := jobs[unknown.Job]
+		a.Out.Notef("%s does not wait for %s, which this command was not given.",
+			app.KeyOf(job), kiruna.FormatJobKey(job.After()[unknown.Name]))
+	}
+	clusters := map[string]*app.App{}
 	for _, job := range jobs {
-		for _, key := range job.After() {
-			named := func(j kiruna.Job) bool { return j.Key() == key && j.Cluster == job.Cluster }
-			if !slices.ContainsFunc(jobs, named) {
-				a.Out.Notef("%s does not wait for %s, which this command was not given.",
-					app.KeyOf(job), kiruna.FormatJobKey(key))
-			}
+		var err error
+		if a.Client != nil { // which the command lacks only if the jobs are for several clusters
+			clusters[job.Cluster] = a.App
+		} else if clusters[job.Cluster] == nil {
+			clusters[job.Cluster], err = a.ConnectTo(ctx, job.Cluster)
 		}
-		if _, known := clusters[job.Cluster]; !known {
-			if clusters[job.Cluster], err = a.connectTo(ctx, job.Cluster); err != nil {
-				return nil, nil, err
-			}
+		if err != nil {
+			return nil, nil, err
 		}
 	}
-	return jobs, clusters, nil
-}
-
-// connectTo uses the command's own connection, which it lacks only if the jobs are for several clusters.
-func (a commands) connectTo(ctx context.Context, name string) (cluster, error) {
-	if a.Client != nil {
-		return cluster{App: a.App}, nil
-	}
-	settings, err := a.Settings.ForCluster(name)
-	if err != nil {
-		return cluster{}, app.UsageError(err)
-	}
-	client, err := a.NewClient(ctx, settings)
-	return cluster{&app.App{Out: a.Out, Settings: settings, Yes: a.Yes, Client: client}, release.Label(name)}, err
+	return app.Convert(positions, func(i int) kiruna.Job { return jobs[i] }), clusters, nil
 }

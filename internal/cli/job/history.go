@@ -14,6 +14,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/cli/release"
 	"github.com/kiruna-sdk/kiruna/internal/rollout"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/taskconfig"
 )
 
 type historyJSON struct {
@@ -22,17 +23,15 @@ type historyJSON struct {
 }
 
 func (a commands) historyCommand() *cobra.Command {
-	var showSecrets bool
-	cmd := a.KeyCommand("history", "Show who deployed what, the latest first",
-		func(ctx context.Context, job aurora.JobKey) error { return a.history(ctx, job, showSecrets) })
+	cmd := a.KeyCommand("history", "Show who deployed what, the latest first", a.history)
 	cmd.Long = `Show each update that the scheduler has on record: who started it, what it
 changed, who decided at its gates, and how it ended. By default the scheduler
 keeps a job's last 10 updates, for 30 days.`
-	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
+	a.AddShowSecrets(cmd)
 	return cmd
 }
 
-func (a commands) history(ctx context.Context, job aurora.JobKey, showSecrets bool) error {
+func (a commands) history(ctx context.Context, job aurora.JobKey) error {
 	h, err := history.Read(ctx, a.Client, job)
 	if err != nil {
 		return err
@@ -41,8 +40,10 @@ func (a commands) history(ctx context.Context, job aurora.JobKey, showSecrets bo
 		if i > 0 {
 			a.Out.Printf("")
 		}
-		if showSecrets {
-			unmask(entry.Changes)
+		for i, change := range entry.Changes {
+			if a.ShowSecrets {
+				entry.Changes[i].Fields = taskconfig.Unmasked(change.Fields)
+			}
 		}
 		a.printEntry(entry)
 	}
@@ -51,14 +52,6 @@ func (a commands) history(ctx context.Context, job aurora.JobKey, showSecrets bo
 		a.Out.Notef("Nothing earlier is on record: the scheduler has pruned it, or the job was created without an update.")
 	}
 	return nil
-}
-
-func unmask(changes []kiruna.ConfigChange) {
-	for _, change := range changes {
-		for i, field := range change.Fields {
-			change.Fields[i] = field.Unmasked()
-		}
-	}
 }
 
 func (a commands) printEntry(e history.Entry) {

@@ -13,17 +13,16 @@ import (
 )
 
 type cronPlanJSON struct {
-	Type    string        `json:"type"`
-	Cluster release.Label `json:"cluster,omitempty"`
-	Job     string        `json:"job"` // hides the plan's own
+	Type    string `json:"type"`
+	Cluster string `json:"cluster,omitempty"`
+	Job     string `json:"job"` // hides the plan's own
 	*kiruna.CronPlan
 }
 
 func (a commands) planCommand() *cobra.Command {
 	var (
-		cmd         *cobra.Command
-		opts        kiruna.DeployOptions
-		showSecrets bool
+		cmd  *cobra.Command
+		opts kiruna.DeployOptions
 	)
 	run := func(ctx context.Context, jobs []kiruna.Job) error {
 		if cmd.Flags().Changed("keep-count") {
@@ -31,17 +30,17 @@ func (a commands) planCommand() *cobra.Command {
 				jobs[i].Release.KeepCount = opts.KeepCount
 			}
 		}
-		return a.plan(ctx, jobs, opts, showSecrets)
+		return a.plan(ctx, jobs, opts)
 	}
 	types := []string{files.TypeService, files.TypeCron}
 	cmd = files.ClustersCommand(a.App, "plan", "Show what a deploy, or cron schedule, would do", types, run)
 	cmd.Flags().BoolVar(&opts.KeepCount, "keep-count", false, release.KeepCountUsage)
 	cmd.Flags().BoolVar(&opts.Again, "again", false, release.AgainUsage)
-	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, release.ShowSecretsUsage)
+	a.AddShowSecrets(cmd)
 	return cmd
 }
 
-func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.DeployOptions, showSecrets bool) error {
+func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.DeployOptions) error {
 	jobs, clusters, err := a.arrange(ctx, jobs)
 	if err != nil {
 		return err
@@ -63,16 +62,16 @@ func (a commands) plan(ctx context.Context, jobs []kiruna.Job, opts kiruna.Deplo
 			if err != nil {
 				return err
 			}
-			plans = append(plans, release.ShowPlan(a.App, in.label, plan, showSecrets))
+			plans = append(plans, release.ShowPlan(in, plan))
 			continue
 		}
 		plan := cronPlans[job.Cluster][0]
 		cronPlans[job.Cluster] = cronPlans[job.Cluster][1:]
-		if showSecrets {
+		if a.ShowSecrets {
 			plan = plan.Unmasked()
 		}
-		release.PrintLines(a.App, in.label.Prefix(), plan.Lines())
-		plans = append(plans, cronPlanJSON{"cron_plan", in.label, app.KeyOf(job), plan})
+		release.PrintLines(in, plan.Lines())
+		plans = append(plans, cronPlanJSON{"cron_plan", in.Cluster, app.KeyOf(job), plan})
 	}
 	a.Out.Emit(plans)
 	return nil

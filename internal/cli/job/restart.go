@@ -52,9 +52,6 @@ func (a commands) restart(ctx context.Context, key aurora.JobKey, opts kiruna.Re
 		err = app.Advise(err, fmt.Sprintf("The scheduler may still be restarting %s. To see:", task.NameInstances(p.Current)),
 			a.Suggest("job", "status", name))
 	}
-	if errors.Is(err, kiruna.ErrNoCoordinator) {
-		err = app.Advise(err, "To restart without asking it, add --ignore-sla.")
-	}
 	if _, loop := errors.AsType[*kiruna.CrashLoopError](err); loop || lacksRoom(p) {
 		err = app.Advise(err, "To go on while they are down, add them to --instances or raise --batch-size.")
 	}

@@ -38,14 +38,14 @@ Run again, it carries on or changes nothing: to go further back, or to undo a
 revert, give --to. The version that was taken back needs --again to go out.`
 	cmd.Example = "  kiruna job revert shop/prod/till --dry-run"
 	cmd.Flags().StringVar(&to, "to", "", "go back to what this `update` deployed: its key, id or start of an id")
-	f.Declare(cmd)
+	f.Declare(a.App, cmd)
 	return cmd
 }
 
 func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *release.Flags) error {
 	job := kiruna.FormatJobKey(key)
 	id := strings.TrimPrefix(to, job+"/")
-	if to != "" && !app.Identifier.MatchString(id) {
+	if to != "" && !task.IsIdentifier(id) {
 		return app.Usagef("--to %.1100q is not the id or the key of an update of %s", to, job)
 	}
 	if err := f.Gates.Prepare(ctx, nil); err != nil {
@@ -65,7 +65,7 @@ func (a commands) revert(ctx context.Context, key aurora.JobKey, to string, f *r
 			"did not pause between batches", revert.Undoes.ID)
 	}
 
-	a.Out.Emit(revertEvent{app.EventOf("revert", key), revert.Undoes, revert.To})
+	a.Out.Emit(revertEvent{a.EventOf("revert", key), revert.Undoes, revert.To})
 	if to == "" {
 		a.Out.Printf("Going back to the configuration from before update %s.", revert.Undoes.ID)
 	} else {

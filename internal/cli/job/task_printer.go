@@ -76,7 +76,7 @@ func (v *taskPrinter) follow(ctx context.Context, reached func([]*aurora.Schedul
 		tasks := snapshot.Jobs[v.job].Tasks
 		var reasons map[string]string
 		if v.Out.JSON || !v.explained {
-			reasons, _ = jobstate.PendingReasons(ctx, v.Client, v.job, tasks) // they are only an explanation
+			reasons, _ = jobstate.PendingReasons(ctx, v.Client, tasks...) // they are only an explanation
 		}
 		if v.show(tasks, reasons); reached(tasks) {
 			return nil

@@ -3,13 +3,13 @@ package job
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiruna-sdk/kiruna/canary"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/files"
+	"github.com/kiruna-sdk/kiruna/internal/joborder"
 	"github.com/kiruna-sdk/kiruna/jobfile"
 	"github.com/kiruna-sdk/kiruna/jobload"
 )
@@ -52,7 +52,7 @@ func (a commands) validate(ctx context.Context, paths []string, flags *files.Fla
 		bad.Problems = append(bad.Problems, app.ProblemsOf(err)...)
 		valid = append(valid, validJSON{path, app.Convert(jobs, app.KeyOf), app.ProblemsJSON(warnings)})
 		for _, job := range jobs {
-			name := strings.TrimPrefix(job.Cluster+"/"+app.KeyOf(job), "/")
+			name := joborder.NameOf(job)
 			// Checks need a Prometheus, but Validate asks it nothing.
 			if err := (canary.Options{Prometheus: "http://prometheus.invalid"}).For(job).Validate(); err != nil {
 				message := fmt.Sprintf("%v (job %s)", err, name)

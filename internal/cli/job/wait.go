@@ -10,6 +10,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -81,7 +82,7 @@ func (a commands) awaitFinish(ctx context.Context, key aurora.JobKey) error {
 }
 
 func (a commands) judgeRun(ctx context.Context, key aurora.JobKey, run *jobstate.Run) (jobstate.Verdict, error) {
-	tasks, err := a.Client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{&key}})
+	tasks, err := a.Client.GetTasksWithoutConfigs(ctx, task.Query(key))
 	return run.Judge(tasks), err
 }
 

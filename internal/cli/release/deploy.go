@@ -15,25 +15,23 @@ import (
 
 // The usages of flags that several commands have.
 const (
-	KeepCountUsage   = "keep the number of instances that a service has now"
-	AgainUsage       = "deploy a version that a person has rolled back or reverted"
-	ShowSecretsUsage = "show passwords and tokens in changes, which are otherwise masked"
+	KeepCountUsage = "keep the number of instances that a service has now"
+	AgainUsage     = "deploy a version that a person has rolled back or reverted"
 )
 
 // Flags are those that deploy and revert share.
 type Flags struct {
 	kiruna.DeployOptions
-	Gates       GateFlags
-	dryRun      bool
-	showSecrets bool
+	Gates  GateFlags
+	dryRun bool
 }
 
 // Declare adds the flags to a command.
-func (f *Flags) Declare(cmd *cobra.Command) {
+func (f *Flags) Declare(a *app.App, cmd *cobra.Command) {
 	rules := f.Gates.Declare(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.BoolVar(&f.showSecrets, "show-secrets", false, ShowSecretsUsage)
+	a.AddShowSecrets(cmd)
 	flags.BoolVar(&f.Detach, "detach", false, "start the update, and do not wait")
 	flags.StringVarP(&f.Message, "message", "m", "", "`text` to record with the update")
 	app.SetRules(cmd, append(rules, app.Excludes("detach", "gate", "bake", "check"))...)
@@ -42,7 +40,6 @@ func (f *Flags) Declare(cmd *cobra.Command) {
 // Target is what is to be deployed: a job from a file, or a revert.
 type Target struct {
 	Job            aurora.JobKey
-	Cluster        Label
 	File           kiruna.Job // for its policy; zero for a revert
 	Pulses, Pauses bool
 	Again          string // how to carry on
@@ -53,13 +50,13 @@ type Target struct {
 // Deploy shows a target's plan, and carries out just that unless this is a dry run.
 func Deploy(ctx context.Context, a *app.App, target Target, f *Flags) (*kiruna.Plan, error) {
 	job := kiruna.FormatJobKey(target.Job)
-	gates := GateDecider{App: a, Flags: &f.Gates, Job: target.File, Environ: a.Settings.Environ()}
+	gates := GateDecider{App: a, Flags: &f.Gates, Job: target.File}
 	opts := gates.Options(f.DeployOptions)
 	plan, err := target.Plan(opts)
 	if err != nil {
 		return nil, app.AdviseIfStopped(ctx, err, "The deploy of "+job+" was not begun.")
 	}
-	a.Out.Emit(ShowPlan(a, target.Cluster, plan, f.showSecrets))
+	a.Out.Emit(ShowPlan(a, plan))
 	if f.dryRun {
 		a.Done(target.Job, "dry_run", "Dry run: %s was not changed.", job)
 		return plan, nil
@@ -69,7 +66,7 @@ func Deploy(ctx context.Context, a *app.App, target Target, f *Flags) (*kiruna.P
 		opts.Gate = gates.Ask
 	}
 	opts.Plan = plan
-	printer := &Printer{App: a, Job: target.Job, Cluster: string(target.Cluster)}
+	printer := &Printer{App: a, Job: target.Job}
 	result, err := target.Deploy(printer.Follow(opts))
 	switch p := result.Progress; {
 	case err != nil:

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -134,10 +133,9 @@ func (g *GateFlags) override(policy *kiruna.Release) {
 // GateDecider decides at the pauses of one job's deploy.
 type GateDecider struct {
 	*app.App
-	Flags   *GateFlags
-	Job     kiruna.Job // for its policy; zero for a revert
-	Environ []string   // tells a --gate how to reach the job's cluster
-	Prefix  string     // names the job in notes and questions, if several are deployed side by side
+	Flags  *GateFlags
+	Job    kiruna.Job // for its policy; zero for a revert
+	Prefix string     // names the job in notes and questions, if several are deployed side by side
 }
 
 // Options returns the options to plan with.
@@ -175,15 +173,14 @@ func (k GateDecider) run(ctx context.Context, p kiruna.Progress) (kiruna.Decisio
 		}
 	}
 	k.Out.Notef("%sRunning the gate for batch %d of %d.", k.Prefix, p.Batch, p.Batches)
-	env := slices.Concat(k.Environ, []string{
-		"KIRUNA_JOB=" + kiruna.FormatJobKey(p.Key.Job),
-		"KIRUNA_UPDATE=" + p.Key.String(),
-		"KIRUNA_BATCH=" + fmt.Sprint(p.Batch),
-		"KIRUNA_BATCHES=" + fmt.Sprint(p.Batches),
-		"KIRUNA_INSTANCES=" + strings.Join(instances, " "),
-		"KIRUNA_FAILED=" + fmt.Sprint(p.Failed),
-	})
-	err := k.Out.Yield(func(stderr *os.File) error { return hook.Run(ctx, k.Flags.Gate, env, stderr) })
+	err := k.RunHook(ctx, k.Flags.Gate,
+		"KIRUNA_JOB="+kiruna.FormatJobKey(p.Key.Job),
+		"KIRUNA_UPDATE="+p.Key.String(),
+		"KIRUNA_BATCH="+fmt.Sprint(p.Batch),
+		"KIRUNA_BATCHES="+fmt.Sprint(p.Batches),
+		"KIRUNA_INSTANCES="+strings.Join(instances, " "),
+		"KIRUNA_FAILED="+fmt.Sprint(p.Failed),
+	)
 	switch {
 	case err == nil:
 		return kiruna.Continue, nil

@@ -15,28 +15,17 @@ type PlanJSON struct {
 	*kiruna.Plan
 }
 
-// Label is the cluster of a job, where a command covers several, and otherwise empty.
-type Label string
-
-// Prefix returns what goes before the job's key.
-func (l Label) Prefix() string {
-	if l == "" {
-		return ""
-	}
-	return string(l) + "/"
-}
-
 // ShowPlan prints a plan as text, and returns it for JSON.
-func ShowPlan(a *app.App, cluster Label, plan *kiruna.Plan, showSecrets bool) PlanJSON {
-	if showSecrets {
+func ShowPlan(a *app.App, plan *kiruna.Plan) PlanJSON {
+	if a.ShowSecrets {
 		plan = plan.Unmasked()
 	}
 	job := kiruna.FormatJobKey(plan.Job)
-	PrintLines(a, cluster.Prefix(), plan.Lines())
+	PrintLines(a, plan.Lines())
 	for _, warning := range plan.Warnings {
-		a.Out.Notef("warning: %s%s: %s", cluster.Prefix(), job, warning)
+		a.Out.Notef("warning: %s: %s", a.Qualify(job), warning)
 	}
-	return PlanJSON{"plan", string(cluster), job, plan}
+	return PlanJSON{"plan", a.Cluster, job, plan}
 }
 
 var lineColors = map[rollout.LineKind]console.Color{
@@ -47,12 +36,11 @@ var lineColors = map[rollout.LineKind]console.Color{
 	rollout.Blocked: console.Red,
 }
 
-// PrintLines prints the lines of a plan, without its warnings. The heading starts with the job's key, and prefix goes
-// before that.
-func PrintLines(a *app.App, prefix string, lines []kiruna.PlanLine) {
+// PrintLines prints the lines of a plan, without its warnings.
+func PrintLines(a *app.App, lines []kiruna.PlanLine) {
 	for _, line := range lines {
 		if line.Kind == rollout.Heading {
-			line.Text = prefix + line.Text
+			line.Text = a.Qualify(line.Text)
 		}
 		if line.Kind != rollout.Warning {
 			a.Out.Colorf(lineColors[line.Kind], "%s", line.Text)
@@ -64,5 +52,5 @@ func PrintLines(a *app.App, prefix string, lines []kiruna.PlanLine) {
 func PrintChanges(a *app.App, changes []kiruna.FieldChange) {
 	var lines rollout.Lines
 	lines.AddChanges(changes)
-	PrintLines(a, "", lines)
+	PrintLines(a, lines)
 }

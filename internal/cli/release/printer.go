@@ -32,8 +32,7 @@ type progressEvent struct {
 // Printer prints what is new in each report of one job's deploy, update or wait.
 type Printer struct {
 	*app.App
-	Job     aurora.JobKey
-	Cluster string // for JSON, if a command covers several
+	Job aurora.JobKey
 	// Log, if set, is for jobs that are deployed side by side. It gets a line for each change in the counts, in place
 	// of the headings, the instances and the bar.
 	Log func(console.Color, string)
@@ -49,14 +48,10 @@ func (v *Printer) Follow(opts canary.Options) canary.Options {
 	opts.OnProgress = v.Show
 	opts.OnWait = v.ShowWait
 	opts.OnEvent = func(e canary.Event) {
-		v.Out.Emit(CanaryEvent{v.event("canary"), e})
+		v.Out.Emit(CanaryEvent{v.EventOf("canary", v.Job), e})
 		v.log(CanaryColors[e.State], e.String())
 	}
 	return opts
-}
-
-func (v *Printer) event(eventType string) app.JobEvent {
-	return app.JobEvent{Type: eventType, Cluster: v.Cluster, Job: kiruna.FormatJobKey(v.Job)}
 }
 
 func (v *Printer) log(color console.Color, line string) {
@@ -72,7 +67,7 @@ func (v *Printer) ShowWait(problems []kiruna.Problem) {
 	if len(problems) == 0 {
 		return
 	}
-	v.Out.Emit(waitingEvent{v.event("waiting"), problems})
+	v.Out.Emit(waitingEvent{v.EventOf("waiting", v.Job), problems})
 	if len(v.problems) == 0 && v.Log == nil && len(newProblems(problems, nil, console.Plain)) > 0 {
 		v.log(console.Bold, "Waiting for "+kiruna.FormatJobKey(v.Job))
 	}
@@ -100,7 +95,7 @@ func (v *Printer) Show(p kiruna.Progress) {
 			news.Instances = append(news.Instances, instance)
 		}
 	}
-	v.Out.Emit(progressEvent{v.event("progress"), Progress(news)})
+	v.Out.Emit(progressEvent{v.EventOf("progress", v.Job), Progress(news)})
 	if v.Log != nil {
 		v.showSummary(news)
 	} else {

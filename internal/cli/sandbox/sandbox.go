@@ -150,8 +150,6 @@ func (f sandboxFlags) check(settings *connect.Settings) error {
 		return errors.New("--user and --password-file need --require-login")
 	case f.hosts < 1 || f.hosts > maxSandboxHosts:
 		return fmt.Errorf("--hosts must be from 1 to %d", maxSandboxHosts)
-	case f.offerFilter < 0:
-		return errors.New("--offer-filter must not be negative")
 	case len(f.advertise) > 0 && len(f.advertise) != len(f.listen):
 		return fmt.Errorf("--advertise needs an address for each of --listen's %d", len(f.listen))
 	}

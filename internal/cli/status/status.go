@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/cli/console"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 	"github.com/kiruna-sdk/kiruna/status"
 )
@@ -131,7 +132,7 @@ func (a commands) suggestFor(f status.Finding) string {
 		return a.SuggestWith([]string{"update", "status"}, f.Update.String())
 	case f.Kind != status.Maintenance:
 		return a.SuggestWith([]string{"job", "status"}, kiruna.FormatJobKey(f.Job))
-	case len(f.Hosts) > maxSuggestedHosts || slices.ContainsFunc(f.Hosts, func(host string) bool { return !app.Identifier.MatchString(host) }):
+	case len(f.Hosts) > maxSuggestedHosts || slices.ContainsFunc(f.Hosts, func(host string) bool { return !task.IsIdentifier(host) }):
 		return a.SuggestWith([]string{"host", "status"})
 	}
 	return a.SuggestWith([]string{"host", "status"}, f.Hosts...)
