@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
@@ -45,10 +46,10 @@ func measureFailovers(b *testing.B, e *electedCluster, callers int) {
 		time.Sleep(15*time.Second + rand.N(time.Second)) // to end at any point between two retries
 
 		elected := time.Now()
-		e.must(e.Elect((old + 1) % len(e.URLs)))
-		e.must(calls.Wait())
+		rig.OK(e.t, e.Elect((old+1)%len(e.URLs)))
+		rig.OK(e.t, calls.Wait())
 		delays = append(delays, time.Since(elected))
-		e.must(e.Restart(old))
+		rig.OK(e.t, e.Restart(old))
 	}
 	delays.report(b)
 }
@@ -61,7 +62,7 @@ func BenchmarkTransientError(b *testing.B) {
 	timeCall := func() time.Duration {
 		start := time.Now()
 		_, err := e.client.GetRoleSummary(b.Context())
-		e.must(err)
+		rig.OK(e.t, err)
 		return time.Since(start)
 	}
 	timeCall() // connect

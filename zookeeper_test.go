@@ -16,6 +16,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/testenv"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
@@ -42,16 +43,9 @@ func connectToCluster(t testing.TB, srv *auroratest.Server, find kiruna.Option) 
 	e := &electedCluster{Server: srv, t: t, ctx: ctx}
 	var err error
 	e.client, err = kiruna.NewClient(find, kiruna.WithPollInterval(20*time.Millisecond))
-	e.must(err)
-	t.Cleanup(func() { e.must(e.client.Close()) })
+	rig.OK(e.t, err)
+	t.Cleanup(func() { rig.OK(e.t, e.client.Close()) })
 	return e
-}
-
-func (e *electedCluster) must(err error) {
-	e.t.Helper()
-	if err != nil {
-		e.t.Fatal(err)
-	}
 }
 
 // replaceLeader kills the leader, so that it redirects nobody, and has the next scheduler take over.
@@ -60,14 +54,14 @@ func (e *electedCluster) replaceLeader() {
 	old := e.Leader()
 	next := (old + 1) % len(e.URLs)
 	e.Stop(old)
-	e.must(e.Restart(next))
-	e.must(e.Elect(next))
+	rig.OK(e.t, e.Restart(next))
+	rig.OK(e.t, e.Elect(next))
 }
 
 func (e *electedCluster) wantLeaderFound() {
 	e.t.Helper()
 	got, err := e.client.Leader(e.ctx)
-	e.must(err)
+	rig.OK(e.t, err)
 	if want := e.URLs[e.Leader()]; got != want {
 		e.t.Fatalf("the client found leader %s, want %s", got, want)
 	}
@@ -82,9 +76,9 @@ func TestZooKeeperRolloutRidesOutFailures(t *testing.T) {
 		Processes: []kiruna.Process{{Name: "serve", Command: "./till"}},
 		Update:    kiruna.Update{Batches: []int{1, 2, 4, 1}, AutoPause: true, Watch: 50 * time.Millisecond},
 	}.UpdateRequest()
-	e.must(err)
+	rig.OK(e.t, err)
 	key, err := e.client.StartJobUpdate(e.ctx, request, "")
-	e.must(err)
+	rig.OK(e.t, err)
 
 	var onlookers errgroup.Group
 	onlookers.Go(func() error { _, err := e.client.MonitorJobUpdate(e.ctx, key); return err })
@@ -99,15 +93,15 @@ func TestZooKeeperRolloutRidesOutFailures(t *testing.T) {
 		{7, ensemble.Restart, func() { e.Failover(300 * time.Millisecond) }},
 	} {
 		p, err := e.client.MonitorAutoPausedUpdate(e.ctx, key)
-		e.must(err)
+		rig.OK(e.t, err)
 		if !p.AutoPaused || p.Batch != batch+1 || p.Updated != step.updated {
 			t.Fatalf("got %v, want a pause after batch %d with %d updated", p, batch+1, step.updated)
 		}
 		step.whilePaused()
-		e.must(e.client.ApproveBatch(e.ctx, p))
+		rig.OK(e.t, e.client.ApproveBatch(e.ctx, p))
 		step.whileRolling()
 	}
-	e.must(onlookers.Wait())
+	rig.OK(e.t, onlookers.Wait())
 	if tasks := e.Tasks(); len(tasks) != 8 {
 		t.Errorf("the rollout made %d tasks, want 8", len(tasks))
 	}
@@ -167,7 +161,7 @@ func TestZooKeeperDownLeavesLeaderUsable(t *testing.T) {
 	}
 	e.wantLeaderFound()
 
-	e.must(e.Elect(1)) // the old leader lives, and redirects
+	rig.OK(e.t, e.Elect(1)) // the old leader lives, and redirects
 	e.wantLeaderFound()
 }
 
@@ -181,9 +175,9 @@ func TestZooKeeperSessionExpiry(t *testing.T) {
 	// A second session over the same link shows when sessions there have expired: its ephemeral node goes.
 	witness, observer := dialZooKeeper(t, link.Addr), dialZooKeeper(t, ensemble.Addr)
 	_, err := witness.Create("/witness", nil, zk.FlagEphemeral, zk.WorldACL(zk.PermAll))
-	e.must(err)
+	rig.OK(e.t, err)
 	_, _, gone, err := observer.GetW("/witness")
-	e.must(err)
+	rig.OK(e.t, err)
 
 	mend := link.Cut()
 	defer mend()
@@ -244,7 +238,7 @@ func TestZooKeeperClientLeavesNothingRunning(t *testing.T) {
 			e.wantLeaderFound()
 			leave := enter()
 			defer leave()
-			e.must(e.client.Close())
+			rig.OK(e.t, e.client.Close())
 		})
 	}
 	closeWhen("connected", func() func() { return func() {} })

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestStoppedAgent(t *testing.T) {
@@ -40,6 +41,6 @@ func TestRebootedAgentKeepsItsMode(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		equal(t, "once it is back", s.states(), []string{"0 LOST", "0 RUNNING"})
 		_, _, page := s.get(0, "/maintenance")
-		says(t, page, `"SCHEDULED":["agent-01"]`)
+		rig.T{TB: t}.Says(page, `"SCHEDULED":["agent-01"]`)
 	}, auroratest.WithHosts(auroratest.Hosts(1)...))
 }

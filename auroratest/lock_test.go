@@ -3,7 +3,6 @@ package auroratest_test
 import (
 	"encoding/base64"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -30,13 +29,6 @@ func valueConstraint(name string, values ...string) *aurora.Constraint {
 func (s scene) lock() *aurora.JobUpdateKey {
 	s.t.Helper()
 	return s.ok(s.Admin().StartJobUpdate(ctx, lockRequest(), "")).StartJobUpdateResult_.Key
-}
-
-func says(t *testing.T, got, want string) {
-	t.Helper()
-	if !strings.Contains(got, want) {
-		t.Errorf("got %q, want it to say %q", got, want)
-	}
 }
 
 func TestAnUpdateThatIsNeverPulsedIsALock(t *testing.T) {
@@ -71,7 +63,7 @@ func TestAnUpdateThatIsNeverPulsedIsALock(t *testing.T) {
 		s.ok(api.AbortJobUpdate(ctx, key, ""))
 		successor := s.lock()
 		s.ok(api.AbortJobUpdate(ctx, key, ""))
-		says(t, said(pause()), "INVALID_REQUEST")
+		rig.T{TB: t}.Says(said(pause()), "INVALID_REQUEST")
 		equal(t, "the successor, after a late abort", s.status(successor), awaitingPulse)
 
 		s.ok(api.AbortJobUpdate(ctx, successor, ""))
@@ -88,7 +80,7 @@ func TestAStrayPulseCreatesALocksTask(t *testing.T) {
 		time.Sleep(time.Minute)
 		equal(t, "tasks", s.states(), []string{"0 PENDING"})
 		s.ok(s.Admin().AbortJobUpdate(ctx, key, ""))
-		says(t, said(s.Admin().StartJobUpdate(ctx, lockRequest(), "")), "OK: Job is unchanged")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, lockRequest(), "")), "OK: Job is unchanged")
 	})
 }
 
@@ -96,7 +88,7 @@ func TestALockInProductionNeedsQuotaUnlessItIsDedicated(t *testing.T) {
 	play(t, func(t *testing.T, s scene) {
 		shared := lockRequest()
 		shared.TaskConfig.Constraints = nil
-		says(t, said(s.Admin().StartJobUpdate(ctx, shared, "")), "Insufficient resource quota")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, shared, "")), "Insufficient resource quota")
 		s.lock()
 	})
 }
@@ -132,11 +124,11 @@ func inDocker(config *aurora.TaskConfig) *aurora.TaskConfig {
 func TestDockerOnly(t *testing.T) {
 	play(t, func(t *testing.T, s scene) {
 		request := lockRequest()
-		says(t, said(s.Admin().StartJobUpdate(ctx, request, "")), "allow the container type MESOS")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, request, "")), "allow the container type MESOS")
 		inDocker(request.TaskConfig)
 		s.ok(s.Admin().StartJobUpdate(ctx, request, ""))
 		request.TaskConfig.ExecutorConfig = nil
-		says(t, said(s.Admin().StartJobUpdate(ctx, request, "")), "require an executor")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, request, "")), "require an executor")
 	}, auroratest.WithDockerOnly(), auroratest.WithStockLimits())
 }
 
@@ -146,9 +138,9 @@ func TestDefaultDockerParameters(t *testing.T) {
 		stored := s.Tasks()[0].Config
 		equal(t, "filled in", stored.Container.Docker.Parameters, []*aurora.DockerParameter{{Name: "net", Value: "host"}})
 		request := &aurora.JobUpdateRequest{TaskConfig: stored, InstanceCount: 1, Settings: batches(false, 1)}
-		says(t, said(s.Admin().StartJobUpdate(ctx, request, "")), "disallow Docker parameters")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, request, "")), "disallow Docker parameters")
 		request.TaskConfig = inDocker(service(""))
-		says(t, said(s.Admin().StartJobUpdate(ctx, request, "")), "OK: Job is unchanged")
+		rig.T{TB: t}.Says(said(s.Admin().StartJobUpdate(ctx, request, "")), "OK: Job is unchanged")
 		s.ok(s.Admin().AddInstances(ctx, &aurora.InstanceKey{JobKey: web}, 1))
 	}, auroratest.WithDefaultDockerParameter("net", "host"))
 }

@@ -139,7 +139,7 @@ func TestObserverFillsInAProcessName(t *testing.T) {
 		s.run(service(`{"task": {"processes": [{"name": "worker-{{mesos.instance}}"}]}}`), 1)
 		time.Sleep(5 * time.Second)
 		s.did(s.WriteStdout(s.Tasks()[0].ID, "worker-0", "hi"))
-		says(t, s.observe("/logdata/ID/worker-0/0/stdout?offset=0", ""), `"data":"hi"`)
+		rig.T{TB: t}.Says(s.observe("/logdata/ID/worker-0/0/stdout?offset=0", ""), `"data":"hi"`)
 		equal(t, "by its template", s.observe("/logdata/ID/worker-{{mesos.instance}}/0/stdout", ""), "500")
 	})
 }

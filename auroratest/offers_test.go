@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func (s scene) offeringHosts() (names []string) {
@@ -117,7 +118,7 @@ func TestAnOfferIsRefusedWhenItsUnavailabilityIsNear(t *testing.T) {
 		host := auroratest.Host{Name: "a", UnavailableFrom: start}
 		s := scene{auroratest.Start(t, auroratest.WithInMemory(), auroratest.WithHosts(host)), t}
 		_, _, page := s.get(0, "/offers")
-		says(t, page, fmt.Sprintf(`"unavailability":{"start":{"nanoseconds":%d}}`, start.UnixNano()))
+		rig.T{TB: t}.Says(page, fmt.Sprintf(`"unavailability":{"start":{"nanoseconds":%d}}`, start.UnixNano()))
 		s.run(service(""), 1)
 		time.Sleep(time.Minute)
 		s.ok(s.Admin().AddInstances(ctx, &aurora.InstanceKey{JobKey: web}, 1))

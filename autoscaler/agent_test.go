@@ -57,9 +57,9 @@ func startAgent(f fake, path string, log io.Writer, env ...string) *agent {
 	})}
 	f.Cleanup(a.client.Kill)
 	rpc, err := a.client.Client()
-	f.ok(err)
+	f.OK(err)
 	conn, err := rpc.Dispense("target")
-	f.ok(err)
+	f.OK(err)
 	a.conn = conn.(*grpc.ClientConn)
 	return a
 }
@@ -77,7 +77,7 @@ func (connection) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc
 func (a *agent) pluginInfo() (name string, kind uint64) {
 	a.Helper()
 	reply, err := a.call(baseService+"PluginInfo", nil)
-	a.ok(err)
+	a.OK(err)
 	fields := a.decode(reply)
 	return string(fields.bytes[1][0]), fields.numbers[2]
 }
@@ -143,7 +143,7 @@ func (a *agent) decode(m message) fields {
 	f := fields{map[protowire.Number]uint64{}, map[protowire.Number][]message{}}
 	for len(m) > 0 {
 		field, kind, size := protowire.ConsumeField(m)
-		a.ok(protowire.ParseError(size))
+		a.OK(protowire.ParseError(size))
 		switch value := m[protowire.SizeTag(field):size]; kind {
 		case protowire.VarintType:
 			f.numbers[field], _ = protowire.ConsumeVarint(value)
@@ -151,7 +151,7 @@ func (a *agent) decode(m message) fields {
 			b, _ := protowire.ConsumeBytes(value)
 			f.bytes[field] = append(f.bytes[field], b)
 		default:
-			a.ok(fmt.Errorf("field %d has wire type %d, which the agent does not expect", field, kind))
+			a.OK(fmt.Errorf("field %d has wire type %d, which the agent does not expect", field, kind))
 		}
 		m = m[size:]
 	}

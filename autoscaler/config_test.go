@@ -16,7 +16,7 @@ import (
 )
 
 func (f fake) write(path, content string) string {
-	f.ok(os.WriteFile(path, []byte(content), 0o600))
+	f.OK(os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -54,7 +54,7 @@ func TestBadConfigIsRefusedAndTheLastStays(t *testing.T) {
 		} {
 			err := r.configure(keys)
 			r.fails(err, codes.InvalidArgument, want)
-			r.equal(fmt.Sprintf("secret in %q", err), strings.Contains(err.Error(), secret), false)
+			r.Equal(fmt.Sprintf("secret in %q", err), strings.Contains(err.Error(), secret), false)
 		}
 		r.fails(r.setConfig(nil), codes.InvalidArgument, `no scheduler given: use "url", "zk" or "cluster"`)
 		r.wantStatus(true, 2)
@@ -81,7 +81,7 @@ func TestBadPoliciesAreRefused(t *testing.T) {
 			_, err = r.server.Scale(r.Context(), &pluginpb.ScaleRequest{Action: &pluginpb.Action{Count: 3}, Config: policy})
 			r.fails(err, codes.InvalidArgument, want)
 		}
-		r.equal("requests", r.srv.Count(), 0)
+		r.Equal("requests", r.srv.Count(), 0)
 	})
 }
 
@@ -93,7 +93,7 @@ func TestKeysOverrideTheAgentsEnvironment(t *testing.T) {
 		r.wantStatus(true, 2)
 		r.fails(r.setConfig(nil), codes.InvalidArgument, `cluster "north"`)
 		r.write(clusters, fmt.Sprintf(`[{"name": "north", "scheduler_uri": %q}]`, r.srv.URL))
-		r.ok(r.setConfig(block{"nomad_namespace": "default", "nomad_skip-verify": ""}))
+		r.OK(r.setConfig(block{"nomad_namespace": "default", "nomad_skip-verify": ""}))
 		r.wantStatus(true, 2)
 	})
 }
@@ -101,10 +101,10 @@ func TestKeysOverrideTheAgentsEnvironment(t *testing.T) {
 func TestReloadReadsThePasswordAgain(t *testing.T) {
 	onRig(t, func(r *served) {
 		login := block{"user": "scaler", "password-file": r.write(filepath.Join(r.TempDir(), "password"), "old\n")}
-		r.ok(r.configure(login))
+		r.OK(r.configure(login))
 		r.fails(r.scale(3), codes.Unauthenticated, "not authenticated")
 		r.write(login["password-file"], "\ufeffnew\r\n")
-		r.ok(r.configure(login))
-		r.ok(r.scale(3))
+		r.OK(r.configure(login))
+		r.OK(r.scale(3))
 	}, auroratest.WithLogin("scaler", "new"))
 }

@@ -26,7 +26,7 @@ func (f fake) scaleThrough(keys block) error {
 	s := &server{log: hclog.NewNullLogger()}
 	defer s.close()
 	_, err := s.SetConfig(f.Context(), &pluginpb.SetConfigRequest{Config: keys})
-	f.ok(err)
+	f.OK(err)
 	_, err = s.Scale(f.Context(), &pluginpb.ScaleRequest{Action: &pluginpb.Action{Count: 3}, Config: tillPolicy})
 	return err
 }
@@ -34,19 +34,19 @@ func (f fake) scaleThrough(keys block) error {
 func TestZooKeeperKeysFindTheLeader(t *testing.T) {
 	t.Parallel()
 	zk := zktest.Start(t)
-	f := fake{t, auroratest.Start(t, auroratest.WithZooKeeper("/north", zk.Addr))}
+	f := fake{rig.T{TB: t}, auroratest.Start(t, auroratest.WithZooKeeper("/north", zk.Addr))}
 	f.create(service("till", 2, "v1"))
-	f.ok(f.scaleThrough(block{"zk": zk.Addr, "zk_path": "/north"}))
-	f.equal("writes", f.writes(), 1)
+	f.OK(f.scaleThrough(block{"zk": zk.Addr, "zk_path": "/north"}))
+	f.Equal("writes", f.writes(), 1)
 }
 
 func TestTLSKeysSecureTheConnection(t *testing.T) {
 	rig.Long(t)
 	t.Parallel()
-	f := fake{t, auroratest.Start(t)}
+	f := fake{rig.T{TB: t}, auroratest.Start(t)}
 	f.create(service("till", 2, "v1"))
 	scheduler, err := url.Parse(f.srv.URL)
-	f.ok(err)
+	f.OK(err)
 	proxy := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(scheduler))
 	proxy.TLS, proxy.Config.ErrorLog = &tls.Config{ClientAuth: tls.RequireAnyClientCert}, log.New(io.Discard, "", 0)
 	proxy.StartTLS()
@@ -54,16 +54,16 @@ func TestTLSKeysSecureTheConnection(t *testing.T) {
 
 	// The proxy's own certificate serves as the authority, and as the client's.
 	key, err := x509.MarshalPKCS8PrivateKey(proxy.TLS.Certificates[0].PrivateKey)
-	f.ok(err)
+	f.OK(err)
 	save := func(kind string, der []byte) string {
 		return f.write(filepath.Join(t.TempDir(), "pem"), string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
 	cert := save("CERTIFICATE", proxy.Certificate().Raw)
 	keys := block{"url": proxy.URL, "client-cert": cert, "client-key": save("PRIVATE KEY", key)}
 	f.fails(f.scaleThrough(keys), codes.FailedPrecondition, "certificate")
-	f.equal("requests", f.srv.Count(), 0)
+	f.Equal("requests", f.srv.Count(), 0)
 
 	keys["ca-cert"] = cert
-	f.ok(f.scaleThrough(keys))
-	f.equal("writes", f.writes(), 1)
+	f.OK(f.scaleThrough(keys))
+	f.Equal("writes", f.writes(), 1)
 }

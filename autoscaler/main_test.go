@@ -33,40 +33,40 @@ func TestBuiltPluginScalesAJob(t *testing.T) {
 	rig.Long(t)
 	t.Parallel()
 	const password, token = "the-password", "the-nomad-token"
-	f := fake{t, auroratest.Start(t, auroratest.WithEndpoints(2), auroratest.WithLogin("scaler", password))}
+	f := fake{rig.T{TB: t}, auroratest.Start(t, auroratest.WithEndpoints(2), auroratest.WithLogin("scaler", password))}
 	f.create(service("till", 2, "v1"))
 	var log bytes.Buffer
 	path := build(t)
 	start := func() *agent {
 		a := startAgent(f, path, &log, "AURORA_PASSWORD="+password)
 		name, kind := a.pluginInfo()
-		f.equal("name and type", []any{name, kind}, []any{"aurora", uint64(3)})
-		f.ok(a.setConfig(block{"url": strings.Join(f.srv.URLs, ","), "user": "scaler", "poll-interval": "50ms", "nomad_token": token}))
+		f.Equal("name and type", []any{name, kind}, []any{"aurora", uint64(3)})
+		f.OK(a.setConfig(block{"url": strings.Join(f.srv.URLs, ","), "user": "scaler", "poll-interval": "50ms", "nomad_token": token}))
 		return a
 	}
 	a := start()
 	a.await(true, 2)
 	unknown, err := a.status(block{"job": "shop/prod/tilt"})
-	f.ok(err)
-	f.equal("an unknown job is ready", unknown.ready, false)
+	f.OK(err)
+	f.Equal("an unknown job is ready", unknown.ready, false)
 
 	t.Log("a dry run")
-	f.ok(a.scale(tillPolicy, -1, directionNone, `{"nomad_autoscaler.dry_run":true,"nomad_autoscaler.dry_run.count":5}`))
-	f.equal("writes", f.writes(), 0)
+	f.OK(a.scale(tillPolicy, -1, directionNone, `{"nomad_autoscaler.dry_run":true,"nomad_autoscaler.dry_run.count":5}`))
+	f.Equal("writes", f.writes(), 0)
 
 	t.Log("up")
-	f.ok(a.scale(tillPolicy, 5, directionUp, "null"))
+	f.OK(a.scale(tillPolicy, 5, directionUp, "null"))
 	a.await(true, 5)
-	f.equal("instances", f.instances(), []int32{0, 1, 2, 3, 4})
+	f.Equal("instances", f.instances(), []int32{0, 1, 2, 3, 4})
 	call := f.srv.Calls("startJobUpdate")[0]
 	lease := call.Args.(*aurora.AuroraSchedulerManagerStartJobUpdateArgs).Request.Metadata[0].Value
-	f.equal("user and reason", []any{call.User, strings.Contains(lease, "Scaled to 5: load")}, []any{"scaler", true})
+	f.Equal("user and reason", []any{call.User, strings.Contains(lease, "Scaled to 5: load")}, []any{"scaler", true})
 
 	t.Log("during an update")
 	abort := f.startUpdate(5)
 	a.await(false, 5)
 	f.fails(a.scale(tillPolicy, 3, directionDown, "{}"), codes.Aborted, "skipped")
-	f.equal("writes", f.writes(), 1)
+	f.Equal("writes", f.writes(), 1)
 	abort()
 	a.await(true, 5)
 
@@ -75,16 +75,16 @@ func TestBuiltPluginScalesAJob(t *testing.T) {
 	a.await(false, 5)
 	f.srv.Failover(500 * time.Millisecond)
 	shrunk := time.Now().Truncate(time.Millisecond)
-	f.ok(a.scale(tillPolicy, 3, directionDown, "{}"))
+	f.OK(a.scale(tillPolicy, 3, directionDown, "{}"))
 	a.await(true, 3)
-	f.equal("instances", f.instances(), []int32{0, 1, 2})
-	f.equal("leader", f.srv.Leader(), 1)
+	f.Equal("instances", f.instances(), []int32{0, 1, 2})
+	f.Equal("leader", f.srv.Leader(), 1)
 
 	t.Log("after a restart")
 	a.client.Kill()
 	a = start()
 	lastEvent, err := strconv.ParseInt(a.await(true, 3).meta["nomad_autoscaler.last_event"], 10, 64)
-	f.ok(err)
+	f.OK(err)
 	if at := time.Unix(0, lastEvent); at.Before(shrunk) || at.After(time.Now()) {
 		t.Errorf("the last event is at %v, and the shrink began at %v", at, shrunk)
 	}
@@ -99,15 +99,15 @@ func TestBuiltPluginScalesAJob(t *testing.T) {
 
 // BenchmarkThousandPolicies evaluates 1,000 policies each second, through the built plugin.
 func BenchmarkThousandPolicies(b *testing.B) {
-	f := fake{b, auroratest.Start(b, auroratest.WithCallLimit(0))}
+	f := fake{rig.T{TB: b}, auroratest.Start(b, auroratest.WithCallLimit(0))}
 	policies := f.createMany(1000)
 	a := startAgent(f, build(b), io.Discard)
-	f.ok(a.setConfig(block{"url": f.srv.URL}))
+	f.OK(a.setConfig(block{"url": f.srv.URL}))
 	round := func() time.Duration {
 		began := time.Now()
 		for _, policy := range policies {
 			s, err := a.status(policy)
-			if f.ok(err); s.count != 1 {
+			if f.OK(err); s.count != 1 {
 				b.Fatalf("%v has the status %+v", policy, s)
 			}
 		}

@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestMain(m *testing.M) {
@@ -34,7 +34,7 @@ var tillPolicy = block{"job": "shop/prod/till", "_nomad_autoscaler_grpc_timeout"
 
 // fake is a fake cluster, with what tests do to it behind the plugin's back.
 type fake struct {
-	testing.TB
+	rig.T
 	srv *auroratest.Server
 }
 
@@ -48,15 +48,15 @@ func service(name string, instances int, version string) kiruna.Job {
 
 func (f fake) accepted(resp *aurora.Response, err error) *aurora.Response {
 	f.Helper()
-	f.ok(err)
-	f.equal(fmt.Sprint("response ", resp.Details), resp.ResponseCode, aurora.ResponseCode_OK)
+	f.OK(err)
+	f.Equal(fmt.Sprint("response ", resp.Details), resp.ResponseCode, aurora.ResponseCode_OK)
 	return resp
 }
 
 func (f fake) create(job kiruna.Job) {
 	f.Helper()
 	config, err := job.Config()
-	f.ok(err)
+	f.OK(err)
 	f.accepted(f.srv.Admin().CreateJob(f.Context(), config))
 }
 
@@ -74,7 +74,7 @@ func (f fake) createMany(n int) (policies []block) {
 func (f fake) startUpdate(instances int) (abort func()) {
 	f.Helper()
 	config, err := service("till", instances, "v2").Config()
-	f.ok(err)
+	f.OK(err)
 	resp := f.accepted(f.srv.Admin().StartJobUpdate(f.Context(), &aurora.JobUpdateRequest{
 		TaskConfig: config.TaskConfig, InstanceCount: config.InstanceCount,
 		Settings: &aurora.JobUpdateSettings{UpdateGroupSize: 1, BlockIfNoPulsesAfterMs: new(int32(time.Hour.Milliseconds()))},
@@ -96,20 +96,6 @@ func (f fake) instances() (ids []int32) {
 
 // writes counts the requests that change a job's size.
 func (f fake) writes() int { return f.srv.Count("addInstances", "killTasks") }
-
-func (f fake) ok(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
-}
-
-func (f fake) equal(what string, got, want any) {
-	f.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		f.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func (f fake) fails(err error, code codes.Code, phrase string) {
 	f.Helper()

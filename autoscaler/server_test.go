@@ -20,6 +20,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/autoscaler/internal/pluginpb"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/scale"
 )
 
@@ -34,7 +35,7 @@ type served struct {
 func onRig(t *testing.T, test func(*served), opts ...auroratest.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &served{fake: fake{t, auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}}
+		r := &served{fake: fake{rig.T{TB: t}, auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}}
 		r.create(service("till", 2, "v1"))
 		time.Sleep(time.Hour)
 		r.restart()
@@ -52,7 +53,7 @@ func (r *served) restart() {
 		options: []kiruna.Option{kiruna.WithHTTPClient(r.srv.Client())},
 	}
 	r.Cleanup(r.server.close)
-	r.ok(r.configure(nil))
+	r.OK(r.configure(nil))
 }
 
 func with(base, more block) block {
@@ -76,8 +77,8 @@ func (r *served) statusOf(policy block) (*pluginpb.StatusReply, error) {
 func (r *served) wantStatus(ready bool, count int64) *pluginpb.StatusReply {
 	r.Helper()
 	s, err := r.statusOf(tillPolicy)
-	r.ok(err)
-	r.equal("ready and count", []any{s.Ready, s.Count}, []any{ready, count})
+	r.OK(err)
+	r.Equal("ready and count", []any{s.Ready, s.Count}, []any{ready, count})
 	return s
 }
 
@@ -105,10 +106,10 @@ func (r *served) logged(phrase string) {
 
 func TestDryRunsWriteNothing(t *testing.T) {
 	onRig(t, func(r *served) {
-		r.ok(r.act(dryRun(4), block{"dry-run": "true"}))
-		r.ok(r.act(dryRun(1), nil))
-		r.ok(r.act(&pluginpb.Action{Count: 3}, block{"dry_run": "True"})) // which the agent takes for a real run
-		r.equal("writes", r.writes(), 0)
+		r.OK(r.act(dryRun(4), block{"dry-run": "true"}))
+		r.OK(r.act(dryRun(1), nil))
+		r.OK(r.act(&pluginpb.Action{Count: 3}, block{"dry_run": "True"})) // which the agent takes for a real run
+		r.Equal("writes", r.writes(), 0)
 		r.logged("count=4 job=shop/prod/till add=[2, 3]")
 	})
 }
@@ -130,24 +131,24 @@ func TestBadActionsAreRefused(t *testing.T) {
 			r.fails(r.act(test.action, nil), codes.InvalidArgument, test.want)
 		}
 		r.fails(r.act(&pluginpb.Action{Count: 3}, block{"job": "shop/prod/tilt"}), codes.NotFound, "shop/prod/tilt")
-		r.equal("writes", r.writes(), 0)
+		r.Equal("writes", r.writes(), 0)
 	})
 }
 
 func TestReasonAndMetaAreRecorded(t *testing.T) {
 	onRig(t, func(r *served) {
-		r.ok(r.act(&pluginpb.Action{Count: 1, Reason: "quiet", Meta: meta(`{"capped":true,"history":["a"],"who":"me"}`)}, nil))
+		r.OK(r.act(&pluginpb.Action{Count: 1, Reason: "quiet", Meta: meta(`{"capped":true,"history":["a"],"who":"me"}`)}, nil))
 		message := r.srv.Calls("killTasks")[0].Args.(*aurora.AuroraSchedulerManagerKillTasksArgs).Message
-		r.equal("message", message, `Scaled to 1: quiet [capped=true] [history=["a"]] [who=me]`)
+		r.Equal("message", message, `Scaled to 1: quiet [capped=true] [history=["a"]] [who=me]`)
 	})
 }
 
 func TestShrinkThatIsRefusedForHealthIsASkip(t *testing.T) {
 	onRig(t, func(r *served) {
 		r.fails(r.scale(1), codes.Aborted, `keep unhealthy instance 0 and kill healthy instance 1; to kill the unhealthy first`)
-		r.equal("writes", r.writes(), 0)
-		r.ok(r.act(&pluginpb.Action{Count: 1}, block{"unhealthy-first": "true"}))
-		r.equal("instances", r.instances(), []int32{1})
+		r.Equal("writes", r.writes(), 0)
+		r.OK(r.act(&pluginpb.Action{Count: 1}, block{"unhealthy-first": "true"}))
+		r.Equal("instances", r.instances(), []int32{1})
 	}, auroratest.WithOutcomes(func(t auroratest.Task) auroratest.Outcome { return auroratest.Outcome{Hang: t.Instance == 0} }))
 }
 
@@ -172,11 +173,11 @@ func TestCallsAreBoundedInTime(t *testing.T) {
 	for limit, keys := range map[time.Duration]block{2 * time.Minute: nil, 10 * time.Second: {"timeout": "10s"}} {
 		t.Run(limit.String(), func(t *testing.T) {
 			onRig(t, func(r *served) {
-				r.ok(r.configure(keys))
+				r.OK(r.configure(keys))
 				r.srv.StepDown()
 				began := time.Now()
 				r.fails(r.scale(3), codes.DeadlineExceeded, "scale shop/prod/till to 3")
-				r.equal("time taken", time.Since(began), limit)
+				r.Equal("time taken", time.Since(began), limit)
 				r.logged("Waiting for the scheduler")
 			})
 		})
@@ -203,7 +204,7 @@ func TestWhatMayPassIsNotReady(t *testing.T) {
 		},
 		"connection refused": func(r *served) func() {
 			r.srv.Stop(0)
-			return func() { r.ok(errors.Join(r.srv.Restart(0), r.srv.Elect(0))) }
+			return func() { r.OK(errors.Join(r.srv.Restart(0), r.srv.Elect(0))) }
 		},
 		"deadline exceeded": func(r *served) func() { return r.srv.Inject(auroratest.Fault{Delay: 10 * time.Second}) },
 		"deploy it first": func(r *served) func() {
@@ -217,8 +218,8 @@ func TestWhatMayPassIsNotReady(t *testing.T) {
 				ctx, cancel := context.WithTimeout(r.Context(), 750*time.Millisecond)
 				defer cancel()
 				first, err := r.server.Status(ctx, &pluginpb.StatusRequest{Config: tillPolicy})
-				r.ok(errors.Join(err, ctx.Err()))
-				r.equal("ready", first.Ready, false)
+				r.OK(errors.Join(err, ctx.Err()))
+				r.Equal("ready", first.Ready, false)
 				time.Sleep(time.Second)
 				mend()
 				time.Sleep(time.Minute)
@@ -235,16 +236,16 @@ func TestAClusterThatIsDownRestartsNoPolicy(t *testing.T) {
 		r.srv.Stop(0)
 		err := r.scale(3)
 		r.fails(err, codes.DeadlineExceeded, "nothing listens there")
-		r.equal("the words", strings.Contains(err.Error(), "connection refused"), false)
+		r.Equal("the words", strings.Contains(err.Error(), "connection refused"), false)
 	})
 }
 
 func TestAScaleUpThatCannotBePlacedIsReady(t *testing.T) {
 	onRig(t, func(r *served) {
-		r.ok(r.configure(block{"abort-stuck-scale-ups": "true"}))
-		r.ok(r.scale(5))
+		r.OK(r.configure(block{"abort-stuck-scale-ups": "true"}))
+		r.OK(r.scale(5))
 		r.wantStatus(true, 5)
-		r.ok(r.scale(3))
+		r.OK(r.scale(3))
 		r.wantStatus(true, 3)
 	}, auroratest.WithHosts(auroratest.Host{Name: "only", CPU: 4}))
 }
@@ -252,25 +253,25 @@ func TestAScaleUpThatCannotBePlacedIsReady(t *testing.T) {
 func (r *served) lastEvent(count int64) time.Time {
 	r.Helper()
 	ns, err := strconv.ParseInt(r.wantStatus(true, count).Meta["nomad_autoscaler.last_event"], 10, 64)
-	r.ok(err)
+	r.OK(err)
 	return time.Unix(0, ns)
 }
 
 func TestLastEventSurvivesARestart(t *testing.T) {
 	onRig(t, func(r *served) {
 		for _, count := range []int64{4, 1} {
-			r.ok(r.scale(count))
+			r.OK(r.scale(count))
 			scaled := time.Now()
 			time.Sleep(time.Minute)
 			r.restart()
-			r.equal("seconds from the scale to the last event", int(r.lastEvent(count).Sub(scaled).Seconds()), 0)
+			r.Equal("seconds from the scale to the last event", int(r.lastEvent(count).Sub(scaled).Seconds()), 0)
 		}
 	})
 }
 
 func TestLastEventIsNeverInTheFuture(t *testing.T) {
 	onRig(t, func(r *served) {
-		r.equal("last event", r.lastEvent(2), time.Now())
+		r.Equal("last event", r.lastEvent(2), time.Now())
 	}, auroratest.WithClockSkew(2*time.Hour))
 }
 
@@ -281,14 +282,14 @@ func TestReloadLetsAScaleFinish(t *testing.T) {
 		go func() { scaled <- r.scale(1) }()
 		time.Sleep(6 * time.Second)
 		began := time.Now()
-		r.ok(r.configure(nil))
-		r.equal("time to reload", time.Since(began), time.Duration(0))
-		r.ok(<-scaled)
+		r.OK(r.configure(nil))
+		r.Equal("time to reload", time.Since(began), time.Duration(0))
+		r.OK(<-scaled)
 
 		synctest.Wait()
 		r.srv.ResetCalls()
 		time.Sleep(time.Minute)
-		r.equal("polls of the old connection", r.srv.Count(), 0)
+		r.Equal("polls of the old connection", r.srv.Count(), 0)
 		r.wantStatus(true, 1)
 	})
 }
@@ -302,7 +303,7 @@ func TestThousandPoliciesShareTheirPolls(t *testing.T) {
 				go func() { _, err := r.statusOf(policy); errs <- err }()
 			}
 			for range policies {
-				r.ok(<-errs)
+				r.OK(<-errs)
 			}
 			time.Sleep(time.Second)
 		}

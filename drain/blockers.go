@@ -35,18 +35,12 @@ func (t Task) blocker(reason Reason, format string, args ...any) Blocker {
 	return Blocker{Host: t.Host, Job: t.Job, Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-// blockerKey is what makes two blockers the same one.
-type blockerKey struct {
-	host   string
-	job    aurora.JobKey
-	reason Reason
-}
-
-func (b Blocker) key() blockerKey { return blockerKey{b.Host, b.Job, b.Reason} }
+// key is what makes two blockers the same one.
+func (b Blocker) key() Blocker { return Blocker{Host: b.Host, Job: b.Job, Reason: b.Reason} }
 
 // distinct keeps the first blocker for each host, job and reason.
 func distinct(blockers []Blocker) []Blocker {
-	seen := make(map[blockerKey]bool, len(blockers))
+	seen := make(map[Blocker]bool, len(blockers))
 	return slices.DeleteFunc(blockers, func(b Blocker) bool {
 		again := seen[b.key()]
 		seen[b.key()] = true
@@ -63,7 +57,7 @@ type notice struct {
 
 // notify takes the present blockers, and emits those that are due or have a new pending reason.
 func (d *drainer) notify(blockers []Blocker) {
-	notices := make(map[blockerKey]notice, len(blockers))
+	notices := make(map[Blocker]notice, len(blockers))
 	for _, b := range blockers {
 		n, known := d.notices[b.key()]
 		if !known {

@@ -75,9 +75,9 @@ type drainer struct {
 	pruned    map[string]bool      // the ids of ended tasks that the scheduler no longer has
 	inDoubt   time.Time            // until when a write that got no reply may arrive
 
-	events   []Event   // not yet delivered
-	blockers []Blocker // of the last round
-	notices  map[blockerKey]notice
+	events   []Event            // not yet delivered
+	blockers []Blocker          // of the last round
+	notices  map[Blocker]notice // by key
 	warned   map[Warning]bool
 	readErr  error // why the last round failed, if it did
 

@@ -11,12 +11,13 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func deployOrFail(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job, opts kiruna.DeployOptions) kiruna.Progress {
 	t.Helper()
 	p, err := c.Deploy(ctx, job, opts)
-	check(t, err)
+	rig.OK(t, err)
 	return p
 }
 
@@ -40,9 +41,9 @@ func TestDeployHoldsAndIsAdopted(t *testing.T) {
 	job = revised(job, 2)
 	job.Update.AutoPause = true
 	held, err := c.Deploy(ctx, job, gateThatSays(kiruna.Hold))
-	wantError(t, err, kiruna.ErrHeld)
+	rig.T{TB: t}.Fails(err, kiruna.ErrHeld)
 	_, err = c.Deploy(ctx, revised(job, 3), kiruna.DeployOptions{})
-	wantError(t, err, kiruna.ErrJobUpdating)
+	rig.T{TB: t}.Fails(err, kiruna.ErrJobUpdating)
 
 	var asked []int
 	p := deployOrFail(ctx, t, newClient(t), job, kiruna.DeployOptions{Gate: func(_ context.Context, p kiruna.Progress) (kiruna.Decision, error) {
@@ -82,7 +83,7 @@ func TestDeployKeepsTheCount(t *testing.T) {
 	ctx, c, job := testContext(t), newClient(t), newService(t, 3)
 	launch(ctx, t, c, job)
 	_, err := c.KillInstances(ctx, job.Key(), 1)
-	check(t, err)
+	rig.OK(t, err)
 	deployOrFail(ctx, t, c, revised(job, 2), kiruna.DeployOptions{KeepCount: true})
 	wantEqual(t, "instances", instanceIDs(awaitInstances(ctx, t, c, job, 2)), []int32{0, 2})
 }
@@ -93,18 +94,18 @@ func TestDeployJustAfterAKill(t *testing.T) {
 	job = running(job, "echo SLOWKILL; sleep 86400")
 	launch(ctx, t, c, job)
 	_, err := c.KillJob(ctx, job.Key())
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "updated", deployOrFail(ctx, t, c, job, kiruna.DeployOptions{}).Updated, 1)
 }
 
 func TestDeployOfAPendingJobSaysWhyItWaits(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), newClient(t), pinned(newService(t, 1), "no-such-host")
-	check(t, c.CreateJob(ctx, configOf(t, job)))
+	rig.OK(t, c.CreateJob(ctx, configOf(t, job)))
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	p, err := c.Deploy(ctx, job, kiruna.DeployOptions{OnWait: func([]kiruna.Problem) { giveUp() }})
-	wantError(t, err, context.Canceled)
+	rig.T{TB: t}.Fails(err, context.Canceled)
 	wantEqual(t, "status", p.Problems[0].Status, aurora.ScheduleStatus_PENDING)
 }
 
@@ -113,7 +114,7 @@ func TestRestartInBatches(t *testing.T) {
 	ctx, c, job := testContext(t), newClient(t), newService(t, 3)
 	before := launch(ctx, t, c, job)
 	p, err := c.Restart(ctx, job.Key(), kiruna.RestartOptions{BatchSize: 2, Watch: 500 * time.Millisecond})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "progress", p, kiruna.RestartProgress{Batch: 2, Batches: 2, Restarted: []int32{0, 1, 2}, Remaining: []int32{}})
 	succeeds := func(now, old *aurora.ScheduledTask) bool { return now.AncestorId == old.AssignedTask.TaskId }
 	wantEqual(t, "each restarted once", slices.EqualFunc(awaitInstances(ctx, t, c, job, 3), before, succeeds), true)

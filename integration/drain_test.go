@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // launchToDrain starts a job on two hosts, and returns the busier one and the job's tasks there, which are no
@@ -79,9 +80,9 @@ func TestDrainKeepsItsBudgetAcrossARerun(t *testing.T) {
 	job, busy, moves := launchToDrain(ctx, t, c, 3)
 
 	_, err := drainUntil(ctx, t, c, busy, func(e drain.Event) bool { return e.Kind == drain.EventTaskMarked && e.Task.Job == job.Key() })
-	wantError(t, err, context.Canceled)
+	rig.T{TB: t}.Fails(err, context.Canceled)
 	result, err := drainUntil(ctx, t, newClient(t), busy, func(drain.Event) bool { return false })
-	check(t, err)
+	rig.OK(t, err)
 
 	wantEqual(t, "drained", result.Drained(), busy)
 	tasks := everyTask(ctx, t, c, job)
@@ -94,14 +95,14 @@ func TestDrainKeepsItsBudgetAcrossARerun(t *testing.T) {
 func TestDrainOfBusyHostsFinishesUnaided(t *testing.T) {
 	ctx, c, hosts := testContext(t), newClient(t), reserveHosts(t, 4)
 	all, err := c.Hosts(ctx)
-	check(t, err)
+	rig.OK(t, err)
 	if len(all) < 12 {
 		t.Skipf("this test needs a cluster of 12 hosts, not %d", len(all))
 	}
 	jobs := make([]kiruna.Job, 16)
 	for i := range jobs {
 		jobs[i] = newService(t, 6)
-		check(t, c.CreateJob(ctx, configOf(t, jobs[i])))
+		rig.OK(t, c.CreateJob(ctx, configOf(t, jobs[i])))
 	}
 	tasks := 0
 	for _, job := range jobs {
@@ -116,7 +117,7 @@ func TestDrainOfBusyHostsFinishesUnaided(t *testing.T) {
 	}
 
 	result, err := drain.Run(ctx, c, hosts, drain.Options{MinHealthy: time.Second})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "drained", result.Drained(), slices.Sorted(slices.Values(hosts)))
 	moves := 0
 	for _, job := range jobs {
@@ -133,10 +134,10 @@ func TestDrainForcesAtTheDeadline(t *testing.T) {
 
 	opts := drain.Options{MinHealthy: time.Second, Deadline: time.Now()}
 	preview, err := drain.Plan(ctx, c, busy, opts)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "planned moves", len(slices.DeleteFunc(preview.Moves, func(task drain.Task) bool { return task.Job != job.Key() })), moves)
 	result, err := drain.Run(ctx, c, busy, opts)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "drained", result.Drained(), busy)
 	wantEqual(t, "most down at once", mostDownAtOnce(everyTask(ctx, t, c, job), time.Second), moves)
 }
@@ -147,7 +148,7 @@ func TestDrainLeavesAJobThatHasNowhereToGo(t *testing.T) {
 	launch(ctx, t, c, job)
 
 	result, err := drainUntil(ctx, t, c, hosts, func(e drain.Event) bool { return e.Blocker.Reason == drain.ReasonOffer })
-	wantError(t, err, context.Canceled)
+	rig.T{TB: t}.Fails(err, context.Canceled)
 	wantEqual(t, "state", result.Hosts[0].State, drain.HostUnfinished)
 	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), 2)
 }
@@ -161,11 +162,11 @@ func TestDrainNoticesThatItWasCancelled(t *testing.T) {
 	result, err := drainUntil(ctx, t, c, hosts, func(e drain.Event) bool {
 		if e.Blocker.Reason == drain.ReasonFinishing {
 			_, err := drain.Cancel(ctx, c, hosts, drain.CancelOptions{})
-			check(t, err)
+			rig.OK(t, err)
 		}
 		return false
 	})
-	wantError(t, err, drain.ErrCancelled)
+	rig.T{TB: t}.Fails(err, drain.ErrCancelled)
 	wantEqual(t, "state", result.Hosts[0].State, drain.HostCancelled)
 	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), 1)
 }
@@ -176,9 +177,9 @@ func TestDetachedDrainCanBeFollowed(t *testing.T) {
 
 	opts := drain.Options{MinHealthy: time.Second}
 	_, err := drain.Detach(ctx, c, busy, opts)
-	check(t, err)
+	rig.OK(t, err)
 	result, err := drain.Monitor(ctx, c, busy, opts)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "drained", result.Drained(), busy)
 	wantEqual(t, "tasks ever", len(everyTask(ctx, t, c, job)), job.Instances+moves)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // patience bounds one test, and again its cleanup. A real scheduler can sit on a task for many seconds.
@@ -65,8 +66,8 @@ func newAnonymousClient(t *testing.T, opts ...kiruna.Option) *kiruna.Client {
 		base = append(base, kiruna.WithZooKeeper(cmp.Or(os.Getenv("AURORA_ZK_PATH"), "/aurora/scheduler"), ensemble))
 	}
 	c, err := kiruna.NewClient(append(base, opts...)...)
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	rig.OK(t, err)
+	t.Cleanup(func() { rig.OK(t, c.Close()) })
 	return c
 }
 
@@ -85,7 +86,7 @@ func reserveHosts(t *testing.T, n int) []string {
 	}
 	hosts = hosts[:n]
 	modes, err := c.MaintenanceStatus(testContext(t), hosts...)
-	check(t, err)
+	rig.OK(t, err)
 	for host, mode := range modes {
 		if mode != aurora.MaintenanceMode_NONE {
 			t.Fatalf("%s is already %s, and this test would undo that: end its maintenance, or list another host", host, mode)
@@ -157,35 +158,35 @@ func pinned(job kiruna.Job, hosts ...string) kiruna.Job {
 func configOf(t *testing.T, job kiruna.Job) *aurora.JobConfiguration {
 	t.Helper()
 	config, err := job.Config()
-	check(t, err)
+	rig.OK(t, err)
 	return config
 }
 
 func requestOf(t *testing.T, job kiruna.Job) *aurora.JobUpdateRequest {
 	t.Helper()
 	request, err := job.UpdateRequest()
-	check(t, err)
+	rig.OK(t, err)
 	return request
 }
 
 // launch creates job, and returns its tasks once they all run.
 func launch(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job) []*aurora.ScheduledTask {
 	t.Helper()
-	check(t, c.CreateJob(ctx, configOf(t, job)))
+	rig.OK(t, c.CreateJob(ctx, configOf(t, job)))
 	return awaitInstances(ctx, t, c, job, job.Instances)
 }
 
 func awaitInstances(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job, n int) []*aurora.ScheduledTask {
 	t.Helper()
 	tasks, err := c.MonitorInstances(ctx, job.Key(), n)
-	check(t, err)
+	rig.OK(t, err)
 	return tasks
 }
 
 func startUpdate(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job) kiruna.UpdateKey {
 	t.Helper()
 	key, err := c.StartJobUpdate(ctx, requestOf(t, job), t.Name())
-	check(t, err)
+	rig.OK(t, err)
 	return key
 }
 
@@ -193,6 +194,6 @@ func startUpdate(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna
 func everyTask(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job) []*aurora.ScheduledTask {
 	t.Helper()
 	tasks, err := c.GetTasksStatus(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(job.Key())}})
-	check(t, err)
+	rig.OK(t, err)
 	return tasks
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestJobLifeCycle(t *testing.T) {
@@ -21,21 +22,21 @@ func TestJobLifeCycle(t *testing.T) {
 			launch(ctx, t, c, job)
 			wantRefusal(t, c.CreateJob(ctx, configOf(t, job)))
 
-			check(t, c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(job.Key())}, 2))
+			rig.OK(t, c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(job.Key())}, 2))
 			wantEqual(t, "instances after adding", instanceIDs(awaitInstances(ctx, t, c, job, 4)), []int32{0, 1, 2, 3})
 
-			check(t, c.RestartShards(ctx, job.Key(), 1))
+			rig.OK(t, c.RestartShards(ctx, job.Key(), 1))
 			awaitInstances(ctx, t, c, job, 4)
 			wantEqual(t, "tasks after a restart", instanceIDs(everyTask(ctx, t, c, job)), []int32{0, 1, 1, 2, 3})
 
 			killed, err := c.KillInstances(ctx, job.Key(), 0, 2)
-			check(t, err)
+			rig.OK(t, err)
 			wantEqual(t, "killed", killed, true)
 			wantEqual(t, "instances after a kill", instanceIDs(awaitInstances(ctx, t, c, job, 2)), []int32{1, 3})
 
 			for _, want := range []bool{true, false} {
 				killed, err = c.KillJob(ctx, job.Key())
-				check(t, err)
+				rig.OK(t, err)
 				wantEqual(t, "killed", killed, want)
 				awaitInstances(ctx, t, c, job, 0)
 			}
@@ -52,9 +53,9 @@ func TestOneOffJobEndings(t *testing.T) {
 			t.Parallel()
 			ctx, c, job := testContext(t), newClient(t), running(newService(t, 2), command)
 			job.Service = false
-			check(t, c.CreateJob(ctx, configOf(t, job)))
+			rig.OK(t, c.CreateJob(ctx, configOf(t, job)))
 			tasks, err := c.MonitorScheduleStatus(ctx, job.Key(), 2, []aurora.ScheduleStatus{want})
-			check(t, err)
+			rig.OK(t, err)
 			wantEqual(t, "instances", instanceIDs(tasks), []int32{0, 1})
 		})
 	}
@@ -75,7 +76,7 @@ func TestConfigSurvivesTheScheduler(t *testing.T) {
 		wantEqual(t, "executor", stored.ExecutorConfig, sent.ExecutorConfig)
 		wantEqual(t, "metadata", stored.Metadata, sent.Metadata)
 		_, err := reader.StartJobUpdate(ctx, requestOf(t, job), "")
-		wantError(t, err, kiruna.ErrNoChange)
+		rig.T{TB: t}.Fails(err, kiruna.ErrNoChange)
 	}
 
 	job.Tier = "no-such-tier"
@@ -88,7 +89,7 @@ func TestTaskQueries(t *testing.T) {
 	ctx, c, job := testContext(t), newClient(t), newService(t, 3)
 	tasks := launch(ctx, t, c, job)
 	_, err := c.KillInstances(ctx, job.Key(), 2)
-	check(t, err)
+	rig.OK(t, err)
 	awaitInstances(ctx, t, c, job, 2)
 
 	keys := []*aurora.JobKey{new(job.Key())}
@@ -104,10 +105,10 @@ func TestTaskQueries(t *testing.T) {
 		"by a missing name": {aurora.TaskQuery{Role: &job.Role, JobName: new("missing")}, nil},
 	} {
 		got, err := c.GetTasksStatus(ctx, tt.query)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, "tasks "+name, instanceIDs(got), tt.want)
 		got, err = c.GetTasksWithoutConfigs(ctx, tt.query)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, "tasks without configs "+name, instanceIDs(got), tt.want)
 	}
 }
@@ -118,25 +119,25 @@ func TestSummaries(t *testing.T) {
 	launch(ctx, t, c, job)
 
 	configs, err := c.GetConfigSummary(ctx, job.Key())
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "groups", len(configs.Groups), 1)
 	wantEqual(t, "instances", configs.Groups[0].Instances, []*aurora.Range{{First: 0, Last: 1}})
 
 	wantEqual(t, "stats", summaryOf(ctx, t, c, job).Stats, &aurora.JobStats{ActiveTaskCount: 2})
 
 	jobs, err := c.GetJobs(ctx, role)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "job is listed", slices.ContainsFunc(jobs, func(j *aurora.JobConfiguration) bool { return *j.Key == job.Key() }), true)
 
 	roles, err := c.GetRoleSummary(ctx)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "role is listed", slices.ContainsFunc(roles, func(r *aurora.RoleSummary) bool { return r.Role == role }), true)
 }
 
 func summaryOf(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.Job) *aurora.JobSummary {
 	t.Helper()
 	summaries, err := c.GetJobSummary(ctx, job.Role)
-	check(t, err)
+	rig.OK(t, err)
 	i := slices.IndexFunc(summaries, func(s *aurora.JobSummary) bool { return *s.Job.Key == job.Key() })
 	if i < 0 {
 		t.Fatalf("%s has no summary", job.Name)
@@ -147,12 +148,12 @@ func summaryOf(ctx context.Context, t *testing.T, c *kiruna.Client, job kiruna.J
 func TestTimeoutSaysWhyATaskWaits(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), newClient(t), pinned(newService(t, 1), "no-such-host")
-	check(t, c.CreateJob(ctx, configOf(t, job)))
+	rig.OK(t, c.CreateJob(ctx, configOf(t, job)))
 
 	// The reason is empty until the scheduler has tried to place the task.
 	for {
 		_, err := c.MonitorInstances(ctx, job.Key(), 1, kiruna.Timeout(2*time.Second))
-		wantError(t, err, context.DeadlineExceeded)
+		rig.T{TB: t}.Fails(err, context.DeadlineExceeded)
 		if strings.Contains(err.Error(), "Constraint not satisfied: host") {
 			return
 		}
@@ -165,20 +166,20 @@ func TestTimeoutSaysWhyATaskWaits(t *testing.T) {
 func TestCron(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), newClient(t), newCronJob(t)
-	wantError(t, c.StartCronJob(ctx, job.Key()), kiruna.ErrNotFound)
+	rig.T{TB: t}.Fails(c.StartCronJob(ctx, job.Key()), kiruna.ErrNotFound)
 
-	check(t, c.ScheduleCronJob(ctx, configOf(t, job)))
+	rig.OK(t, c.ScheduleCronJob(ctx, configOf(t, job)))
 	summary := summaryOf(ctx, t, c, job)
 	wantEqual(t, "schedule", summary.Job.GetCronSchedule(), job.Cron)
 	wantEqual(t, "month of the next run", time.UnixMilli(summary.GetNextCronRunMs()).UTC().Month(), distantMonth())
 
 	job.Instances = 2
-	check(t, c.ReplaceCronTemplate(ctx, configOf(t, job)))
-	check(t, c.StartCronJob(ctx, job.Key()))
+	rig.OK(t, c.ReplaceCronTemplate(ctx, configOf(t, job)))
+	rig.OK(t, c.StartCronJob(ctx, job.Key()))
 	awaitInstances(ctx, t, c, job, 2)
 
-	check(t, c.DescheduleCronJob(ctx, job.Key()))
-	wantError(t, c.ReplaceCronTemplate(ctx, configOf(t, job)), kiruna.ErrNotFound)
+	rig.OK(t, c.DescheduleCronJob(ctx, job.Key()))
+	rig.T{TB: t}.Fails(c.ReplaceCronTemplate(ctx, configOf(t, job)), kiruna.ErrNotFound)
 	awaitInstances(ctx, t, c, job, 2) // the run goes on
 }
 
@@ -203,12 +204,12 @@ func TestQuota(t *testing.T) {
 	job.Tier = "preferred"
 	wantRefusal(t, c.CreateJob(ctx, configOf(t, job)))
 
-	check(t, c.SetQuota(ctx, role, quota(0.5, 1024)))
+	rig.OK(t, c.SetQuota(ctx, role, quota(0.5, 1024)))
 	launch(ctx, t, c, job)
 	wantRefusal(t, c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(job.Key())}, 1))
 
 	got, err := c.GetQuota(ctx, role)
-	check(t, err)
+	rig.OK(t, err)
 	for what, total := range map[string]*aurora.ResourceAggregate{"quota": got.Quota, "use": got.ProdSharedConsumption} {
 		var cores float64
 		for _, resource := range total.Resources {
@@ -218,6 +219,6 @@ func TestQuota(t *testing.T) {
 	}
 
 	tiers, err := c.GetTierConfigs(ctx)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "tier is listed", slices.ContainsFunc(tiers.Tiers, func(tier *aurora.TierConfig) bool { return tier.Name == job.Tier }), true)
 }

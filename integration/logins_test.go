@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // wantLoginRefused tries to create a job with another login, and demands one refusal and no job.
@@ -22,7 +23,7 @@ func wantLoginRefused(t *testing.T, want error, opts ...kiruna.Option) {
 		}
 	}))...)
 
-	wantError(t, c.CreateJob(ctx, configOf(t, job)), want)
+	rig.T{TB: t}.Fails(c.CreateJob(ctx, configOf(t, job)), want)
 	wantEqual(t, "refused attempts", refusals, 1)
 	wantEqual(t, "tasks", len(everyTask(ctx, t, newClient(t), job)), 0)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // replyDropper loses the first reply that the leader gives to one method, after the call has taken effect.
@@ -70,7 +71,7 @@ func TestLostAddInstances(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), losingReplyTo(t, "addInstances"), newService(t, 1)
 	launch(ctx, t, c, job)
-	check(t, c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(job.Key())}, 2))
+	rig.OK(t, c.AddInstances(ctx, aurora.InstanceKey{JobKey: new(job.Key())}, 2))
 	wantEqual(t, "tasks", instanceIDs(everyTask(ctx, t, c, job)), []int32{0, 1, 2})
 }
 
@@ -78,7 +79,7 @@ func TestLostRestartShards(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), losingReplyTo(t, "restartShards"), newService(t, 2)
 	launch(ctx, t, c, job)
-	check(t, c.RestartShards(ctx, job.Key(), 1))
+	rig.OK(t, c.RestartShards(ctx, job.Key(), 1))
 	awaitInstances(ctx, t, c, job, 2)
 	wantEqual(t, "tasks", instanceIDs(everyTask(ctx, t, c, job)), []int32{0, 1, 1})
 }
@@ -88,7 +89,7 @@ func TestLostKill(t *testing.T) {
 	ctx, c, job := testContext(t), losingReplyTo(t, "killTasks"), newService(t, 2)
 	launch(ctx, t, c, job)
 	killed, err := c.KillInstances(ctx, job.Key(), 0)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "killed", killed, true)
 	wantEqual(t, "instances", instanceIDs(awaitInstances(ctx, t, c, job, 1)), []int32{1})
 }
@@ -96,8 +97,8 @@ func TestLostKill(t *testing.T) {
 func TestLostStartCronJob(t *testing.T) {
 	t.Parallel()
 	ctx, c, job := testContext(t), losingReplyTo(t, "startCronJob"), newCronJob(t)
-	check(t, c.ScheduleCronJob(ctx, configOf(t, job)))
-	check(t, c.StartCronJob(ctx, job.Key()))
+	rig.OK(t, c.ScheduleCronJob(ctx, configOf(t, job)))
+	rig.OK(t, c.StartCronJob(ctx, job.Key()))
 	awaitInstances(ctx, t, c, job, 1)
 	wantEqual(t, "tasks", instanceIDs(everyTask(ctx, t, c, job)), []int32{0})
 }
@@ -109,7 +110,7 @@ func TestLostStartJobUpdate(t *testing.T) {
 	awaitStatus(ctx, t, c, key, aurora.JobUpdateStatus_ROLLED_FORWARD)
 
 	summaries, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &key.Job})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "updates", len(summaries), 1)
 }
 
@@ -117,10 +118,10 @@ func TestLostApprovalReleasesOneBatch(t *testing.T) {
 	t.Parallel()
 	ctx, c := testContext(t), losingReplyTo(t, "resumeJobUpdate")
 	_, p := pausedUpdate(ctx, t, c)
-	check(t, c.ApproveBatch(ctx, p))
+	rig.OK(t, c.ApproveBatch(ctx, p))
 
 	p, err := c.MonitorAutoPausedUpdate(ctx, p.Key)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "stage", stageOf(p), stage{aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED, 2, 3, 2})
 }
 
@@ -128,7 +129,7 @@ func TestLostRollback(t *testing.T) {
 	t.Parallel()
 	ctx, c := testContext(t), losingReplyTo(t, "rollbackJobUpdate")
 	job, p := pausedUpdate(ctx, t, c)
-	check(t, c.RollbackJobUpdate(ctx, p.Key, ""))
+	rig.OK(t, c.RollbackJobUpdate(ctx, p.Key, ""))
 	awaitStatus(ctx, t, c, p.Key, aurora.JobUpdateStatus_ROLLED_BACK)
 	wantDeployed(ctx, t, c, job)
 }

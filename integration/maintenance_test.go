@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 var onlyDrained = []aurora.MaintenanceMode{aurora.MaintenanceMode_DRAINED}
@@ -18,19 +19,19 @@ func TestMaintenanceModes(t *testing.T) {
 	original := launch(ctx, t, c, job)[0].AssignedTask.TaskId
 
 	modes, err := c.StartMaintenance(ctx, hosts...)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "mode", modes[hosts[0]], aurora.MaintenanceMode_SCHEDULED)
 
 	_, err = c.DrainHosts(ctx, hosts...)
-	check(t, err)
+	rig.OK(t, err)
 	_, err = c.MonitorHostMaintenance(ctx, hosts, onlyDrained)
-	check(t, err)
+	rig.OK(t, err)
 	waiting, err := c.MonitorScheduleStatus(ctx, job.Key(), 1, []aurora.ScheduleStatus{aurora.ScheduleStatus_PENDING})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "the replacement's ancestor", waiting[0].AncestorId, original)
 
 	modes, err = c.EndMaintenance(ctx, hosts...)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "mode", modes[hosts[0]], aurora.MaintenanceMode_NONE)
 	awaitInstances(ctx, t, c, job, 1)
 }
@@ -42,9 +43,9 @@ func TestSLADrainMovesTasks(t *testing.T) {
 
 	policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{Percentage: 50, DurationSecs: 1}}
 	_, err := c.SLADrainHosts(ctx, policy, time.Hour, busy...)
-	check(t, err)
+	rig.OK(t, err)
 	_, err = c.MonitorHostMaintenance(ctx, busy, onlyDrained)
-	check(t, err)
+	rig.OK(t, err)
 	if host := awaitInstances(ctx, t, c, job, 1)[0].AssignedTask.SlaveHost; host == busy[0] {
 		t.Errorf("the task is still on %s", host)
 	}
@@ -53,9 +54,9 @@ func TestSLADrainMovesTasks(t *testing.T) {
 func TestUnknownHostIsNotFound(t *testing.T) {
 	ctx, c, hosts := testContext(t), newClient(t), reserveHosts(t, 1)
 	modes, err := c.MaintenanceStatus(ctx, hosts[0], "no-such-host")
-	wantError(t, err, kiruna.ErrNotFound)
+	rig.T{TB: t}.Fails(err, kiruna.ErrNotFound)
 	wantEqual(t, "modes", modes, map[string]aurora.MaintenanceMode{hosts[0]: aurora.MaintenanceMode_NONE})
 
 	_, err = c.MonitorHostMaintenance(ctx, []string{"no-such-host"}, onlyDrained)
-	wantError(t, err, kiruna.ErrNotFound)
+	rig.T{TB: t}.Fails(err, kiruna.ErrNotFound)
 }

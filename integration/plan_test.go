@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestPlanForetellsTheBatches(t *testing.T) {
@@ -15,13 +16,13 @@ func TestPlanForetellsTheBatches(t *testing.T) {
 	ctx, c, job := testContext(t), newClient(t), newService(t, 4)
 	launch(ctx, t, c, job)
 	_, err := c.KillInstances(ctx, job.Key(), 1)
-	check(t, err)
+	rig.OK(t, err)
 	awaitInstances(ctx, t, c, job, 3)
 
 	job = revised(job, 2)
 	job.Instances, job.Update.Batches, job.Update.AutoPause = 3, []int{1, 2}, true
 	plan, err := c.Plan(ctx, job)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "batches", plan.Batches, [][]int32{{1}, {0, 2}, {3}})
 	wantEqual(t, "changed fields", len(plan.Changes[0].Fields), 1)
 	wantEqual(t, "changed field", plan.Changes[0].Fields[0].Path, "executorConfig.data.task.processes.main.cmdline")
@@ -29,7 +30,7 @@ func TestPlanForetellsTheBatches(t *testing.T) {
 
 	deployOrFail(ctx, t, c, job, kiruna.DeployOptions{Gate: func(ctx context.Context, p kiruna.Progress) (kiruna.Decision, error) {
 		details, err := c.GetJobUpdate(ctx, p.Key)
-		check(t, err)
+		rig.OK(t, err)
 		var touched []int32
 		for _, event := range details.InstanceEvents {
 			touched = append(touched, event.InstanceId)
@@ -40,7 +41,7 @@ func TestPlanForetellsTheBatches(t *testing.T) {
 	}})
 
 	plan, err = c.Plan(ctx, job)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "no change afterwards", plan.NoChange(), true)
 }
 
@@ -53,7 +54,7 @@ func TestPlanShowsOnlyWhatTheUserChanged(t *testing.T) {
 
 	job.Contact = "till@example.com"
 	plan, err := c.Plan(ctx, job)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "changes", plan.Changes, []kiruna.ConfigChange{{
 		Instances: []int32{0},
 		Fields:    []kiruna.FieldChange{{Path: "contactEmail", New: []byte(`"till@example.com"`)}},
@@ -65,7 +66,7 @@ func TestPlanForetellsALackOfQuota(t *testing.T) {
 	ctx, c, job := testContext(t), newClient(t), newService(t, 2)
 	job.Production, job.CPU = true, 5000
 	plan, err := c.Plan(ctx, job)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "sufficient", plan.Quota.Sufficient, false)
 	_, err = c.Deploy(ctx, job, kiruna.DeployOptions{Detach: true})
 	wantRefusal(t, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
 
@@ -48,14 +49,14 @@ func TestSurgedRollKeepsASingleInstanceUpAcrossARerun(t *testing.T) {
 		},
 	}
 	_, err := roll.Run(firstRun, c, hosts, opts)
-	wantError(t, err, context.Canceled)
+	rig.T{TB: t}.Fails(err, context.Canceled)
 	state, err := roll.Run(ctx, newClient(t), hosts, opts)
-	check(t, err)
+	rig.OK(t, err)
 
 	wantEqual(t, "commands", ran, hosts)
 	wantEqual(t, "done", state.Names(roll.HostDone), hosts)
 	active, err := c.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{JobKeys: []*aurora.JobKey{new(job.Key())}, Statuses: aurora.ACTIVE_STATES})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "instances", instanceIDs(active), []int32{0})
 	wantAlwaysUp(t, everyTask(ctx, t, c, job))
 }
@@ -79,7 +80,7 @@ func TestPinnedJobRunsSoonAfterItsHostReturns(t *testing.T) {
 			return err
 		},
 	})
-	check(t, err)
+	rig.OK(t, err)
 
 	now := awaitInstances(ctx, t, c, job, 1)[0]
 	if now.AssignedTask.TaskId == first.AssignedTask.TaskId {

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // slowToStop returns a version of job whose tasks take some seconds to end on simulated agents, as real ones do.
@@ -28,7 +29,7 @@ func launchPair(ctx context.Context, t *testing.T, c *kiruna.Client) (job kiruna
 	launch(ctx, t, c, job)
 	job.Instances = 2 // added afterwards, since a real scheduler can pass a limit when it places several at once
 	_, err := c.Deploy(ctx, job, kiruna.DeployOptions{})
-	check(t, err)
+	rig.OK(t, err)
 	for _, task := range awaitInstances(ctx, t, c, job, 2) {
 		homes[task.AssignedTask.InstanceId] = task.AssignedTask.SlaveHost
 	}
@@ -74,8 +75,8 @@ func TestDeployWaitsForADrainsMove(t *testing.T) {
 		}
 	}})
 	deploy.Wait()
-	check(t, err)
-	check(t, deployErr)
+	rig.OK(t, err)
+	rig.OK(t, deployErr)
 
 	wantEqual(t, "drained", result.Drained(), homes[1:])
 	wantEqual(t, "the deploy", progress.Status, aurora.JobUpdateStatus_ROLLED_FORWARD)
@@ -101,6 +102,6 @@ func TestTwoDrainsKeepOneBudget(t *testing.T) {
 	lease := job.Key()
 	lease.Name += ".kiruna-lease"
 	left, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &lease, UpdateStatuses: aurora.ACTIVE_JOB_UPDATE_STATES})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "leases left", len(left), 0)
 }

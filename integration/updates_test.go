@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 // stage is the part of an update's progress that is the same in every run.
@@ -26,13 +27,13 @@ func approveEveryBatch(ctx context.Context, t *testing.T, c *kiruna.Client, key 
 	var stages []stage
 	for {
 		p, err := c.MonitorAutoPausedUpdate(ctx, key)
-		check(t, err)
+		rig.OK(t, err)
 		stages = append(stages, stageOf(p))
 		if p.Ended() {
 			return stages
 		}
-		check(t, c.ApproveBatch(ctx, p))
-		wantError(t, c.ApproveBatch(ctx, p), kiruna.ErrStale)
+		rig.OK(t, c.ApproveBatch(ctx, p))
+		rig.T{TB: t}.Fails(c.ApproveBatch(ctx, p), kiruna.ErrStale)
 	}
 }
 
@@ -43,14 +44,14 @@ func pausedUpdate(ctx context.Context, t *testing.T, c *kiruna.Client) (kiruna.J
 	job.Update.BatchSize, job.Update.AutoPause = 1, true
 	launch(ctx, t, c, job)
 	p, err := c.MonitorAutoPausedUpdate(ctx, startUpdate(ctx, t, c, revised(job, 2)))
-	check(t, err)
+	rig.OK(t, err)
 	return job, p
 }
 
 func awaitStatus(ctx context.Context, t *testing.T, c *kiruna.Client, key kiruna.UpdateKey, want aurora.JobUpdateStatus) kiruna.Progress {
 	t.Helper()
 	p, err := c.MonitorJobUpdateStatus(ctx, key, []aurora.JobUpdateStatus{want})
-	check(t, err)
+	rig.OK(t, err)
 	return p
 }
 
@@ -59,7 +60,7 @@ func wantDeployed(ctx context.Context, t *testing.T, c *kiruna.Client, job kirun
 	t.Helper()
 	awaitInstances(ctx, t, c, job, job.Instances)
 	diff, err := c.GetJobUpdateDiff(ctx, requestOf(t, job))
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "groups to add, update or remove", len(diff.Add)+len(diff.Update)+len(diff.Remove), 0)
 }
 
@@ -95,7 +96,7 @@ func TestWatchUpdateThatCreatesAJob(t *testing.T) {
 
 	var last kiruna.Progress
 	for p, err := range c.WatchJobUpdate(ctx, key) {
-		check(t, err)
+		rig.OK(t, err)
 		if p.Updated < last.Updated {
 			t.Errorf("progress went back from %v to %v", last, p)
 		}
@@ -105,12 +106,12 @@ func TestWatchUpdateThatCreatesAJob(t *testing.T) {
 	wantDeployed(ctx, t, c, job)
 
 	summaries, err := c.MonitorJobUpdateQuery(ctx, aurora.JobUpdateQuery{JobKey: &key.Job})
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, "updates", len(summaries), 1)
 	wantEqual(t, "key", kiruna.UpdateKeyOf(summaries[0].Key), key)
 
 	_, err = c.MonitorJobUpdate(ctx, kiruna.UpdateKey{Job: key.Job, ID: "missing"})
-	wantError(t, err, kiruna.ErrNotFound)
+	rig.T{TB: t}.Fails(err, kiruna.ErrNotFound)
 }
 
 func TestCrashRollsBack(t *testing.T) {
@@ -135,7 +136,7 @@ func TestRollbackOnRequest(t *testing.T) {
 	t.Parallel()
 	ctx, c := testContext(t), newClient(t)
 	job, p := pausedUpdate(ctx, t, c)
-	check(t, c.RollbackJobUpdate(ctx, p.Key, "changed my mind"))
+	rig.OK(t, c.RollbackJobUpdate(ctx, p.Key, "changed my mind"))
 	wantEqual(t, "instances restored", awaitStatus(ctx, t, c, p.Key, aurora.JobUpdateStatus_ROLLED_BACK).RolledBack, 1)
 	wantDeployed(ctx, t, c, job)
 }
@@ -146,18 +147,18 @@ func TestUpdateHoldsItsJobUntilAborted(t *testing.T) {
 	job, p := pausedUpdate(ctx, t, c)
 
 	_, err := c.KillJob(ctx, job.Key())
-	wantError(t, err, kiruna.ErrJobUpdating)
+	rig.T{TB: t}.Fails(err, kiruna.ErrJobUpdating)
 	_, err = c.StartJobUpdate(ctx, requestOf(t, revised(job, 3)), "")
-	wantError(t, err, kiruna.ErrJobUpdating)
+	rig.T{TB: t}.Fails(err, kiruna.ErrJobUpdating)
 	if refusal, ok := errors.AsType[*kiruna.ResponseError](err); !ok || refusal.Update != p.Key {
 		t.Errorf("error %#v does not name update %v", err, p.Key)
 	}
 
-	check(t, c.AbortJobUpdate(ctx, p.Key, "enough"))
+	rig.OK(t, c.AbortJobUpdate(ctx, p.Key, "enough"))
 	wantEqual(t, "instances updated", awaitStatus(ctx, t, c, p.Key, aurora.JobUpdateStatus_ABORTED).Updated, 1)
 	wantRefusal(t, c.ResumeJobUpdate(ctx, p.Key, ""))
 	_, err = c.KillJob(ctx, job.Key())
-	check(t, err)
+	rig.OK(t, err)
 }
 
 func TestPulsesAndPauses(t *testing.T) {
@@ -167,17 +168,17 @@ func TestPulsesAndPauses(t *testing.T) {
 	key := startUpdate(ctx, t, c, job)
 	awaitStatus(ctx, t, c, key, aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE)
 
-	check(t, c.PauseJobUpdate(ctx, key, "not yet"))
+	rig.OK(t, c.PauseJobUpdate(ctx, key, "not yet"))
 	p := awaitStatus(ctx, t, c, key, aurora.JobUpdateStatus_ROLL_FORWARD_PAUSED)
 	wantEqual(t, "auto-paused", p.AutoPaused, false)
-	check(t, c.ResumeJobUpdate(ctx, key, "go on"))
+	rig.OK(t, c.ResumeJobUpdate(ctx, key, "go on"))
 	awaitStatus(ctx, t, c, key, aurora.JobUpdateStatus_ROLL_FORWARD_AWAITING_PULSE)
 	wantEqual(t, "tasks before a pulse", len(everyTask(ctx, t, c, job)), 0)
 
 	// Keep pulsing, since a new leader knows of no earlier pulse.
 	for {
 		status, err := c.PulseJobUpdate(ctx, key)
-		check(t, err)
+		rig.OK(t, err)
 		if status == aurora.JobUpdatePulseStatus_FINISHED {
 			break
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/kerberos"
 )
 
@@ -83,7 +84,7 @@ func TestNothingIsSentWithoutATicket(t *testing.T) {
 	login := k.fromKeytab("alice", kerberos.WithServicePrincipal("HTTP/unknown.test"))
 
 	_, err := newClient(t, srv.URL, login).StartMaintenance(t.Context(), "agent-01")
-	wantError(t, err, "KDC_ERR_S_PRINCIPAL_UNKNOWN")
+	rig.T{TB: t}.Fails(err, nil, "KDC_ERR_S_PRINCIPAL_UNKNOWN")
 	if errors.Is(err, kiruna.ErrOutcomeUnknown) || srv.Count() != 0 {
 		t.Errorf("got %v after %d requests, want a plain failure and none", err, srv.Count())
 	}

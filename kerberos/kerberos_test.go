@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/kerberos"
 )
 
@@ -66,13 +67,6 @@ func (k *kdc) check(login *kerberos.Login, host, want string) string {
 	return header
 }
 
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got error %v, want one with %q", err, text)
-	}
-}
-
 func TestServicePrincipalFollowsHost(t *testing.T) {
 	k := startKDC(t)
 	k.kinit("alice")
@@ -80,7 +74,7 @@ func TestServicePrincipalFollowsHost(t *testing.T) {
 		k.check(login, "one.test:8081", "alice to HTTP/one.test")
 		k.check(login, "TWO.test.", "alice to HTTP/two.test")
 		k.check(login, "far.away.test", "alice to HTTP/far.away.test")
-		wantError(t, login.Authorize(request(t.Context(), "three.test")), "HTTP/three.test")
+		rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "three.test")), nil, "HTTP/three.test")
 	}
 	k.check(k.fromCache(kerberos.WithServicePrincipal("HTTP/two.test@"+homeRealm)), "alias.test", "alice to HTTP/two.test")
 }
@@ -92,14 +86,14 @@ func TestKeytabPrincipal(t *testing.T) {
 	k.check(k.fromKeytab("bob@"+homeRealm), "one.test", "bob to HTTP/one.test")
 
 	_, err := kerberos.FromKeytab(k.userKeys, "carol")
-	wantError(t, err, `no key for "carol"; it has keys for ["alice@HOME.TEST" "bob@HOME.TEST"]`)
+	rig.T{TB: t}.Fails(err, nil, `no key for "carol"; it has keys for ["alice@HOME.TEST" "bob@HOME.TEST"]`)
 }
 
 func TestKeyRotation(t *testing.T) {
 	k := startKDC(t)
 	login := k.fromKeytab("alice")
 	k.admin(homeRealm, "cpw -randkey alice")
-	wantError(t, login.Authorize(request(t.Context(), "one.test")), "log in as alice@HOME.TEST")
+	rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "one.test")), nil, "log in as alice@HOME.TEST")
 
 	k.admin(homeRealm, "ktadd -k "+k.userKeys+" alice")
 	k.check(login, "one.test", "alice to HTTP/one.test")
@@ -112,7 +106,7 @@ func TestFollowsCache(t *testing.T) {
 	k.check(login, "one.test", "alice to HTTP/one.test")
 
 	k.run("", "kdestroy")
-	wantError(t, login.Authorize(request(t.Context(), "one.test")), "run kinit")
+	rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "one.test")), nil, "run kinit")
 
 	k.kinit("bob")
 	k.check(login, "one.test", "bob to HTTP/one.test")
@@ -134,7 +128,7 @@ func TestExpiry(t *testing.T) {
 		}
 
 		time.Sleep(4*time.Minute + 5*time.Second)
-		wantError(t, login.Authorize(request(t.Context(), "one.test")), "expired")
+		rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "one.test")), nil, "expired")
 
 		k.kinit("alice", "-l", "1h")
 		if err := login.Authorize(request(t.Context(), "one.test")); err != nil {
@@ -161,7 +155,7 @@ func TestTicketIsSharedAndTokensAreNot(t *testing.T) {
 	authorizeMany()
 	k.stop()
 	authorizeMany()
-	wantError(t, login.Authorize(request(t.Context(), "two.test")), "sending AS_REQ to KDC")
+	rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "two.test")), nil, "sending AS_REQ to KDC")
 }
 
 func TestSilentKDC(t *testing.T) {
@@ -189,10 +183,10 @@ func TestSilentKDC(t *testing.T) {
 		t.Errorf("with a cancelled context: got %v", err)
 	}
 	go login.Close()
-	wantError(t, <-patient, "closed")
+	rig.T{TB: t}.Fails(<-patient, nil, "closed")
 	conn.Close()
 	login.Close()
-	wantError(t, login.Authorize(request(t.Context(), "one.test")), "closed")
+	rig.T{TB: t}.Fails(login.Authorize(request(t.Context(), "one.test")), nil, "closed")
 }
 
 func TestConfigFile(t *testing.T) {
@@ -209,14 +203,14 @@ func TestConfigFile(t *testing.T) {
 
 	for _, path := range []string{k.dir + "/missing", writeFile(t, "[realms]\n}"), writeFile(t, strings.Repeat("#", 17<<20))} {
 		_, err := kerberos.FromKeytab(k.userKeys, "alice", kerberos.WithConfigFile(path))
-		wantError(t, err, path)
+		rig.T{TB: t}.Fails(err, nil, path)
 	}
 }
 
 func TestCacheThatIsNoFile(t *testing.T) {
 	t.Setenv("KRB5CCNAME", "KEYRING:persistent:1000")
 	_, err := kerberos.FromCache("")
-	wantError(t, err, "set KRB5CCNAME to FILE:")
+	rig.T{TB: t}.Fails(err, nil, "set KRB5CCNAME to FILE:")
 }
 
 // A file may be read while it is half written. That must not panic, or put a key in an error.
@@ -232,7 +226,7 @@ func TestCutOffFiles(t *testing.T) {
 				t.Fatal(err)
 			}
 			_, err := open()
-			wantError(t, err, path)
+			rig.T{TB: t}.Fails(err, nil, path)
 			if strings.ContainsFunc(fmt.Sprint(err), func(r rune) bool { return r < ' ' || r > '~' }) {
 				t.Fatalf("the error quotes the file: %q", err)
 			}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestExponentialBackoff(t *testing.T) {
@@ -21,11 +23,11 @@ func TestExponentialBackoff(t *testing.T) {
 				return done, err
 			}
 		}
-		check(t, ExponentialBackoff(schedule, NoopLogger{}, then(true, nil)))
+		rig.OK(t, ExponentialBackoff(schedule, NoopLogger{}, then(true, nil)))
 		wantEqual(t, calls, 2)
 
 		err := ExponentialBackoff(schedule, nil, then(false, io.ErrClosedPipe))
-		wantIs(t, err, io.ErrClosedPipe)
+		rig.T{TB: t}.Fails(err, io.ErrClosedPipe)
 		if calls != 2 || IsTimeout(err) || ToRetryCount(err) != nil {
 			t.Errorf("got %v after %d calls, want the condition's own error after 2", err, calls)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func valueRule(name string, negated bool, values ...string) *aurora.Constraint {
@@ -42,7 +43,7 @@ func TestBuildersSetEveryField(t *testing.T) {
 		AddNamedPorts("http", "admin").AddPorts(1).AddURIs(true, false, "a.tar", "b.tar").AddLabel("team", "till").
 		AddValueConstraint("rack", true, "1", "2").AddLimitConstraint("host", 2).AddDedicatedConstraint("shop", "db").
 		Container(docker).PartitionPolicy(true, 30)
-	check(t, update.BuildThermosPayload()) // with no Thermos, it changes nothing
+	rig.OK(t, update.BuildThermosPayload()) // with no Thermos, it changes nothing
 	wantEqual(t, update.TaskConfig(), want)
 	wantEqual(t, update.JobKey(), till)
 
@@ -158,7 +159,7 @@ func TestCopyOfASparseConfig(t *testing.T) {
 func TestUpdateSettings(t *testing.T) {
 	settings := func(u *JobUpdate) *aurora.JobUpdateSettings {
 		request, err := u.submission()
-		check(t, err)
+		rig.OK(t, err)
 		return request.Settings
 	}
 	wantEqual(t, settings(NewJobUpdate()), &aurora.JobUpdateSettings{UpdateGroupSize: 1, MinWaitInInstanceRunningMs: 45_000, RollbackOnFailure: true})
@@ -179,13 +180,13 @@ func TestUpdateSettings(t *testing.T) {
 }
 
 func TestSeveralPortsAndRepeatsReachTheScheduler(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		job := tillJob(1).AddNamedPorts("http", "admin", "http").AddURIs(true, true, "a", "a").AddLabel("k", "v").AddLabel("k", "v").
 			AddValueConstraint("rack", true, "x", "y", "x").AddValueConstraint("rack", true, "y", "x")
 		r.launch(job)
 		wantEqual(r, len(job.TaskConfig().Metadata), 2)
 		tasks, err := r.c.GetTaskStatus(nil)
-		check(r, err)
+		r.OK(err)
 		task := tasks[0].AssignedTask
 		if task.AssignedPorts["http"] == 0 || task.AssignedPorts["admin"] == 0 {
 			r.Errorf("ports = %v, want http and admin", task.AssignedPorts)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestMaintenance(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		status := func(hosts ...string) ([]*aurora.HostStatus, error) {
 			result, err := r.c.MaintenanceStatus(hosts...)
 			return valueOf(result).Statuses, err
@@ -27,7 +27,7 @@ func TestMaintenance(t *testing.T) {
 			{slaDrain, aurora.MaintenanceMode_DRAINING},
 		} {
 			got, err := step.call("agent-02", "no-such-host", "agent-01", "agent-02")
-			check(r, err)
+			r.OK(err)
 			wantEqual(r, got, []*aurora.HostStatus{{Host: "agent-01", Mode: step.want}, {Host: "agent-02", Mode: step.want}})
 			wantRefusal(r, errorOf(step.call()), "no hosts")
 		}
@@ -35,15 +35,15 @@ func TestMaintenance(t *testing.T) {
 }
 
 func TestSLADrainDefaults(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		fallback := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{Percentage: 66, DurationSecs: 300}}
 		count := &aurora.SlaPolicy{CountSlaPolicy: &aurora.CountSlaPolicy{Count: 1, DurationSecs: 5}}
 		for i, tt := range []struct {
 			policy, wantPolicy   *aurora.SlaPolicy
 			timeout, wantTimeout int64
 		}{{nil, fallback, -1, 900}, {&aurora.SlaPolicy{}, fallback, 0, 0}, {count, count, 1 << 62, int64(forever / time.Second)}} {
-			check(r, errorOf(r.c.SLADrainHosts(tt.policy, tt.timeout, "agent-01")))
-			args := r.srv.Calls("slaDrainHosts")[i].Args.(*aurora.AuroraAdminSlaDrainHostsArgs)
+			r.OK(errorOf(r.c.SLADrainHosts(tt.policy, tt.timeout, "agent-01")))
+			args := r.Server.Calls("slaDrainHosts")[i].Args.(*aurora.AuroraAdminSlaDrainHostsArgs)
 			wantEqual(r, args.DefaultSlaPolicy, tt.wantPolicy)
 			wantEqual(r, args.TimeoutSecs, tt.wantTimeout)
 		}
@@ -51,25 +51,25 @@ func TestSLADrainDefaults(t *testing.T) {
 }
 
 func TestQuotaAndHousekeeping(t *testing.T) {
-	inBubble(t, func(r rig) {
-		check(r, r.c.SetQuota("shop", new(2.5), new(int64(100)), new(int64(200))))
+	inBubble(t, func(r scene) {
+		r.OK(r.c.SetQuota("shop", new(2.5), new(int64(100)), new(int64(200))))
 		quota, err := r.c.GetQuota("shop")
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, ResourcesToMap(quota.Quota.GetResources()), map[string]float64{"cpus": 2.5, "mem": 100, "disk": 200})
 
-		r.srv.ResetCalls()
-		check(r, r.c.Snapshot())
-		check(r, r.c.PerformBackup())
-		check(r, r.c.ForceImplicitTaskReconciliation())
-		check(r, r.c.ForceExplicitTaskReconciliation(nil))
-		check(r, r.c.ForceExplicitTaskReconciliation(new(int32(7))))
+		r.Server.ResetCalls()
+		r.OK(r.c.Snapshot())
+		r.OK(r.c.PerformBackup())
+		r.OK(r.c.ForceImplicitTaskReconciliation())
+		r.OK(r.c.ForceExplicitTaskReconciliation(nil))
+		r.OK(r.c.ForceExplicitTaskReconciliation(new(int32(7))))
 		var methods []string
-		for _, call := range r.srv.Calls() {
+		for _, call := range r.Server.Calls() {
 			methods = append(methods, call.Method)
 		}
 		wantEqual(r, methods, []string{"snapshot", "performBackup", "triggerImplicitTaskReconciliation",
 			"triggerExplicitTaskReconciliation", "triggerExplicitTaskReconciliation"})
-		wantEqual(r, r.srv.Calls()[4].Args.(*aurora.AuroraAdminTriggerExplicitTaskReconciliationArgs).Settings.GetBatchSize(), 7)
+		wantEqual(r, r.Server.Calls()[4].Args.(*aurora.AuroraAdminTriggerExplicitTaskReconciliationArgs).Settings.GetBatchSize(), 7)
 	})
 }
 
@@ -78,18 +78,18 @@ func TestOffers(t *testing.T) {
 		return auroratest.Host{Name: name, Attributes: attributes, CPU: 4, RAM: 1024, Disk: 2048, Ports: 10}
 	}
 	hosts := auroratest.WithHosts(host("a", nil), host("b", nil), host("c", nil), host("d", map[string]string{"dedicated": "shop/db"}))
-	inBubble(t, func(r rig) {
-		check(r, errorOf(r.c.StartMaintenance("c")))
+	inBubble(t, func(r scene) {
+		r.OK(errorOf(r.c.StartMaintenance("c")))
 		maintenance, err := r.c.MaintenanceHosts()
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, maintenance, []string{"c"})
 
 		offers, err := r.c.Offers()
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, []string{offers[3].Hostname, offers[3].ID.Value}, []string{"d", "offer-4"})
 
 		report, err := r.c.AvailOfferReport()
-		check(r, err)
+		r.OK(err)
 		group := func(n int64) OfferGroupReport {
 			return OfferGroupReport{"cpus": {4: n}, "mem": {1024: n}, "disk": {2048: n}, "gpus": {0: n}, "ports": {10: n}}
 		}
@@ -106,16 +106,16 @@ func TestOffers(t *testing.T) {
 			tillJob(1).Role("lab").AddDedicatedConstraint("shop", "db"): 0,
 			NewJob(): -1,
 		} {
-			check(r, job.BuildThermosPayload())
+			r.OK(job.BuildThermosPayload())
 			got, err := r.c.FitTasks(job.TaskConfig(), offers)
 			if got != want || (err != nil) != (want < 0) {
 				r.Errorf("got %d, %v; want %d for %v", got, err, want, job.TaskConfig())
 			}
 		}
 
-		r.srv.StepDown()
+		r.Server.StepDown()
 		got, err := r.c.FitTasks(tillJob(1).TaskConfig(), offers)
-		wantIs(r, err, kiruna.ErrUnavailable)
+		r.Fails(err, kiruna.ErrUnavailable)
 		wantEqual(r, got, -1)
 	}, hosts)
 }

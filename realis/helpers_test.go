@@ -1,46 +1,44 @@
 package realis
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 var till = aurora.JobKey{Role: "shop", Environment: "prod", Name: "till"}
 
-// rig is a client of a fake scheduler, in simulated time.
-type rig struct {
-	*testing.T
-	srv *auroratest.Server
-	c   *Client
+// scene is a rig with a client of this package.
+type scene struct {
+	*rig.Rig
+	c *Client
 }
 
-func inBubble(t *testing.T, test func(rig), opts ...auroratest.Option) {
+func inBubble(t *testing.T, test func(scene), opts ...auroratest.Option) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		r := rig{T: t, srv: auroratest.Start(t, append(opts, auroratest.WithInMemory())...)}
+	rig.Run(t, func(shared *rig.Rig) {
+		r := scene{Rig: shared}
 		r.c = r.client()
 		test(r)
-	})
+	}, opts...)
 }
 
-func (r rig) client(opts ...ClientOption) *Client {
+func (r scene) client(opts ...ClientOption) *Client {
 	r.Helper()
-	return newClient(r.T, append(opts, SchedulerUrl(r.srv.URL), func(c *clientConfig) { c.httpClient = r.srv.Client() })...)
+	return newClient(r, append(opts, SchedulerUrl(r.Server.URL), func(c *clientConfig) { c.httpClient = r.Server.Client() })...)
 }
 
-func newClient(t *testing.T, opts ...ClientOption) *Client {
+func newClient(t testing.TB, opts ...ClientOption) *Client {
 	t.Helper()
 	c, err := NewClient(opts...)
-	check(t, err)
+	rig.OK(t, err)
 	t.Cleanup(c.Close)
 	return c
 }
@@ -60,46 +58,39 @@ func tillUpdate(instances int32, command string) *JobUpdate {
 }
 
 // launch creates a job, and waits until it runs.
-func (r rig) launch(job *AuroraJob) {
+func (r scene) launch(job *AuroraJob) {
 	r.Helper()
-	check(r, r.c.CreateJob(job))
+	r.OK(r.c.CreateJob(job))
 	r.wantTrue(r.c.MonitorInstances(job.JobKey(), job.GetInstanceCount(), 1, 50))
 }
 
-func (r rig) start(update *JobUpdate) aurora.JobUpdateKey {
+func (r scene) start(update *JobUpdate) aurora.JobUpdateKey {
 	r.Helper()
 	result, err := r.c.StartJobUpdate(update, "")
-	check(r, err)
+	r.OK(err)
 	return *result.GetKey()
 }
 
 // wantRunning lets the cluster settle, and checks the job's instances.
-func (r rig) wantRunning(want ...int32) {
+func (r scene) wantRunning(want ...int32) {
 	r.Helper()
 	time.Sleep(5 * time.Second)
 	ids, err := r.c.GetInstanceIds(till, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
-	check(r, err)
+	r.OK(err)
 	wantEqual(r, ids, append([]int32{}, want...))
 }
 
-func (r rig) wantStatus(key aurora.JobUpdateKey, want aurora.JobUpdateStatus) {
+func (r scene) wantStatus(key aurora.JobUpdateKey, want aurora.JobUpdateStatus) {
 	r.Helper()
 	result, err := r.c.GetJobUpdateSummaries(&aurora.JobUpdateQuery{Key: &key})
-	check(r, err)
+	r.OK(err)
 	wantEqual(r, result.UpdateSummaries[0].State.Status, want)
 }
 
-func (r rig) wantTrue(ok bool, err error) {
+func (r scene) wantTrue(ok bool, err error) {
 	r.Helper()
 	if !ok || err != nil {
 		r.Fatalf("got %v, %v; want true", ok, err)
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -107,13 +98,6 @@ func wantEqual[T any](t testing.TB, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmp.AllowUnexported(ThermosExecutor{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func wantIs(t testing.TB, err, target error) {
-	t.Helper()
-	if !errors.Is(err, target) {
-		t.Errorf("got error %v, want %v", err, target)
 	}
 }
 

@@ -17,7 +17,7 @@ var (
 )
 
 func TestMonitorDurations(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		key := r.start(tillUpdate(2, "./till").BatchUpdateStrategy(true, 1).PulseIntervalTimeout(time.Minute)) // never moves
 		unknown := aurora.JobUpdateKey{Job: &till, ID: "unknown"}
 		type d = time.Duration
@@ -45,13 +45,13 @@ func TestMonitorDurations(t *testing.T) {
 				if m.scales {
 					want = tt.scaled
 				}
-				r.srv.ResetCalls()
+				r.Server.ResetCalls()
 				start := time.Now()
 				err := m.wait(tt.interval, tt.timeout)
-				if took := time.Since(start); !IsTimeout(err) || took != want || r.srv.Count() > 30 {
-					r.Errorf("%s(%v, %v): %v after %v and %d calls; want a timeout after %v", m.name, tt.interval, tt.timeout, err, took, r.srv.Count(), want)
+				if took := time.Since(start); !IsTimeout(err) || took != want || r.Server.Count() > 30 {
+					r.Errorf("%s(%v, %v): %v after %v and %d calls; want a timeout after %v", m.name, tt.interval, tt.timeout, err, took, r.Server.Count(), want)
 				}
-				wantIs(r, err, context.DeadlineExceeded)
+				r.Fails(err, context.DeadlineExceeded)
 				wantEqual(r, IsTimeout(fmt.Errorf("wrapped: %w", err)), false)
 			}
 		}
@@ -59,7 +59,7 @@ func TestMonitorDurations(t *testing.T) {
 }
 
 func TestMonitorsOfAnUpdateThatFails(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		r.launch(tillJob(1))
 		key := r.start(tillUpdate(1, "CRASH"))
 		ok, err := r.c.MonitorJobUpdate(key, 1, 50)
@@ -67,7 +67,7 @@ func TestMonitorsOfAnUpdateThatFails(t *testing.T) {
 		wantRefusal(r, err, "ROLLED_BACK")
 
 		status, err := r.c.MonitorJobUpdateStatus(key, TerminalUpdateStates(), time.Second, time.Minute)
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, status, aurora.JobUpdateStatus_ROLLED_BACK)
 
 		status, err = r.c.MonitorJobUpdateStatus(key, aborted, time.Second, time.Minute)
@@ -78,11 +78,11 @@ func TestMonitorsOfAnUpdateThatFails(t *testing.T) {
 }
 
 func TestMonitorJobUpdateQuery(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		key := r.start(tillUpdate(2, "./till"))
 		query := aurora.JobUpdateQuery{JobKey: &till, UpdateStatuses: TerminalUpdateStates(), Limit: 1}
 		matches, err := r.c.MonitorJobUpdateQuery(query, time.Second, time.Minute)
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, matches[0].Key, &key)
 		wantEqual(r, matches[0].State.Status, aurora.JobUpdateStatus_ROLLED_FORWARD)
 	})
@@ -90,15 +90,15 @@ func TestMonitorJobUpdateQuery(t *testing.T) {
 
 func TestBatchNumbersCountFromZero(t *testing.T) {
 	for _, pulse := range []time.Duration{0, time.Hour} {
-		inBubble(t, func(r rig) {
+		inBubble(t, func(r scene) {
 			key := r.start(tillUpdate(8, "./till").VariableBatchStrategy(true, 1, 2, 3).PulseIntervalTimeout(pulse))
 			time.AfterFunc(time.Second, func() { _, _ = r.c.PulseJobUpdate(key) })
 			for want := range 4 {
 				if want > 0 {
-					check(r, r.c.ResumeJobUpdate(key, ""))
+					r.OK(r.c.ResumeJobUpdate(key, ""))
 				}
 				got, err := r.c.MonitorAutoPausedUpdate(key, time.Second, time.Minute)
-				check(r, err)
+				r.OK(err)
 				wantEqual(r, got, want)
 			}
 			r.wantStatus(key, aurora.JobUpdateStatus_ROLLED_FORWARD)
@@ -110,13 +110,13 @@ func TestBatchNumbersCountFromZero(t *testing.T) {
 }
 
 func TestMonitorAutoPausedUpdateAtOtherStops(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		key := r.start(tillUpdate(2, "./till").BatchUpdateStrategy(true, 1))
-		check(r, r.c.PauseJobUpdate(&key, "by hand"))
+		r.OK(r.c.PauseJobUpdate(&key, "by hand"))
 		got, err := r.c.MonitorAutoPausedUpdate(key, time.Second, time.Minute)
-		check(r, err)
+		r.OK(err)
 		wantEqual(r, got, 0)
-		check(r, r.c.AbortJobUpdate(key, ""))
+		r.OK(r.c.AbortJobUpdate(key, ""))
 
 		key = r.start(tillUpdate(2, "CRASH").BatchUpdateStrategy(true, 1).RollbackOnFail(false))
 		wantRefusal(r, errorOf(r.c.MonitorAutoPausedUpdate(key, time.Second, time.Minute)), "FAILED")
@@ -126,10 +126,10 @@ func TestMonitorAutoPausedUpdateAtOtherStops(t *testing.T) {
 }
 
 func TestMonitorInstancesCountsLiveTasks(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		r.launch(tillJob(2).ThermosExecutor(thermos("SLOWKILL")))
 		wantEqual(r, IsTimeout(errorOf(r.c.MonitorInstances(till, 1, 1, 2))), true)
-		check(r, r.c.KillJob(till))
+		r.OK(r.c.KillJob(till))
 		start := time.Now()
 		r.wantTrue(r.c.MonitorInstances(till, 2, 1, 1)) // both are KILLING
 		r.wantTrue(r.c.MonitorInstances(till, 0, 1, 50))
@@ -140,39 +140,39 @@ func TestMonitorInstancesCountsLiveTasks(t *testing.T) {
 }
 
 func TestMonitorsLetAWriteTakeEffect(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		running := func() int {
 			ids, err := r.c.GetInstanceIds(till, []aurora.ScheduleStatus{aurora.ScheduleStatus_RUNNING})
-			check(r, err)
+			r.OK(err)
 			return len(ids)
 		}
-		check(r, r.c.CreateJob(tillJob(2)))
+		r.OK(r.c.CreateJob(tillJob(2)))
 		wantEqual(r, IsTimeout(errorOf(r.c.MonitorInstances(till, 0, 1, 5))), true)
 
 		for _, timeout := range []time.Duration{50, 1} {
-			check(r, r.c.RestartInstances(till, 0, 1))
+			r.OK(r.c.RestartInstances(till, 0, 1))
 			r.wantTrue(r.c.MonitorInstances(till, 2, 1, timeout))
 			wantEqual(r, running(), 2)
 		}
 
 		key := r.start(tillUpdate(2, "./till2").PulseIntervalTimeout(time.Hour))
-		check(r, errorOf(r.c.PulseJobUpdate(key)))
+		r.OK(errorOf(r.c.PulseJobUpdate(key)))
 		_, err := r.c.MonitorJobUpdateStatus(key, aurora.AWAITNG_PULSE_JOB_UPDATE_STATES, time.Second, time.Minute)
 		wantEqual(r, IsTimeout(err), true)
 	})
 }
 
 func TestMonitorScheduleStatusCountsHistory(t *testing.T) {
-	inBubble(t, func(r rig) {
-		check(r, r.c.CreateJob(tillJob(1).IsService(false).MaxFailure(3).ThermosExecutor(thermos("CRASH"))))
+	inBubble(t, func(r scene) {
+		r.OK(r.c.CreateJob(tillJob(1).IsService(false).MaxFailure(3).ThermosExecutor(thermos("CRASH"))))
 		r.wantTrue(r.c.MonitorScheduleStatus(till, 3, []aurora.ScheduleStatus{aurora.ScheduleStatus_FAILED}, 1, 50))
 	})
 }
 
 func TestMonitorHostMaintenance(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		r.launch(tillJob(1).ThermosExecutor(thermos("SLOWKILL")).AddValueConstraint("host", false, "agent-01"))
-		check(r, errorOf(r.c.DrainHosts("agent-01", "agent-02")))
+		r.OK(errorOf(r.c.DrainHosts("agent-01", "agent-02")))
 		seen, err := r.c.MonitorHostMaintenance([]string{"no-such-host", "agent-01", "agent-02", "agent-03"}, drained, 1, 10)
 		wantEqual(r, seen, map[string]bool{"no-such-host": false, "agent-01": true, "agent-02": true, "agent-03": false})
 		if !IsTimeout(err) || !strings.Contains(err.Error(), `["no-such-host" "agent-03"]`) {
@@ -186,7 +186,7 @@ func TestMonitorHostMaintenance(t *testing.T) {
 }
 
 func TestMonitorsShareTheirPolls(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		var hosts []string
 		errs := make(chan error)
 		for _, host := range auroratest.Hosts(100) {
@@ -200,7 +200,7 @@ func TestMonitorsShareTheirPolls(t *testing.T) {
 			wantEqual(r, IsTimeout(<-errs), true)
 		}
 		for _, method := range []string{"maintenanceStatus", "getTasksWithoutConfigs"} {
-			if n := r.srv.Count(method); n > 4*20 { // unknown hosts are asked about apart from the others
+			if n := r.Server.Count(method); n > 4*20 { // unknown hosts are asked about apart from the others
 				r.Errorf("%d calls of %s in 20 rounds", n, method)
 			}
 		}
@@ -208,13 +208,13 @@ func TestMonitorsShareTheirPolls(t *testing.T) {
 }
 
 func TestMonitorsOutlastTheRetrySchedule(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		key := r.start(tillUpdate(2, "./till").BatchUpdateStrategy(true, 1))
 		c := r.client(BackOff(Backoff{Steps: 1}))
-		r.srv.Failover(5 * time.Minute)
-		check(r, errorOf(c.MonitorAutoPausedUpdate(key, time.Second, time.Hour)))
-		check(r, c.ResumeJobUpdate(key, ""))
-		r.srv.Failover(5 * time.Minute)
+		r.Server.Failover(5 * time.Minute)
+		r.OK(errorOf(c.MonitorAutoPausedUpdate(key, time.Second, time.Hour)))
+		r.OK(c.ResumeJobUpdate(key, ""))
+		r.Server.Failover(5 * time.Minute)
 		r.wantTrue(c.MonitorJobUpdate(key, 1, 3600))
 	})
 }

@@ -20,15 +20,15 @@ const gorealisData = `{"task":{"processes":[` +
 
 // asGorealis stores a job of two instances as gorealis does: by an update, whose owner is a struct without a user, or
 // else by CreateJob.
-func (r rig) asGorealis(task *AuroraTask, data string, byUpdate bool) {
+func (r scene) asGorealis(task *AuroraTask, data string, byUpdate bool) {
 	r.Helper()
 	config, err := task.submission()
-	check(r, err)
+	r.OK(err)
 	if task.thermos != nil {
 		config.ExecutorConfig.Data = data
 	}
-	k, err := kiruna.NewClient(kiruna.WithURL(r.srv.URL), kiruna.WithHTTPClient(r.srv.Client()))
-	check(r, err)
+	k, err := kiruna.NewClient(kiruna.WithURL(r.Server.URL), kiruna.WithHTTPClient(r.Server.Client()))
+	r.OK(err)
 	defer k.Close()
 	if byUpdate {
 		config.Owner = &aurora.Identity{User: rpc.Absent}
@@ -37,7 +37,7 @@ func (r rig) asGorealis(task *AuroraTask, data string, byUpdate bool) {
 	} else {
 		err = k.CreateJob(r.Context(), &aurora.JobConfiguration{Key: config.Job, Owner: config.Owner, TaskConfig: config, InstanceCount: 2})
 	}
-	check(r, err)
+	r.OK(err)
 	r.wantRunning(0, 1)
 }
 
@@ -66,23 +66,23 @@ func TestMovingFromGorealisRestartsNothing(t *testing.T) {
 	for name, kind := range kinds {
 		for _, byUpdate := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, " by update ", byUpdate), func(t *testing.T) {
-				inBubble(t, func(r rig) {
+				inBubble(t, func(r scene) {
 					task := tillJob(0).AuroraTask()
 					kind(task)
 					r.asGorealis(task, fmt.Sprintf(gorealisData, map[string]string{"gpu": `,"gpu":0`}[name]), byUpdate)
 					stored, err := r.c.FetchTaskConfig(aurora.InstanceKey{JobKey: &till})
-					check(r, err)
+					r.OK(err)
 
 					for i, update := range []*JobUpdate{JobUpdateFromAuroraTask(task), JobUpdateFromConfig(stored)} {
 						count := int32(2 + i)
-						wantIs(r, errorOf(r.c.CreateService(update.InstanceCount(count).WatchTime(time.Second))), kiruna.ErrNoChange)
+						r.Fails(errorOf(r.c.CreateService(update.InstanceCount(count).WatchTime(time.Second))), kiruna.ErrNoChange)
 						r.start(update.InstanceCount(count + 1))
 						time.Sleep(time.Minute)
 					}
 					r.wantRunning(0, 1, 2, 3)
-					wantEqual(r, len(r.srv.Tasks()), 4)
-					summary, err := r.srv.Admin().GetConfigSummary(r.Context(), &till)
-					check(r, err)
+					wantEqual(r, len(r.Server.Tasks()), 4)
+					summary, err := r.Server.Admin().GetConfigSummary(r.Context(), &till)
+					r.OK(err)
 					wantEqual(r, len(summary.Result_.ConfigSummaryResult_.Summary.Groups), 1)
 				}, auroratest.WithExecutors("compose"))
 			})
@@ -98,13 +98,13 @@ func TestAChangeToAJobOfGorealisIsMade(t *testing.T) {
 		"owner":   func(u *JobUpdate) { u.TaskConfig().Owner = &aurora.Identity{User: "ada"} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(r rig) {
+			inBubble(t, func(r scene) {
 				r.asGorealis(tillJob(0).AuroraTask(), fmt.Sprintf(gorealisData, ""), true)
 				update := tillUpdate(2, "./till")
 				change(update)
 				r.start(update)
 				time.Sleep(time.Minute)
-				tasks := r.srv.Tasks()
+				tasks := r.Server.Tasks()
 				wantEqual(r, len(tasks), 4)
 				wantEqual(r, tasks[3].Config.ExecutorConfig.Data, update.TaskConfig().ExecutorConfig.Data)
 			})
@@ -114,12 +114,12 @@ func TestAChangeToAJobOfGorealisIsMade(t *testing.T) {
 
 // An earlier release of this package sent back, as "", the user that gorealis had left out.
 func TestAnOwnerStoredWithAnEmptyUserRestartsNothing(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		job := tillJob(2)
 		job.TaskConfig().Owner = new(aurora.Identity)
 		r.launch(job)
 		r.start(tillUpdate(3, "./till"))
 		r.wantRunning(0, 1, 2)
-		wantEqual(r, len(r.srv.Tasks()), 3)
+		wantEqual(r, len(r.Server.Tasks()), 3)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
 func TestPayloadIsKirunas(t *testing.T) {
@@ -14,7 +15,7 @@ func TestPayloadIsKirunas(t *testing.T) {
 	executor := thermos("./till > log")
 	executor.AddProcess(tidy).AddProcess(last).ProcessOrder("fetch", "serve")
 	job := tillJob(1).GPU(1).ExecutorName("overwritten").ThermosExecutor(executor)
-	check(t, job.BuildThermosPayload())
+	rig.OK(t, job.BuildThermosPayload())
 
 	want, err := kiruna.Job{
 		Role: "shop", Environment: "prod", Name: "till", CPU: 0.5, RAM: 64, Disk: 128, GPU: 1,
@@ -26,20 +27,20 @@ func TestPayloadIsKirunas(t *testing.T) {
 			{Name: "z-last", Command: "echo bye", Final: true, MaxFailures: new(0), MinDuration: new(2 * time.Second)},
 		},
 	}.Config()
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, job.TaskConfig().ExecutorConfig, want.TaskConfig.ExecutorConfig)
 }
 
 func TestPayloadHasSizesInBytes(t *testing.T) {
 	task := NewTask().RAM(64).Disk(128).ThermosExecutor(thermos("./till")) // half built, which is no error yet
-	check(t, task.BuildThermosPayload())
+	rig.OK(t, task.BuildThermosPayload())
 	var read ThermosExecutor
-	check(t, json.Unmarshal([]byte(task.TaskConfig().ExecutorConfig.Data), &read))
+	rig.OK(t, json.Unmarshal([]byte(task.TaskConfig().ExecutorConfig.Data), &read))
 	wantEqual(t, []int64{*read.Task.Resources.RAM, *read.Task.Resources.Disk}, []int64{64 << 20, 128 << 20})
 }
 
 func TestUnchangedJobIsNotRestarted(t *testing.T) {
-	inBubble(t, func(r rig) {
+	inBubble(t, func(r scene) {
 		var executor ThermosExecutor
 		for _, name := range []string{"e", "d", "c", "b", "a", "f", "g", "h"} {
 			executor.AddProcess(NewThermosProcess(name, "true"))
@@ -47,7 +48,7 @@ func TestUnchangedJobIsNotRestarted(t *testing.T) {
 		job := tillJob(2).ThermosExecutor(executor)
 		r.launch(job)
 		for range 20 {
-			wantIs(r, errorOf(r.c.CreateService(JobUpdateFromAuroraTask(job.AuroraTask()).InstanceCount(2))), kiruna.ErrNoChange)
+			r.Fails(errorOf(r.c.CreateService(JobUpdateFromAuroraTask(job.AuroraTask()).InstanceCount(2))), kiruna.ErrNoChange)
 		}
 	})
 }
@@ -77,16 +78,16 @@ func TestThermosCloneIsCompleteAndApart(t *testing.T) {
 
 func TestThermosJSON(t *testing.T) {
 	var executor ThermosExecutor
-	check(t, json.Unmarshal([]byte(`{"task": {"processes": [{"name": "b", "cmdline": "y", "max_failures": 0}, {"name": "a", "cmdline": "x"}],
+	rig.OK(t, json.Unmarshal([]byte(`{"task": {"processes": [{"name": "b", "cmdline": "y", "max_failures": 0}, {"name": "a", "cmdline": "x"}],
 		"constraints": [{"order": ["b", "a"]}], "resources": {"cpu": 0.5, "ram": 1}}}`), &executor))
 	got, err := json.Marshal(&executor)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, string(got), `{"task":{"processes":[`+
 		`{"name":"a","cmdline":"x","daemon":false,"ephemeral":false,"max_failures":1,"min_duration":5,"final":false},`+
 		`{"name":"b","cmdline":"y","daemon":false,"ephemeral":false,"max_failures":0,"min_duration":5,"final":false}],`+
 		`"constraints":[{"order":["b","a"]}],"resources":{"cpu":0.5,"ram":1}}}`)
 	byValue, err := json.Marshal(executor)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, string(byValue), string(got))
 
 	wantRefusal(t, executor.Task.UnmarshalJSON([]byte(`{"processes": {}}`)), "Thermos task")

@@ -15,18 +15,19 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/kiruna-sdk/kiruna/auroratest"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 )
 
 func TestLoadClusters(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "clusters.json")
-	check(t, os.WriteFile(path, []byte(`[{"name": "north", "slave_root": "/mesos", "slave_run_directory": "latest", "zk": "a,b",
+	rig.OK(t, os.WriteFile(path, []byte(`[{"name": "north", "slave_root": "/mesos", "slave_run_directory": "latest", "zk": "a,b",
 		"zk_port": 2182, "scheduler_zk_path": "/s", "mesos_zk_path": "/m", "scheduler_uri": "uri", "proxy_url": "proxy",
 		"auth_mechanism": "KERBEROS"}]`), 0o600))
 	got, err := LoadClusters(path)
-	check(t, err)
+	rig.OK(t, err)
 	wantEqual(t, got, map[string]Cluster{"north": {"north", "/mesos", "latest", "a,b", 2182, "/s", "/m", "uri", "proxy", "KERBEROS"}})
-	wantIs(t, errorOf(LoadClusters(path+".missing")), os.ErrNotExist)
+	rig.T{TB: t}.Fails(errorOf(LoadClusters(path+".missing")), os.ErrNotExist)
 }
 
 func TestLookUpsNeedServersAndAPath(t *testing.T) {
@@ -38,7 +39,7 @@ func TestLookUpsNeedServersAndAPath(t *testing.T) {
 // silentZooKeeper returns the options for two short attempts on a server that never answers.
 func silentZooKeeper(t *testing.T, path string) []ZKOpt {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	rig.OK(t, err)
 	t.Cleanup(func() { silent.Close() })
 	return []ZKOpt{ZKEndpoints(silent.Addr().String()), ZKPath(path), ZKTimeout(50 * time.Millisecond), ZKBackoff(Backoff{Steps: 2})}
 }
@@ -66,13 +67,13 @@ func TestBadZooKeeperPathIsNotRetried(t *testing.T) {
 func TestZooKeeper(t *testing.T) {
 	server := zktest.Start(t)
 	conn, _, err := zk.Connect([]string{server.Addr}, 10*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
-	check(t, err)
+	rig.OK(t, err)
 	defer conn.Close()
 	// election makes a directory with the given names and data.
 	election := func(t *testing.T, dir string, nodes ...string) []ZKOpt {
-		check(t, errorOf(conn.Create(dir, nil, 0, zk.WorldACL(zk.PermAll))))
+		rig.OK(t, errorOf(conn.Create(dir, nil, 0, zk.WorldACL(zk.PermAll))))
 		for i := 0; i < len(nodes); i += 2 {
-			check(t, errorOf(conn.Create(dir+"/"+nodes[i], []byte(nodes[i+1]), 0, zk.WorldACL(zk.PermAll))))
+			rig.OK(t, errorOf(conn.Create(dir+"/"+nodes[i], []byte(nodes[i+1]), 0, zk.WorldACL(zk.PermAll))))
 		}
 		return []ZKOpt{ZKEndpoints(server.Addr), ZKPath(dir), ZKBackoff(Backoff{Steps: 2})}
 	}
@@ -89,10 +90,10 @@ func TestZooKeeper(t *testing.T) {
 		cluster := cluster
 		cluster.SchedZKPath = "/two"
 		url, err := LeaderFromZK(cluster)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, url, "https://s2:443")
 		nodes, err := MasterNodesFromZK(cluster)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, nodes, map[string][]string{"leader": {"s2"}, "masterNodes": {"s1", "s2"}})
 	})
 
@@ -102,10 +103,10 @@ func TestZooKeeper(t *testing.T) {
 		}
 		opts := election(t, "/mesos", "json.info_0000000012", master(2), "json.info_0000000009", master(1), "log_replicas", "")
 		address, err := MesosFromZKOpts(opts...)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, address, "192.0.2.1:5050")
 		nodes, err := MesosMasterNodesFromZK(cluster)
-		check(t, err)
+		rig.OK(t, err)
 		wantEqual(t, nodes, map[string][]string{"leader": {"m1"}, "masterNodes": {"m1", "m2"}})
 	})
 
@@ -138,9 +139,9 @@ func TestZooKeeper(t *testing.T) {
 		}
 		wantEqual(t, srv.Count(), 0)
 		srv.Stop(0)
-		check(t, srv.Elect(1))
+		rig.OK(t, srv.Elect(1))
 		for _, c := range clients {
-			check(t, c.Snapshot())
+			rig.OK(t, c.Snapshot())
 			wantEqual(t, c.GetSchedulerURL(), srv.URLs[1])
 		}
 	})

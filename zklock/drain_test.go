@@ -16,6 +16,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 	"github.com/kiruna-sdk/kiruna/zklock"
 )
@@ -69,13 +70,13 @@ func startDrain(t *testing.T, url, zooKeeper, host string) process {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
 	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %s %s", drainVariable, url, zooKeeper, host))
 	stdin, err := cmd.StdinPipe()
-	must(t, err)
+	rig.OK(t, err)
 	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	rig.OK(t, err)
+	rig.OK(t, cmd.Start())
 	p := process{cmd, stdin.Close, bufio.NewReader(stdout)}
 	_, err = p.output.ReadString('\n')
-	must(t, err)
+	rig.OK(t, err)
 	return p
 }
 
@@ -129,17 +130,17 @@ func TestTenDrainsKeepOneBudget(t *testing.T) {
 	scheduler.Inject(auroratest.Fault{Method: "forceTaskState", Delay: 100 * time.Millisecond}) // so that drains without a lock would collide
 
 	c, err := kiruna.NewClient(kiruna.WithZooKeeper(election, zooKeeper), login(), kiruna.WithPollInterval(100*time.Millisecond))
-	must(t, err)
+	rig.OK(t, err)
 	defer c.Close()
 	job := kiruna.Job{
 		Role: "shop", Environment: "prod", Name: "web", Service: true, Instances: drains, CPU: 0.25, RAM: 64, Disk: 64,
 		Processes: []kiruna.Process{{Name: "serve", Command: "./serve"}},
 	}
 	config, err := job.Config()
-	must(t, err)
-	must(t, c.CreateJob(t.Context(), config))
+	rig.OK(t, err)
+	rig.OK(t, c.CreateJob(t.Context(), config))
 	_, err = c.MonitorInstances(t.Context(), job.Key(), drains, kiruna.MinHealthy(minHealthy))
-	must(t, err)
+	rig.OK(t, err)
 
 	mu.Lock()
 	for _, host := range hosts[:drains] {
@@ -147,7 +148,7 @@ func TestTenDrainsKeepOneBudget(t *testing.T) {
 	}
 	mu.Unlock()
 	for _, p := range processes {
-		must(t, p.begin())
+		rig.OK(t, p.begin())
 	}
 	outputs, errs := map[string]string{}, map[string]error{}
 	for host, p := range processes {
@@ -167,7 +168,7 @@ func TestTenDrainsKeepOneBudget(t *testing.T) {
 		}
 	}
 	rerun := startDrain(t, scheduler.URL, zooKeeper, victim)
-	must(t, rerun.begin())
+	rig.OK(t, rerun.begin())
 	if output, err := rerun.finish(); err != nil || errs[victim] == nil {
 		t.Errorf("the killed drain ended with %v, and its rerun with %v:\n%s", errs[victim], err, output)
 	}

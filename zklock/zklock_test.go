@@ -13,21 +13,15 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kiruna-sdk/kiruna/internal/leader"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/internal/test/zktest"
 	"github.com/kiruna-sdk/kiruna/zklock"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // take waits for a lock for at most limit. Its context has ended by the time it returns.
 func take(t *testing.T, path, server string, limit time.Duration) (lost <-chan struct{}, unlock func(), err error) {
 	lock, err := zklock.New(path, []string{server}, 0)
-	must(t, err)
+	rig.OK(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	defer cancel()
 	return lock.Lock(ctx)
@@ -35,7 +29,7 @@ func take(t *testing.T, path, server string, limit time.Duration) (lost <-chan s
 
 func inSession(t *testing.T, server string, use func(*zk.Conn) error) {
 	t.Helper()
-	must(t, leader.WithSession(t.Context(), []string{server}, func(_ context.Context, conn *zk.Conn) error { return use(conn) }))
+	rig.OK(t, leader.WithSession(t.Context(), []string{server}, func(_ context.Context, conn *zk.Conn) error { return use(conn) }))
 }
 
 func wantChildren(t *testing.T, server, node string, want int) {
@@ -61,7 +55,7 @@ func TestLock(t *testing.T) {
 			return errors.Join(errParent, err)
 		})
 		_, unlock, err := take(t, "/aurora/scheduler", server.Addr, time.Minute)
-		must(t, err)
+		rig.OK(t, err)
 		_, _, err = take(t, "/scheduler/", server.Addr+"/aurora", time.Second) // the same cluster, by a chroot
 		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), fmt.Sprintf("held by process %d on", os.Getpid())) {
 			t.Errorf("a second holder got %v", err)
@@ -70,7 +64,7 @@ func TestLock(t *testing.T) {
 		wantChildren(t, server.Addr, "/aurora/scheduler-kiruna-drain-lock", 1) // the one who gave up has left the queue
 
 		_, unlockOther, err := take(t, "/aurora/other", server.Addr, time.Minute)
-		must(t, err)
+		rig.OK(t, err)
 		unlockOther()
 		unlock()
 		unlock()
@@ -79,11 +73,11 @@ func TestLock(t *testing.T) {
 	t.Run("a holder that is cut off knows before another has the lock", func(t *testing.T) {
 		link := server.Link()
 		lost, unlock, err := take(t, "/cut", link.Addr, time.Minute)
-		must(t, err)
+		rig.OK(t, err)
 		defer unlock()
 		defer link.Cut()()
 		_, unlockNext, err := take(t, "/cut", server.Addr, time.Minute)
-		must(t, err)
+		rig.OK(t, err)
 		defer unlockNext()
 		select {
 		case <-lost:
@@ -115,7 +109,7 @@ func TestLock(t *testing.T) {
 			result <- err
 		}()
 		server.Restart()
-		must(t, <-result)
+		rig.OK(t, <-result)
 	})
 }
 

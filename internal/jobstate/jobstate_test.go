@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -14,34 +13,15 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
 	"github.com/kiruna-sdk/kiruna/internal/task"
+	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 )
 
-// cluster is a fake scheduler, on which a cron run takes 300 ms to begin, and a client.
-type cluster struct {
-	*testing.T
-	srv *auroratest.Server
-	c   *kiruna.Client
-}
+// cluster is a rig on which a cron run takes 300 ms to begin.
+type cluster struct{ *rig.Rig }
 
 func onCluster(t *testing.T, name string, test func(*cluster)) {
-	t.Run(name, func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			k := &cluster{T: t, srv: auroratest.Start(t, auroratest.WithInMemory(),
-				auroratest.WithTimings(auroratest.Timings{Schedule: 300 * time.Millisecond, SlowKill: 2 * time.Minute}))}
-			var err error
-			k.c, err = kiruna.NewClient(kiruna.WithURL(k.srv.URL), kiruna.WithHTTPClient(k.srv.Client()))
-			k.ok(err)
-			defer k.c.Close()
-			test(k)
-		})
-	})
-}
-
-func (k *cluster) ok(err error) {
-	k.Helper()
-	if err != nil {
-		k.Fatal(err)
-	}
+	timings := auroratest.WithTimings(auroratest.Timings{Schedule: 300 * time.Millisecond, SlowKill: 2 * time.Minute})
+	t.Run(name, func(t *testing.T) { rig.Run(t, func(r *rig.Rig) { test(&cluster{r}) }, timings) })
 }
 
 func (k *cluster) want(got any, want string) {
@@ -60,19 +40,19 @@ var key = job(1, "").Key()
 
 func (k *cluster) config(j kiruna.Job) *aurora.JobConfiguration {
 	config, err := j.Config()
-	k.ok(err)
+	k.OK(err)
 	return config
 }
 
 // run creates a job, and gives it time to end.
 func (k *cluster) run(j kiruna.Job) {
-	k.ok(k.c.CreateJob(k.Context(), k.config(j)))
+	k.OK(k.Client.CreateJob(k.Context(), k.config(j)))
 	time.Sleep(time.Minute)
 }
 
 func (k *cluster) tasks(statuses ...aurora.ScheduleStatus) []*aurora.ScheduledTask {
-	tasks, err := k.c.GetTasksWithoutConfigs(k.Context(), aurora.TaskQuery{Statuses: statuses})
-	k.ok(err)
+	tasks, err := k.Client.GetTasksWithoutConfigs(k.Context(), aurora.TaskQuery{Statuses: statuses})
+	k.OK(err)
 	return tasks
 }
 
@@ -100,11 +80,11 @@ func TestJudge(t *testing.T) {
 		k.run(job(2, "forever"))
 		var run jobstate.Run
 		run.Observe(k.tasks())
-		k.ok(k.srv.ReportTask(k.srv.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, ""))
+		k.OK(k.Server.ReportTask(k.Server.Tasks()[0].ID, aurora.ScheduleStatus_FAILED, ""))
 		time.Sleep(time.Second)
-		k.ok(k.srv.ReportTask(k.srv.Tasks()[1].ID, aurora.ScheduleStatus_LOST, ""))
+		k.OK(k.Server.ReportTask(k.Server.Tasks()[1].ID, aurora.ScheduleStatus_LOST, ""))
 		time.Sleep(time.Minute)
-		k.ok(k.srv.ReportTask(k.srv.Tasks()[2].ID, aurora.ScheduleStatus_FINISHED, ""))
+		k.OK(k.Server.ReportTask(k.Server.Tasks()[2].ID, aurora.ScheduleStatus_FINISHED, ""))
 		k.want(k.judge(&run), "known=true active=false 0:FAILED")
 	})
 	onCluster(t, "a run that was killed before it was placed", func(k *cluster) {
@@ -114,8 +94,8 @@ func TestJudge(t *testing.T) {
 		k.run(huge)
 		var run jobstate.Run
 		run.Observe(k.tasks(aurora.ACTIVE_STATES...))
-		_, err := k.c.KillJob(k.Context(), key)
-		k.ok(err)
+		_, err := k.Client.KillJob(k.Context(), key)
+		k.OK(err)
 		k.want(k.judge(&run), "known=true active=false 0:KILLED")
 		k.run(job(1, "FINISH"))
 		k.want(k.judge(&run), "known=true active=false")
@@ -127,14 +107,14 @@ func (k *cluster) schedule(command string, policy aurora.CronCollisionPolicy) {
 	j.Cron = "30 2 * * *"
 	config := k.config(j)
 	config.CronCollisionPolicy = policy
-	k.ok(k.c.ScheduleCronJob(k.Context(), config))
+	k.OK(k.Client.ScheduleCronJob(k.Context(), config))
 }
 
 // start returns whether a run began, and how many tasks are then on record.
 func (k *cluster) start() string {
-	began, err := jobstate.StartCron(k.Context(), k.c, key, func([]*aurora.ScheduledTask) {})
-	k.ok(err)
-	return fmt.Sprint(began, len(k.srv.Tasks()))
+	began, err := jobstate.StartCron(k.Context(), k.Client, key, func([]*aurora.ScheduledTask) {})
+	k.OK(err)
+	return fmt.Sprint(began, len(k.Server.Tasks()))
 }
 
 func TestStartCron(t *testing.T) {
@@ -155,15 +135,15 @@ func TestStartCron(t *testing.T) {
 	})
 	onCluster(t, "descheduled before it begins", func(k *cluster) {
 		k.schedule("FINISH", aurora.CronCollisionPolicy_KILL_EXISTING)
-		time.AfterFunc(time.Millisecond, func() { k.ok(k.c.DescheduleCronJob(k.Context(), key)) })
-		_, err := jobstate.StartCron(k.Context(), k.c, key, func([]*aurora.ScheduledTask) {})
+		time.AfterFunc(time.Millisecond, func() { k.OK(k.Client.DescheduleCronJob(k.Context(), key)) })
+		_, err := jobstate.StartCron(k.Context(), k.Client, key, func([]*aurora.ScheduledTask) {})
 		k.want(err, "a run of shop/prod/report was triggered, but not seen to begin: it has had no tasks for 1m0s")
 	})
 	onCluster(t, "an outage after the trigger is not taken for a call that was not applied", func(k *cluster) {
 		k.schedule("FINISH", aurora.CronCollisionPolicy_KILL_EXISTING)
 		ctx, cancel := context.WithTimeout(k.Context(), 10*time.Second)
 		defer cancel()
-		_, err := jobstate.StartCron(ctx, k.c, key, func([]*aurora.ScheduledTask) { k.srv.StepDown() })
+		_, err := jobstate.StartCron(ctx, k.Client, key, func([]*aurora.ScheduledTask) { k.Server.StepDown() })
 		k.want([]bool{errors.Is(err, context.DeadlineExceeded), errors.Is(err, kiruna.ErrUnavailable)}, "[true false]")
 	})
 }
@@ -177,28 +157,28 @@ func TestReadUpdates(t *testing.T) {
 		}
 		want := func(latest string, active bool) {
 			k.Helper()
-			u, err := jobstate.ReadUpdates(k.Context(), k.c, key)
-			k.ok(err)
+			u, err := jobstate.ReadUpdates(k.Context(), k.Client, key)
+			k.OK(err)
 			k.want(u.Active != nil, fmt.Sprint(active))
-			details, err := k.c.GetJobUpdate(k.Context(), kiruna.UpdateKeyOf(u.Latest.Key))
-			k.ok(err)
+			details, err := k.Client.GetJobUpdate(k.Context(), kiruna.UpdateKeyOf(u.Latest.Key))
+			k.OK(err)
 			k.want(details.UpdateEvents[0].GetMessage(), latest)
 		}
 		deploy := func(command string) {
-			_, err := k.c.Deploy(k.Context(), service(command), kiruna.DeployOptions{Message: command, KeepCount: true, Detach: true})
-			k.ok(err)
+			_, err := k.Client.Deploy(k.Context(), service(command), kiruna.DeployOptions{Message: command, KeepCount: true, Detach: true})
+			k.OK(err)
 			want(command, true)
 			time.Sleep(10 * time.Minute)
 		}
 		scaleUp := func(count int, during, after string) {
 			k.Helper()
 			request, err := service("scaled").UpdateRequest()
-			k.ok(err)
+			k.OK(err)
 			request.InstanceCount = int32(count)
 			request.Settings.UpdateOnlyTheseInstances = task.Ranges([]int32{int32(count - 1)})
 			request.Metadata = []*aurora.Metadata{{Key: task.ScaleKey, Value: fmt.Sprint(count)}}
-			_, err = k.c.StartJobUpdate(k.Context(), request, fmt.Sprint("to ", count))
-			k.ok(err)
+			_, err = k.Client.StartJobUpdate(k.Context(), request, fmt.Sprint("to ", count))
+			k.OK(err)
 			want(during, true)
 			time.Sleep(time.Minute)
 			want(after, false)

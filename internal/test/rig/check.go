@@ -15,11 +15,17 @@ import (
 type T struct{ testing.TB }
 
 // OK checks that there is no error.
+func OK(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// OK is [OK] for this test.
 func (t T) OK(err error) {
 	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	OK(t, err)
 }
 
 // Equal checks that two values are the same. An empty list or map equals a nil one.
