@@ -126,7 +126,9 @@ func (h *host) freePorts() []object {
 		if i == 0 || h.ports[i-1] {
 			ranges = append(ranges, object{"begin": firstPort + i})
 		}
-		ranges[len(ranges)-1]["end"] = firstPort + i
+		if i == len(h.ports)-1 || h.ports[i+1] {
+			ranges[len(ranges)-1]["end"] = firstPort + i
+		}
 	}
 	return ranges
 }
