@@ -204,15 +204,17 @@ func (r record) restoreCount(revert *Revert, deploy update, tried *update) {
 	}
 	before, now := after-len(deploy.Added)+len(deploy.Removed), len(r.tasks)
 	const succeeded = aurora.JobUpdateStatus_ROLLED_FORWARD
+	revert.least, revert.most = after, after
+	if tried != nil || deploy.Status != succeeded { // the deploy or its revert may have stopped on the way
+		revert.least, revert.most = min(before, after), max(before, after)
+	}
 	switch {
 	case tried != nil && tried.Ended.IsZero():
 		revert.resizes = len(tried.Added)+len(tried.Removed) > 0
 	case tried != nil && tried.Status == succeeded:
 		return
-	case tried == nil && deploy.Status == succeeded:
-		revert.resizes = now == after
-	default: // the deploy or its revert stopped on the way
-		revert.resizes = min(before, after) <= now && now <= max(before, after)
+	default:
+		revert.resizes = !revert.wasScaled(now)
 	}
 	if revert.resizes {
 		revert.Request.InstanceCount = int32(before)

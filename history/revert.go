@@ -10,6 +10,9 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
 )
 
+// maxPlans bounds how often a revert starts over because the job changed while it waited.
+const maxPlans = 4
+
 // ErrDiffered means that the instances did not all have one configuration before a deploy, so a revert must be told
 // which update to go back to.
 var ErrDiffered = errors.New("the earlier instances differed")
@@ -26,9 +29,13 @@ type Revert struct {
 	// it if the revert has begun with them.
 	KeepPauses bool
 
-	resizes bool   // whether the request's count is to be restored
-	warning string // why it is not, though the deploy changed it
+	resizes     bool   // whether the request's count is to be restored
+	least, most int    // the sizes at which the deploy may have left the job
+	warning     string // why the count is not restored, though the deploy changed it
 }
+
+// wasScaled reports whether a job of this size has been scaled since the deploy.
+func (r *Revert) wasScaled(size int) bool { return size < r.least || size > r.most }
 
 // FindRevert works out a revert to the configuration of an update, given its id or a unique start of that. It writes
 // nothing.
@@ -55,24 +62,45 @@ func FindRevert(ctx context.Context, c *kiruna.Client, job aurora.JobKey, to str
 
 // Plan is [kiruna.Client.PlanDeploy] for the revert.
 func (r *Revert) Plan(ctx context.Context, c *kiruna.Client, opts kiruna.DeployOptions) (*kiruna.Plan, error) {
+	opts.Plan = nil
 	request, opts := r.fit(opts)
 	plan, err := c.PlanRequest(ctx, request, opts)
-	if err == nil && r.warning != "" {
+	if err != nil {
+		return nil, err
+	}
+	size := len(plan.Updated) + len(plan.Removed) + len(plan.Unchanged)
+	if !opts.KeepCount && !plan.Adopts && r.wasScaled(size) && size != int(request.InstanceCount) {
+		opts.KeepCount = true
+		return r.Plan(ctx, c, opts)
+	}
+	if r.warning != "" {
 		plan.Warnings = append(plan.Warnings, r.warning)
 	}
-	return plan, err
+	return plan, nil
 }
 
 // Deploy is [kiruna.Client.Deploy] for the revert. Afterwards, the version that it undid is deployed again only with
 // DeployOptions.Again.
-func (r *Revert) Deploy(ctx context.Context, c *kiruna.Client, opts kiruna.DeployOptions) (kiruna.Progress, error) {
-	request, opts := r.fit(opts)
-	return c.DeployRequest(ctx, request, opts)
+func (r *Revert) Deploy(ctx context.Context, c *kiruna.Client, opts kiruna.DeployOptions) (p kiruna.Progress, err error) {
+	if request, opts := r.fit(opts); opts.KeepCount || opts.Plan != nil {
+		return c.DeployRequest(ctx, request, opts)
+	}
+	// A scale can come first while the revert waits for its turn. So the count is restored only by a plan, which that
+	// would make stale.
+	for range maxPlans {
+		if opts.Plan, err = r.Plan(ctx, c, opts); err != nil {
+			return p, err
+		}
+		if p, err = r.Deploy(ctx, c, opts); !errors.Is(err, kiruna.ErrStale) {
+			break
+		}
+	}
+	return p, err
 }
 
 // fit returns the request and the options that Plan and Deploy both use.
 func (r *Revert) fit(opts kiruna.DeployOptions) (*aurora.JobUpdateRequest, kiruna.DeployOptions) {
-	opts.KeepCount = opts.KeepCount || !r.resizes
+	opts.KeepCount = opts.KeepCount || !r.resizes || opts.Plan != nil && opts.Plan.KeptCount > 0
 	request := deepcopy.Of(r.Request)
 	if strategy := request.Settings.UpdateStrategy; strategy != nil && !r.KeepPauses && opts.Gate == nil {
 		if strategy.BatchStrategy != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -234,6 +235,68 @@ func TestRevertUndoesTheCount(t *testing.T) {
 				r.scale(tt.deploy.Instances)
 				r.Equal("the update of a run after another scale", r.revert(""), kiruna.UpdateKey{})
 			})
+		})
+	}
+}
+
+func TestRevertKeepsAScaleThatCameAfterItWasFound(t *testing.T) {
+	for name, headStart := range map[string]time.Duration{"before its deploy": time.Minute, "as it waits": 3 * time.Second} {
+		for size, want := range map[int]string{1: "v1", 3: "v1 v1 v1", 5: "v1 v1 v1 v1 v1"} {
+			t.Run(name+", to "+want, func(t *testing.T) {
+				onRig(t, func(r *cluster) {
+					r.deploy(till(2, "v1"))
+					r.deploy(till(4, "v2"))
+					revert := r.find()
+					var scaling sync.WaitGroup
+					defer scaling.Wait()
+					scaling.Go(func() { r.scale(size) })
+					time.Sleep(headStart)
+
+					_, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+					r.OK(err)
+					r.wantRunning(want)
+				})
+			})
+		}
+	}
+}
+
+func TestAScaleMakesThePlanOfARevertStale(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.deploy(till(2, "v1"))
+		r.deploy(till(4, "v2"))
+		revert := r.find()
+		deployAfter := func(meanwhile func()) error {
+			plan, err := revert.Plan(r.Ctx, r.Client, kiruna.DeployOptions{})
+			r.OK(err)
+			meanwhile()
+			_, err = revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Plan: plan})
+			return err
+		}
+		r.Fails(deployAfter(func() { r.scale(3) }), kiruna.ErrStale, "scaled")
+		r.wantRunning("v2 v2 v2")
+		r.OK(deployAfter(func() {}))
+		r.wantRunning("v1 v1 v1")
+	})
+}
+
+func TestTheSameRevertCarriesOnAsTheSizeChanges(t *testing.T) {
+	for scaleTo, want := range map[int]string{1: "v1 v1 v1 v1", 3: "v1 v1 v1"} {
+		onRig(t, func(r *cluster) {
+			r.deploy(till(4, "v1"))
+			v2 := till(1, "v2")
+			v2.Update.Batches = []int{2} // so that the revert has added an instance when it pauses
+			r.deploy(v2)
+			revert := r.find()
+			revert.KeepPauses = true
+			r.scale(scaleTo)
+
+			held, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Gate: always(kiruna.Hold)})
+			r.Fails(err, kiruna.ErrHeld)
+			p, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+			r.OK(err)
+			r.Equal("the update of the second call", p.Key, held.Key)
+			r.wantRunning(want)
 		})
 	}
 }

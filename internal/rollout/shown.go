@@ -31,7 +31,17 @@ func (s Shown) Surprise(now *Diff) string {
 			return fmt.Sprintf("%s would be %s otherwise than planned", task.NameInstances(ids), kind.done)
 		}
 	}
+	// A revert restores the count only of a job that nobody has scaled, so even doing less than was shown is wrong.
+	if s.Goal.isRevert() && !s.Goal.keepCount && s.size(now) != s.size(s.Diff) {
+		return "it has been scaled"
+	}
 	return ""
+}
+
+// size counts the instances that a diff finds, without those that were spares when the plan was made.
+func (s Shown) size(d *Diff) int {
+	isSpare := func(id int32) bool { return slices.Contains(s.Diff.spares, id) }
+	return len(slices.DeleteFunc(d.Instances(Update, Remove, Keep), isSpare))
 }
 
 // unshown returns the instances that would get an action which the plan did not show for their configuration.
