@@ -192,7 +192,7 @@ func (r record) differing(i int, config *aurora.TaskConfig) []int32 {
 // restoreCount has a revert undo the deploy's change to the count, unless the job has been scaled since. Scaling leaves
 // no update, so only the job's size can show that. tried is the deploy's latest revert, or nil.
 func (r record) restoreCount(revert *Revert, deploy update, tried *update) {
-	if len(deploy.Added) == len(deploy.Removed) {
+	if len(deploy.Added) == len(deploy.Removed) || deploy.Status == aurora.JobUpdateStatus_ROLLED_BACK {
 		return
 	}
 	// The scheduler does not store the count that an update asked for. The ids that it touched show it.

@@ -41,7 +41,8 @@ func (r *Revert) wasScaled(size int) bool { return size < r.least || size > r.mo
 // nothing.
 //
 // With no id, it undoes the job's latest deploy. It goes back to what last worked, and so past deploys that failed or
-// were aborted. It undoes the deploy's change to the count too, unless the job has been scaled since.
+// were aborted. It undoes the deploy's change to the count too, unless the job has been scaled since. After a deploy that
+// stopped half way, any size between its two counts is taken for its doing.
 //
 // An autoscaler's changes do not count as deploys, and neither do reverts that named no update. So the same revert made
 // again, as after a crash, carries on or changes nothing: it never undoes itself.

@@ -178,13 +178,25 @@ func TestRevertToBeforeAnSLA(t *testing.T) {
 	})
 }
 
+func v2Crashes(task auroratest.Task) (o auroratest.Outcome) {
+	if rig.Version(task.Config) == "v2" {
+		o.Exit = aurora.ScheduleStatus_FAILED
+	}
+	return o
+}
+
+func TestRevertKeepsAScaleAfterARollback(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.deploy(till(3, "v1"))
+		p, _ := r.Client.Deploy(r.Ctx, till(1, "v2"), kiruna.DeployOptions{})
+		r.Equal("status", p.Status, aurora.JobUpdateStatus_ROLLED_BACK)
+		r.scale(2) // which is between the two counts
+		r.revert("")
+		r.wantRunning("v1 v1")
+	}, auroratest.WithOutcomes(v2Crashes))
+}
+
 func TestRevertGoesPastAFailedDeploy(t *testing.T) {
-	broken := auroratest.WithOutcomes(func(task auroratest.Task) (o auroratest.Outcome) {
-		if rig.Version(task.Config) == "v2" {
-			o.Exit = aurora.ScheduleStatus_FAILED
-		}
-		return o
-	})
 	for name, batch := range map[string]int{"that reached one instance": 1, "that reached both": 2} {
 		t.Run(name, func(t *testing.T) {
 			onRig(t, func(r *cluster) {
@@ -197,7 +209,7 @@ func TestRevertGoesPastAFailedDeploy(t *testing.T) {
 				r.revert("")
 				r.wantRunning("v1 v1")
 				r.Equal("the update of a second revert", r.revert(""), kiruna.UpdateKey{})
-			}, broken)
+			}, auroratest.WithOutcomes(v2Crashes))
 		})
 	}
 }
