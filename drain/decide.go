@@ -14,6 +14,8 @@ import (
 // maxMoves is how often a run moves an instance that keeps coming back.
 const maxMoves = 6
 
+const awaitingRequests = "waiting for the requests of other operations to arrive"
+
 // actions are what to do next, and why the other tasks wait.
 type actions struct {
 	move     []*hostTask
@@ -104,6 +106,8 @@ func (d *decision) host(h *host) {
 	case len(h.tasks) == 0 && draining:
 		const detail = "empty, but the scheduler has yet to call it DRAINED"
 		d.blockers = append(d.blockers, Blocker{Host: h.Host, Reason: ReasonStopping, Detail: detail})
+	case len(h.tasks) == 0 && d.sent.Before(d.ready) && !d.overdue(): // another's mark would reopen it
+		d.blockers = append(d.blockers, Blocker{Host: h.Host, Reason: ReasonLease, Detail: awaitingRequests})
 	case len(h.tasks) == 0, d.overdue() && !draining && !ignored:
 		d.drainNow = append(d.drainNow, h)
 	case d.overdue():
@@ -185,7 +189,7 @@ func (d *decision) held(t *hostTask) bool {
 	case !t.config().IsService:
 		d.block(t, ReasonFinishing, "not a service, so it is left to finish")
 	case !j.ReadTwice || d.sent.Before(d.ready):
-		d.block(t, ReasonLease, "waiting for the requests of other operations to arrive")
+		d.block(t, ReasonLease, awaitingRequests)
 	case j.update != nil:
 		d.block(t, ReasonUpdating, "held while it is being updated: update %s by %q is %s",
 			j.update.Key.ID, j.update.User, j.update.State.Status)

@@ -3,9 +3,11 @@ package drain_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -247,10 +249,33 @@ func TestLateMark(t *testing.T) {
 		c.drain(drain.Options{}, hostA)
 		c.Inject(auroratest.Fault{Method: "startMaintenance", Kind: auroratest.DropAfter, Times: 1})
 		c.drain(drain.Options{}, hostB)
-		if took := time.Since(began); took > 3*time.Second {
+		if took := time.Since(began); took > 2*lease.Bound+3*time.Second {
 			t.Errorf("two empty hosts took %v", took)
 		}
 	})
+}
+
+func TestTwoDrainsMarkOneEmptyHost(t *testing.T) {
+	faults := map[string]auroratest.Fault{
+		"late":    {Kind: auroratest.ApplyLate, Late: 4 * time.Second},
+		"dropped": {Kind: auroratest.DropBefore},
+	}
+	for name, fault := range faults {
+		for headStart := time.Second / 4; headStart < 15*time.Second; headStart += time.Second {
+			scenario(t, fmt.Sprintf("the first mark is %s, and %v ahead", name, headStart), func(t *testing.T, c *cluster) {
+				fault.Method, fault.Times = "startMaintenance", 1
+				c.Inject(fault)
+				c.Inject(auroratest.Fault{Method: "startMaintenance", Delay: 2 * time.Second})
+				var first sync.WaitGroup
+				first.Go(func() { _, _ = drain.Cordon(t.Context(), c.newClient(), []string{hostA, hostB}) })
+				time.Sleep(headStart)
+				c.drain(drain.Options{}, hostA)
+				first.Wait()
+				time.Sleep(time.Minute)
+				c.Equal("mode", c.mode(hostA), drained)
+			})
+		}
+	}
 }
 
 func TestMarkingDrained(t *testing.T) {

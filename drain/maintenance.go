@@ -20,6 +20,8 @@ const (
 	never = 100 * 365 * 24 * time.Hour
 	// slaPercentage is what the official admin tool keeps running of a job that has no policy of its own.
 	slaPercentage = 95
+	// maxMarks bounds how often hosts are read and marked, if the mark keeps being late.
+	maxMarks = 5
 )
 
 // Detach hands hosts over to the scheduler's SLA drain, and returns their modes without waiting. [Monitor] can follow.
@@ -56,8 +58,17 @@ func Detach(
 // then uses them only when no other host has an offer. [Cancel] undoes it.
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
-func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
-	return change(ctx, c, hosts, c.StartMaintenance, modeNone)
+func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (modes map[string]aurora.MaintenanceMode, err error) {
+	// A mark would undo a drain that has begun since the read, so one that is late is worked out again, and not resent.
+	mark := func(ctx context.Context, hosts ...string) (hostModes, error) {
+		return c.StartMaintenance(lease.Fresh(ctx, time.Now()), hosts...)
+	}
+	for range maxMarks {
+		if modes, err = change(ctx, c, hosts, mark, modeNone); !errors.Is(err, lease.ErrLate) {
+			break
+		}
+	}
+	return modes, err
 }
 
 // CancelOptions says how to cancel a drain.

@@ -152,12 +152,13 @@ func (d *drainer) mark(ctx context.Context) error {
 	if len(fresh) == 0 {
 		return nil
 	}
-	if _, err := d.client.StartMaintenance(ctx, fresh...); err != nil {
+	modes, err := Cordon(ctx, d.client, fresh)
+	if err != nil {
 		return err
 	}
 	d.ready = time.Now().Add(lease.Bound)
 	for _, name := range fresh {
-		d.hosts[name].Mode = modeScheduled
+		d.hosts[name].Mode = modes[name]
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
 	d.deliver(ctx)
