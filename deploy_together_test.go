@@ -285,3 +285,13 @@ func TestRevertDoesNotBringBackARemovedJob(t *testing.T) {
 		b.wantEnd("")
 	})
 }
+
+func TestDeployKeepsTheCountOfAJobWhoseOnlyTaskIsBeingReplaced(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		rig.Must(r.Client.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{}))
+		r.OK(r.Client.ForceTaskState(r.Ctx, r.task(0).ID, aurora.ScheduleStatus_DRAINING))
+		r.Server.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", HalfWrite: 5 * time.Second, Times: 1})
+		rig.Must(r.Client.Deploy(r.Ctx, till(3, "v2"), kiruna.DeployOptions{KeepCount: true}))
+		r.Equal("instances", len(r.Active(tillKey)), 1)
+	})
+}

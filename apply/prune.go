@@ -150,7 +150,7 @@ func (s Step) checkRemoval(ctx context.Context) error {
 		}
 		return err
 	}
-	tasks, err := s.client.GetTasksStatus(ctx, task.Query(s.Key.Job, aurora.ACTIVE_STATES...))
+	tasks, err := task.ReadActive(ctx, s.client.GetTasksStatus, s.Key.Job)
 	if slices.ContainsFunc(tasks, func(t *aurora.ScheduledTask) bool { return r.isNew(t.AssignedTask.Task) }) {
 		return stale("not removed: someone has replaced it")
 	}

@@ -313,6 +313,21 @@ func TestTheSameRevertCarriesOnAsTheSizeChanges(t *testing.T) {
 	}
 }
 
+func TestRevertFindsAJobWhoseOnlyTaskIsBeingReplaced(t *testing.T) {
+	for _, method := range []string{"getTasksStatus", "getTasksWithoutConfigs"} {
+		t.Run(method, func(t *testing.T) {
+			onRig(t, func(r *cluster) {
+				r.deploy(till(1, "v1"))
+				r.deploy(till(1, "v2"))
+				r.OK(r.Client.ForceTaskState(r.Ctx, r.Active(rig.TillKey)[0].ID, aurora.ScheduleStatus_DRAINING))
+				r.Server.Inject(auroratest.Fault{Method: method, HalfWrite: 5 * time.Second, Times: 1})
+				r.revert("")
+				r.wantRunning("v1")
+			})
+		})
+	}
+}
+
 func (r *cluster) find() *history.Revert {
 	r.Helper()
 	revert, err := history.FindRevert(r.Ctx, r.Client, rig.TillKey, "")

@@ -65,18 +65,21 @@ func (m *Manager) Spares(
 
 // ReadOwn reads a job's lease, and then its active tasks with read. It leaves out those of spares.
 func (m *Manager) ReadOwn(
-	ctx context.Context, job aurora.JobKey, read func(context.Context, aurora.TaskQuery) ([]*aurora.ScheduledTask, error),
+	ctx context.Context, job aurora.JobKey, read task.Reader,
 ) (own []*aurora.ScheduledTask, spares []int32, err error) {
 	h, err := m.Read(ctx, job)
 	if err != nil {
 		return nil, nil, err
 	}
-	active, err := read(ctx, task.Query(job, aurora.ACTIVE_STATES...))
-	if err != nil {
-		return nil, nil, err
+	readOwn := func(ctx context.Context, query aurora.TaskQuery) ([]*aurora.ScheduledTask, error) {
+		active, err := read(ctx, query)
+		if err == nil {
+			spares, err = m.Spares(ctx, job, h, active)
+		}
+		return task.Without(active, spares), err
 	}
-	spares, err = m.Spares(ctx, job, h, active)
-	return task.Without(active, spares), spares, err
+	own, err = task.ReadActive(ctx, readOwn, job)
+	return own, spares, err
 }
 
 // predatesSpare reports whether a task shows that the id which the lease names was in use before the spare could be

@@ -58,7 +58,7 @@ func ReadUnleased(ctx context.Context, c Reader, key aurora.JobKey) (s State, er
 			s.Update = update
 		}
 	}
-	s.Tasks, err = c.GetTasksWithoutConfigs(ctx, task.Query(key, aurora.ACTIVE_STATES...))
+	s.Tasks, err = task.ReadActive(ctx, c.GetTasksWithoutConfigs, key)
 	return s, err
 }
 
