@@ -278,6 +278,22 @@ func TestTwoDrainsMarkOneEmptyHost(t *testing.T) {
 	}
 }
 
+func TestSpareStaysIfItsTaskEndsBetweenTheReadsOfHostAndJob(t *testing.T) {
+	for kill := time.Second; kill < 4*time.Second; kill += 200 * time.Millisecond {
+		scenario(t, kill.String(), func(t *testing.T, c *cluster) {
+			c.setOutcome("web", auroratest.Outcome{Kill: kill})
+			c.start(service("web"), hostA, hostC)
+			c.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Delay: 300 * time.Millisecond})
+			c.drain(drain.Options{Surge: []drain.Pattern{"*/*/web"}}, hostA)
+			running := c.changesTo(aurora.ScheduleStatus_RUNNING, "web")
+			removed := c.changesTo(aurora.ScheduleStatus_KILLING, "web")[0]
+			if stayed := removed.Sub(running[len(running)-1]); stayed < minHealthy {
+				t.Errorf("the spare was killed %v after the replacement began to run", stayed)
+			}
+		})
+	}
+}
+
 func TestMarkingDrained(t *testing.T) {
 	scenario(t, "a task placed since the snapshot is not evicted", func(t *testing.T, c *cluster) {
 		reads := 0

@@ -85,23 +85,24 @@ func (r *reading) add(tasks []*aurora.ScheduledTask) {
 func (d *drainer) readEnded(ctx context.Context, r *reading) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	var known []*aurora.ScheduledTask
-	for _, m := range d.moves {
-		if m.ended.IsZero() {
-			known = append(known, m.task)
-		}
-	}
 	var ids []string
-	for _, j := range d.jobs {
-		known = append(known, j.tasks...)
-		ids = append(ids, j.UnreadAncestors()...)
-	}
-	for id := range task.ByID(known) {
-		if r.active[id] == nil {
-			ids = append(ids, id)
+	for _, m := range d.moves {
+		if m.ended.IsZero() && r.active[m.ID] == nil {
+			ids = append(ids, m.ID)
 		}
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return d.pruned[id] })
+	for key, j := range d.jobs {
+		ids = append(ids, j.UnreadAncestors()...)
+		// A task may have ended since its host was read, so only the job's own read counts.
+		active := task.ByID(r.Jobs[key].Tasks)
+		for id := range task.ByID(j.tasks) {
+			if active[id] == nil {
+				ids = append(ids, id)
+			}
+		}
+	}
+	slices.Sort(ids)
+	ids = slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return d.pruned[id] })
 	if len(ids) > 0 {
 		tasks, err := d.client.GetTasksWithoutConfigs(ctx, aurora.TaskQuery{TaskIds: ids})
 		if err != nil {
