@@ -12,8 +12,8 @@ import (
 )
 
 // RemoveSpares removes the spares and the dead leases of jobs that drains of these hosts have left (see [Options.Surge]), and
-// returns when they have gone. [Cancel] does that too, but cannot say why it waits: a minute to be sure that the drain
-// has stopped, and then for the job's own instances to be healthy. Of the options, only OnEvent applies.
+// returns when they have gone. It waits a minute to be sure that the drain has stopped, and then for the job's own
+// instances to be healthy. Of the options, only OnEvent applies.
 //
 // It leaves the hosts as they are, so a drain of them that is still running adds its spares again.
 func RemoveSpares(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) error {

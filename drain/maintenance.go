@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -20,8 +21,8 @@ const (
 	never = 100 * 365 * 24 * time.Hour
 	// slaPercentage is what the official admin tool keeps running of a job that has no policy of its own.
 	slaPercentage = 95
-	// maxMarks bounds how often hosts are read and marked, if the mark keeps being late.
-	maxMarks = 5
+	// maxTries bounds how often a change of mode is worked out, if its request keeps being late.
+	maxTries = 5
 )
 
 // Detach hands hosts over to the scheduler's SLA drain, and returns their modes without waiting. [Monitor] can follow.
@@ -44,31 +45,20 @@ func Detach(
 	if len(opts.Surge) > 0 {
 		return nil, errors.New("the scheduler's SLA drain cannot add spares")
 	}
-	if err := lease.Of(c).CheckHosts(ctx, hosts, nil); err != nil {
-		return nil, err
-	}
+	ch := change{call: slaDrain(c, opts), onEvent: opts.OnEvent}
 	if opts.overdue(time.Now()) {
-		return change(ctx, c, hosts, c.DrainHosts, modeNone, modeScheduled, modeDraining)
+		ch.call = c.DrainHosts
+		return ch.apply(ctx, c, hosts, modeNone, modeScheduled, modeDraining)
 	}
-	handOver := func(ctx context.Context, hosts ...string) (hostModes, error) { return slaDrain(ctx, c, hosts, opts) }
-	return change(ctx, c, hosts, handOver, modeNone, modeScheduled)
+	return ch.apply(ctx, c, hosts, modeNone, modeScheduled)
 }
 
 // Cordon marks the hosts that are in service as SCHEDULED, moves nothing, and returns the modes of all. The scheduler
 // then uses them only when no other host has an offer. [Cancel] undoes it.
 //
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound].
-func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (modes map[string]aurora.MaintenanceMode, err error) {
-	// A mark would undo a drain that has begun since the read, so one that is late is worked out again, and not resent.
-	mark := func(ctx context.Context, hosts ...string) (hostModes, error) {
-		return c.StartMaintenance(lease.Fresh(ctx, time.Now()), hosts...)
-	}
-	for range maxMarks {
-		if modes, err = change(ctx, c, hosts, mark, modeNone); !errors.Is(err, lease.ErrLate) {
-			break
-		}
-	}
-	return modes, err
+func Cordon(ctx context.Context, c *kiruna.Client, hosts []string) (map[string]aurora.MaintenanceMode, error) {
+	return change{call: c.StartMaintenance, harmless: true}.apply(ctx, c, hosts, modeNone)
 }
 
 // CancelOptions says how to cancel a drain.
@@ -77,6 +67,8 @@ type CancelOptions struct {
 	// A [Run] cannot notice that on a host that is still SCHEDULED, so end its context too. Since it may
 	// still be going, spares stay.
 	KeepMarked bool
+	// OnEvent, if set, is told what Cancel waits for, and of each spare that it removes.
+	OnEvent func(Event)
 }
 
 // Cancel returns hosts to service, drained or not, and returns their modes. A [Run] on them, in any process, reports
@@ -85,20 +77,21 @@ type CancelOptions struct {
 // It then removes the hosts' spares and dead leases, which can take a while: see [RemoveSpares]. If that fails, the
 // modes come with the error. To return hosts and leave their spares, call [kiruna.Client.EndMaintenance].
 //
+// A request that may have arrived is resent only at once, since it would cancel a drain that had begun meanwhile. If
+// its effect does not show, the error matches [kiruna.ErrOutcomeUnknown]. The same holds for [Detach].
+//
 // If one of the hosts is unknown, nothing changes and the error matches [kiruna.ErrNotFound]. Like [Run], it is refused
 // a host that a roll has, since that may be about to reboot.
 func Cancel(
 	ctx context.Context, c *kiruna.Client, hosts []string, opts CancelOptions,
 ) (map[string]aurora.MaintenanceMode, error) {
 	if opts.KeepMarked {
-		return change(ctx, c, hosts, c.StartMaintenance, modeDraining)
+		return change{call: c.StartMaintenance, onEvent: opts.OnEvent}.apply(ctx, c, hosts, modeDraining)
 	}
-	if err := lease.Of(c).CheckHosts(ctx, hosts, nil); err != nil {
-		return nil, err
-	}
-	modes, err := change(ctx, c, hosts, c.EndMaintenance, modeNone, modeScheduled, modeDraining, modeDrained)
+	end := change{call: c.EndMaintenance, onEvent: opts.OnEvent}
+	modes, err := end.apply(ctx, c, hosts, modeScheduled, modeDraining, modeDrained)
 	if err == nil {
-		err = RemoveSpares(ctx, c, hosts, Options{})
+		err = RemoveSpares(ctx, c, hosts, Options{OnEvent: opts.OnEvent})
 	}
 	return modes, err
 }
@@ -108,35 +101,76 @@ type hostModes = map[string]aurora.MaintenanceMode
 // hostCall is a call of the client on hosts.
 type hostCall func(context.Context, ...string) (hostModes, error)
 
-// change makes a call on those hosts that are in one of the given modes, if all are known, and returns the modes of
-// all.
-func change(
-	ctx context.Context, c *kiruna.Client, hosts []string, call hostCall, from ...aurora.MaintenanceMode,
-) (hostModes, error) {
-	modes, err := c.MaintenanceStatus(ctx, hosts...)
-	if err != nil {
-		return nil, err
-	}
-	chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !slices.Contains(from, modes[name]) })
-	if len(chosen) == 0 {
-		return modes, nil
-	}
-	changed, err := call(ctx, chosen...)
-	if err != nil {
-		return nil, err
-	}
-	maps.Copy(modes, changed)
-	return modes, nil
+// change is a call that sets the mode of hosts. The scheduler sets any mode from any other, so a late request would
+// undo what others had done meanwhile.
+type change struct {
+	call     hostCall
+	harmless bool // it can undo no drain, so a roll's hosts are not refused, and doubt does not stop it
+	onEvent  func(Event)
 }
 
-func slaDrain(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (hostModes, error) {
-	forceAfter := never
-	if !opts.Deadline.IsZero() {
-		forceAfter = min(max(time.Until(opts.Deadline), 0), never)
+// apply makes the call on those hosts that are in one of the given modes, if all are known, and returns the modes of
+// all. A request that is late is worked out again, and not resent.
+func (ch change) apply(
+	ctx context.Context, c *kiruna.Client, hosts []string, from ...aurora.MaintenanceMode,
+) (_ hostModes, err error) {
+	var doubt error // of a request that may have arrived
+	for range maxTries {
+		var modes, changed hostModes
+		if modes, err = ch.read(ctx, c, hosts); err != nil {
+			break
+		}
+		chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !slices.Contains(from, modes[name]) })
+		if len(chosen) == 0 {
+			return modes, nil
+		}
+		if doubt != nil && !ch.harmless {
+			return nil, doubt
+		}
+		if changed, err = ch.call(lease.AtOnce(ctx), chosen...); err == nil {
+			maps.Copy(modes, changed)
+			return modes, nil
+		}
+		if !errors.Is(err, lease.ErrLate) {
+			break
+		}
+		if errors.Is(err, kiruna.ErrOutcomeUnknown) {
+			doubt, err = err, nil
+		}
 	}
-	policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{
-		Percentage:   slaPercentage,
-		DurationSecs: int64(math.Ceil(cmp.Or(opts.MinHealthy, availability.DefaultMinAge).Seconds())),
-	}}
-	return c.SLADrainHosts(ctx, policy, forceAfter, hosts...)
+	return nil, errors.Join(doubt, err)
+}
+
+// read returns the hosts' modes, once no roll has any of them.
+func (ch change) read(ctx context.Context, c *kiruna.Client, hosts []string) (hostModes, error) {
+	if !ch.harmless {
+		if err := checkHosts(ctx, c, hosts, ch.onEvent); err != nil {
+			return nil, err
+		}
+	}
+	return c.MaintenanceStatus(ctx, hosts...)
+}
+
+// checkHosts fails if a roll has one of the hosts. It can take a minute to tell whether that roll is still running.
+func checkHosts(ctx context.Context, c *kiruna.Client, hosts []string, onEvent func(Event)) error {
+	return lease.Of(c).CheckHosts(ctx, hosts, func(h *lease.Holder) {
+		if onEvent != nil {
+			detail := fmt.Sprintf("waiting to see whether %s still has one of the hosts", h)
+			onEvent(Event{Time: time.Now(), Kind: EventBlocked, Blocker: Blocker{Reason: ReasonLease, Detail: detail}})
+		}
+	})
+}
+
+func slaDrain(c *kiruna.Client, opts Options) hostCall {
+	return func(ctx context.Context, hosts ...string) (hostModes, error) {
+		forceAfter := never
+		if !opts.Deadline.IsZero() {
+			forceAfter = min(max(time.Until(opts.Deadline), 0), never)
+		}
+		policy := &aurora.SlaPolicy{PercentageSlaPolicy: &aurora.PercentageSlaPolicy{
+			Percentage:   slaPercentage,
+			DurationSecs: int64(math.Ceil(cmp.Or(opts.MinHealthy, availability.DefaultMinAge).Seconds())),
+		}}
+		return c.SLADrainHosts(ctx, policy, forceAfter, hosts...)
+	}
 }

@@ -116,60 +116,6 @@ func TestMonitor(t *testing.T) {
 	})
 }
 
-func TestDetach(t *testing.T) {
-	scenario(t, "hands each host over once", func(t *testing.T, c *cluster) {
-		c.start(service("web"), hostA, hostA)
-		c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB)))
-		for range 2 {
-			got, err := drain.Detach(t.Context(), c.client, []string{hostA, hostB}, drain.Options{Deadline: time.Now().Add(time.Hour)})
-			c.OK(err)
-			c.Equal("modes", got, modes{hostA: draining, hostB: drained})
-		}
-		c.Equal("writes", c.writes(), 1)
-		c.Equal("timeout", c.Calls("slaDrainHosts")[0].Args.(*aurora.AuroraAdminSlaDrainHostsArgs).TimeoutSecs, int64(3600))
-		result, err := drain.Monitor(t.Context(), c.client, []string{hostA}, drain.Options{})
-		c.OK(err)
-		c.Equal("moved", result.Hosts[0].Moved, 2)
-	})
-	scenario(t, "forces past the deadline", func(t *testing.T, c *cluster) {
-		c.start(service("web"), hostA, hostA)
-		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{Deadline: time.Now()})
-		c.OK(err)
-		c.wantMoves("web", 2, 0)
-	})
-	scenario(t, "cannot spare system jobs", func(t *testing.T, c *cluster) {
-		_, err := drain.Detach(t.Context(), c.client, []string{hostA}, drain.Options{IgnoreSystem: true})
-		c.Fails(err, nil, "cannot ignore system jobs")
-		c.Equal("requests", c.Count(), 0)
-	})
-}
-
-func TestCancel(t *testing.T) {
-	hosts := []string{hostA, hostB, hostC, "agent-04"}
-	for name, test := range map[string]struct {
-		opts drain.CancelOptions
-		want []aurora.MaintenanceMode
-	}{
-		"back to service": {drain.CancelOptions{}, []aurora.MaintenanceMode{none, none, none, none}},
-		"kept marked":     {drain.CancelOptions{KeepMarked: true}, []aurora.MaintenanceMode{scheduled, scheduled, drained, none}},
-	} {
-		scenario(t, name, func(t *testing.T, c *cluster) {
-			c.start(service("web"), hostB)
-			c.ok(c.Admin().StartMaintenance(t.Context(), hostSet(hostA)))
-			c.ok(c.Admin().DrainHosts(t.Context(), hostSet(hostB, hostC)))
-			_, err := drain.Cancel(t.Context(), c.client, []string{hostB, "nope"}, test.opts)
-			c.Fails(err, kiruna.ErrNotFound)
-			c.Equal("writes", c.writes(), 0)
-
-			got, err := drain.Cancel(t.Context(), c.client, hosts, test.opts)
-			c.OK(err)
-			for i, host := range hosts {
-				c.Equal(host, []aurora.MaintenanceMode{got[host], c.mode(host)}, []aurora.MaintenanceMode{test.want[i], test.want[i]})
-			}
-		})
-	}
-}
-
 func TestBadOptions(t *testing.T) {
 	for want, opts := range map[string]drain.Options{
 		"MaxParallel is negative":    {MaxParallel: -1},

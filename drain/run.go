@@ -27,10 +27,13 @@ import (
 // When ctx ends, nothing is forced and nothing is undone: the hosts stay marked, spares stay, and Run can be called
 // again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (Result, error) {
-	d, err := newDrainer(ctx, c, hosts, opts)
-	if err == nil {
-		err = d.checkHosts(ctx)
+	if err := opts.Validate(); err != nil {
+		return Result{}, err
 	}
+	if err := checkHosts(ctx, c, hosts, opts.OnEvent); err != nil {
+		return Result{}, err
+	}
+	d, err := newDrainer(ctx, c, hosts, opts)
 	if err == nil {
 		err = d.resume(ctx)
 	}
@@ -107,26 +110,6 @@ func newDrainer(ctx context.Context, c *kiruna.Client, hosts []string, opts Opti
 	}, nil
 }
 
-// checkHosts fails if a roll has one of the hosts. It takes up to a minute to tell whether that roll is still running,
-// so the modes are then read again.
-func (d *drainer) checkHosts(ctx context.Context) error {
-	waited := false
-	err := d.leases.CheckHosts(ctx, d.names, func(h *lease.Holder) {
-		waited = true
-		detail := fmt.Sprintf("waiting to see whether %s still has one of the hosts", h)
-		d.emit(Event{Kind: EventBlocked, Blocker: Blocker{Reason: ReasonLease, Detail: detail}})
-		d.deliver(ctx)
-	})
-	if err != nil || !waited {
-		return err
-	}
-	modes, err := d.client.MaintenanceStatus(ctx, d.names...)
-	for name, mode := range modes {
-		d.hosts[name].Mode = mode
-	}
-	return err
-}
-
 // resume takes up what an earlier run has left: moves whose replacements are not yet healthy, leases and spares.
 func (d *drainer) resume(ctx context.Context) error {
 	evicted, err := d.readEvicted(ctx, d.names)
@@ -162,7 +145,7 @@ func (d *drainer) mark(ctx context.Context) error {
 		d.emit(Event{Kind: EventHostMarked, Host: name})
 	}
 	d.deliver(ctx)
-	return d.checkHosts(ctx) // a roll may have taken one just before it was marked
+	return checkHosts(ctx, d.client, d.names, d.opts.OnEvent) // a roll may have taken one just before it was marked
 }
 
 // loop runs rounds until the drain is done, or cannot go on.

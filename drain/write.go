@@ -89,7 +89,7 @@ func (d *drainer) send(ctx context.Context, w *write) error {
 	case err != nil || len(w.hosts) == 0:
 		return err
 	case w.bySLA:
-		w.modes, err = slaDrain(ctx, d.client, namesOf(w.hosts), d.opts)
+		w.modes, err = slaDrain(d.client, d.opts)(ctx, namesOf(w.hosts)...)
 	default:
 		w.modes, err = d.client.DrainHosts(ctx, namesOf(w.hosts)...)
 	}

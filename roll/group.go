@@ -169,15 +169,15 @@ func (r *roller) removeSpares(ctx context.Context, hosts []string) error {
 }
 
 // endMaintenance fails if the roll has lost a host's lease, since the maintenance may then be someone else's.
-func (r *roller) endMaintenance(ctx context.Context, hosts ...string) (err error) {
+func (r *roller) endMaintenance(ctx context.Context, hosts ...string) error {
 	for _, host := range hosts {
-		err = cmp.Or(err, r.leases[host].Confirm(ctx))
-	}
-	if err == nil {
-		_, err = r.client.EndMaintenance(ctx, hosts...)
-	}
-	if err != nil {
-		return fmt.Errorf("returning %s to service: %w", list(hosts), err)
+		err := r.leases[host].Repeat(ctx, func(ctx context.Context) error {
+			_, err := r.client.EndMaintenance(ctx, host)
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("returning %s to service: %w", list([]string{host}), err)
+		}
 	}
 	return nil
 }

@@ -98,6 +98,22 @@ func TestHostInHand(t *testing.T) {
 		f.Fails(err, nil, "agent-01", "lease has been lost")
 		f.Equal("mode", f.mode(hostA), drained)
 	})
+	scenario(t, "nor if it is lost while the request is being resent", func(f *fleet) {
+		remove := f.Server.Inject(auroratest.Fault{Method: "endMaintenance", Kind: auroratest.Transient})
+		var other sync.WaitGroup
+		other.Go(func() {
+			for f.Server.Count("endMaintenance") == 0 {
+				time.Sleep(time.Second)
+			}
+			f.ok(f.Server.Admin().AbortJobUpdate(f.Ctx, f.activeUpdates()[0].Key, ""))
+			time.Sleep(5 * time.Second)
+			remove()
+		})
+		_, err := f.run(time.Hour, hostA)
+		other.Wait()
+		f.Fails(err, nil, "agent-01", "lease has been lost")
+		f.Equal("mode", f.mode(hostA), drained)
+	})
 	scenario(t, "a scheduler that refuses leases still rolls", func(f *fleet) {
 		f.start(service("web"), hostA, hostB)
 		c := f.NewClient(kiruna.WithBasicAuth("ops", "secret"))

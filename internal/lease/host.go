@@ -47,6 +47,9 @@ func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder
 // CheckHosts returns once no roll but the owner's has any of the hosts, which as a rule takes one request. It watches
 // a lease as [Manager.TakeHost] does.
 func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*Holder)) error {
+	if len(hosts) == 0 {
+		return nil
+	}
 	return m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		holders, err := m.list(ctx, hostRole)
 		var awaited *Holder

@@ -33,7 +33,10 @@ func Fresh(ctx context.Context, read time.Time) context.Context {
 	})
 }
 
-// atOnce returns a guard for a write that has just been worked out. It lets the write be resent only at once.
+// AtOnce returns a context for a write that has just been worked out. It is resent only at once, and otherwise fails
+// with [ErrLate].
+func AtOnce(ctx context.Context) context.Context { return rpc.WithGuard(ctx, atOnce()) }
+
 func atOnce() rpc.Guard {
 	limit := time.Now().Add(renewal) // the client may have to read before it sends
 	first := true
@@ -169,6 +172,19 @@ func (l *Lease) Do(ctx context.Context, write func(context.Context) error) error
 	defer l.mu.Unlock()
 	l.inDoubt = l.m.outcome(err) == InDoubt || l.inDoubt && err != nil
 	return err
+}
+
+// Repeat is [Lease.Do] for a write that is safe to make again for as long as the lease is held. It confirms that before
+// each try, and so outlasts failovers.
+func (l *Lease) Repeat(ctx context.Context, write func(context.Context) error) error {
+	for {
+		if err := l.Confirm(ctx); err != nil {
+			return err
+		}
+		if err := l.Do(ctx, write); !errors.Is(err, ErrLate) {
+			return err
+		}
+	}
 }
 
 // Release ends the lease, even if ctx has ended. It abandons one whose spare may exist, or whose last write is in

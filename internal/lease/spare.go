@@ -11,7 +11,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
 	"github.com/kiruna-sdk/kiruna/internal/poll"
-	"github.com/kiruna-sdk/kiruna/internal/rpc"
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
@@ -300,7 +299,7 @@ func (m *Manager) killIfStillDead(ctx context.Context, h *Holder) error {
 			return err
 		}
 		if late == 2 {
-			return m.kill(rpc.WithGuard(ctx, atOnce()), h)
+			return m.kill(AtOnce(ctx), h)
 		}
 		if err := m.kill(fresh, h); !errors.Is(err, ErrLate) {
 			return err

@@ -13,7 +13,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/internal/cli/app"
 	"github.com/kiruna-sdk/kiruna/internal/fault"
-	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
 
@@ -225,7 +224,7 @@ func (a commands) suggestDrain(flag string, hosts []string) string {
 }
 
 func (a commands) stopSLADrain(ctx context.Context, hosts []string) error {
-	modes, err := drain.Cancel(ctx, a.Client, hosts, drain.CancelOptions{KeepMarked: true})
+	modes, err := drain.Cancel(ctx, a.Client, hosts, drain.CancelOptions{KeepMarked: true, OnEvent: a.printDrainEvent})
 	if err != nil {
 		return err
 	}
@@ -235,18 +234,13 @@ func (a commands) stopSLADrain(ctx context.Context, hosts []string) error {
 	return nil
 }
 
-// cancelDrain is drain.Cancel step by step, so that each can say what it waits for.
 func (a commands) cancelDrain(ctx context.Context, hosts []string) error {
-	onWait := func(h *lease.Holder) { a.Out.Notef("Waiting to see whether %s still has one of the hosts.", h) }
-	if err := lease.Of(a.Client).CheckHosts(ctx, hosts, onWait); err != nil {
-		return err
+	modes, err := drain.Cancel(ctx, a.Client, hosts, drain.CancelOptions{OnEvent: a.printDrainEvent})
+	if err != nil && modes != nil {
+		return app.Advise(err, "The hosts are back in service. To remove their spares, run the same command again.")
 	}
-	modes, err := a.Client.EndMaintenance(ctx, hosts...)
 	if err != nil {
 		return err
-	}
-	if err := drain.RemoveSpares(ctx, a.Client, hosts, drain.Options{OnEvent: a.printDrainEvent}); err != nil {
-		return app.Advise(err, "The hosts are back in service. To remove their spares, run the same command again.")
 	}
 	a.printModes("disabled", modes)
 	return nil
