@@ -232,9 +232,9 @@ func (t *Tracker) awaited(in Instance) bool {
 	if in.State == Leaving {
 		return t.history.CrashBefore(in.Task) == nil
 	}
-	stopped := t.history.EndedTask(in.Task.AncestorId)
+	before := t.history.EndedTask(in.Task.AncestorId) // if it has not been read, it may have been stopped
 	switch {
-	case stopped == nil, task.Crashed(stopped), t.history.CrashBefore(in.Task) != nil:
+	case in.Task.AncestorId == "", before != nil && task.Crashed(before), t.history.CrashBefore(in.Task) != nil:
 		return false
 	case task.IsUnplaced(in.Task):
 		return in.Age < longestPending

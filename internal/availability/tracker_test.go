@@ -210,6 +210,7 @@ func TestOnlyWhatAnOperationTookDownIsAwaited(t *testing.T) {
 		"young":                          {tasks{moved, next("a", running)}, 0, true},
 		"healthy":                        {tasks{moved, next("a", running)}, time.Minute, false},
 		"new":                            {tasks{next("", pending)}, 0, false},
+		"its ancestor has not been read": {tasks{next("a", pending)}, 0, true},
 		"its replacement has crashed":    {tasks{moved, crash("b", "a", 0), next("b", pending)}, 0, false},
 		"it was crashing when it moved":  {tasks{crash("a", "", 0), stopped("b", "a", 0), next("b", pending)}, 0, false},
 		"it had recovered when it moved": {tasks{crash("a", "", 0), stopped("b", "a", time.Hour), next("b", pending)}, 0, true},
