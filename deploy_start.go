@@ -149,7 +149,10 @@ func (d *deployment) takeTurn(ctx context.Context, now rollout.State, diff *roll
 		d.releaseLease(ctx)
 		return readAgain(d.awaitLease(ctx, now))
 	case d.other == nil && d.lease == nil && (d.late >= maxLate || stops && d.onMarkedHost(ctx, now)):
-		d.lease, err = d.client.leases.Take(ctx, now.Key, lease.Purpose{Operation: deployOperation}, d.reportHolder)
+		d.lease, err = d.client.leases.TakeUnlessHeld(ctx, now.Key, lease.Purpose{Operation: deployOperation})
+		if wraps[*lease.HeldError](err) {
+			return errReadAgain
+		}
 		return readAgain(err)
 	case !stops || !now.WasStopped():
 		return nil

@@ -286,6 +286,26 @@ func TestRevertDoesNotBringBackARemovedJob(t *testing.T) {
 	})
 }
 
+// A rerun of the revert would be refused, and so could not clear a lease that a killed run had taken.
+func TestRevertTakesNoLeaseOnAJobThatWasPrunedAsItWaited(t *testing.T) {
+	runBeside(t, 2, func(b *beside) {
+		request := rig.Must(till(2, "v0").UpdateRequest())
+		request.Metadata = []*aurora.Metadata{{Key: task.RevertKey, Value: "undone"}}
+		rig.Must(b.Client.StartMaintenance(b.Ctx, b.Active(tillKey)[0].Host))
+		b.Server.Inject(auroratest.Fault{Method: "getJobUpdateDiff", Delay: 2 * time.Second, Times: 1})
+		go func() {
+			time.Sleep(time.Second)
+			c := b.NewClient()
+			l := rig.Must(lease.Of(c).Take(b.Ctx, tillKey, lease.Purpose{Operation: "prune"}, nil))
+			rig.Must(c.KillJob(b.Ctx, tillKey))
+			l.Release(b.Ctx)
+		}()
+		_, err := b.Client.DeployRequest(b.Ctx, request, kiruna.DeployOptions{KeepCount: true})
+		b.Fails(err, kiruna.ErrNotFound, "no instances")
+		b.Equal("leases", b.Server.Count("startJobUpdate"), 1)
+	})
+}
+
 func TestDeployKeepsTheCountOfAJobWhoseOnlyTaskIsBeingReplaced(t *testing.T) {
 	onRig(t, func(r *cluster) {
 		rig.Must(r.Client.Deploy(r.Ctx, till(1, "v1"), kiruna.DeployOptions{}))

@@ -51,6 +51,18 @@ func (m *Manager) TakeIfFree(ctx context.Context, job aurora.JobKey, p Purpose, 
 	})
 }
 
+// TakeUnlessHeld is [Manager.Take] for an operation that another's turn may make needless. Any holder that it cannot
+// clear at once is a [*HeldError].
+func (m *Manager) TakeUnlessHeld(ctx context.Context, job aurora.JobKey, p Purpose) (*Lease, error) {
+	return m.take(ctx, nil, func() (*Lease, *Holder, error) {
+		l, h, err := m.Try(ctx, job, p)
+		if h != nil && err == nil {
+			err = &HeldError{Subject: task.FormatJobKey(job), Holder: h}
+		}
+		return l, h, err
+	})
+}
+
 // SeemsAlive reports whether a holder has renewed its lease on time. It is a guess, where no renewal has been seen.
 func (m *Manager) SeemsAlive(h *Holder) bool {
 	return h.live || !h.Dead && task.Now(m.client.SchedulerTime()).Sub(h.Renewed).Abs() < renewal+Bound

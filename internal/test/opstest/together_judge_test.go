@@ -1,13 +1,11 @@
 package opstest
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/auroratest"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/test/rig"
@@ -24,20 +22,11 @@ func (w *world) judge() []line {
 	w.judgeJobs()
 	for _, u := range updates {
 		s := u.Update.Summary
-		if slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s.State.Status) && !w.rerunFoundNoJob(s.User) {
+		if slices.Contains(aurora.ACTIVE_JOB_UPDATE_STATES, s.State.Status) {
 			w.fault(time.Now(), "%s has left an update or lease on %s", s.User, s.Key.Job.Name)
 		}
 	}
 	return w.faults
-}
-
-// rerunFoundNoJob reports whether a revert was run again after its job was pruned. FindRevert refuses that and writes
-// nothing, so the lease of a killed run is left to the next operation on the job.
-func (w *world) rerunFoundNoJob(name string) bool {
-	return w.has(pruning) && slices.ContainsFunc(w.actors, func(a *actor) bool {
-		rerun := a.lastBegan.After(a.firstBegan)
-		return a.name == name && a.kind == reverting && rerun && errors.Is(a.err, kiruna.ErrNotFound)
-	})
 }
 
 // budget is the largest that any one operation has for a job.
