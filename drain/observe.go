@@ -44,6 +44,9 @@ func (d *drainer) observeModes(r *reading) {
 			d.emit(Event{Kind: EventHostCancelled, Host: name})
 		}
 		d.noteMode(h, mode)
+		if !h.handedOver.IsZero() && mode == modeScheduled && d.draining(name) && d.opts.Deadline.IsZero() {
+			h.givenUp = time.Since(h.handedOver) >= handOverTimeout
+		}
 	}
 }
 
@@ -54,13 +57,6 @@ func (d *drainer) noteMode(h *host, mode aurora.MaintenanceMode) {
 	}
 	h.Mode = mode
 	h.drainRequested = h.drainRequested && !rejectsTasks(mode)
-}
-
-// handOverLost reports whether a host would never drain, since its slaDrainHosts had no effect and there is no
-// deadline.
-func (s *state) handOverLost(h *host) bool {
-	waited := !h.handedOver.IsZero() && time.Since(h.handedOver) >= handOverTimeout
-	return waited && !rejectsTasks(h.Mode) && s.opts.Deadline.IsZero()
 }
 
 func (d *drainer) observeJobs(r *reading) {
@@ -89,7 +85,7 @@ func (d *drainer) evicting(t *aurora.ScheduledTask) bool {
 	// On a cancelled host a lost request is not repeated, and must not count for ever.
 	at, requested := d.requested[t.AssignedTask.TaskId]
 	return requested && (d.draining(h.Host) || time.Since(at) < lease.Bound) ||
-		h.drainRequested && !d.handOverLost(h) || h.Mode == modeDraining
+		h.drainRequested && !h.givenUp || h.Mode == modeDraining
 }
 
 // tasksOnHosts gives each host its tasks, and returns them all by id.

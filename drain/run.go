@@ -167,20 +167,20 @@ func (d *drainer) step(ctx context.Context) (done bool, err error) {
 		untilDeadline, cancel = context.WithDeadline(ctx, d.opts.Deadline)
 		defer cancel()
 	}
-	switch err = d.round(untilDeadline); {
-	case fatal(err):
+	err = d.round(untilDeadline)
+	switch {
+	case fatal(err), err == nil && d.done():
 		return true, err
 	case err == nil:
 		d.readErr = nil
-		done, err = d.done()
 	case untilDeadline.Err() == nil:
 		d.noteReadError(err)
 	}
 	d.deliver(ctx)
-	if !done && (watched > 0 || len(d.jobs) == 0) { // the first jobs are read at once
+	if watched > 0 || len(d.jobs) == 0 { // the first jobs are read at once
 		d.pause(untilDeadline, began)
 	}
-	return done, err
+	return false, nil
 }
 
 // pause waits for the round after the one that began at the given time. However seldom the client polls, a lease is
@@ -195,29 +195,11 @@ func (d *drainer) pause(ctx context.Context, began time.Time) {
 	poll.Sleep(ctx, interval-time.Since(began))
 }
 
-// done reports whether nothing is left to wait for. A lost slaDrainHosts ends the run with an error once the other
-// hosts are done.
-func (d *drainer) done() (bool, error) {
-	var err error
-	lost := map[string]bool{}
-	for name, h := range d.hosts {
-		if h.State != HostUnfinished {
-			continue
-		}
-		if !d.handOverLost(h) {
-			return false, nil
-		}
-		lost[name] = true
-		err = fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown)
-	}
-	awaited := slices.ContainsFunc(d.moves, func(m *move) bool {
-		if m.ended.IsZero() {
-			return !lost[m.Host]
-		}
-		return m.successor == nil || !lost[m.successor.AssignedTask.SlaveHost]
-	})
+// done reports whether nothing is left to wait for.
+func (d *drainer) done() bool {
+	unfinished := slices.ContainsFunc(d.drainingHosts(), func(h *host) bool { return h.State == HostUnfinished })
 	leased := slices.ContainsFunc(sorted(d.jobs), func(j *job) bool { return j.unfinished })
-	return !awaited && (!leased || err != nil), err
+	return !unfinished && !leased && len(d.moves) == 0
 }
 
 func (d *drainer) emit(e Event) { d.events = append(d.events, e) }
@@ -243,6 +225,9 @@ func (d *drainer) finish(ctx context.Context, cause error) (Result, error) {
 	}
 	var result Result
 	for _, name := range d.names {
+		if d.hosts[name].givenUp {
+			cause = cmp.Or(cause, fmt.Errorf("slaDrainHosts: %w", kiruna.ErrOutcomeUnknown))
+		}
 		h := d.hosts[name].HostResult
 		for _, b := range d.blockers {
 			if b.Host == name {

@@ -53,10 +53,10 @@ func newState(modes map[string]aurora.MaintenanceMode, opts Options) state {
 
 func (s *state) overdue() bool { return s.opts.overdue(s.sent) }
 
-// draining reports whether a host is one of the drain's, and neither cancelled nor left to PostDrain.
+// draining reports whether a host is one of the drain's, and not cancelled, given up or left to PostDrain.
 func (s *state) draining(name string) bool {
 	h := s.hosts[name]
-	return h != nil && h.State != HostCancelled && !h.hookStarted.Load()
+	return h != nil && h.State != HostCancelled && !h.givenUp && !h.hookStarted.Load()
 }
 
 // inService reports whether a host was out of maintenance when last seen.
@@ -103,6 +103,7 @@ type host struct {
 	safe           bool        // EventHostSafe has been sent
 	drainRequested bool        // a request that has the scheduler drain it may have arrived
 	handedOver     time.Time   // when slaDrainHosts was sent, unless it is known not to have arrived
+	givenUp        bool        // that has had no effect, and there is no deadline, so the host would never drain
 }
 
 const (

@@ -103,13 +103,12 @@ func (d *decision) settleSpare(j *jobDecision, tooLong bool) {
 	spare, _ := j.spare()
 	onHost := func(in availability.Instance) bool { return in.Host() == j.turn.host }
 	forcing := d.overdue() && d.draining(j.turn.host) && slices.ContainsFunc(j.Instances, onHost)
-	serves := spare.Running() && len(j.Instances) > 0
-	standsIn := serves && (forcing || len(j.Awaited()) > 0)
+	standsIn := spare.Running() && (forcing || len(j.Awaited()) > 0)
 	why := "waiting for the spare to end"
 	switch {
 	case standsIn && !tooLong:
 		why = fmt.Sprintf("instance %d stays as a spare until the others are back", spare.ID)
-	case standsIn, serves && len(j.Unhealthy()) == len(j.Instances), j.update != nil:
+	case standsIn, spare.Running() && len(j.NeedSpare()) > 0, j.update != nil:
 		j.step = abandon
 	default:
 		j.step = removeSpare

@@ -156,6 +156,15 @@ func (j Job) Unhealthy() []Instance {
 // Awaited returns the job's own instances that an operation took down, and that are on their way back.
 func (j Job) Awaited() []Instance { return j.Where(func(in Instance) bool { return in.Awaited }) }
 
+// NeedSpare returns the instances for which a running spare stays. One that is down by itself may never be healthy, so
+// it counts only if no other is healthy.
+func (j Job) NeedSpare() []Instance {
+	if len(j.Unhealthy()) == len(j.Instances) {
+		return j.Instances
+	}
+	return j.Awaited()
+}
+
 // IDs returns the ids of instances.
 func IDs(instances []Instance) []int32 {
 	var ids []int32

@@ -271,11 +271,7 @@ func (m *Manager) killIfIdle(ctx context.Context, h *Holder, tracker *availabili
 			return "", err
 		}
 	}
-	// An instance that is down by itself may never be healthy, so it is waited for only if no other is.
-	needed := job.Awaited()
-	if len(job.Unhealthy()) == len(job.Instances) {
-		needed = job.Instances
-	}
+	needed := job.NeedSpare()
 	if spare, _ := job.Instance(*h.Spare); spare.Running() && len(needed) > 0 {
 		if i := slices.IndexFunc(needed, availability.Instance.Failing); i >= 0 {
 			return "the spare stays while " + needed[i].String(), nil
