@@ -61,17 +61,12 @@ func (r record) underWay() *update {
 }
 
 func (r record) revert(to string) (*Revert, error) {
-	toUndo := func(u update) bool {
-		if u.Kind == KindRevert {
-			return to != "" || u.hasTarget()
-		}
-		return !task.HasMark(u.summary, task.ScaleKey)
+	latest := slices.IndexFunc(r.updates, func(u update) bool { return !task.HasMark(u.summary, task.ScaleKey) })
+	// The same revert made again undoes the same deploy, even if another came between its plan and its start.
+	if to == "" && latest >= 0 && isUndo(r.updates[latest].summary) {
+		undone := r.updates[latest].Undoes
+		latest = slices.IndexFunc(r.updates, func(u update) bool { return u.Key == undone })
 	}
-	// A revert that has begun is carried on, even if a deploy came between its plan and its start.
-	if begun := r.underWay(); to == "" && begun != nil && !begun.hasTarget() {
-		toUndo = func(u update) bool { return u.Key == begun.Undoes }
-	}
-	latest := slices.IndexFunc(r.updates, toUndo)
 	if latest < 0 {
 		return nil, notFound("no deploy is on record; %s", pruned)
 	}
@@ -133,6 +128,7 @@ func (r record) undo(i int) (*Revert, error) {
 			ErrDiffered, task.NameInstances(others), u.Key.ID)
 	}
 	revert := r.newRevert(configs[0], u)
+	revert.latest = r.updates[0].Started
 	r.restoreCount(revert, u, tried)
 	return revert, nil
 }
@@ -232,8 +228,10 @@ func (u update) replaced() (configs []*aurora.TaskConfig) {
 	return configs
 }
 
-// hasTarget reports whether the update is a revert that named the update to go back to.
-func (u update) hasTarget() bool { return task.HasMark(u.summary, task.RevertToKey) }
+// isUndo reports whether an update is a revert that named no update to go back to.
+func isUndo(u *aurora.JobUpdateSummary) bool {
+	return task.HasMark(u, task.RevertKey) && !task.HasMark(u, task.RevertToKey)
+}
 
 // created reports whether the update was the job's first.
 func (u update) created() bool {

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/deepcopy"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
+	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
 // maxPlans bounds how often a revert starts over because the job changed while it waited.
@@ -29,9 +32,10 @@ type Revert struct {
 	// it if the revert has begun with them.
 	KeepPauses bool
 
-	resizes     bool   // whether the request's count is to be restored
-	least, most int    // the sizes at which the deploy may have left the job
-	warning     string // why the count is not restored, though the deploy changed it
+	latest      time.Time // when the job's latest update began, if the revert undoes the latest deploy
+	resizes     bool      // whether the request's count is to be restored
+	least, most int       // the sizes at which the deploy may have left the job
+	warning     string    // why the count is not restored, though the deploy changed it
 }
 
 // wasScaled reports whether a job of this size has been scaled since the deploy.
@@ -61,11 +65,15 @@ func FindRevert(ctx context.Context, c *kiruna.Client, job aurora.JobKey, to str
 	return revert, nil
 }
 
-// Plan is [kiruna.Client.PlanDeploy] for the revert.
+// Plan is [kiruna.Client.PlanDeploy] for the revert. One that undoes the latest deploy is [kiruna.ErrStale] once the job
+// has had another, which it would overwrite.
 func (r *Revert) Plan(ctx context.Context, c *kiruna.Client, opts kiruna.DeployOptions) (*kiruna.Plan, error) {
 	opts.Plan = nil
 	request, opts := r.fit(opts)
 	plan, err := c.PlanRequest(ctx, request, opts)
+	if err == nil && !plan.Adopts {
+		err = r.checkNoLaterDeploy(ctx, c)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -80,14 +88,29 @@ func (r *Revert) Plan(ctx context.Context, c *kiruna.Client, opts kiruna.DeployO
 	return plan, nil
 }
 
+func (r *Revert) checkNoLaterDeploy(ctx context.Context, c *kiruna.Client) error {
+	if r.latest.IsZero() {
+		return nil
+	}
+	updates, err := c.GetJobUpdateSummaries(ctx, aurora.JobUpdateQuery{JobKey: &r.Undoes.Job})
+	for _, u := range updates {
+		isDeploy := !isUndo(u) && !task.HasMark(u, task.ScaleKey) && u.State.Status != aurora.JobUpdateStatus_ROLLED_BACK
+		if isDeploy && u.State.CreatedTimestampMs > r.latest.UnixMilli() {
+			const format = "%s has been deployed since the revert was worked out, by %q in update %q"
+			return fault.Restate(fmt.Sprintf(format, kiruna.FormatJobKey(r.Undoes.Job), u.User, u.Key.ID), kiruna.ErrStale)
+		}
+	}
+	return err
+}
+
 // Deploy is [kiruna.Client.Deploy] for the revert. Afterwards, the version that it undid is deployed again only with
 // DeployOptions.Again.
 func (r *Revert) Deploy(ctx context.Context, c *kiruna.Client, opts kiruna.DeployOptions) (p kiruna.Progress, err error) {
-	if request, opts := r.fit(opts); opts.KeepCount || opts.Plan != nil {
+	if opts.Plan != nil {
+		request, opts := r.fit(opts)
 		return c.DeployRequest(ctx, request, opts)
 	}
-	// A scale can come first while the revert waits for its turn. So the count is restored only by a plan, which that
-	// would make stale.
+	// A scale or a deploy can come first while the revert waits for its turn. Either makes a plan stale.
 	for range maxPlans {
 		if opts.Plan, err = r.Plan(ctx, c, opts); err != nil {
 			return p, err

@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/history"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/test/rig"
 	"github.com/kiruna-sdk/kiruna/roll"
 )
@@ -465,15 +466,55 @@ func TestRevertNeverCountsASpare(t *testing.T) {
 	})
 }
 
-func TestARevertThatHasBegunIsCarriedOn(t *testing.T) {
+func TestARevertIsStaleAfterAnotherDeploy(t *testing.T) {
+	for name, headStart := range map[string]time.Duration{"that came first": 6 * time.Minute, "that it waited for": 0} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *cluster) {
+				r.Deploy(till(1, "v1"))
+				r.Deploy(till(1, "v2"))
+				revert := r.find()
+				l := rig.Must(lease.Of(r.Client).Take(r.Ctx, rig.TillKey, lease.Purpose{Operation: "deploy"}, nil))
+				go func() {
+					time.Sleep(time.Second)
+					r.StartUpdate(till(1, "v3"))
+					time.Sleep(5 * time.Minute)
+					l.Release(r.Ctx)
+				}()
+				time.Sleep(headStart)
+				_, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+				r.Fails(err, kiruna.ErrStale, "has been deployed")
+				time.Sleep(time.Minute)
+				r.wantRunning("v3")
+			})
+		})
+	}
+}
+
+func TestARevertGoesOnAfterAScaleOrADeployThatWasRolledBack(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(1, "v1"))
+		r.Deploy(till(1, "v3"))
+		revert := r.find()
+		r.scale(2)
+		p, _ := r.Client.Deploy(r.Ctx, till(2, "v2"), kiruna.DeployOptions{})
+		r.Equal("status", p.Status, aurora.JobUpdateStatus_ROLLED_BACK)
+		rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{}))
+		r.Equal("the update of a rerun", r.revert(""), kiruna.UpdateKey{})
+		r.wantRunning("v1 v1")
+	}, auroratest.WithOutcomes(v2Crashes))
+}
+
+// Release 260e144 started such a revert.
+func TestARevertThatOverwroteALaterDeployIsCarriedOn(t *testing.T) {
 	onRig(t, func(r *cluster) {
 		r.Deploy(till(1, "v1"))
 		r.Deploy(till(1, "v2"))
 		revert := r.find()
 		r.Deploy(till(1, "v3"))
-		begun := rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Detach: true}))
+		begun := rig.Must(r.Client.DeployRequest(r.Ctx, revert.Request, kiruna.DeployOptions{KeepCount: true, Detach: true}))
 		r.Equal("the job, with no live task", r.State(rig.TillKey), "0:v3:KILLING")
 		r.Equal("the rerun's update", r.revert(""), begun.Key)
+		r.Equal("the update of the next", r.revert(""), kiruna.UpdateKey{})
 		r.wantRunning("v1")
 	})
 }
