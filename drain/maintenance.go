@@ -13,6 +13,7 @@ import (
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/availability"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 )
 
@@ -21,8 +22,6 @@ const (
 	never = 100 * 365 * 24 * time.Hour
 	// slaPercentage is what the official admin tool keeps running of a job that has no policy of its own.
 	slaPercentage = 95
-	// maxTries bounds how often a change of mode is worked out, if its request keeps being late.
-	maxTries = 5
 )
 
 // Detach hands hosts over to the scheduler's SLA drain, and returns their modes without waiting. [Monitor] can follow.
@@ -113,32 +112,35 @@ type change struct {
 // all. A request that is late is worked out again, and not resent.
 func (ch change) apply(
 	ctx context.Context, c *kiruna.Client, hosts []string, from ...aurora.MaintenanceMode,
-) (_ hostModes, err error) {
+) (hostModes, error) {
 	var doubt error // of a request that may have arrived
-	for range maxTries {
-		var modes, changed hostModes
-		if modes, err = ch.read(ctx, c, hosts); err != nil {
-			break
+	for began := time.Now(); ; {
+		modes, err := ch.read(ctx, c, hosts)
+		if err != nil {
+			return nil, cmp.Or(doubt, err)
 		}
 		chosen := slices.DeleteFunc(slices.Clone(hosts), func(name string) bool { return !slices.Contains(from, modes[name]) })
 		if len(chosen) == 0 {
 			return modes, nil
 		}
 		if doubt != nil && !ch.harmless {
-			return nil, doubt
+			const why = "outcome unknown: the request got no reply and shows no effect, and a second could undo a later change"
+			return nil, fault.Restate(why, doubt)
 		}
-		if changed, err = ch.call(lease.AtOnce(ctx), chosen...); err == nil {
-			maps.Copy(modes, changed)
-			return modes, nil
-		}
-		if !errors.Is(err, lease.ErrLate) {
-			break
-		}
+		changed, err := ch.call(lease.AtOnce(ctx), chosen...)
+		maps.Copy(modes, changed)
 		if errors.Is(err, kiruna.ErrOutcomeUnknown) {
-			doubt, err = err, nil
+			doubt = err
+		}
+		switch {
+		case err == nil:
+			return modes, nil
+		case !errors.Is(err, lease.ErrLate):
+			return nil, cmp.Or(doubt, err)
+		case time.Since(began) >= retryTimeout:
+			return nil, cmp.Or(doubt, fmt.Errorf("%w: %w", kiruna.ErrUnavailable, err))
 		}
 	}
-	return nil, errors.Join(doubt, err)
 }
 
 // read returns the hosts' modes, once no roll has any of them.

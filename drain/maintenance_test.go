@@ -86,7 +86,7 @@ func TestChangeIsNotResentLate(t *testing.T) {
 		wait := meanwhile(func() { c.drain(drain.Options{}, hostA) })
 		_, err := drain.Cancel(t.Context(), c.newClient(), hosts, drain.CancelOptions{})
 		wait()
-		c.Fails(err, kiruna.ErrOutcomeUnknown)
+		c.Fails(err, kiruna.ErrOutcomeUnknown, "got no reply")
 		c.Equal("mode", c.mode(hostA), drained)
 	})
 	scenario(t, "a cancel whose effect shows succeeds", func(t *testing.T, c *cluster) {
@@ -129,6 +129,15 @@ func TestChangeIsNotResentLate(t *testing.T) {
 		wait()
 		c.Fails(err, kiruna.ErrOutcomeUnknown)
 		c.Equal("mode", c.mode(hostA), none)
+	})
+	scenario(t, "a change is tried for as long as any call", func(t *testing.T, c *cluster) {
+		remove := c.Inject(auroratest.Fault{Method: "startMaintenance", Kind: auroratest.Transient})
+		_, err := drain.Cordon(t.Context(), c.client, hosts)
+		c.Fails(err, kiruna.ErrUnavailable)
+		time.AfterFunc(time.Minute, remove)
+		got, err := drain.Cordon(t.Context(), c.client, hosts)
+		c.OK(err)
+		c.Equal("modes", got, modes{hostA: scheduled})
 	})
 	scenario(t, "a slow scheduler still gets each change", func(t *testing.T, c *cluster) {
 		c.Inject(auroratest.Fault{Delay: 8 * time.Second})

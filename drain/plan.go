@@ -14,9 +14,6 @@ import (
 	"github.com/kiruna-sdk/kiruna/internal/task"
 )
 
-// planTimeout is how long a plan tries to read the jobs, which is as long as a call of the client does by default.
-const planTimeout = 2 * time.Minute
-
 // Preview is what [Run] would do if it began now. Each task on the hosts is in one of Moves, Waiting and Ignored.
 type Preview struct {
 	// Modes has the present mode of each host.
@@ -78,7 +75,7 @@ func (d *drainer) readForPlan(ctx context.Context) error {
 	}
 	var r *reading
 	began := time.Now()
-	again := func(err error) bool { return jobstate.IsOutage(err) && time.Since(began) < planTimeout }
+	again := func(err error) bool { return jobstate.IsOutage(err) && time.Since(began) < retryTimeout }
 	err = poll.Retry(ctx, time.Second, again, func() (err error) {
 		r, err = d.readActive(ctx, nil)
 		return err

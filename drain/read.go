@@ -18,6 +18,8 @@ const (
 	// readTimeout bounds the requests that the client would repeat through a failover, so that the drain can say why it
 	// waits.
 	readTimeout = 30 * time.Second
+	// retryTimeout is how long a plan or a change of mode keeps trying, as a call of the client does by default.
+	retryTimeout = 2 * time.Minute
 	// optionalTimeout bounds a read that the drain can do without.
 	optionalTimeout = 10 * time.Second
 	// optionalRetry is how long the drain does without a page that it could not read.
