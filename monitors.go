@@ -21,8 +21,8 @@ import (
 const AllInstances = monitor.AnyCount
 
 // MonitorInstances waits until a job has exactly n active tasks, and all are RUNNING. An unknown job has none, so
-// n = 0 waits for a kill to finish. A drain's spare is an active task like any other. It returns the active tasks that it
-// last saw, in order of instance.
+// n = 0 waits for a kill to finish. A drain's spare is an active task like any other. It returns the active tasks that
+// it last saw, in order of instance.
 //
 // A task that keeps crashing is RUNNING between its crashes. To wait for tasks that stay up, add [MinHealthy].
 //

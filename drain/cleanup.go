@@ -11,7 +11,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 )
 
-// RemoveSpares removes the spares and the dead leases of jobs that drains of these hosts have left (see [Options.Surge]), and
+// RemoveSpares removes the spares and the dead leases that drains of these hosts have left (see [Options.Surge]), and
 // returns when they have gone. It waits a minute to be sure that the drain has stopped, and then for the job's own
 // instances to be healthy. Of the options, only OnEvent applies.
 //
