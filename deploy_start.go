@@ -34,6 +34,8 @@ const (
 	errRefused = sentinel("others keep changing the job")
 )
 
+var errNothingToRevert = fmt.Errorf("the job has no instances, and a revert does not create it: %w", ErrNotFound)
+
 // begin starts the update or adopts it. It returns ErrNoChange only if no update but a scale-up is active.
 func (d *deployment) begin(ctx context.Context) (key UpdateKey, err error) {
 	if d.goal, err = d.goal.Sendable(ctx, d.client); err != nil {
@@ -89,7 +91,7 @@ func (d *deployment) try(ctx context.Context) (key UpdateKey, err error) {
 		poll.Sleep(ctx, d.client.pollInterval/10)
 		return key, errReadAgain
 	case d.goal.WouldBringBack(now):
-		return key, errors.Wrap(ErrNotFound, "the job has no instances, and a revert does not create it")
+		return key, errNothingToRevert
 	case diff.NoChange():
 		return key, d.confirmNoChange(ctx)
 	}

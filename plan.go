@@ -161,6 +161,9 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 	}
 
 	p := newPlan(goal, job, diff)
+	if !p.Adopts && !p.Blocked && goal.WouldBringBack(job) {
+		return nil, errNothingToRevert
+	}
 	batches := len(p.Batches)
 	if p.Adopts {
 		p.Batches = batchesLeft(adopted, p.touched())

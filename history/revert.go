@@ -124,7 +124,7 @@ func (r *Revert) Deploy(ctx context.Context, c *kiruna.Client, opts kiruna.Deplo
 
 // fit returns the request and the options that Plan and Deploy both use.
 func (r *Revert) fit(opts kiruna.DeployOptions) (*aurora.JobUpdateRequest, kiruna.DeployOptions) {
-	opts.KeepCount = opts.KeepCount || !r.resizes || opts.Plan != nil && opts.Plan.KeptCount > 0
+	opts.KeepCount = opts.KeepCount || !r.resizes
 	request := deepcopy.Of(r.Request)
 	if strategy := request.Settings.UpdateStrategy; strategy != nil && !r.KeepPauses && opts.Gate == nil {
 		if strategy.BatchStrategy != nil {

@@ -518,3 +518,32 @@ func TestARevertThatOverwroteALaterDeployIsCarriedOn(t *testing.T) {
 		r.wantRunning("v1")
 	})
 }
+
+func TestTheRevertOfAJobThatHasGoneHasNoPlan(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(2, "v1"))
+		r.Deploy(till(3, "v2"))
+		revert := r.find()
+		rig.Must(r.Client.KillJob(r.Ctx, rig.TillKey))
+		_, err := revert.Plan(r.Ctx, r.Client, kiruna.DeployOptions{})
+		r.Fails(err, kiruna.ErrNotFound, "no instances")
+		_, err = revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+		r.Fails(err, kiruna.ErrNotFound, "no instances")
+	})
+}
+
+// While the only instance is being replaced, the plan has no count to show as kept.
+func TestAPlanThatKeepsTheCountAndShowsNoneIsTheRevertsOwn(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(2, "v1"))
+		r.Deploy(till(3, "v2"))
+		revert := r.find()
+		r.scale(1)
+		time.Sleep(time.Minute)
+		begun := rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{Detach: true}))
+		p, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+		r.OK(err)
+		r.Equal("the update of the second call", p.Key, begun.Key)
+		r.wantRunning("v1")
+	})
+}

@@ -20,6 +20,9 @@ func (s Shown) IsFor(g Goal) bool {
 	return s.Diff != nil && s.Goal.fingerprint.Equals(g.fingerprint)
 }
 
+// RevertKeepsCount reports whether the plan is that of a revert which leaves the count alone, as after a scale.
+func (s Shown) RevertKeepsCount() bool { return s.Goal.isRevert() && s.Goal.keepCount }
+
 // Surprise describes what an update would now do that the plan did not show, or returns "". It may do less, since
 // someone may have made a part of the same change.
 func (s Shown) Surprise(now *Diff) string {
