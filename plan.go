@@ -159,11 +159,11 @@ func (c *Client) readPlan(ctx context.Context, goal rollout.Goal, opts DeployOpt
 	if err != nil {
 		return nil, err
 	}
-
-	p := newPlan(goal, job, diff)
-	if !p.Adopts && !p.Blocked && goal.WouldBringBack(job) {
+	if goal.Next(job) == rollout.Start && !diff.Missed(job) && goal.WouldBringBack(job) {
 		return nil, errNothingToRevert
 	}
+
+	p := newPlan(goal, job, diff)
 	batches := len(p.Batches)
 	if p.Adopts {
 		p.Batches = batchesLeft(adopted, p.touched())

@@ -525,10 +525,22 @@ func TestTheRevertOfAJobThatHasGoneHasNoPlan(t *testing.T) {
 		r.Deploy(till(3, "v2"))
 		revert := r.find()
 		rig.Must(r.Client.KillJob(r.Ctx, rig.TillKey))
+		_, err := revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
+		r.Fails(err, kiruna.ErrNotFound, "no instances")
+		_, err = revert.Plan(r.Ctx, r.Client, kiruna.DeployOptions{})
+		r.Fails(err, kiruna.ErrNotFound, "no instances")
+	})
+}
+
+func TestAJobHasNotGoneIfAnUpdateBeginsBetweenThePlansReads(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(1, "v1"))
+		r.Deploy(till(1, "v2"))
+		revert := r.find()
+		r.Server.Inject(auroratest.Fault{Method: "getTasksWithoutConfigs", Delay: time.Second, Times: 1})
+		time.AfterFunc(time.Second-time.Millisecond, func() { r.StartUpdate(till(1, "v3")) })
 		_, err := revert.Plan(r.Ctx, r.Client, kiruna.DeployOptions{})
-		r.Fails(err, kiruna.ErrNotFound, "no instances")
-		_, err = revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{})
-		r.Fails(err, kiruna.ErrNotFound, "no instances")
+		r.Fails(err, kiruna.ErrStale, "has been deployed")
 	})
 }
 
