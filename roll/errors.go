@@ -21,7 +21,8 @@ var (
 	ErrCrashing = fault.WithKind(kiruna.KindFailed, errors.New("tasks crash on hosts that have had the command"))
 	// ErrNotBack means that a host, or a job that is pinned to it, was not back within the ReturnTimeout.
 	ErrNotBack error = fault.Kinded[kiruna.Kind]{Err: errors.New("not back"), Kind: kiruna.KindTimeout, Repeat: true}
-	// ErrMarked means that the roll is finished but for hosts that someone else has in maintenance.
+	// ErrMarked means that the roll is finished but for hosts that someone else has in maintenance, or that it cannot
+	// carry on, since it had left one of those half way.
 	ErrMarked = fault.WithKind(kiruna.KindFailed, errors.New("left out, since someone else has them in maintenance"))
 	// ErrState means that the state file cannot be read, is damaged, is of a later version, is for another cluster or
 	// other hosts, or contradicts the options. Nothing was changed.

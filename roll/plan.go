@@ -12,6 +12,7 @@ import (
 	"github.com/kiruna-sdk/kiruna/drain"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
 	"github.com/kiruna-sdk/kiruna/internal/jobstate"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/placement"
 )
 
@@ -61,10 +62,22 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	if unknown := p.State.Names(HostRunning); len(unknown) > 0 {
 		return nil, &UnknownError{unknown}
 	}
-	for i := range p.Groups {
-		var marked []string
-		p.Groups[i].Hosts, marked = p.State.withoutMarked(p.Groups[i].Hosts, modes, opts)
-		p.Marked = append(p.Marked, marked...)
+	leased, err := lease.Of(c).OwnHosts(lease.WithOwner(ctx, p.State.Lease))
+	if err == nil {
+		err = p.State.checkNotTaken(ctx, c, maps.Keys(leased), opts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i, g := range p.Groups {
+		p.Groups[i].Hosts = nil
+		for _, host := range g.Hosts {
+			if p.State.leavesOut(host, modes, opts) {
+				p.Marked = append(p.Marked, host)
+			} else {
+				p.Groups[i].Hosts = append(p.Groups[i].Hosts, host)
+			}
+		}
 	}
 	p.Groups = slices.DeleteFunc(p.Groups, func(g Group) bool { return len(g.Hosts) == 0 })
 	if len(p.Groups) == 0 {
@@ -172,18 +185,6 @@ func (p *Preview) addGroups(ctx context.Context, c *kiruna.Client, hosts []strin
 		p.warn("", fmt.Sprintf("taken one at a time, for having no %s or several: %s", attribute, list(alone)))
 	}
 	return nil
-}
-
-// withoutMarked sets apart the hosts whose maintenance is someone else's, unless the options include those.
-func (s State) withoutMarked(hosts []string, modes hostModes, opts Options) (ours, marked []string) {
-	for _, name := range hosts {
-		if s.host(name).State == HostPending && modes[name] != aurora.MaintenanceMode_NONE && !opts.IncludeMarked {
-			marked = append(marked, name)
-		} else {
-			ours = append(ours, name)
-		}
-	}
-	return ours, marked
 }
 
 // warnOfHostsDown names the hosts that have yet to be rolled, and show no sign of being up.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/kiruna-sdk/kiruna"
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
-	"github.com/kiruna-sdk/kiruna/internal/fault"
 	"github.com/kiruna-sdk/kiruna/internal/lease"
 	"github.com/kiruna-sdk/kiruna/internal/text"
 )
@@ -25,7 +25,8 @@ import (
 // It stops at a command that fails, whose host stays drained, at [ErrCrashing], and at a gate's no. Commands that are
 // running go on to their end, and hosts whose command has not begun are returned to service.
 //
-// It holds a lease on each host in hand, so that another roll or a drain of that host is refused.
+// It holds a lease on each host in hand, so that another roll or a drain of that host is refused. Once it has
+// stopped, they may take the host. A rerun is then [ErrMarked] for as long as that host is in maintenance.
 //
 // When ctx ends, nothing is undone: hosts stay marked, spares stay, and Run can be called again.
 func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (State, error) {
@@ -55,7 +56,6 @@ func Run(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (S
 	r := &roller{
 		journal:    &journal{file: file, opts: opts, waits: map[string]time.Time{}},
 		client:     c,
-		leases:     map[string]*lease.Lease{},
 		waiting:    make(chan aurora.JobKey, 100),
 		lastOffers: make(chan offerRead, 1),
 	}
@@ -114,14 +114,16 @@ func (r *roller) run(ctx context.Context, groups []Group) error {
 }
 
 // resume takes up what an earlier run has left: its leases, its one-off jobs, and the hosts whose command succeeded.
-func (r *roller) resume(ctx context.Context) error {
+func (r *roller) resume(ctx context.Context) (err error) {
 	state := r.current()
-	held, err := lease.Of(r.client).OwnHosts(ctx)
-	if err != nil {
+	if r.leases, err = lease.Of(r.client).CarryOn(ctx); err != nil {
+		return err
+	}
+	if err := state.checkNotTaken(ctx, r.client, maps.Keys(r.leases), r.opts); err != nil {
 		return err
 	}
 	begun := state.Names(begunStates...)
-	if err := r.takeLeases(ctx, slices.Concat(held, begun)); err != nil {
+	if err := r.takeLeases(ctx, begun); err != nil {
 		return err
 	}
 	r.releaseLeases(ctx, begun...)
@@ -185,53 +187,6 @@ func (r *roller) admit(ctx context.Context, g Group) error {
 		r.stop(fmt.Errorf("%w before %s: %w", kiruna.ErrHeld, text.Escape(g.Name), err))
 	}
 	return ctx.Err()
-}
-
-// claim returns the hosts of a group that are the roll's to take. It records them before they are marked, so that a
-// rerun can tell its own marks from those of others.
-func (r *roller) claim(ctx context.Context, group []string) ([]string, error) {
-	if err := r.takeLeases(ctx, group); err != nil {
-		return nil, err
-	}
-	modes, err := r.client.MaintenanceStatus(ctx, group...)
-	if err != nil {
-		return nil, err
-	}
-	state := r.current()
-	hosts, marked := state.withoutMarked(group, modes, r.opts)
-	r.releaseLeases(ctx, hosts...)
-	for _, name := range marked {
-		r.emit(EventWarning, name, fmt.Sprintf("left out, since someone else has it in maintenance (%s)", modes[name]))
-	}
-	return hosts, r.record(HostDraining, state.among(hosts, HostPending)...)
-}
-
-// takeLeases keeps other rolls and drains off hosts. It fails if a roll that is running has one of them.
-func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
-	for _, host := range hosts {
-		if r.leases[host] != nil {
-			continue
-		}
-		onWait := func(h *lease.Holder) { r.emit(EventWaiting, host, "waiting for "+h.String()) }
-		l, err := lease.Of(r.client).TakeHost(ctx, host, onWait)
-		if held, ok := errors.AsType[*lease.HeldError](err); ok {
-			return fault.WithKind(kiruna.KindFailed, held)
-		}
-		if err != nil {
-			return err
-		}
-		r.leases[host] = l
-	}
-	return nil
-}
-
-func (r *roller) releaseLeases(ctx context.Context, except ...string) {
-	for host, l := range r.leases {
-		if !slices.Contains(except, host) {
-			l.Release(ctx)
-			delete(r.leases, host)
-		}
-	}
 }
 
 // warnOfMaintenance names the finished hosts that are not in service. The roll leaves them so, as it cannot tell a very

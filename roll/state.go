@@ -33,6 +33,8 @@ type Host struct {
 	State   HostState `json:"state"`
 	Changed time.Time `json:"changed,omitzero"` // when it came to that state
 	Error   string    `json:"error,omitempty"`  // why the command failed
+	// Leased means that the roll has taken a lease on the host. If that is gone, someone else has had the host since.
+	Leased bool `json:"leased,omitempty"`
 	// Stopped are the instances that can run nowhere else, and are waited for once the host has returned.
 	Stopped []Instance `json:"stopped,omitempty"`
 	// Rolled is a time on the scheduler's clock. The host's tasks that end after it have run since its command.
@@ -71,6 +73,8 @@ const (
 var (
 	// begunStates are those of a host that an earlier run has left half way.
 	begunStates = []HostState{HostDraining, HostRunning, HostSucceeded, HostReturned, HostFailed}
+	// inHand are those of a host that the roll has yet to return to service.
+	inHand      = []HostState{HostDraining, HostRunning, HostSucceeded, HostFailed}
 	needCommand = []HostState{HostPending, HostDraining, HostFailed}
 	allStates   = append([]HostState{HostPending, HostDone, HostSkipped}, begunStates...)
 )
@@ -113,6 +117,7 @@ func (h *Host) enter(state HostState) {
 	h.State = state
 	h.Changed = time.Now().UTC().Truncate(time.Second)
 	h.Error = ""
+	h.Leased = h.Leased && slices.Contains(inHand, state)
 	if state == HostDone {
 		h.Stopped = nil
 	}

@@ -126,6 +126,69 @@ func TestHostInHand(t *testing.T) {
 	}, auroratest.WithUsers(auroratest.User{Name: "ops", Password: "secret", Operator: true}))
 }
 
+// An operator drains a host that a roll has left in maintenance, and may still be repairing it at the rerun.
+func TestHostTakenFromAStoppedRoll(t *testing.T) {
+	for name, leave := range map[string]func(*fleet){
+		"killed as it began":          func(f *fleet) { f.killAt(roll.EventGroupStarted, hostA) },
+		"killed after the command":    func(f *fleet) { f.killAt(roll.EventCommandSucceeded, hostA) },
+		"interrupted after it":        func(f *fleet) { _, _ = f.stopAt(roll.EventCommandSucceeded, hostA) },
+		"stopped by a failed command": (*fleet).failCommand,
+	} {
+		scenario(t, name, func(f *fleet) {
+			leave(f)
+			rig.Must(drain.Run(f.Ctx, f.NewClient(), []string{hostA}, drain.Options{}))
+			before := len(f.commands)
+			for range 2 {
+				_, err := f.run(time.Hour, hostA)
+				f.Fails(err, roll.ErrMarked, hostA, "has been cleared")
+			}
+			_, err := roll.Plan(f.Ctx, f.Client, []string{hostA}, f.opts)
+			f.Fails(err, roll.ErrMarked, hostA)
+			f.Equal("mode", f.mode(hostA), drained)
+			f.Equal("commands", len(f.commands), before)
+
+			f.opts.IncludeMarked = true
+			f.finish(hostA)
+			f.Equal("leases", len(f.activeUpdates()), 0)
+		})
+		scenario(t, name+", and returned to service", func(f *fleet) {
+			leave(f)
+			rig.Must(drain.Cancel(f.Ctx, f.NewClient(), []string{hostA}, drain.CancelOptions{}))
+			f.Equal("leases", len(f.activeUpdates()), 0)
+			f.finish(hostA)
+		})
+	}
+	scenario(t, "just as the rerun begins", func(f *fleet) {
+		f.failCommand()
+		key := f.activeUpdates()[0].Key
+		f.Server.Inject(auroratest.Fault{Method: "pauseJobUpdate", Delay: 2 * time.Second})
+		time.AfterFunc(time.Second, func() { f.ok(f.Server.Admin().AbortJobUpdate(f.Ctx, key, "")) })
+		_, err := f.run(time.Hour, hostA)
+		f.Fails(err, roll.ErrMarked, hostA)
+	})
+	scenario(t, "not by a roll that leaves it out", func(f *fleet) {
+		f.failCommand()
+		other := roll.Options{StateFile: filepath.Join(f.TempDir(), "other.json"), Exec: f.reboot}
+		_, err := roll.Run(f.Ctx, f.NewClient(), []string{hostA}, other)
+		f.Fails(err, roll.ErrMarked, "left out")
+		f.finish(hostA)
+	})
+	scenario(t, "and given up", func(f *fleet) {
+		f.failCommand()
+		f.opts.Skip = []string{hostA}
+		rig.Must(f.run(time.Hour, hostA))
+		f.Equal("leases", len(f.activeUpdates()), 0)
+	})
+}
+
+// failCommand is a run whose command fails on the first host.
+func (f *fleet) failCommand() {
+	f.opts.Exec = func(context.Context, string) error { return errReboot }
+	_, err := f.run(time.Hour, hostA)
+	f.Fails(err, roll.ErrCommandFailed)
+	f.opts.Exec = f.reboot
+}
+
 // applyDuringSurge rolls the host of the sample service's first instance with a spare, and applies a job at an event.
 func (f *fleet) applyDuringSurge(at drain.EventKind, job kiruna.Job) (applyErr error) {
 	var applying sync.WaitGroup

@@ -1,7 +1,9 @@
 package lease
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
@@ -22,18 +24,27 @@ func ownerOf(ctx context.Context) string {
 
 func (h *Holder) isOwn(ctx context.Context) bool { return h.owner != "" && h.owner == ownerOf(ctx) }
 
-// TakeHost takes the lease on a host for a roll, or carries on the owner's. It watches another's until that is dead, or
-// is renewed, which is a [*HeldError]. It does not wait until the lease is ready.
-func (m *Manager) TakeHost(ctx context.Context, host string, onWait func(*Holder)) (l *Lease, err error) {
+// TakeHost takes the lease on a host for a roll. It watches another's until that is dead, or is renewed, which is a
+// [*HeldError]. It does not wait until the lease is ready.
+//
+// A dead lease tells its roll that nobody has had the host since. So TakeHost clears one only if the host is still
+// wanted, and otherwise returns no lease.
+func (m *Manager) TakeHost(
+	ctx context.Context, host string, wanted func() (bool, error), onWait func(*Holder),
+) (l *Lease, err error) {
 	r := record{Subject: host, Owner: ownerOf(ctx), Purpose: Purpose{Operation: "roll"}}
 	err = m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		h, err := m.read(ctx, hostKey(host))
-		if err != nil {
+		switch {
+		case err != nil:
 			return false, nil, err
-		}
-		if h != nil && h.isOwn(ctx) {
+		case h != nil && h.isOwn(ctx): // the reply to an earlier try was lost
 			l = m.hold(h, time.Time{})
 			return true, nil, nil
+		case h != nil && h.Dead:
+			if still, err := wanted(); !still || err != nil {
+				return true, nil, err
+			}
 		}
 		if free, err := m.isFree(ctx, host, h); !free {
 			return false, h, err
@@ -67,16 +78,34 @@ func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*H
 	})
 }
 
-// OwnHosts returns the hosts on which the owner has a lease, in no order.
-func (m *Manager) OwnHosts(ctx context.Context) ([]string, error) {
+// OwnHosts returns the owner's leases, by host.
+func (m *Manager) OwnHosts(ctx context.Context) (map[string]*Holder, error) {
 	holders, err := m.list(ctx, hostRole)
-	var hosts []string
+	own := map[string]*Holder{}
 	for _, h := range holders {
 		if h.isOwn(ctx) {
-			hosts = append(hosts, h.subject)
+			own[h.subject] = h
 		}
 	}
-	return hosts, err
+	return own, err
+}
+
+// CarryOn renews the leases that the owner's earlier runs have left, and returns them by host, even with an error.
+// Someone may be clearing one at that moment, so it confirms each, and leaves out those that are lost.
+func (m *Manager) CarryOn(ctx context.Context) (map[string]*Lease, error) {
+	own, err := m.OwnHosts(ctx)
+	leases := map[string]*Lease{}
+	for host, h := range own {
+		leases[host] = m.hold(h, time.Time{})
+	}
+	for host, l := range leases {
+		if failure := l.Confirm(ctx); errors.Is(failure, ErrLost) {
+			delete(leases, host)
+		} else {
+			err = cmp.Or(err, failure)
+		}
+	}
+	return leases, err
 }
 
 // isFree reports whether a host's holder, which may be nil, is out of the way.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -90,7 +92,7 @@ func TestStoredFormat(t *testing.T) {
 		r.Equal("record", task.Mark(stored[0], "kiruna.lease"), `{"version":1,"subject":"shop/prod/till","process":"`+
 			holder(r).Process+`","operation":"drain","hosts":["a"],"spare":2}`)
 
-		_, err := lease.Of(r.Client).TakeHost(lease.WithOwner(r.Ctx, "o"), "agent-01", nil)
+		_, err := lease.Of(r.Client).TakeHost(lease.WithOwner(r.Ctx, "o"), "agent-01", wanted, nil)
 		r.OK(err)
 		key = aurora.JobKey{Role: "kiruna", Environment: "prod", Name: "agent-01.kiruna-host"}
 		stored = rig.Must(r.Client.GetJobUpdateSummaries(r.Ctx, aurora.JobUpdateQuery{JobKey: &key}))
@@ -312,30 +314,31 @@ func TestListsOfUpdatesLeaveLeasesOut(t *testing.T) {
 	})
 }
 
+func wanted() (bool, error) { return true, nil }
+
 func TestHostLeases(t *testing.T) {
 	rig.Run(t, func(r *rig.Rig) {
 		hosts := []string{"agent-01", "agent-02"}
 		roll, other := lease.WithOwner(r.Ctx, "roll"), lease.WithOwner(r.Ctx, "other")
 		c, kill := r.NewProcess()
-		_, err := lease.Of(c).TakeHost(roll, hosts[1], nil)
+		_, err := lease.Of(c).TakeHost(roll, hosts[1], wanted, nil)
 		r.OK(err)
 		r.Equal("leases taken", r.Server.Count("startJobUpdate"), 1)
 		r.OK(lease.Of(c).CheckHosts(roll, hosts, nil))
-		r.Equal("its hosts", rig.Must(lease.Of(c).OwnHosts(roll)), hosts[1:])
+		r.Equal("its hosts", slices.Collect(maps.Keys(rig.Must(lease.Of(c).OwnHosts(roll)))), hosts[1:])
 		r.Fails(lease.Of(r.NewClient()).CheckHosts(r.Ctx, hosts, nil), nil, "host agent-02 is held by a roll")
 
 		kill()
 		time.Sleep(time.Hour)
-		l, err := lease.Of(r.Client).TakeHost(roll, hosts[1], nil)
-		r.OK(err)
+		l := rig.Must(lease.Of(r.Client).CarryOn(roll))[hosts[1]]
 		r.Equal("leases taken, as the rerun carries on", r.Server.Count("startJobUpdate"), 1)
 		r.OK(l.Confirm(r.Ctx))
-		_, err = lease.Of(r.NewClient()).TakeHost(other, hosts[1], nil)
+		_, err = lease.Of(r.NewClient()).TakeHost(other, hosts[1], wanted, nil)
 		r.Fails(err, nil, "host agent-02 is held by a roll")
 
 		l.Abandon()
 		r.OK(lease.Of(r.NewClient()).CheckHosts(r.Ctx, hosts, nil))
-		_, err = lease.Of(r.NewClient()).TakeHost(roll, hosts[1], nil)
+		_, err = lease.Of(r.NewClient()).TakeHost(roll, hosts[1], wanted, nil)
 		r.OK(err)
 		r.Equal("leases taken after a drain had the host", r.Server.Count("startJobUpdate"), 2)
 	})

@@ -125,6 +125,9 @@ func (a *actor) run(ctx context.Context) {
 		}
 		a.killAtWrite = 0
 		time.Sleep(maxLate + a.upTo(30*time.Second))
+		if killed && a.chance() < 0.3 { // so that others may find its leases dead
+			time.Sleep(a.upTo(3 * time.Minute))
+		}
 	}
 }
 

@@ -1,0 +1,108 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/kiruna-sdk/kiruna"
+	"github.com/kiruna-sdk/kiruna/gen-go/apache/aurora"
+	"github.com/kiruna-sdk/kiruna/internal/fault"
+	"github.com/kiruna-sdk/kiruna/internal/lease"
+)
+
+// claim returns the hosts of a group that are the roll's to take. It records them before they are marked, so that a
+// rerun can tell its own marks from those of others.
+func (r *roller) claim(ctx context.Context, group []string) ([]string, error) {
+	if err := r.takeLeases(ctx, group); err != nil {
+		return nil, err
+	}
+	modes, err := r.client.MaintenanceStatus(ctx, group...)
+	if err != nil {
+		return nil, err
+	}
+	var hosts []string
+	for _, name := range group {
+		if r.leases[name] == nil || r.current().leavesOut(name, modes, r.opts) {
+			r.emit(EventWarning, name, fmt.Sprintf("left out, since someone else has it in maintenance (%s)", modes[name]))
+		} else {
+			hosts = append(hosts, name)
+		}
+	}
+	r.releaseLeases(ctx, hosts...)
+	take := func(h *Host) {
+		if h.State == HostPending {
+			h.enter(HostDraining)
+		}
+		h.Leased = slices.Contains(inHand, h.State) && r.leases[h.Name].Refused() == nil
+	}
+	return hosts, r.update(take, hosts...)
+}
+
+// leavesOut reports whether a host's maintenance is someone else's, and the options do not include such hosts.
+func (s State) leavesOut(host string, modes hostModes, opts Options) bool {
+	return s.host(host).State == HostPending && modes[host] != aurora.MaintenanceMode_NONE && !opts.IncludeMarked
+}
+
+// checkNotTaken fails if someone has cleared the lease on a host in hand, and the host is in maintenance. They may be
+// repairing it, and the roll would return it to service.
+func (s State) checkNotTaken(ctx context.Context, c *kiruna.Client, stillLeased iter.Seq[string], opts Options) error {
+	leased := slices.Collect(stillLeased)
+	taken := slices.DeleteFunc(s.Names(inHand...), func(name string) bool {
+		return !s.host(name).Leased || slices.Contains(leased, name)
+	})
+	if len(taken) == 0 || opts.IncludeMarked {
+		return nil
+	}
+	modes, err := c.MaintenanceStatus(ctx, taken...)
+	taken = slices.DeleteFunc(taken, func(name string) bool { return modes[name] == aurora.MaintenanceMode_NONE })
+	if err != nil || len(taken) == 0 {
+		return err
+	}
+	const format = "someone else may now have %s in maintenance: the roll's lease has been cleared since it stopped"
+	return fault.Restate(fmt.Sprintf(format, list(taken)), ErrMarked)
+}
+
+// takeLeases keeps other rolls and drains off hosts. It fails if a roll that is running has one of them, and passes over
+// a host that a stopped roll has left in maintenance.
+func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
+	for _, host := range hosts {
+		if r.leases[host] != nil {
+			continue
+		}
+		wanted := func() (bool, error) {
+			modes, err := r.client.MaintenanceStatus(ctx, host)
+			return !r.current().leavesOut(host, modes, r.opts), err
+		}
+		onWait := func(h *lease.Holder) { r.emit(EventWaiting, host, "waiting for "+h.String()) }
+		l, err := lease.Of(r.client).TakeHost(ctx, host, wanted, onWait)
+		if held, ok := errors.AsType[*lease.HeldError](err); ok {
+			return fault.WithKind(kiruna.KindFailed, held)
+		}
+		if err != nil {
+			return err
+		}
+		if l != nil {
+			r.leases[host] = l
+		}
+	}
+	return nil
+}
+
+// releaseLeases ends the roll's leases. That of a host in hand only stops being renewed, so that a rerun can tell
+// whether anyone has had the host since.
+func (r *roller) releaseLeases(ctx context.Context, except ...string) {
+	for host, l := range r.leases {
+		if slices.Contains(except, host) {
+			continue
+		}
+		if h := r.current().host(host); h != nil && h.Leased {
+			l.Abandon()
+		} else {
+			l.Release(ctx)
+		}
+		delete(r.leases, host)
+	}
+}
