@@ -65,8 +65,8 @@ func (s State) checkNotTaken(ctx context.Context, c *kiruna.Client, stillLeased 
 	return fault.Restate(fmt.Sprintf(format, list(taken)), ErrMarked)
 }
 
-// takeLeases keeps other rolls and drains off hosts. It fails if a roll that is running has one of them, and passes over
-// a host that a stopped roll has left in maintenance.
+// takeLeases keeps other rolls and drains off hosts, but for those that the roll leaves out. It fails if a roll that is
+// running has one of them.
 func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
 	for _, host := range hosts {
 		if r.leases[host] != nil {

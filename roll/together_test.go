@@ -73,6 +73,12 @@ func TestHostInHand(t *testing.T) {
 		f.Fails(errors.Join(errs...), nil, "agent-01 is held by a roll")
 		f.Equal("lost tasks", f.everTasks(isLost), []auroratest.Task{})
 	})
+	scenario(t, "a host that is left out gets no lease, which would refuse its drain", func(f *fleet) {
+		f.ok(f.Server.Admin().StartMaintenance(f.Ctx, hostSet(hostA)))
+		_, err := f.run(time.Hour, hostA)
+		f.Fails(err, roll.ErrMarked)
+		f.Equal("leases taken", f.Server.Count("startJobUpdate"), 0)
+	})
 	scenario(t, "a rerun carries the lease on", func(f *fleet) {
 		f.killAt(roll.EventCommandSucceeded, hostA)
 		f.Equal("leases after the kill", len(f.activeUpdates()), 1)
