@@ -131,21 +131,19 @@ func (d *drainer) resume(ctx context.Context) error {
 // mark puts the hosts that are in service into maintenance. On any other, the call would undo a drain.
 func (d *drainer) mark(ctx context.Context) error {
 	fresh := slices.DeleteFunc(slices.Clone(d.names), func(name string) bool { return !d.inService(name) })
+	if len(fresh) > 0 {
+		modes, err := Cordon(ctx, d.client, fresh)
+		if err != nil {
+			return err
+		}
+		for _, name := range fresh {
+			d.hosts[name].Mode = modes[name]
+			d.emit(Event{Kind: EventHostMarked, Host: name})
+		}
+	}
 	d.ready = time.Now().Add(lease.Bound)
-	if len(fresh) == 0 {
-		return nil
-	}
-	modes, err := Cordon(ctx, d.client, fresh)
-	if err != nil {
-		return err
-	}
-	d.ready = time.Now().Add(lease.Bound)
-	for _, name := range fresh {
-		d.hosts[name].Mode = modes[name]
-		d.emit(Event{Kind: EventHostMarked, Host: name})
-	}
 	d.deliver(ctx)
-	return checkHosts(ctx, d.client, d.names, d.opts.OnEvent) // a roll may have taken one just before it was marked
+	return checkHosts(ctx, d.client, d.names, d.opts.OnEvent) // a roll may have taken one since the first check
 }
 
 // loop runs rounds until the drain is done, or cannot go on.

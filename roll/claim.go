@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/kiruna-sdk/kiruna"
@@ -46,18 +47,23 @@ func (s State) leavesOut(host string, modes hostModes, opts Options) bool {
 	return s.host(host).State == HostPending && modes[host] != aurora.MaintenanceMode_NONE && !opts.IncludeMarked
 }
 
-// checkNotTaken fails if someone has cleared the lease on a host in hand, and the host is in maintenance. They may be
-// repairing it, and the roll would return it to service.
-func (s State) checkNotTaken(ctx context.Context, c *kiruna.Client, stillLeased iter.Seq[string], opts Options) error {
+// lost returns the hosts in hand whose leases someone has cleared, given those that still have one.
+func (s State) lost(stillLeased iter.Seq[string]) []string {
 	leased := slices.Collect(stillLeased)
-	taken := slices.DeleteFunc(s.Names(inHand...), func(name string) bool {
+	return slices.DeleteFunc(s.Names(inHand...), func(name string) bool {
 		return !s.host(name).Leased || slices.Contains(leased, name)
 	})
-	if len(taken) == 0 || opts.IncludeMarked {
+}
+
+// checkNotTaken fails if a host whose lease was lost is in maintenance. Someone may be repairing it, and the roll would
+// return it to service.
+func checkNotTaken(ctx context.Context, c *kiruna.Client, lost []string, opts Options) error {
+	if len(lost) == 0 || opts.IncludeMarked {
 		return nil
 	}
-	modes, err := c.MaintenanceStatus(ctx, taken...)
-	taken = slices.DeleteFunc(taken, func(name string) bool { return modes[name] == aurora.MaintenanceMode_NONE })
+	modes, err := c.MaintenanceStatus(ctx, lost...)
+	inService := func(name string) bool { return modes[name] == aurora.MaintenanceMode_NONE }
+	taken := slices.DeleteFunc(slices.Clone(lost), inService)
 	if err != nil || len(taken) == 0 {
 		return err
 	}
@@ -65,8 +71,29 @@ func (s State) checkNotTaken(ctx context.Context, c *kiruna.Client, stillLeased 
 	return fault.Restate(fmt.Sprintf(format, list(taken)), ErrMarked)
 }
 
-// takeLeases keeps other rolls and drains off hosts, but for those that the roll leaves out. It fails if a roll that is
-// running has one of them.
+// resumeLeases gets the leases on the hosts that an earlier run has left half way, unless someone has taken one.
+func (r *roller) resumeLeases(ctx context.Context) (err error) {
+	if r.leases, err = lease.Of(r.client).CarryOn(ctx); err != nil {
+		return err
+	}
+	begun, lost := r.current().Names(begunStates...), r.current().lost(maps.Keys(r.leases))
+	if err := checkNotTaken(ctx, r.client, lost, r.opts); err != nil {
+		return err
+	}
+	if err = r.takeLeases(ctx, begun); err == nil {
+		err = checkNotTaken(ctx, r.client, lost, r.opts) // a drain may have been just before the new lease
+	}
+	if err != nil {
+		for _, host := range lost { // or the next run would not know that they were lost
+			r.leases[host].Release(ctx)
+		}
+	}
+	r.releaseLeases(ctx, begun...)
+	return err
+}
+
+// takeLeases keeps other rolls and drains off hosts, but for those that the roll leaves out. It fails if a roll that
+// is running has one of them.
 func (r *roller) takeLeases(ctx context.Context, hosts []string) error {
 	for _, host := range hosts {
 		if r.leases[host] != nil {

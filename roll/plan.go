@@ -64,7 +64,7 @@ func Plan(ctx context.Context, c *kiruna.Client, hosts []string, opts Options) (
 	}
 	leased, err := lease.Of(c).OwnHosts(lease.WithOwner(ctx, p.State.Lease))
 	if err == nil {
-		err = p.State.checkNotTaken(ctx, c, maps.Keys(leased), opts)
+		err = checkNotTaken(ctx, c, p.State.lost(maps.Keys(leased)), opts)
 	}
 	if err != nil {
 		return nil, err

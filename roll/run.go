@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -114,19 +113,11 @@ func (r *roller) run(ctx context.Context, groups []Group) error {
 }
 
 // resume takes up what an earlier run has left: its leases, its one-off jobs, and the hosts whose command succeeded.
-func (r *roller) resume(ctx context.Context) (err error) {
+func (r *roller) resume(ctx context.Context) error {
+	if err := r.resumeLeases(ctx); err != nil {
+		return err
+	}
 	state := r.current()
-	if r.leases, err = lease.Of(r.client).CarryOn(ctx); err != nil {
-		return err
-	}
-	if err := state.checkNotTaken(ctx, r.client, maps.Keys(r.leases), r.opts); err != nil {
-		return err
-	}
-	begun := state.Names(begunStates...)
-	if err := r.takeLeases(ctx, begun); err != nil {
-		return err
-	}
-	r.releaseLeases(ctx, begun...)
 	for _, h := range state.Hosts {
 		r.removeOfferJob(ctx, h.Name)
 	}

@@ -55,6 +55,17 @@ func TestHostInHand(t *testing.T) {
 		f.Fails(cancelErr, nil, "agent-01 is held by a roll")
 		f.Equal("leases", len(f.activeUpdates()), 0)
 	})
+	scenario(t, "also one that looked for a lease just before the roll took the host", func(f *fleet) {
+		f.Server.Inject(auroratest.Fault{Method: "maintenanceStatus", Delay: 15 * time.Second, Times: 1})
+		drainErr := make(chan error)
+		go func() {
+			_, err := drain.Run(f.Ctx, f.NewClient(), []string{hostA}, drain.Options{})
+			drainErr <- err
+		}()
+		time.Sleep(time.Second)
+		f.finish(hostA)
+		f.Fails(<-drainErr, nil, "agent-01 is held by a roll")
+	})
 	scenario(t, "so is the second of two rolls", func(f *fleet) {
 		f.start(service("web"), agents(4)...)
 		f.Server.Inject(auroratest.Fault{Delay: 20 * time.Millisecond})
@@ -171,6 +182,16 @@ func TestHostTakenFromAStoppedRoll(t *testing.T) {
 		time.AfterFunc(time.Second, func() { f.ok(f.Server.Admin().AbortJobUpdate(f.Ctx, key, "")) })
 		_, err := f.run(time.Hour, hostA)
 		f.Fails(err, roll.ErrMarked, hostA)
+	})
+	scenario(t, "or as it takes the lease anew", func(f *fleet) {
+		f.failCommand()
+		rig.Must(drain.Cancel(f.Ctx, f.NewClient(), []string{hostA}, drain.CancelOptions{}))
+		f.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: 2 * time.Second, Times: 1})
+		time.AfterFunc(time.Second, func() { f.ok(f.Server.Admin().DrainHosts(f.Ctx, hostSet(hostA))) })
+		for range 2 {
+			_, err := f.run(time.Hour, hostA)
+			f.Fails(err, roll.ErrMarked, hostA)
+		}
 	})
 	scenario(t, "not by a roll that leaves it out", func(f *fleet) {
 		f.failCommand()

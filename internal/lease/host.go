@@ -27,8 +27,8 @@ func (h *Holder) isOwn(ctx context.Context) bool { return h.owner != "" && h.own
 // TakeHost takes the lease on a host for a roll. It watches another's until that is dead, or is renewed, which is a
 // [*HeldError]. It does not wait until the lease is ready.
 //
-// It returns no lease if the host is not wanted by then. A lease would refuse the drain that has the host, and clearing a
-// dead one would tell its roll that the host had been taken.
+// It returns no lease if the host is not wanted by then. A lease would refuse the drain that has the host, and clearing
+// a dead one would tell its roll that the host had been taken.
 func (m *Manager) TakeHost(
 	ctx context.Context, host string, wanted func() (bool, error), onWait func(*Holder),
 ) (l *Lease, err error) {
