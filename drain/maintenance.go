@@ -143,14 +143,20 @@ func (ch change) apply(
 	}
 }
 
-// read returns the hosts' modes, once no roll has any of them.
+// read returns the hosts' modes, once no roll has any of them. The first check can take a minute, so the modes are read
+// after it. They may then show the mark of a roll that has just begun, which the second finds.
 func (ch change) read(ctx context.Context, c *kiruna.Client, hosts []string) (hostModes, error) {
-	if !ch.harmless {
-		if err := checkHosts(ctx, c, hosts, ch.onEvent); err != nil {
-			return nil, err
-		}
+	if ch.harmless {
+		return c.MaintenanceStatus(ctx, hosts...)
 	}
-	return c.MaintenanceStatus(ctx, hosts...)
+	if err := checkHosts(ctx, c, hosts, ch.onEvent); err != nil {
+		return nil, err
+	}
+	modes, err := c.MaintenanceStatus(ctx, hosts...)
+	if err != nil {
+		return nil, err
+	}
+	return modes, checkHosts(ctx, c, hosts, ch.onEvent)
 }
 
 // checkHosts fails if a roll has one of the hosts. It can take a minute to tell whether that roll is still running.

@@ -55,17 +55,25 @@ func TestHostInHand(t *testing.T) {
 		f.Fails(cancelErr, nil, "agent-01 is held by a roll")
 		f.Equal("leases", len(f.activeUpdates()), 0)
 	})
-	scenario(t, "also one that looked for a lease just before the roll took the host", func(f *fleet) {
-		f.Server.Inject(auroratest.Fault{Method: "maintenanceStatus", Delay: 15 * time.Second, Times: 1})
-		drainErr := make(chan error)
-		go func() {
+	for name, operate := range map[string]func(*fleet) error{
+		"drain": func(f *fleet) error {
 			_, err := drain.Run(f.Ctx, f.NewClient(), []string{hostA}, drain.Options{})
-			drainErr <- err
-		}()
-		time.Sleep(time.Second)
-		f.finish(hostA)
-		f.Fails(<-drainErr, nil, "agent-01 is held by a roll")
-	})
+			return err
+		},
+		"cancel": func(f *fleet) error {
+			_, err := drain.Cancel(f.Ctx, f.NewClient(), []string{hostA}, drain.CancelOptions{})
+			return err
+		},
+	} {
+		scenario(t, "also a "+name+" that looked for a lease just before the roll took the host", func(f *fleet) {
+			f.Server.Inject(auroratest.Fault{Method: "maintenanceStatus", Delay: 15 * time.Second, Times: 1})
+			refusal := make(chan error, 1)
+			go func() { refusal <- operate(f) }()
+			time.Sleep(time.Second)
+			f.finish(hostA)
+			f.Fails(<-refusal, nil, "agent-01 is held by a roll")
+		})
+	}
 	scenario(t, "so is the second of two rolls", func(f *fleet) {
 		f.start(service("web"), agents(4)...)
 		f.Server.Inject(auroratest.Fault{Delay: 20 * time.Millisecond})
