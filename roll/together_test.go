@@ -208,6 +208,20 @@ func TestHostTakenFromAStoppedRoll(t *testing.T) {
 		f.Fails(err, roll.ErrMarked, "left out")
 		f.finish(hostA)
 	})
+	scenario(t, "nor by a drain that is refused another host", func(f *fleet) {
+		f.failCommand()
+		refusal := make(chan error)
+		go func() {
+			_, err := drain.Run(f.Ctx, f.NewClient(), []string{hostA, hostB}, drain.Options{})
+			refusal <- err
+		}()
+		time.Sleep(50 * time.Second)
+		other := roll.Options{StateFile: filepath.Join(f.TempDir(), "other.json")}
+		other.Exec = func(context.Context, string) error { return nil }
+		rig.Must(roll.Run(f.Ctx, f.NewClient(), []string{hostB}, other))
+		f.Fails(<-refusal, nil, "agent-02 is held by a roll")
+		f.finish(hostA)
+	})
 	scenario(t, "and given up", func(f *fleet) {
 		f.failCommand()
 		f.opts.Skip = []string{hostA}

@@ -45,8 +45,10 @@ func (m *Manager) TakeHost(
 			if still, err := wanted(); !still || err != nil {
 				return true, nil, err
 			}
+		case h.live:
+			return false, h, hostHeld(host, h)
 		}
-		if free, err := m.isFree(ctx, host, h); !free {
+		if free, err := m.makeWay(ctx, h); !free {
 			return false, h, err
 		}
 		l, h, err = m.start(ctx, hostKey(host), aurora.JobKey{}, r)
@@ -56,7 +58,7 @@ func (m *Manager) TakeHost(
 }
 
 // CheckHosts returns once no roll but the owner's has any of the hosts, which as a rule takes one request. It watches
-// a lease as [Manager.TakeHost] does.
+// a lease as [Manager.TakeHost] does. It clears the dead ones last, so that a caller who is refused has taken no host.
 func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*Holder)) error {
 	if len(hosts) == 0 {
 		return nil
@@ -64,17 +66,28 @@ func (m *Manager) CheckHosts(ctx context.Context, hosts []string, onWait func(*H
 	return m.wait(ctx, onWait, func() (bool, *Holder, error) {
 		holders, err := m.list(ctx, hostRole)
 		var awaited *Holder
+		var dead []*Holder
 		for _, host := range hosts {
-			h := holders[hostKey(host)]
-			free, err := m.isFree(ctx, host, h)
-			if err != nil {
-				return false, h, err
-			}
-			if !free {
+			switch h := holders[hostKey(host)]; {
+			case h == nil, h.isOwn(ctx):
+				continue
+			case h.live:
+				return false, h, hostHeld(host, h)
+			case h.Dead:
+				dead = append(dead, h)
+			default:
 				awaited = h
 			}
 		}
-		return awaited == nil, awaited, err
+		if awaited != nil || err != nil {
+			return false, awaited, err
+		}
+		for _, h := range dead {
+			if free, err := m.makeWay(ctx, h); !free {
+				return false, h, err
+			}
+		}
+		return true, nil, nil
 	})
 }
 
@@ -108,13 +121,4 @@ func (m *Manager) CarryOn(ctx context.Context) (map[string]*Lease, error) {
 	return leases, err
 }
 
-// isFree reports whether a host's holder, which may be nil, is out of the way.
-func (m *Manager) isFree(ctx context.Context, host string, h *Holder) (bool, error) {
-	switch {
-	case h == nil || h.isOwn(ctx):
-		return true, nil
-	case h.live:
-		return false, &HeldError{Subject: "host " + host, Holder: h}
-	}
-	return m.makeWay(ctx, h)
-}
+func hostHeld(host string, h *Holder) error { return &HeldError{Subject: "host " + host, Holder: h} }
