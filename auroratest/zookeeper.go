@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"path"
 	"slices"
 	"strings"
@@ -18,8 +19,9 @@ import (
 )
 
 const (
-	zooKeeperSession = 10 * time.Second
-	zooKeeperRetry   = 100 * time.Millisecond
+	zooKeeperSession   = 10 * time.Second
+	zooKeeperRetry     = 100 * time.Millisecond
+	zooKeeperHandshake = 2 * time.Second
 )
 
 // An election is what ZooKeeper should show. Its members are advertised addresses.
@@ -50,7 +52,8 @@ func newAnnouncer(dir string, servers []string) (*announcer, error) {
 	if !strings.HasPrefix(dir, "/") {
 		return nil, fmt.Errorf("ZooKeeper path %q does not start with a slash", dir)
 	}
-	conn, events, err := zk.Connect(servers, zooKeeperSession, zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, events, err := zk.Connect(servers, zooKeeperSession,
+		zk.WithLogger(log.New(io.Discard, "", 0)), zk.WithDialer(dialZooKeeper))
 	if err != nil {
 		return nil, fmt.Errorf("connect to ZooKeeper: %w", err)
 	}
@@ -66,6 +69,25 @@ func newAnnouncer(dir string, servers []string) (*announcer, error) {
 		}
 	})
 	return a, nil
+}
+
+func dialZooKeeper(network, address string, timeout time.Duration) (net.Conn, error) {
+	conn, err := net.DialTimeout(network, address, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return zooKeeperConn{conn}, nil
+}
+
+// A zooKeeperConn bounds the handshake. A ZooKeeper that is starting may never answer it, and the library would wait
+// for over a minute. No other deadline of the library is longer than a session.
+type zooKeeperConn struct{ net.Conn }
+
+func (c zooKeeperConn) SetReadDeadline(t time.Time) error {
+	if time.Until(t) > zooKeeperSession {
+		t = time.Now().Add(zooKeeperHandshake)
+	}
+	return c.Conn.SetReadDeadline(t)
 }
 
 func (a *announcer) publish(want election) {

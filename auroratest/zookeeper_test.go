@@ -25,9 +25,13 @@ func describeNode(name, data string) string {
 	return nodeSerial.ReplaceAllString(name, "$1$2$3 ") + data
 }
 
-// awaitSnapshot waits for ZooKeeper to hold what it held at a moment of the recording.
-func awaitSnapshot(t *testing.T, conn *zk.Conn, s snapshot) {
+// awaitSnapshot waits for ZooKeeper to hold what it held at a moment of the recording. It connects anew, since a
+// connection that met ZooKeeper as that was starting can hang.
+func awaitSnapshot(t *testing.T, addr string, s snapshot) {
 	t.Helper()
+	conn, _, err := zk.Connect([]string{addr}, 10*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+	check(err)
+	defer conn.Close()
 	var want, got []string
 	for _, child := range s.Children {
 		want = append(want, describeNode(child.Name, child.Data))
@@ -49,9 +53,6 @@ func awaitSnapshot(t *testing.T, conn *zk.Conn, s snapshot) {
 
 func TestAnnouncesInZooKeeper(t *testing.T) {
 	zooKeeper := zktest.Start(t)
-	conn, _, err := zk.Connect([]string{zooKeeper.Addr}, 10*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
-	check(err)
-	defer conn.Close()
 	recorded := readLines[snapshot](t, packedRecordings(t), "zookeeper/leader.jsonl")
 	// The recorded addresses are only announced: nothing listens on them or calls them.
 	srv := auroratest.Start(t, auroratest.WithZooKeeper(recorded[0].Path, zooKeeper.Addr),
@@ -68,6 +69,15 @@ func TestAnnouncesInZooKeeper(t *testing.T) {
 		srv.Close,
 	} {
 		act()
-		awaitSnapshot(t, conn, recorded[i])
+		awaitSnapshot(t, zooKeeper.Addr, recorded[i])
 	}
+}
+
+func TestGivesUpAConnectionThatZooKeeperNeverAnswers(t *testing.T) {
+	zooKeeper := zktest.Start(t)
+	link := zooKeeper.Link()
+	link.IgnoreNext()
+	recorded := readLines[snapshot](t, packedRecordings(t), "zookeeper/leader.jsonl")[0]
+	auroratest.Start(t, auroratest.WithZooKeeper(recorded.Path, link.Addr), auroratest.WithAdvertisedAddrs("127.0.0.1:18291"))
+	awaitSnapshot(t, zooKeeper.Addr, recorded)
 }

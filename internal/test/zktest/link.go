@@ -1,8 +1,10 @@
 package zktest
 
 import (
+	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 )
 
 // A Link is a way to a Server that can be cut, as a network partition would: connections stay open, and carry nothing.
@@ -10,7 +12,8 @@ type Link struct {
 	// Addr is the host:port that clients connect to.
 	Addr string
 
-	gate sync.RWMutex // held while the link is cut
+	gate   sync.RWMutex // held while the link is cut
+	ignore atomic.Bool  // the next connection gets no answer
 }
 
 // Link opens a link to the server until the test ends. Its clients must close their connections by then.
@@ -32,6 +35,13 @@ func (s *Server) Link() *Link {
 			if err != nil {
 				return
 			}
+			if l.ignore.Swap(false) {
+				running.Go(func() {
+					defer near.Close()
+					_, _ = io.Copy(io.Discard, near) // until the client gives up
+				})
+				continue
+			}
 			far, err := net.Dial("tcp", s.Addr)
 			if err != nil {
 				near.Close()
@@ -43,6 +53,9 @@ func (s *Server) Link() *Link {
 	})
 	return l
 }
+
+// IgnoreNext leaves the next connection open and unanswered, as a ZooKeeper that is starting can.
+func (l *Link) IgnoreNext() { l.ignore.Store(true) }
 
 // Cut holds all traffic back until mend is called, which may be done more than once and must be before the test ends.
 func (l *Link) Cut() (mend func()) {
