@@ -90,7 +90,8 @@ func (c *Client) Deploy(ctx context.Context, job Job, opts DeployOptions) (Progr
 // Its configuration is sent as it is, and replaces any other, even one that means the same. An owner's user that is
 // empty is left out, which is how gorealis stored it.
 func (c *Client) DeployRequest(ctx context.Context, request *aurora.JobUpdateRequest, opts DeployOptions) (Progress, error) {
-	goal, err := goalOfRequest(request, opts.KeepCount || opts.Plan != nil && opts.Plan.shown.RevertKeepsCount())
+	opts.KeepCount = opts.KeepCount || opts.Plan != nil && opts.Plan.shown.RevertKeepsCount()
+	goal, err := goalOfRequest(request, opts.KeepCount)
 	if err != nil {
 		return Progress{}, err
 	}

@@ -559,3 +559,17 @@ func TestAPlanThatKeepsTheCountAndShowsNoneIsTheRevertsOwn(t *testing.T) {
 		r.wantRunning("v1")
 	})
 }
+
+func TestTheRevertOfAScaledJobReachesAnInstanceAddedJustBeforeItsUpdate(t *testing.T) {
+	onRig(t, func(r *cluster) {
+		r.Deploy(till(2, "v1"))
+		r.Deploy(till(3, "v2"))
+		revert := r.find()
+		r.scale(4)
+		time.Sleep(time.Minute)
+		r.Server.Inject(auroratest.Fault{Method: "startJobUpdate", Delay: 2 * time.Second, Times: 1})
+		time.AfterFunc(time.Second, func() { r.OK(r.Client.AddInstances(r.Ctx, aurora.InstanceKey{JobKey: &rig.TillKey}, 1)) })
+		rig.Must(revert.Deploy(r.Ctx, r.Client, kiruna.DeployOptions{}))
+		r.wantRunning("v1 v1 v1 v1 v1")
+	})
+}
